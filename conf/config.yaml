@@ -1,0 +1,33 @@
+defaults:
+  - _self_
+  - transform: normalize
+  - model: convnet
+  - loss: cross_entropy
+  - optimizer: sgd
+  - scheduler: cosine
+  - loader: default
+  - strategy: auto
+  - dataset: shapes
+  - experiment: null
+
+task: train              # train or resume
+run: null                # the run folder that a task other than train works on
+output_dir: null         # the new run's folder (hydra.run.dir sets it too); null makes one under outputs/
+working_dir: null        # where your own _target_ modules are found; null is the current folder
+seed: 0                  # weights, sample order and augmentation
+
+train:
+  epochs: 8
+  max_steps: null        # stop after this many optimizer steps, if that comes first
+  accumulate: 1          # batches for each optimizer step
+  clip_norm: null        # largest gradient norm
+  clip_norm_type: 2      # 1 or 2
+  precision: fp32        # fp32, or bf16 or fp16 for mixed precision
+  channels_last: auto    # auto: on for the built-in convolutional models
+  threads: auto          # torch's CPU threads; auto: the cores this process may use
+  deterministic: false   # repeat a GPU run exactly, or name the operation that cannot
+  monitor: accuracy      # accuracy, balanced_accuracy, macro_f1 or loss, on validation data
+  patience: null         # stop after this many epochs without a better monitor
+  ema_decay: null        # evaluate and keep a moving average of the weights, such as 0.999
+  checkpoint_every: null # steps between checkpoints, besides each epoch's end
+  log_every: 50          # steps between points in TensorBoard

@@ -1,0 +1,6 @@
+"""Train image classifiers from Hydra configs, on a data path that keeps up with the model."""
+
+from trainer.errors import Interrupted, RunError, TrainerError, UserError
+
+__version__ = "0.1.0"
+__all__ = ["Interrupted", "RunError", "TrainerError", "UserError"]

@@ -1,0 +1,101 @@
+"""The type and the range of every key. The files in conf/ give the values and say what they mean.
+
+A default here is what a key means in a file that leaves it out, such as the config of an older run.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+Auto = Literal["auto"]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "loss"]
+Precision = Literal["fp32", "bf16", "fp16"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Component(Section):
+    """A `_target_` to call. Every other key is an argument, and the target's signature is its schema."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: str = Field(alias="_target_")
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class DatasetConfig(Component):
+    name: str = "dataset"
+    val_fraction: Fraction = 0.1
+    split_seed: NonNegativeInt = 0
+
+
+class NormalizeConfig(Section):
+    mean: float | list[float]
+    std: PositiveFloat | list[PositiveFloat]
+
+
+class TransformConfig(Section):
+    train: dict[str, Component | None] = {}
+    eval: dict[str, Component | None] = {}
+    normalize: NormalizeConfig | None = None
+
+
+class LoaderConfig(Section):
+    path: Literal["auto", "stock"] = "auto"
+    batch_size: PositiveInt = 128
+    num_workers: NonNegativeInt | Auto = "auto"
+    shuffle: bool = True
+    drop_last: bool = False
+    pin_memory: bool = True
+    prefetch_factor: PositiveInt | None = 2
+    persistent_workers: bool = True
+    start_method: Literal["fork", "spawn", "forkserver"] | None = None
+    resident: bool | Auto = "auto"
+
+
+class StrategyConfig(Section):
+    name: Literal["auto", "cpu", "single", "dp", "ddp"] = "auto"
+    devices: PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | Auto = "auto"
+    sync_batchnorm: bool = False
+    find_unused_parameters: bool = False
+    timeout_minutes: PositiveFloat = 30
+
+
+class TrainConfig(Section):
+    epochs: PositiveInt = 8
+    max_steps: PositiveInt | None = None
+    accumulate: PositiveInt = 1
+    clip_norm: PositiveFloat | None = None
+    clip_norm_type: Literal[1, 2] = 2
+    precision: Precision = "fp32"
+    channels_last: bool | Auto = "auto"
+    threads: PositiveInt | Auto = "auto"
+    deterministic: bool = False
+    monitor: Metric = "accuracy"
+    patience: PositiveInt | None = None
+    ema_decay: Fraction | None = None
+    checkpoint_every: PositiveInt | None = None
+    log_every: PositiveInt = 50
+
+
+class Config(Section):
+    task: Literal["train", "resume"] = "train"
+    run: str | None = None
+    output_dir: str | None = None
+    working_dir: str | None = None
+    seed: NonNegativeInt = 0
+    dataset: DatasetConfig
+    transform: TransformConfig = TransformConfig()
+    loader: LoaderConfig = LoaderConfig()
+    model: Component
+    loss: Component
+    optimizer: Component
+    scheduler: Component
+    strategy: StrategyConfig = StrategyConfig()
+    train: TrainConfig = TrainConfig()

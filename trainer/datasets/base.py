@@ -1,0 +1,76 @@
+"""What every data source hands over: images, labels and class names."""
+
+import zlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Height × width × channels, after a leading image axis where there is one. uint8, or float32 that is already scaled.
+Pixels = NDArray[Any]
+Indices = NDArray[np.int64]
+
+
+class Images(ABC):
+    """Numbered images with the same channels. They pickle, so that spawned workers can read them."""
+
+    channels: int
+    # User code may draw from global generators, so it is seeded for each sample and never run in threads.
+    runs_user_code = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, row: int) -> Pixels:
+        """One image. It may be a view of stored data, so the caller must not write to it."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when the images do, and not when they merely move to another folder."""
+
+
+class ArrayImages(Images):
+    """Images of one size in one C-contiguous array, in memory or mapped. Whole batches are gathered from it."""
+
+    def __init__(self, pixels: Pixels) -> None:
+        self.pixels = pixels
+        self.channels = pixels.shape[3]
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def read(self, row: int) -> Pixels:
+        return self.pixels[row]
+
+    def fingerprint(self) -> str:
+        return f"{self.pixels.shape}:{zlib.crc32(self.pixels.data):08x}"
+
+
+@dataclass(frozen=True)
+class Split:
+    """The chosen `rows` of `images`, so that holding out validation data copies nothing."""
+
+    images: Images
+    labels: Indices  # one for each row of `images`, chosen or not
+    rows: Indices
+
+    @classmethod
+    def whole(cls, images: Images, labels: Indices) -> "Split":
+        return cls(images, labels, np.arange(len(images), dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+@dataclass(frozen=True)
+class Data:
+    classes: list[str]
+    train: Split
+    val: Split | None = None
+    test: Split | None = None
+    source: str = ""  # where the data was read from, for the start-up summary
+    warnings: list[str] = field(default_factory=list)  # shown once and kept in the summary
+    details: dict[str, Any] = field(default_factory=dict)  # JSON facts to record with the run, such as downscaling

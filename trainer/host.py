@@ -1,0 +1,49 @@
+"""What this machine gives the process: cores, memory and a cache folder."""
+
+import math
+import os
+from pathlib import Path
+
+import platformdirs
+import psutil
+
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def cache_dir() -> Path:
+    """The folder for everything that can be rebuilt. It may not exist yet."""
+    if base := os.environ.get("XDG_CACHE_HOME"):
+        return Path(base) / "trainer"
+    return platformdirs.user_cache_path("trainer", appauthor=False)
+
+
+def local_ranks() -> int:
+    """How many processes of this run share the machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def usable_cores() -> int:
+    """This process's share of the cores that its affinity and its container's quota allow."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    match _cgroup_numbers("cpu.max") or _cgroup_numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
+        case [quota, period]:
+            cores = min(cores, math.ceil(quota / period))
+    return max(1, cores // local_ranks())
+
+
+def available_memory() -> int:
+    """Bytes that this process can still take without swapping or passing its container's limit."""
+    available = psutil.virtual_memory().available
+    match _cgroup_numbers("memory.max") or _cgroup_numbers("memory/memory.limit_in_bytes"):
+        case [limit]:
+            available = min(available, limit - psutil.Process().memory_info().rss * local_ranks())
+    return max(0, available // local_ranks())
+
+
+def _cgroup_numbers(*names: str) -> list[int]:
+    """The numbers in these control files; none where a file is absent or says "unlimited"."""
+    try:
+        words = [word for name in names for word in (CGROUP / name).read_text(encoding="ascii").split()]
+    except OSError:
+        return []
+    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
