@@ -1,0 +1,63 @@
+"""Steps that set pixel values where they are: conversion to float, normalization and erasing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainer.transforms.step import Constant, Noise, Params, Size, Step
+
+ERASE_ATTEMPTS = 10
+
+
+@dataclass
+class Scale(Step):
+    """`pixel · scale + bias` in float32, with one value for all channels or one for each."""
+
+    scale: Constant
+    bias: Constant
+
+    def then(self, other: "Scale") -> "Scale":
+        scale, bias = self.scale.values.astype(np.float64), self.bias.values.astype(np.float64)
+        return Scale(Constant(scale * other.scale.values), Constant(bias * other.scale.values + other.bias.values))
+
+    def apply(self, images: Tensor, params: Tensor) -> Tensor:
+        scale, bias = self.scale.on(images.device), self.bias.on(images.device)
+        return (images * scale[:, None, None]).add_(bias[:, None, None])
+
+
+@dataclass
+class Erase(Step):
+    """RandomErasing with a fixed value. Parameters are `top, left, height, width`; an empty box erases nothing."""
+
+    probability: float
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
+    value: Constant
+    noise_width = 3 + 2 * ERASE_ATTEMPTS
+
+    def draw(self, noise: Noise, size: Size) -> Params:
+        chance, y, x = noise[:, :3].T
+        heights, widths = random_boxes(noise[:, 3:], size, self.scale, self.ratio)
+        fits = (heights < size[0]) & (widths < size[1])
+        first = np.arange(len(noise)), fits.argmax(1)
+        height, width = heights[first], widths[first]
+        boxes = np.stack([np.floor(y * (size[0] - height + 1)), np.floor(x * (size[1] - width + 1)), height, width], 1)
+        return (boxes * (fits[first] & (chance < self.probability))[:, None]).astype(np.float32)
+
+    def apply(self, images: Tensor, params: Tensor) -> Tensor:
+        top, left, height, width = params[:, :, None, None, None].unbind(1)
+        ys = torch.arange(images.shape[2], device=images.device)[:, None]
+        xs = torch.arange(images.shape[3], device=images.device)
+        erased = ((ys >= top) & (ys < top + height)) & ((xs >= left) & (xs < left + width))
+        return torch.where(erased, self.value.on(images.device).to(images.dtype)[:, None, None], images)
+
+
+def random_boxes(
+    noise: Noise, size: Size, scale: tuple[float, float], ratio: tuple[float, float]
+) -> tuple[Noise, Noise]:
+    """The two sides of a box for each pair of noise columns: a uniform share of the area, a log-uniform ratio."""
+    area = size[0] * size[1] * (scale[0] + noise[:, 0::2] * (scale[1] - scale[0]))
+    aspect = ratio[0] * (ratio[1] / ratio[0]) ** noise[:, 1::2]
+    return np.rint(np.sqrt(area * aspect)), np.rint(np.sqrt(area / aspect))
