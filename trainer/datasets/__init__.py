@@ -1,0 +1,19 @@
+"""Data sources. Each yields images, labels and class names, and none of them imports torch."""
+
+from trainer.config import build
+from trainer.config.schema import DatasetConfig
+from trainer.datasets.base import ArrayImages, Data, Images, Split
+from trainer.datasets.holdout import hold_out
+from trainer.errors import UserError
+
+__all__ = ["ArrayImages", "Data", "Images", "Split", "load_data"]
+
+
+def load_data(config: DatasetConfig) -> Data:
+    """Read the configured data, and hold out validation rows if it brings none."""
+    data = build(config, "dataset")
+    if not isinstance(data, Data):
+        raise UserError(
+            f"dataset._target_ ({config.target}) returned a {type(data).__name__}; it must return trainer.datasets.Data."
+        )
+    return hold_out(data, config.val_fraction, config.split_seed)

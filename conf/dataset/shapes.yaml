@@ -1,0 +1,13 @@
+# Ten shapes among clutter and noise, 32×32 colour. Generated at start-up, so it needs no network.
+defaults:
+  - override /transform: cifar
+  - override /model: convnet
+
+name: shapes
+_target_: trainer.datasets.shapes.load_shapes
+train_size: 20000
+test_size: 2000
+val_fraction: 0.1        # share of the training images held out for validation; 0 for none
+split_seed: 0            # which ones
+root: data               # unused here; every dataset accepts root and download
+download: true
