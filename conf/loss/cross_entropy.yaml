@@ -1,0 +1,2 @@
+_target_: trainer.models.losses.cross_entropy
+label_smoothing: 0.0

@@ -1,0 +1,3 @@
+_target_: trainer.models.mlp.MLP
+hidden: [256]  # the width of each hidden layer
+dropout: 0.0

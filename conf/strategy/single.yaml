@@ -1,0 +1,3 @@
+# One GPU (CUDA or MPS).
+name: single
+devices: auto  # [2] takes the third GPU; auto: the first

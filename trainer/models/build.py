@@ -1,0 +1,46 @@
+"""Makes the configured model, and checks that it fits the data before the first step."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainer.config import build
+from trainer.config.schema import Component
+from trainer.errors import UserError
+
+ImageShape = tuple[int, int, int]  # channels, height, width
+
+
+def build_model(config: Component, num_classes: int, shape: ImageShape) -> nn.Module:
+    model = build(config, "model", num_classes=num_classes, in_channels=shape[0], image_size=shape[1:])
+    if not isinstance(model, nn.Module):
+        raise UserError(f"model._target_={config.target} gave a {type(model).__name__}, not a torch.nn.Module.")
+    return model
+
+
+def logits_of(output: Any) -> Tensor:
+    """A model may return a tuple with the logits first."""
+    return output[0] if isinstance(output, tuple | list) else output
+
+
+def check_model(model: nn.Module, images: Tensor, num_classes: int) -> None:
+    """Run `images` through the model in evaluation mode, which also gives lazy layers their shapes."""
+    name = type(model).__name__
+    try:
+        with torch.no_grad():
+            logits = logits_of(model.eval()(images))
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        layout = "" if images.is_contiguous() else " Try train.channels_last=false."
+        raise UserError(f"The model {name} fails on a batch of shape {tuple(images.shape)}: {error}{layout}") from error
+    wanted = (len(images), num_classes)
+    if not isinstance(logits, Tensor) or logits.shape != wanted:
+        found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise UserError(
+            f"The model {name} returns {found} for {len(images)} images, but {num_classes} classes need logits of "
+            f"shape {wanted}. Give it a num_classes argument and size its last layer by that."
+        )
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise UserError(f"The model {name} has no parameters to train.")
