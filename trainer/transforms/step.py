@@ -1,6 +1,7 @@
 """The batched form of a transform: draw parameters for every image, then apply them to the whole batch."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,6 +11,17 @@ from torch import Tensor
 Size = tuple[int, int]  # height, width
 Noise = NDArray[np.float64]  # uniform in [0, 1), a row for each image
 Params = NDArray[np.float32]  # a row for each image
+
+
+@dataclass(frozen=True)
+class Images:
+    """What reaches a step, as far as that is known before any image is read."""
+
+    channels: int
+    size: Size  # only a likely size unless `size_is_known`
+    size_is_known: bool = True
+    is_float: bool = False
+    is_pil: bool = False
 
 
 class NoBatchedForm(Exception):
@@ -27,6 +39,9 @@ class Step(ABC):
 
     def output_size(self, size: Size) -> Size:
         return size
+
+    def output_channels(self, channels: int) -> int:
+        return channels
 
     def draw(self, noise: Noise, size: Size) -> Params:
         """Parameters for images of `size`, distributed as torchvision's are. Runs on the host."""

@@ -1,0 +1,4 @@
+# Floats in 0..1, and nothing else.
+train: {}
+eval: {}
+normalize: null

@@ -1,0 +1,172 @@
+"""From the configured steps to a pipeline: their final order, and the two forms of each."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainer.config.schema import Component, NormalizeConfig
+from trainer.errors import UserError
+from trainer.transforms.forms import batched_form
+from trainer.transforms.mixing import Mix, Option, mixes, options_of
+from trainer.transforms.per_image import Fed, Scaled, adapt
+from trainer.transforms.pipeline import NamedStep, Pipeline
+from trainer.transforms.step import Constant, Images, NoBatchedForm, Size
+from trainer.transforms.targets import flatten, instantiate, is_a, torchvision_name
+from trainer.transforms.values import Erase, Scale
+
+log = logging.getLogger(__name__)
+
+LIKELY_PHOTO_SIZE = (256, 256)
+HARMLESS = ("ToImage", "PILToTensor", "ToPureTensor", "Identity")
+CONVERSIONS = ("ToTensor", "ToDtype", "ConvertImageDtype")
+# These take floats to lie in 0..1, and clip what does not.
+CLIPPING = (
+    *("ColorJitter", "RandomPhotometricDistort", "RandomAutocontrast", "RandomAdjustSharpness", "RandomEqualize"),
+    *("RandomPosterize", "AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix", "ToPILImage"),
+)
+
+
+def build_pipeline(
+    steps: dict[str, Component | None],
+    normalize: NormalizeConfig | None,
+    *,
+    key: str,
+    channels: int,
+    size: Size | None,
+    num_classes: int,
+    stored_as_float: bool = False,
+) -> Pipeline:
+    """`key` names the steps in messages, and `size` is None when the images differ in size."""
+    transforms = [
+        named
+        for name, component in steps.items()
+        if component is not None
+        for named in flatten(name, instantiate(component, f"{key}.{name}", size))
+    ]
+    mixers = {name: transform for name, transform in transforms if mixes(transform)}
+    transforms = [(name, transform) for name, transform in transforms if name not in mixers]
+    if any(is_a(transform, "Normalize") for _, transform in transforms):
+        normalize = None
+
+    chain = _Chain(key, Images(channels, size or LIKELY_PHOTO_SIZE, size is not None, stored_as_float), normalize)
+    for position, (name, transform) in enumerate(transforms):
+        converted_later = any(_makes_floats(later) for _, later in transforms[position:])
+        if is_a(transform, "Normalize"):
+            chain.convert("to_float")
+        elif is_a(transform, "RandomErasing") and (chain.images.is_float or not converted_later):
+            chain.finish()
+        with _blamed_on(f"{key}.{name}"):
+            chain.add(name, transform)
+    chain.finish()
+    return Pipeline(tuple(chain.steps), _mixer(mixers, key, num_classes), " or ".join(mixers))
+
+
+@dataclass
+class _Chain:
+    """The steps so far, what they make of an image, and the normalization that has yet to be placed."""
+
+    key: str
+    images: Images
+    pending: NormalizeConfig | None
+    steps: list[NamedStep] = field(default_factory=list)
+    normalized: bool = False
+
+    def add(self, name: str, transform: Any) -> None:
+        kind = torchvision_name(transform)
+        if self.normalized and is_a(transform, *CLIPPING):
+            log.warning(f"{self.key}.{name} expects pixels in 0..1, but runs after normalization. List it earlier.")
+        if kind in CONVERSIONS and _dtype(transform) not in (torch.uint8, torch.float32):
+            raise UserError(
+                f"dtype is {transform.dtype}, but must be float32 or uint8. See train.precision for others."
+            )
+        if kind in HARMLESS or (kind in CONVERSIONS and _makes_floats(transform) == self.images.is_float):
+            self.images = replace(self.images, is_pil=False)
+        elif kind in CONVERSIONS and _makes_floats(transform):
+            self.convert(name, scale=getattr(transform, "scale", True))
+        elif kind == "Normalize":
+            self._normalize(name, transform.mean, transform.std)
+        else:
+            self._transform(name, transform)
+
+    def convert(self, name: str, *, scale: bool = True) -> None:
+        if self.images.is_float:
+            return
+        if not scale and self.pending is not None and np.max(self.pending.mean) <= 1:
+            log.warning(
+                f"{self.key}.{name} leaves pixels in 0..255, but transform.normalize is for 0..1. Set scale=true."
+            )
+        self._scale(name, Scale(Constant([1 / 255 if scale else 1]), Constant([0])))
+
+    def finish(self) -> None:
+        """Convert to float and normalize, unless that is done."""
+        self.convert("to_float")
+        if self.pending is not None:
+            with _blamed_on("transform.normalize"):
+                self._normalize("normalize", self.pending.mean, self.pending.std)
+            self.pending = None
+
+    def _normalize(self, name: str, mean: Any, std: Any) -> None:
+        mean, std = self._per_channel("mean", mean), self._per_channel("std", std)
+        if not std.all():
+            raise UserError("std must not be 0.")
+        self._scale(name, Scale(Constant(1 / std), Constant(-mean / std)))
+        self.normalized = True
+
+    def _per_channel(self, name: str, given: Any) -> Any:
+        values, channels = np.ravel(given), self.images.channels
+        if values.dtype.kind not in "if":
+            raise UserError(f"{name} is {given}, but must be numbers.")
+        if channels == 1 and len(values) == 3:
+            return values.mean(keepdims=True)
+        if len(values) not in (1, channels):
+            raise UserError(f"{name} has {len(values)} values. Give one, or one for each channel ({channels}).")
+        return np.broadcast_to(values, channels)
+
+    def _scale(self, name: str, step: Scale) -> None:
+        self.steps.append(NamedStep(name, Scaled(step), step))
+        self.images = replace(self.images, is_float=True, is_pil=False)
+
+    def _transform(self, name: str, transform: Any) -> None:
+        images = self.images
+        try:
+            step = batched_form(transform, images)
+        except NoBatchedForm as reason:
+            per_image, self.images = adapt(transform, images)
+            self.steps.append(NamedStep(name, per_image, None, str(reason)))
+            return
+        self.steps.append(NamedStep(name, Fed(transform) if isinstance(step, Erase) else transform, step))
+        self.images = replace(images, channels=step.output_channels(images.channels))
+        with nullcontext() if images.size_is_known else suppress(UserError):
+            known = images.size_is_known or step.fixes_size
+            self.images = replace(self.images, size=step.output_size(images.size), size_is_known=known)
+
+
+def _dtype(conversion: Any) -> Any:
+    return getattr(conversion, "dtype", torch.float32)
+
+
+def _makes_floats(transform: Any) -> bool:
+    return is_a(transform, *CONVERSIONS) and _dtype(transform) != torch.uint8
+
+
+def _mixer(transforms: dict[str, Any], key: str, num_classes: int) -> Mix | None:
+    options: list[Option] = []
+    for name, transform in transforms.items():
+        with _blamed_on(f"{key}.{name}"):
+            if key.endswith("eval"):
+                raise UserError("MixUp and CutMix change the labels, so they belong in transform.train.")
+            options += options_of(transform, 1 / len(transforms), num_classes)
+    return Mix(tuple(options), num_classes) if transforms else None
+
+
+@contextmanager
+def _blamed_on(key: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{key}: {error}") from None

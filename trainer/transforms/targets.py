@@ -1,0 +1,110 @@
+"""From a step's `_target_` and YAML arguments to the transforms that it stands for."""
+
+import inspect
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainer.config import build, import_target
+from trainer.config.schema import Component
+from trainer.errors import UserError, did_you_mean
+from trainer.transforms.step import Size
+
+SUCCESSORS = {"RandomSizedCrop": "RandomResizedCrop", "Scale": "Resize"}
+CROPS = ("RandomCrop", "CenterCrop", "RandomResizedCrop")
+
+
+def torchvision_name(transform: object) -> str:
+    """The class name of one of torchvision's own transforms, v1 or v2. Empty for anything else, subclasses too."""
+    return _own_name(type(transform))
+
+
+def is_a(transform: object, *names: str) -> bool:
+    """Whether `transform` is one of the named torchvision transforms, or a subclass of one."""
+    return any(_own_name(parent) in names for parent in type(transform).__mro__)
+
+
+def _own_name(kind: type) -> str:
+    return kind.__name__ if kind.__module__.startswith("torchvision.transforms.") else ""
+
+
+def instantiate(component: Component, key: str, data_size: Size | None) -> Any:
+    module, _, name = component.target.rpartition(".")
+    in_torchvision = module.startswith("torchvision.")
+    if in_torchvision and name in SUCCESSORS:
+        raise UserError(f"{key}: torchvision no longer has {name}. Use torchvision.transforms.v2.{SUCCESSORS[name]}.")
+    target = import_target(component.target, key)
+    arguments = {name: _nested(value, f"{key}.{name}", data_size) for name, value in component.arguments.items()}
+    arguments.pop("_partial_", None)
+    lineage = [_own_name(parent) for parent in getattr(target, "__mro__", ())]
+    if in_torchvision or any(lineage):
+        arguments = {name: _typed(name, value, key) for name, value in arguments.items()}
+    if any(crop in lineage for crop in CROPS) and arguments.get("size", 0) is None:
+        if data_size is None:
+            raise UserError(
+                f"{key}.size is null, which means the size of the images, but they differ in size. "
+                "Use transform=imagenet, or give a size."
+            )
+        arguments["size"] = list(data_size)
+    if _takes_an_image(target, arguments, key):
+        return partial(target, **arguments) if arguments else target
+    transform = build(Component.model_validate({"_target_": component.target, **arguments}), key)
+    if not callable(transform):
+        raise UserError(
+            f"{key}: {component.target} gave a {type(transform).__name__}, which cannot transform an image."
+        )
+    return transform
+
+
+def flatten(name: str, transform: Any) -> Iterator[tuple[str, Any]]:
+    """The steps inside a Compose, named by their position in it."""
+    if torchvision_name(transform) == "Compose" or type(transform) is torch.nn.Sequential:
+        for position, inner in enumerate(getattr(transform, "transforms", transform)):
+            yield from flatten(f"{name}.{position}", inner)
+    else:
+        yield name, transform
+
+
+def _nested(value: Any, key: str, data_size: Size | None) -> Any:
+    if isinstance(value, dict) and "_target_" in value:
+        return instantiate(Component.model_validate(value), key, data_size)
+    if isinstance(value, list):
+        return [_nested(item, f"{key}.{position}", data_size) for position, item in enumerate(value)]
+    return value
+
+
+def _typed(name: str, value: Any, key: str) -> Any:
+    """The object for an argument that YAML can only give as text."""
+    if not isinstance(value, str) or name not in ("interpolation", "dtype", "policy"):
+        return value
+    from torchvision.transforms import AutoAugmentPolicy, InterpolationMode
+
+    options: dict[str, Any] = {"uint8": torch.uint8, "float32": torch.float32, "float": torch.float32}
+    if name != "dtype":
+        options = {item.name.lower(): item for item in (AutoAugmentPolicy if name == "policy" else InterpolationMode)}
+    word = value.rpartition(".")[2].lower().replace("-", "_")
+    if word not in options:
+        raise UserError(
+            f"{key}.{name} is {value}, but must be one of {', '.join(options)}.{did_you_mean(word, options)}"
+        )
+    return options[word]
+
+
+def _takes_an_image(target: Any, arguments: dict[str, Any], key: str) -> bool:
+    """Whether `target` is itself the transform, rather than a class or a function that makes one."""
+    if inspect.isclass(target) or not callable(target):
+        return False
+    try:
+        signature = inspect.signature(target)
+    except ValueError:
+        return True
+    first = next(iter(signature.parameters.values()), None)
+    if first is None or first.name in arguments or first.default is not first.empty or first.kind is first.VAR_KEYWORD:
+        return False
+    try:
+        signature.bind("image", **arguments)
+    except TypeError as error:
+        raise UserError(f"{key}: the function takes an image and these arguments, {signature}, but: {error}.") from None
+    return True
