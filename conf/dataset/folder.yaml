@@ -1,0 +1,16 @@
+# Your own images, in a folder for each class: root/cats/1.jpg, or root/train/cats/1.jpg beside val and test.
+defaults:
+  - override /transform: imagenet
+  - override /model: convnet
+
+name: folder
+_target_: trainer.datasets.folder.load_folder
+root: data
+channels: 3              # 3 for colour, 1 for grey
+skip_unreadable: false   # leave out files that cannot be decoded, and count them
+cache: auto              # keep the decoded images: true, false, or auto for when there is room
+cache_limit_gb: 20       # for all decoded data sets together; the least recently used go first
+downscale: null          # shrink larger images to this shorter side, such as 256
+val_fraction: 0.1        # share of the training images held out when there is no val folder; 0 for none
+split_seed: 0            # which ones
+download: true           # unused here; every dataset accepts it

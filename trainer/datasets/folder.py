@@ -1,0 +1,64 @@
+"""Images in a folder for each class, with or without split folders above them."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from trainer.datasets.base import Data, Indices, Split
+from trainer.datasets.cache import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
+from trainer.datasets.decode import HEIC_EXTENSIONS, UnreadableImage
+from trainer.datasets.files import FileImages
+from trainer.datasets.folder_scan import scan_folder
+from trainer.errors import UserError
+
+
+def load_folder(
+    root: Path,
+    channels: Literal[1, 3] = 3,
+    skip_unreadable: bool = False,
+    cache: CacheMode = "auto",
+    cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB,
+    downscale: PositiveInt | None = None,
+    download: bool = False,  # there is nothing to fetch, but scripts pass it to every data set
+) -> Data:
+    scan = scan_folder(root)
+    decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
+    warnings = list(scan.warnings)
+    splits: dict[str, Split] = {}
+    skipped: dict[str, int] = {}
+    for name, found in scan.splits.items():
+        files, labels = FileImages(found.paths, channels), found.labels
+        if skip_unreadable and (problems := files.unreadable()):
+            skipped[name] = len(problems)
+            first = next(iter(problems.values()))
+            warnings.append(f"Skipped {len(problems):,} of {len(files):,} {name} images. The first: {first}")
+            files = FileImages((path for row, path in enumerate(files.paths) if row not in problems), channels)
+            labels = np.delete(labels, list(problems))
+            _check_what_is_left(name, labels, scan.classes, first)
+        try:
+            _try_one_heic(files)
+            images, cache_warnings = decoded_cache.apply(files, files.cache_key, name)
+        except UnreadableImage as error:
+            raise UnreadableImage(f"{error} To pass over such files, set dataset.skip_unreadable=true.") from error
+        warnings += cache_warnings
+        splits[name] = Split.whole(images, labels)
+    details = {**decoded_cache.details, "passed_over": scan.passed_over, "skipped_unreadable": skipped}
+    return Data(scan.classes, splits["train"], splits.get("val"), splits.get("test"), str(scan.root), warnings, details)
+
+
+def _check_what_is_left(split: str, labels: Indices, classes: list[str], first_problem: str) -> None:
+    if not len(labels):
+        raise UserError(f"None of the {split} images can be read. {first_problem}")
+    if split == "train" and len(lost := np.setdiff1d(np.arange(len(classes)), labels)):
+        raise UserError(f"No training image of the class {classes[lost[0]]} can be read. Replace or remove its folder.")
+
+
+def _try_one_heic(files: FileImages) -> None:
+    """Report a missing HEIC decoder now, not when an epoch reaches the first such photo."""
+    extensions = tuple(HEIC_EXTENSIONS)
+    for row, path in enumerate(files.paths):
+        if path.lower().endswith(extensions):
+            files.read(row)
+            return
