@@ -31,3 +31,9 @@ train:
   ema_decay: null        # evaluate and keep a moving average of the weights, such as 0.999
   checkpoint_every: null # steps between checkpoints, besides each epoch's end
   log_every: 50          # steps between points in TensorBoard
+
+hydra:
+  job:
+    name: trainer
+  run:
+    dir: ""              # anything else becomes output_dir

@@ -5,12 +5,22 @@ A default here is what a key means in a file that leaves it out, such as the con
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "loss"]
 Precision = Literal["fp32", "bf16", "fp16"]
+
+_PRECISION_SPELLINGS = {
+    "fp32": ("fp32", "32", "32-true", "float32"),
+    "bf16": ("bf16", "bf16-mixed", "bfloat16"),
+    "fp16": ("fp16", "16", "16-mixed", "fp16-mixed", "float16", "half"),
+}
+
+
+def _respell_precision(value: object) -> object:
+    return next((name for name, others in _PRECISION_SPELLINGS.items() if str(value).lower() in others), value)
 
 
 class Section(BaseModel):
@@ -47,7 +57,7 @@ class TransformConfig(Section):
 
 
 class LoaderConfig(Section):
-    path: Literal["auto", "stock"] = "auto"
+    path: Literal["auto", "batched", "stock"] = "auto"
     batch_size: PositiveInt = 128
     num_workers: NonNegativeInt | Auto = "auto"
     shuffle: bool = True
@@ -73,7 +83,7 @@ class TrainConfig(Section):
     accumulate: PositiveInt = 1
     clip_norm: PositiveFloat | None = None
     clip_norm_type: Literal[1, 2] = 2
-    precision: Precision = "fp32"
+    precision: Annotated[Precision, BeforeValidator(_respell_precision)] = "fp32"
     channels_last: bool | Auto = "auto"
     threads: PositiveInt | Auto = "auto"
     deterministic: bool = False

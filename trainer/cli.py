@@ -1,0 +1,124 @@
+"""The command line: compose the config, hand it to a task, and turn the outcome into an exit status."""
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+import textwrap
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from omegaconf import OmegaConf
+
+from trainer import __version__
+from trainer.config import compose, import_from, validate
+from trainer.config.composition import assemble
+from trainer.config.groups import list_options, open_loader
+from trainer.config.tree import resolved
+from trainer.config.validation import unset_keys
+from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
+
+_GUIDE = """\
+groups (choose with GROUP=OPTION):
+{groups}
+
+main keys (set with KEY=VALUE; --cfg job shows them all):
+  dataset.root          the folder that holds the data, or will
+  loader.batch_size     images in a batch, over all devices
+  loader.num_workers    workers that prepare batches ahead
+  optimizer.lr          the learning rate
+  train.epochs          passes over the training data
+  train.precision       fp32, bf16 or fp16
+  strategy.devices      a count of devices, or a list of their indices
+  seed                  seeds the weights, the order and the augmentation
+  output_dir            the run's folder; by default a new one under outputs/
+
+examples:
+  trainer                                     generated shapes, with no download
+  trainer dataset=cifar10 loader.num_workers=4
+  trainer dataset=cifar10 model=resnet18 optimizer=adamw train.epochs=30
+  trainer dataset=folder dataset.root=photos
+  trainer model=custom model._target_=my_file.Net
+  trainer task=resume run=FOLDER
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # The terminal may lack the letters of a class name.
+    try:
+        _run(argv)
+    except (TrainerError, Interrupted) as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            traceback.print_exc()
+        else:
+            print(f"Error: {error}" if isinstance(error, TrainerError) else error, file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def _run(argv: Sequence[str] | None) -> None:
+    parser = _Parser()
+    options = parser.parse(argv)
+    if options.help:
+        print(f"{parser.format_help()}\n{_guide(options.config_dir)}", end="")
+    elif options.version:
+        print(f"trainer {__version__}")
+    elif options.cfg:
+        config = assemble(options.overrides, options.config_dir)
+        if not unset_keys(resolved(config)):  # Looking at an option is how one learns what it needs.
+            validate(config)
+        print(OmegaConf.to_yaml(config), end="")
+    elif options.multirun:
+        import_from()
+        importlib.import_module("trainer.tasks.sweep").run(options.overrides, options.config_dir)
+    else:
+        config = compose(options.overrides, options.config_dir)
+        # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
+        task = importlib.import_module(f"trainer.tasks.{config.task}")
+        import_from([config.working_dir])
+        task.run(config)
+
+
+def _guide(config_dir: str | None) -> str:
+    with open_loader(config_dir) as loader:
+        groups = list_options(loader)
+    lines = (
+        textwrap.fill(", ".join(names), 100, initial_indent=f"  {group:<21} ", subsequent_indent=" " * 24)
+        for group, names in groups.items()
+    )
+    return _GUIDE.format(groups="\n".join(lines))
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        description = "Train an image classifier. `python -m trainer` is the same command."
+        super().__init__("trainer", description=description, add_help=False, allow_abbrev=False)
+        self.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="choose an option or set a key")
+        self.add_argument("-h", "--help", action="store_true", help="show this help")
+        self.add_argument("--version", action="store_true", help="show the version")
+        self.add_argument("-c", "--cfg", choices=["job"], help="print the config instead of running it")
+        self.add_argument("-cd", "--config-dir", metavar="DIR", help="a folder of your own GROUP/OPTION.yaml files")
+        self.add_argument("-m", "--multirun", action="store_true", help="run every combination of KEY=A,B values")
+
+    def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
+        options, unknown = self.parse_known_intermixed_args(argv)
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            hint = did_you_mean(flag, self._option_string_actions)
+            self.error(f"{flag} is not a flag.{hint} Keys are set without dashes, as in train.epochs=3")
+        return options
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See trainer --help.")

@@ -1,0 +1,109 @@
+"""Read one `key=value` argument: Hydra's grammar, made to take paths and any language as they are typed."""
+
+import os
+import re
+import shlex
+import subprocess
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf, grammar_parser
+from omegaconf.errors import GrammarParseError
+
+from trainer.config.paths import PATH_KEYS, absolute
+from trainer.config.tree import escape, unresolved
+from trainer.errors import UserError
+
+_OVERRIDE = re.compile(r"(?P<prefix>\+\+|\+|~|)(?P<key>[\w$@/-]+(?:\.[\w$@/-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Override:
+    prefix: str  # "" changes a key, "+" and "++" may add it, and "~" removes it
+    key: str
+    value: Any
+    typed_value: str
+
+    def __str__(self) -> str:
+        return f"~{self.key}" if self.prefix == "~" else f"{self.prefix}{self.key}={self.typed_value}"
+
+
+def parse_override(text: str) -> Override:
+    match = _OVERRIDE.fullmatch(text)
+    if match is None or (match["value"] is None and match["prefix"] != "~"):
+        example = shell_word("dataset.root=My Pictures")
+        raise UserError(
+            f"{shell_word(text)} is not an override. Write key=value with no space around the =, "
+            f"and put one that holds a space in quotes: {example}"
+        )
+    prefix, key, typed = match["prefix"], match["key"], match["value"] or ""
+    value = _read_path(typed) if key in PATH_KEYS else _read_value(prefix + key, typed)
+    return Override(prefix, key, value, typed)
+
+
+def quote(text: str) -> str:
+    """`text` as a string in Hydra's grammar."""
+    return QuotedString(text, Quote.double).with_quotes()
+
+
+def shell_word(text: str) -> str:
+    """`text` as one argument in this system's shell."""
+    return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)
+
+
+def _read_path(typed: str) -> str | None:
+    if typed == "null":
+        return None
+    path = typed
+    if len(typed) > 1 and typed[0] == typed[-1] and typed[0] in "'\"":
+        path = typed[1:-1]  # Quoted for Hydra out of habit.
+    # `${...}` is an interpolation, unless a folder or file really has that name.
+    odd_part = re.match(r".*\$\{[^/\\]*", path, re.DOTALL)
+    if odd_part and (os.path.lexists(absolute(odd_part[0])) or not _interpolates(path)):
+        return escape(path)
+    return path
+
+
+def _read_value(key: str, typed: str) -> Any:
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={typed}")
+    except HydraException:
+        return _read_beyond_grammar(key, typed)
+    if parsed.is_sweep_override():
+        as_list, as_text = shell_word(f"{key}=[{typed}]"), shell_word(f"{key}={quote(typed)}")
+        raise UserError(
+            f"{key}={typed} gives several values. Add -m to run each of them, "
+            f"or write {as_list} for a list, or {as_text} for text."
+        )
+    return parsed.value()
+
+
+def _read_beyond_grammar(key: str, typed: str) -> Any:
+    """Hydra refuses letters outside ASCII, `=` and more. They are text, unless they look like an attempt at a list."""
+    if not typed.startswith(("[", "{", "(", "'", '"')):
+        return typed if _interpolates(typed) else escape(typed)
+    if not typed.startswith("["):
+        _refuse(key, typed)
+    try:
+        return unresolved(OmegaConf.create(f"key: {typed}"))["key"]
+    except (yaml.YAMLError, GrammarParseError):
+        _refuse(key, typed)
+
+
+def _refuse(key: str, typed: str) -> NoReturn:
+    raise UserError(
+        f"Cannot read the value in {key}={typed}. A list is written [1,2] and a mapping {{a:1,b:2}}. "
+        f"If it is text, write {shell_word(f'{key}={quote(escape(typed))}')}"
+    )
+
+
+def _interpolates(text: str) -> bool:
+    try:
+        grammar_parser.parse(text)
+    except GrammarParseError:
+        return False
+    return "${" in text

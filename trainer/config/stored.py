@@ -1,0 +1,60 @@
+"""The config that a run keeps in its folder."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from trainer.config.checking import check, join_key
+from trainer.config.edits import fill_defaults
+from trainer.config.paths import absolute
+from trainer.config.schema import Config
+from trainer.config.tree import resolved, to_config
+from trainer.errors import UserError
+
+_ORDERED = ("transform.train", "transform.eval")
+
+
+def load_stored(folder: str | Path) -> DictConfig:
+    """The config of the run in `folder`, with defaults for the keys that are newer than the run."""
+    file = absolute(folder) / "config.yaml"
+    try:
+        if not file.parent.is_dir():
+            problem = "is a file; give the run's folder" if file.parent.exists() else "does not exist"
+            raise UserError(f"run={folder}: {file.parent} {problem}.")
+        if not file.exists():
+            raise UserError(f"run={folder}: {file.parent} is not a run's folder, because it has no {file.name}.")
+        return _read(file)
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror or error}.") from error
+
+
+def changed_keys(a: Config, b: Config) -> dict[str, tuple[Any, Any]]:
+    """The old and new value of each dotted key that differs. Reordered steps show as two lists of names."""
+    return _differences(a.model_dump(by_alias=True), b.model_dump(by_alias=True), "")
+
+
+def _read(file: Path) -> DictConfig:
+    try:
+        config = OmegaConf.load(file)
+        tree = resolved(config) if isinstance(config, DictConfig) else {}
+        fill_defaults(tree)
+        check(tree, Config)
+    except (yaml.YAMLError, OmegaConfBaseException, UnicodeError, UserError) as error:
+        raise UserError(f"{file} is damaged, or was not written by this version of trainer:\n{error}") from error
+    return to_config(tree)
+
+
+def _differences(old: Any, new: Any, key: str) -> dict[str, tuple[Any, Any]]:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return {} if old == new else {key: (old, new)}
+    changes: dict[str, tuple[Any, Any]] = {}
+    for name in old | new:
+        changes |= _differences(old.get(name), new.get(name), join_key(key, name))
+    if key in _ORDERED:
+        before, after = ([name for name in steps if old.get(name) and new.get(name)] for steps in (old, new))
+        if before != after:
+            changes[key] = (before, after)
+    return changes

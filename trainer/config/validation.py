@@ -1,0 +1,42 @@
+"""From a composed config to typed values."""
+
+from pathlib import PurePath
+
+from omegaconf import MISSING, DictConfig
+
+from trainer.config.checking import check, show
+from trainer.config.paths import PATH_KEYS
+from trainer.config.schema import Config
+from trainer.config.tree import Tree, leaves, resolved
+from trainer.errors import UserError
+
+
+def validate(config: DictConfig) -> Config:
+    """The typed values, or one UserError that names each key at fault."""
+    tree = resolved(config)
+    if unset := unset_keys(tree):
+        examples = " ".join(f"{key}={_placeholder(key)}" for key in unset)
+        raise UserError(f"{' and '.join(unset)} must be given. Add {examples}")
+    for key, value in leaves(tree):
+        if key in PATH_KEYS and value is not None and not (isinstance(value, str | PurePath) and value):
+            raise UserError(f"{key}={show(value)}: must be a path. In YAML, put quotes around one that is a number.")
+    typed = check(tree, Config)
+    if typed.task == "train" and typed.run is not None:
+        raise UserError(
+            "run= opens an existing run, but task=train starts a new one. "
+            "Add task=resume to continue it, or name the new run's folder with output_dir= instead."
+        )
+    if typed.task == "resume" and typed.run is None:
+        raise UserError(f"task={typed.task} needs the folder of a run. Add run=FOLDER")
+    return typed
+
+
+def unset_keys(tree: Tree) -> list[str]:
+    """The keys that are still `???`."""
+    return [key for key, value in leaves(tree) if value == MISSING]
+
+
+def _placeholder(key: str) -> str:
+    if key.endswith("._target_"):
+        return "my_file.MyClass"
+    return "PATH" if key in PATH_KEYS else "VALUE"
