@@ -1,7 +1,7 @@
 # Your own images, in a folder for each class: root/cats/1.jpg, or root/train/cats/1.jpg beside val and test.
 defaults:
-  - override /transform: imagenet
-  - override /model: convnet
+  - override /transform@_global_.transform: imagenet
+  - override /model@_global_.model: convnet
 
 name: folder
 _target_: trainer.datasets.folder.load_folder
