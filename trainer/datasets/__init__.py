@@ -14,6 +14,6 @@ def load_data(config: DatasetConfig) -> Data:
     data = build(config, "dataset")
     if not isinstance(data, Data):
         raise UserError(
-            f"dataset._target_ ({config.target}) returned a {type(data).__name__}; it must return trainer.datasets.Data."
+            f"dataset._target_ ({config.target}) returned a {type(data).__name__}, not a trainer.datasets.Data."
         )
     return hold_out(data, config.val_fraction, config.split_seed)

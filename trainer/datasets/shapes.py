@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from trainer.datasets.base import ArrayImages, Data, Pixels, Split
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]
 
 SIZE = 32
 STENCIL_SIZE = 96
