@@ -77,7 +77,10 @@ class Downscaled(Images):
         if shorter <= self.shorter_side:
             return pixels
         height, width = (side * self.shorter_side // shorter for side in pixels.shape[:2])
-        image = Image.fromarray(pixels[:, :, 0] if self.channels == 1 else pixels)
+        # Pillow copies a colour array under the GIL but only views a grey one, so the rows are shrunk first, as grey.
+        rows = Image.fromarray(pixels.reshape(len(pixels), -1))
+        short = np.asarray(rows.resize((rows.width, height), Image.Resampling.BILINEAR))
+        image = Image.fromarray(short if self.channels == 1 else short.reshape(height, -1, self.channels))
         return np.array(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(height, width, self.channels)
 
     def fingerprint(self) -> str:

@@ -46,16 +46,20 @@ class PathArray:
 class FileImages(Images):
     """Holds only the paths, so data of any size streams in bounded memory. Give it absolute ones."""
 
-    def __init__(self, paths: PathArray | Iterable[str | Path], channels: int) -> None:
+    def __init__(self, paths: PathArray | Iterable[str | Path], channels: int, advice: str = "") -> None:
         self.paths = paths if isinstance(paths, PathArray) else PathArray(paths)
         self.channels = channels
+        self.advice = advice  # a sentence to follow the message about an unreadable file
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def read(self, row: int) -> Pixels:
         path = self.paths[row]
-        return decode_image(read_file(path, path), self.channels, path)
+        try:
+            return decode_image(read_file(path, path), self.channels, path)
+        except UnreadableImage as error:
+            raise UnreadableImage(f"{error} {self.advice}".rstrip()) from error
 
     def fingerprint(self) -> str:
         """From the files' contents, which are read again only when `cache_key` has changed."""
@@ -85,6 +89,8 @@ class FileImages(Images):
 
         def hash_file(row: int) -> bytes:
             path, size = self.paths[row], int(sizes[row])
+            if not size:
+                self.read(row)  # empty or missing, which this reports
             content = read_file(path, path, start=max(0, size - block) // 2, count=min(size, block))
             return hashlib.sha256(content).digest()
 

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from trainer.datasets.base import Data, Indices, Split
 from trainer.datasets.cache import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
-from trainer.datasets.decode import HEIC_EXTENSIONS, UnreadableImage
+from trainer.datasets.decode import HEIC_EXTENSIONS
 from trainer.datasets.files import FileImages
 from trainer.datasets.folder_scan import scan_folder
 from trainer.errors import UserError
@@ -25,11 +25,12 @@ def load_folder(
 ) -> Data:
     scan = scan_folder(root)
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
+    advice = "" if skip_unreadable else "To pass over such files, set dataset.skip_unreadable=true."
     warnings = list(scan.warnings)
     splits: dict[str, Split] = {}
     skipped: dict[str, int] = {}
     for name, found in scan.splits.items():
-        files, labels = FileImages(found.paths, channels), found.labels
+        files, labels = FileImages(found.paths, channels, advice), found.labels
         if skip_unreadable and (problems := files.unreadable()):
             skipped[name] = len(problems)
             first = next(iter(problems.values()))
@@ -37,11 +38,8 @@ def load_folder(
             files = FileImages((path for row, path in enumerate(files.paths) if row not in problems), channels)
             labels = np.delete(labels, list(problems))
             _check_what_is_left(name, labels, scan.classes, first)
-        try:
-            _try_one_heic(files)
-            images, cache_warnings = decoded_cache.apply(files, files.cache_key, name)
-        except UnreadableImage as error:
-            raise UnreadableImage(f"{error} To pass over such files, set dataset.skip_unreadable=true.") from error
+        _try_one_heic(files)
+        images, cache_warnings = decoded_cache.apply(files, files.cache_key, name)
         warnings += cache_warnings
         splits[name] = Split.whole(images, labels)
     details = {**decoded_cache.details, "passed_over": scan.passed_over, "skipped_unreadable": skipped}
