@@ -109,7 +109,7 @@ def _session() -> requests.Session:
     """Takes proxies and certificates from the environment, and asks a busy server twice more."""
     retry = Retry(
         total=2,
-        connect=False,
+        connect=0,
         read=False,
         status_forcelist=BUSY_STATUSES,
         backoff_factor=0.25,
