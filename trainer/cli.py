@@ -14,7 +14,7 @@ from typing import NoReturn
 from omegaconf import OmegaConf
 
 from trainer import __version__
-from trainer.config import compose, import_from, validate
+from trainer.config import import_from, validate
 from trainer.config.composition import assemble
 from trainer.config.groups import list_options, open_loader
 from trainer.config.tree import resolved
@@ -84,10 +84,11 @@ def _run(argv: Sequence[str] | None) -> None:
         import_from()
         importlib.import_module("trainer.tasks.sweep").run(options.overrides, options.config_dir)
     else:
-        config = compose(options.overrides, options.config_dir)
+        config = assemble(options.overrides, options.config_dir)
+        typed = validate(config)
         # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
-        task = importlib.import_module(f"trainer.tasks.{config.task}")
-        import_from([config.working_dir])
+        task = importlib.import_module(f"trainer.tasks.{typed.task}")
+        import_from([typed.working_dir])
         task.run(config)
 
 

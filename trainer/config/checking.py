@@ -32,7 +32,7 @@ _EXPECTED = {
     "model": "a mapping",
     "path": "a path",
     "sequence": "a list",
-    "string": "text",
+    "string": "text (in quotes if it looks like a number)",
     "too_long": "a list of at most {max_length}",
     "too_short": "a list of at least {min_length}",
     "tuple": "a list",

@@ -23,7 +23,7 @@ def fill_defaults(tree: Tree, section: type[BaseModel] = Config) -> None:
             tree[key] = {} if isinstance(field.default, BaseModel) else field.get_default()
         kind = field.annotation
         if isinstance(tree.get(key), dict) and isinstance(kind, type(BaseModel)):
-            fill_defaults(tree[key], kind)  # type: ignore[arg-type]
+            fill_defaults(tree[key], kind)
 
 
 def apply_override(tree: Tree, override: Override, groups: Iterable[str]) -> None:
@@ -44,6 +44,10 @@ def apply_override(tree: Tree, override: Override, groups: Iterable[str]) -> Non
             node = node[name]
     if override.prefix == "~":
         del node[name]
+    elif isinstance(node[name], dict) and not isinstance(override.value, dict | None):
+        example = f"{override.key}.{next(reversed(node[name]), 'NAME')}"
+        or_drop = ", or drop it with null" if parts[0] == "transform" else ""
+        raise UserError(f"{override}: {override.key} holds keys, such as {example}. Set one of them{or_drop}.")
     else:
         node[name] = _merge(node[name], override.value)
 

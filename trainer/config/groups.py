@@ -17,7 +17,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.overrides import Override, quote
 from trainer.config.paths import absolute
-from trainer.config.tree import Tree, unresolved
+from trainer.config.schema import Config
+from trainer.config.tree import Tree, escape, unresolved
 from trainer.errors import UserError, did_you_mean
 
 PRIMARY = "config"
@@ -67,7 +68,9 @@ def load_options(loader: ConfigLoaderImpl, choices: Sequence[Override]) -> Tree:
     """The values that the chosen options give together, with Hydra's own under `hydra`."""
     overrides = [_for_hydra(choice) for choice in choices]
     try:
-        return unresolved(loader.load_configuration(PRIMARY, overrides, RunMode.RUN))
+        # These are the first two steps of load_configuration, whose rest fails in a folder with ${ in its name.
+        plan = loader.compute_defaults_list(PRIMARY, overrides, RunMode.RUN)
+        tree = unresolved(loader._compose_config_from_defaults_list(plan.defaults, loader.repository))
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         options = _options_of(loader, group)
@@ -75,8 +78,10 @@ def load_options(loader: ConfigLoaderImpl, choices: Sequence[Override]) -> Tree:
             f"{group}={option}: there is no such option.{did_you_mean(option, options)} "
             f"The options are {', '.join(options)}; yours go in {group}/NAME.yaml under --config-dir."
         ) from error
-    except (HydraException, ValueError) as error:
-        raise UserError(f"Cannot combine the config files: {str(error) or error.__cause__}") from error
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        raise UserError(f"Cannot combine the config files: {error}") from error
+    tree["hydra"]["runtime"] |= {"cwd": escape(str(Path.cwd())), "choices": plan.overrides.known_choices}
+    return tree
 
 
 def _options_of(loader: ConfigLoaderImpl, group: str) -> list[str]:
@@ -89,7 +94,8 @@ def _for_hydra(choice: Override) -> str:
     # Hydra needs a + exactly when the group is not in the defaults, so the user need not know.
     is_listed = (SHIPPED / choice.key).is_dir() or choice.key.startswith("hydra/")
     prefix = "" if is_listed else "+"
-    if choice.value is None:
+    field = Config.model_fields.get(choice.key)
+    if choice.value is None and not (field and field.is_required()):
         return f"{prefix}{choice.key}=[]"
     if isinstance(choice.value, list):
         return f"{prefix}{choice.key}=[{','.join(quote(str(name)) for name in choice.value)}]"
@@ -103,8 +109,11 @@ class _OptionsOnly(FileConfigSource):
         return config_path != PRIMARY and super().is_config(config_path)
 
     def load_config(self, config_path: str) -> ConfigResult:
+        file = Path(self.path, self._normalize_file_name(config_path))
         try:
-            return super().load_config(config_path)
+            loaded = super().load_config(config_path)
+            # Hydra misses a `# @package` line that follows a byte-order mark.
+            loaded.header = self._get_header_dict(file.read_text(encoding="utf-8-sig"))
         except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
-            file = Path(self.path, self._normalize_file_name(config_path))
             raise UserError(f"Cannot read {file}, which must be YAML in UTF-8: {error}") from error
+        return loaded

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
@@ -12,10 +13,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf, grammar_parser
-from omegaconf.errors import GrammarParseError
+from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
 from trainer.config.paths import PATH_KEYS, absolute
-from trainer.config.tree import escape, unresolved
+from trainer.config.tree import escape
 from trainer.errors import UserError
 
 _OVERRIDE = re.compile(r"(?P<prefix>\+\+|\+|~|)(?P<key>[\w$@/-]+(?:\.[\w$@/-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
@@ -62,10 +63,12 @@ def _read_path(typed: str) -> str | None:
     if len(typed) > 1 and typed[0] == typed[-1] and typed[0] in "'\"":
         path = typed[1:-1]  # Quoted for Hydra out of habit.
     # `${...}` is an interpolation, unless a folder or file really has that name.
-    odd_part = re.match(r".*\$\{[^/\\]*", path, re.DOTALL)
-    if odd_part and (os.path.lexists(absolute(odd_part[0])) or not _interpolates(path)):
-        return escape(path)
-    return path
+    last_brace = path.rfind("${")
+    if last_brace < 0:
+        return path
+    odd_path = path[:last_brace] + Path(path[last_brace:]).parts[0]
+    template = re.sub(r"(\\+)\$\{", r"\1\1${", path)  # A backslash in a path escapes nothing.
+    return template if _interpolates(template) and not os.path.lexists(absolute(odd_path)) else escape(path)
 
 
 def _read_value(key: str, typed: str) -> Any:
@@ -89,8 +92,8 @@ def _read_beyond_grammar(key: str, typed: str) -> Any:
     if not typed.startswith("["):
         _refuse(key, typed)
     try:
-        return unresolved(OmegaConf.create(f"key: {typed}"))["key"]
-    except (yaml.YAMLError, GrammarParseError):
+        return OmegaConf.to_container(OmegaConf.create(typed))
+    except (yaml.YAMLError, OmegaConfBaseException):
         _refuse(key, typed)
 
 

@@ -20,6 +20,8 @@ def validate(config: DictConfig) -> Config:
     for key, value in leaves(tree):
         if key in PATH_KEYS and value is not None and not (isinstance(value, str | PurePath) and value):
             raise UserError(f"{key}={show(value)}: must be a path. In YAML, put quotes around one that is a number.")
+    if "experiment" in tree:
+        raise UserError("The experiment's file must start with this line, or its keys go nowhere: # @package _global_")
     typed = check(tree, Config)
     if typed.task == "train" and typed.run is not None:
         raise UserError(
