@@ -11,9 +11,10 @@ import torch
 
 from trainer.config.schema import Component, NormalizeConfig
 from trainer.errors import UserError
+from trainer.transforms.color import Grayscale
 from trainer.transforms.forms import batched_form
 from trainer.transforms.mixing import Mix, Option, mixes, options_of
-from trainer.transforms.per_image import Fed, Scaled, adapt
+from trainer.transforms.per_image import Fed, Singly, adapt
 from trainer.transforms.pipeline import NamedStep, Pipeline
 from trainer.transforms.step import Constant, Images, NoBatchedForm, Size
 from trainer.transforms.targets import flatten, instantiate, is_a, torchvision_name
@@ -94,13 +95,8 @@ class _Chain:
             self._transform(name, transform)
 
     def convert(self, name: str, *, scale: bool = True) -> None:
-        if self.images.is_float:
-            return
-        if not scale and self.pending is not None and np.max(self.pending.mean) <= 1:
-            log.warning(
-                f"{self.key}.{name} leaves pixels in 0..255, but transform.normalize is for 0..1. Set scale=true."
-            )
-        self._scale(name, Scale(Constant([1 / 255 if scale else 1]), Constant([0])))
+        if not self.images.is_float:
+            self._scale(name, Scale(Constant([1 / 255 if scale else 1]), Constant([0])), is_unscaled=not scale)
 
     def finish(self) -> None:
         """Convert to float and normalize, unless that is done."""
@@ -114,6 +110,11 @@ class _Chain:
         mean, std = self._per_channel("mean", mean), self._per_channel("std", std)
         if not std.all():
             raise UserError("std must not be 0.")
+        if self.images.is_unscaled and max(mean.max(), std.max()) <= 1:
+            log.warning(
+                f"{self.key}.{name} has a mean and a deviation for pixels in 0..1, but an earlier step made floats in "
+                "0..255. Give ToDtype scale=true, or divide by 255 in your own step."
+            )
         self._scale(name, Scale(Constant(1 / std), Constant(-mean / std)))
         self.normalized = True
 
@@ -127,9 +128,9 @@ class _Chain:
             raise UserError(f"{name} has {len(values)} values. Give one, or one for each channel ({channels}).")
         return np.broadcast_to(values, channels)
 
-    def _scale(self, name: str, step: Scale) -> None:
-        self.steps.append(NamedStep(name, Scaled(step), step))
-        self.images = replace(self.images, is_float=True, is_pil=False)
+    def _scale(self, name: str, step: Scale, *, is_unscaled: bool = False) -> None:
+        self.steps.append(NamedStep(name, Singly(step), step))
+        self.images = replace(self.images, is_float=True, is_unscaled=is_unscaled, is_pil=False)
 
     def _transform(self, name: str, transform: Any) -> None:
         images = self.images
@@ -139,7 +140,11 @@ class _Chain:
             per_image, self.images = adapt(transform, images)
             self.steps.append(NamedStep(name, per_image, None, str(reason)))
             return
-        self.steps.append(NamedStep(name, Fed(transform) if isinstance(step, Erase) else transform, step))
+        if isinstance(step, Erase):
+            transform = Fed(transform)  # it passes PIL images by, or refuses them
+        elif isinstance(step, Grayscale) and images.channels == 1:
+            transform = Singly(step)  # v1 makes three channels of a grey PIL image, but not of a grey tensor
+        self.steps.append(NamedStep(name, transform, step))
         self.images = replace(images, channels=step.output_channels(images.channels))
         with nullcontext() if images.size_is_known else suppress(UserError):
             known = images.size_is_known or step.fixes_size

@@ -1,16 +1,22 @@
 """Which batched form stands for which torchvision transform. Attributes are read as both v1 and v2 store them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from trainer.errors import UserError
+from trainer.transforms.affine import Affine
+from trainer.transforms.color import ColorJitter, Grayscale
 from trainer.transforms.crops import CenterCrop, Pad, Padding, RandomCrop
-from trainer.transforms.step import Constant, Images, NoBatchedForm, Size, Step
+from trainer.transforms.resize import Mode, RandomResizedCrop, Resampler, Resize
+from trainer.transforms.sometimes import Sometimes
+from trainer.transforms.step import Constant, Images, NoBatchedForm, Size, Span, Step
 from trainer.transforms.targets import torchvision_name
 from trainer.transforms.values import Erase
 from trainer.transforms.window import Flip
+
+PIL_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
 
 def batched_form(transform: Any, images: Images) -> Step:
@@ -23,7 +29,7 @@ def batched_form(transform: Any, images: Images) -> Step:
 
 
 def _random_crop(crop: Any, images: Images) -> Step:
-    sides = crop.padding or 0
+    sides: Any = crop.padding or 0
     if sides and _is_v2(crop):
         left, right, top, bottom = sides
         sides = left, top, right, bottom
@@ -32,11 +38,104 @@ def _random_crop(crop: Any, images: Images) -> Step:
     return RandomCrop(_size(crop.size), _padding(sides), crop.pad_if_needed, **_outside(crop, images))
 
 
+def _resize(resize: Any, images: Images) -> Step:
+    sides = [resize.size] if isinstance(resize.size, int) else resize.size
+    size = None if sides is None else _size(sides) if len(sides) == 2 else _size(sides)[0]
+    if resize.max_size is not None and (isinstance(size, tuple) or not resize.max_size > (size or 0)):
+        raise UserError(f"max_size is {resize.max_size}, so size must be one smaller number, or null.")
+    return Resize(size, resize.max_size, _resampler(resize))
+
+
+def _random_resized_crop(crop: Any, images: Images) -> Step:
+    resampler = _resampler(crop)
+    if resampler == Resampler("bicubic", antialias=False):
+        raise NoBatchedForm("bicubic interpolation without antialias has no batched form")
+    scale, ratio = _span("scale", crop.scale), _span("ratio", crop.ratio, positive=True)
+    return RandomResizedCrop(_size(crop.size), scale, ratio, resampler)
+
+
+def _rotation(rotation: Any, images: Images) -> Step:
+    if rotation.expand:
+        raise NoBatchedForm("expand=true gives each image its own size")
+    least, most = sorted(rotation.degrees)
+    return Affine((-most, -least), **_warping(rotation, images))
+
+
+def _affine(affine: Any, images: Images) -> Step:
+    shear = [*(affine.shear or (0, 0)), 0, 0]
+    return Affine(
+        affine.degrees,
+        affine.translate or (0, 0),
+        affine.scale or (1, 1),
+        (shear[0], shear[1]),
+        (shear[2], shear[3]),
+        **_warping(affine, images),
+    )
+
+
+def _jitter(jitter: Any, images: Images) -> Step:
+    _require_grey_or_rgb(images)
+    return ColorJitter(jitter.brightness, jitter.contrast, jitter.saturation, jitter.hue)
+
+
+def _grayscale(grayscale: Any, images: Images) -> Step:
+    _require_grey_or_rgb(images)
+    if grayscale.num_output_channels not in (1, 3):
+        raise UserError(f"num_output_channels is {grayscale.num_output_channels}, but must be 1 or 3.")
+    return Grayscale(grayscale.num_output_channels)
+
+
+def _random_grayscale(grayscale: Any, images: Images) -> Step:
+    _require_grey_or_rgb(images)
+    return Sometimes(Grayscale(images.channels), _chance(grayscale))
+
+
+def _random_apply(container: Any, images: Images) -> Step:
+    if len(container.transforms) == 1:
+        step = batched_form(container.transforms[0], images)
+        if isinstance(step, ColorJitter | Affine):
+            return Sometimes(step, _chance(container))
+    raise NoBatchedForm("RandomApply is batched only around one ColorJitter, RandomRotation or RandomAffine")
+
+
 def _erase(erasing: Any, images: Images) -> Step:
     if erasing.value is None or isinstance(erasing.value, str):
         raise NoBatchedForm("value=random has no batched form")
     value = _colour("value", erasing.value, images)
-    return Erase(erasing.p, _span("scale", erasing.scale), _span("ratio", erasing.ratio, positive=True), value)
+    return Erase(_chance(erasing), _span("scale", erasing.scale), _span("ratio", erasing.ratio, positive=True), value)
+
+
+def _require_grey_or_rgb(images: Images) -> None:
+    if images.channels not in (1, 3):
+        raise UserError(f"It needs grey or RGB images, but these have {images.channels} channels.")
+
+
+def _chance(transform: Any) -> float:
+    if not isinstance(transform.p, int | float) or not 0 <= transform.p <= 1:
+        raise UserError(f"p is {transform.p}, but must be in 0..1.")
+    return transform.p
+
+
+def _interpolation(transform: Any) -> Any:
+    mode = transform.interpolation
+    return PIL_MODES.get(mode) or getattr(mode, "value", mode)
+
+
+def _resampler(transform: Any) -> Resampler:
+    mode = _interpolation(transform)
+    if mode not in get_args(Mode):
+        raise NoBatchedForm(f"{mode} interpolation has no batched form")
+    return Resampler(mode, bool(transform.antialias))
+
+
+def _warping(transform: Any, images: Images) -> dict[str, Any]:
+    mode = _interpolation(transform)
+    if mode not in ("nearest", "bilinear"):
+        raise NoBatchedForm(f"{mode} interpolation has no batched form")
+    if mode == "bilinear" and transform.fill is None:
+        raise NoBatchedForm("bilinear interpolation with fill=null has no batched form; fill=0 has")
+    center = transform.center and tuple(transform.center)
+    return {"center": center, "bilinear": mode == "bilinear", "fill": _colour("fill", transform.fill, images)}
 
 
 def _is_v2(transform: Any) -> bool:
@@ -49,9 +148,9 @@ def _size(size: Any) -> Size:
     return size[0], size[-1]
 
 
-def _span(name: str, span: Any, *, positive: bool = False) -> tuple[float, float]:
+def _span(name: str, span: Any, *, positive: bool = False) -> Span:
     numbers = len(span) == 2 and all(isinstance(end, int | float) for end in span)
-    if not numbers or span[0] > span[1] or (positive and span[0] <= 0):
+    if not numbers or span[0] > span[1] or span[0] < 0 or (positive and span[0] == 0):
         raise UserError(f"{name} is {list(span)}, but must be two {'positive ' * positive}numbers, the smaller first.")
     return float(span[0]), float(span[1])
 
@@ -90,7 +189,15 @@ FORMS: dict[str, Callable[[Any, Images], Step]] = {
     "RandomCrop": _random_crop,
     "CenterCrop": lambda crop, _: CenterCrop(_size(crop.size)),
     "Pad": lambda pad, images: Pad(_padding(pad.padding), **_outside(pad, images)),
-    "RandomHorizontalFlip": lambda flip, _: Flip(True, flip.p),
-    "RandomVerticalFlip": lambda flip, _: Flip(False, flip.p),
+    "RandomHorizontalFlip": lambda flip, _: Flip(True, _chance(flip)),
+    "RandomVerticalFlip": lambda flip, _: Flip(False, _chance(flip)),
+    "Resize": _resize,
+    "RandomResizedCrop": _random_resized_crop,
+    "RandomRotation": _rotation,
+    "RandomAffine": _affine,
+    "ColorJitter": _jitter,
+    "Grayscale": _grayscale,
+    "RandomGrayscale": _random_grayscale,
+    "RandomApply": _random_apply,
     "RandomErasing": _erase,
 }

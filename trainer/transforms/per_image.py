@@ -1,9 +1,7 @@
 """What lets every step take one image, whether it arrives as a tensor or as a PIL image."""
 
-import random
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,12 +11,17 @@ import torch
 from torch import Tensor
 
 from trainer.errors import UserError
-from trainer.transforms.step import Images
+from trainer.seeding import host_generators_restored, seed_host
+from trainer.transforms.step import Images, Step
 from trainer.transforms.targets import torchvision_name
-from trainer.transforms.values import Scale
 
 Transform = Callable[[Any], Any]
-NO_PARAMS = torch.empty(0)
+NO_PARAMS = torch.empty(1, 0)
+LARGEST_SCALED = 20  # more than any normalized pixel, and far less than 255
+
+
+class NotAnImage(TypeError):
+    """A step returned something else. Whoever called it knows its name, and reports it."""
 
 
 def as_tensor(image: Any) -> Tensor:
@@ -37,13 +40,13 @@ def as_pil(image: Any) -> PIL.Image.Image:
 
 
 @dataclass(frozen=True)
-class Scaled:
-    """The per-image form of a `Scale`."""
+class Singly:
+    """The per-image form of a batched step that draws nothing."""
 
-    step: Scale
+    step: Step
 
     def __call__(self, image: Any) -> Tensor:
-        return self.step.apply(as_tensor(image), NO_PARAMS)
+        return self.step.apply(as_tensor(image)[None], NO_PARAMS)[0]
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Fed:
         if isinstance(result, PIL.Image.Image):
             return result
         if not isinstance(result, Tensor | np.ndarray):
-            raise UserError(f"A step must return one image, but this one returned {type(result).__name__}.")
+            raise NotAnImage(f"A step must return one image, but this one returned {type(result).__name__}.")
         tensor = as_tensor(result)
         return tensor if tensor.dtype == torch.uint8 else tensor.float()
 
@@ -69,9 +72,11 @@ def adapt(transform: Transform, images: Images) -> tuple[Transform, Images]:
     kinds = [False] if images.is_float else [images.is_pil, not images.is_pil]
     wraps_others = hasattr(transform, "transforms") or hasattr(transform, "lambd")
     is_torchvision = bool(torchvision_name(transform)) and not wraps_others
+    # Those that pick an operation at random may fail on one kind of image for only some of the operations.
+    repeats = 30 if torchvision_name(transform) else 1
     results = {}
     for pil in kinds:
-        if (result := _trial(Fed(transform, pil), images)) is not None:
+        if (result := _trial(Fed(transform, pil), images, repeats)) is not None:
             results[pil] = result
             if not is_torchvision:
                 break
@@ -80,37 +85,32 @@ def adapt(transform: Transform, images: Images) -> tuple[Transform, Images]:
         return Fed(transform, images.is_pil), replace(images, size_is_known=False)
     pil, result = next(iter(results.items()))
     tensor = as_tensor(result)
-    if tensor.ndim != 3:
+    if tensor.ndim != 3 or not tensor.numel():
         raise UserError(f"A step must return one C×H×W image, but this one returned the shape {list(tensor.shape)}.")
     made = Images(
         channels=tensor.shape[0],
         size=(tensor.shape[1], tensor.shape[2]),
         size_is_known=False,
         is_float=tensor.is_floating_point(),
+        is_unscaled=tensor.is_floating_point() and bool(tensor.max() > LARGEST_SCALED),
         is_pil=isinstance(result, PIL.Image.Image),
     )
     return transform if len(results) == 2 else Fed(transform, pil), made
 
 
-def _trial(transform: Transform, images: Images) -> Any:
+def _trial(transform: Transform, images: Images, repeats: int) -> Any:
     pixels = np.random.default_rng(0).integers(0, 256, (images.channels, *images.size), np.uint8)
     image = torch.from_numpy(pixels)
-    with _generators_restored(), warnings.catch_warnings():
+    if images.is_float:
+        image = image / (1 if images.is_unscaled else 255)
+    with host_generators_restored(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        seed_host(0)  # so that every run learns the same
         try:
-            return transform(image / 255 if images.is_float else image)
-        except UserError:
-            raise
+            for _ in range(repeats):
+                result = transform(image)
+            return result
+        except NotAnImage as error:
+            raise UserError(str(error)) from None
         except Exception:
             return None
-
-
-@contextmanager
-def _generators_restored() -> Iterator[None]:
-    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        torch.set_rng_state(states[0])
-        np.random.set_state(states[1])
-        random.setstate(states[2])

@@ -1,6 +1,7 @@
 """The batched form of a transform: draw parameters for every image, then apply them to the whole batch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Size = tuple[int, int]  # height, width
+Span = tuple[float, float]  # least, most
 Noise = NDArray[np.float64]  # uniform in [0, 1), a row for each image
 Params = NDArray[np.float32]  # a row for each image
 
@@ -21,6 +23,7 @@ class Images:
     size: Size  # only a likely size unless `size_is_known`
     size_is_known: bool = True
     is_float: bool = False
+    is_unscaled: bool = False  # floats that still run up to 255
     is_pil: bool = False
 
 
@@ -70,3 +73,13 @@ class Constant:
         if device not in self._copies:
             self._copies[device] = torch.from_numpy(self.values).to(device)
         return self._copies[device]
+
+    def __getstate__(self) -> dict[str, object]:
+        # A worker process must not be sent tensors that live on a GPU.
+        return {"values": self.values, "_copies": {}}
+
+
+def spread(noise: Noise, spans: Sequence[Span]) -> NDArray[np.float64]:
+    """Each column of `noise`, made uniform over its span."""
+    least, most = np.array(spans, np.float64).T
+    return least + noise * (most - least)

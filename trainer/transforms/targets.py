@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from trainer.config import build, import_target
+from trainer.config.checking import check
 from trainer.config.schema import Component
 from trainer.errors import UserError, did_you_mean
 from trainer.transforms.step import Size
@@ -69,7 +70,7 @@ def flatten(name: str, transform: Any) -> Iterator[tuple[str, Any]]:
 
 def _nested(value: Any, key: str, data_size: Size | None) -> Any:
     if isinstance(value, dict) and "_target_" in value:
-        return instantiate(Component.model_validate(value), key, data_size)
+        return instantiate(check(value, Component, key), key, data_size)
     if isinstance(value, list):
         return [_nested(item, f"{key}.{position}", data_size) for position, item in enumerate(value)]
     return value

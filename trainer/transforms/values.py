@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.transforms.step import Constant, Noise, Params, Size, Step
+from trainer.transforms.step import Constant, Noise, Params, Size, Span, Step
 
-ERASE_ATTEMPTS = 10
+ATTEMPTS = 10  # at a random box that fits, as in torchvision
 
 
 @dataclass
@@ -32,10 +32,10 @@ class Erase(Step):
     """RandomErasing with a fixed value. Parameters are `top, left, height, width`; an empty box erases nothing."""
 
     probability: float
-    scale: tuple[float, float]
-    ratio: tuple[float, float]
+    scale: Span
+    ratio: Span
     value: Constant
-    noise_width = 3 + 2 * ERASE_ATTEMPTS
+    noise_width = 3 + 2 * ATTEMPTS
 
     def draw(self, noise: Noise, size: Size) -> Params:
         chance, y, x = noise[:, :3].T
@@ -54,9 +54,7 @@ class Erase(Step):
         return torch.where(erased, self.value.on(images.device).to(images.dtype)[:, None, None], images)
 
 
-def random_boxes(
-    noise: Noise, size: Size, scale: tuple[float, float], ratio: tuple[float, float]
-) -> tuple[Noise, Noise]:
+def random_boxes(noise: Noise, size: Size, scale: Span, ratio: Span) -> tuple[Noise, Noise]:
     """The two sides of a box for each pair of noise columns: a uniform share of the area, a log-uniform ratio."""
     area = size[0] * size[1] * (scale[0] + noise[:, 0::2] * (scale[1] - scale[0]))
     aspect = ratio[0] * (ratio[1] / ratio[0]) ** noise[:, 1::2]

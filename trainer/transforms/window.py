@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from trainer.transforms.step import Constant, Noise, Params, Size, Step
@@ -38,8 +39,7 @@ class Window(Step):
         moved = moved.view(count, channels, out_height, out_width)
         if self.border != "constant" or not self.pads((height, width)):
             return moved
-        inside = (ys == inside_ys)[:, None, :, None] & (xs == inside_xs)[:, None, None, :]
-        return moved.where(inside, self.fill.on(images.device).to(images.dtype)[:, None, None])
+        return self._fill_outside(moved, ys == inside_ys, xs == inside_xs)
 
     def apply_one(self, image: Tensor, params: Params) -> Tensor:
         size = image.shape[1], image.shape[2]
@@ -52,6 +52,14 @@ class Window(Step):
         flipped = [axis for axis, direction in ((1, down), (2, right)) if direction < 0]
         return part.flip(flipped) if flipped else part
 
+    def _fill_outside(self, images: Tensor, rows_inside: Tensor, columns_inside: Tensor) -> Tensor:
+        # On a CPU, multiplying is several times faster than `where`.
+        inside = rows_inside.to(images.dtype)[:, None, :, None] * columns_inside.to(images.dtype)[:, None, None, :]
+        images.mul_(inside)
+        if self.fill.values.any():
+            images.add_((1 - inside) * self.fill.on(images.device).to(images.dtype)[:, None, None])
+        return images
+
     def _fold(self, indices: Tensor, length: int) -> Tensor:
         if self.border in ("reflect", "symmetric"):
             repeated = int(self.border == "symmetric")
@@ -61,7 +69,7 @@ class Window(Step):
         return indices.clamp(0, length - 1)
 
 
-def placed(count: int, top: object = 0, left: object = 0, down: object = 1, right: object = 1) -> Params:
+def placed(count: int, top: ArrayLike = 0, left: ArrayLike = 0, down: ArrayLike = 1, right: ArrayLike = 1) -> Params:
     """Window parameters from scalars or from arrays of `count` values."""
     params = np.empty((count, 4), np.float32)
     for column, value in enumerate((top, left, down, right)):
