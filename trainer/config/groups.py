@@ -7,12 +7,14 @@ from pathlib import Path
 import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.defaults_list import create_defaults_list
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
-from hydra.types import RunMode
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.overrides import Override, quote
@@ -66,11 +68,12 @@ def selects_option(loader: ConfigLoaderImpl, override: Override) -> bool:
 
 def load_options(loader: ConfigLoaderImpl, choices: Sequence[Override]) -> Tree:
     """The values that the chosen options give together, with Hydra's own under `hydra`."""
-    overrides = [_for_hydra(choice) for choice in choices]
+    files = CachingConfigRepository(loader.repository)
     try:
+        overrides = OverridesParser.create().parse_overrides([_for_hydra(choice) for choice in choices])
         # These are the first two steps of load_configuration, whose rest fails in a folder with ${ in its name.
-        plan = loader.compute_defaults_list(PRIMARY, overrides, RunMode.RUN)
-        tree = unresolved(loader._compose_config_from_defaults_list(plan.defaults, loader.repository))
+        plan = create_defaults_list(files, PRIMARY, overrides, prepend_hydra=True, skip_missing=False)
+        tree = unresolved(loader._compose_config_from_defaults_list(plan.defaults, files))
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         options = _options_of(loader, group)
