@@ -23,8 +23,15 @@ class Scale(Step):
         return Scale(Constant(scale * other.scale.values), Constant(bias * other.scale.values + other.bias.values))
 
     def apply(self, images: Tensor, params: Tensor) -> Tensor:
-        scale, bias = self.scale.on(images.device), self.bias.on(images.device)
-        return (images * scale[:, None, None]).add_(bias[:, None, None])
+        return (images * _by_channel(self.scale, images)).add_(_by_channel(self.bias, images))
+
+
+def _by_channel(constant: Constant, images: Tensor) -> Tensor:
+    values = constant.on(images.device)
+    if len(values) > 1 and images.stride(1) == 1 and images.device.type == "cpu":
+        # A whole line laid out like the image's, or torch's inner loop would cover one pixel at a time.
+        return values.expand(1, images.shape[3], -1).contiguous().permute(2, 0, 1)
+    return values[:, None, None]
 
 
 @dataclass
