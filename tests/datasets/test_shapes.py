@@ -6,7 +6,7 @@ import pytest
 
 from trainer.config import compose, validate
 from trainer.datasets import load_data
-from trainer.datasets.shapes import SHAPES, load_shapes
+from trainer.datasets.shapes import load_shapes
 from trainer.errors import UserError
 
 TINY = ["dataset.train_size=100", "dataset.test_size=30"]
@@ -39,10 +39,11 @@ def test_sizes_of_zero():
         load("dataset.train_size=0")
 
 
-@pytest.mark.parametrize("name", SHAPES)
-def test_a_flip_keeps_the_class(name):
-    x, y = np.random.default_rng(0).uniform(-1, 1, (2, 20, 20))
-    np.testing.assert_allclose(SHAPES[name](x, y), SHAPES[name](-x, y), atol=1e-6)
+def test_a_flip_keeps_the_class():
+    pixels = load_shapes(4000, 0).train.images.pixels.astype(np.float32)
+    contrast = abs(pixels - pixels.mean(axis=(1, 2), keepdims=True)).mean(axis=3)
+    typical = contrast.reshape(-1, 10, 32, 32).mean(axis=0)
+    assert abs(typical - typical[:, :, ::-1]).max() < 6 < abs(typical - typical[:, ::-1]).max()
 
 
 def test_mean_colour_does_not_give_the_class_away():

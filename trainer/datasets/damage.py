@@ -13,7 +13,7 @@ MAX_UNPACKED_BYTES = 4 * 2**30
 @contextmanager
 def reading(path: Path, kind: str, *parser_errors: type[Exception]) -> Iterator[None]:
     """Blame `path` for an OSError, a ValueError or one of `parser_errors` raised inside."""
-    blamed = (OSError, ValueError, *parser_errors)
+    blamed: tuple[type[Exception], ...] = (OSError, ValueError, *parser_errors)
     try:
         yield
     except PermissionError as error:

@@ -94,23 +94,23 @@ def _paint(out: Pixels, labels: NDArray[np.int64], stencils: Floats, random: np.
         direction = random.normal(size=(count, 3, 1, 1)).astype(np.float32)
         return direction / np.linalg.norm(direction, axis=1, keepdims=True) * uniform(low, high)
 
-    def stamp(which: NDArray[np.int64], radius: Floats, max_shift: float) -> Floats:
+    def stamp(which: NDArray[np.int64], radius: Floats, max_shift: float, max_turn: float) -> Floats:
         """Stencils `which`, each turned, squeezed, scaled and moved at random."""
-        angle = uniform(0, 2 * np.pi)
+        angle = uniform(-max_turn, max_turn)
         dx, dy = x - uniform(-max_shift, max_shift), y - uniform(-max_shift, max_shift)
         index = which.astype(np.int32).reshape(count, 1, 1, 1)
-        for turn in (angle, angle + np.pi / 2):
+        for turn in (angle + np.pi / 2, angle):  # the stencil's row, then its column
             zoom = uniform(0.9, 1.1) * STENCIL_SIZE / (2 * STENCIL_REACH * radius)
             position = dx * (zoom * np.cos(turn)) + (dy * (zoom * np.sin(turn)) + STENCIL_SIZE / 2)
             index = index * STENCIL_SIZE + position.clip(0, STENCIL_SIZE - 1).astype(np.int32)
         return stencils.take(index)
 
-    canvas = (uniform(70, 185, 3) + uniform(-1.5, 1.5, 3) * x) + uniform(-1.5, 1.5, 3) * y
-    canvas += stamp(labels, uniform(6, 11), max_shift=4) * tint(35, 120)
+    canvas = (uniform(90, 165, 3) + uniform(-1.5, 1.5, 3) * x) + uniform(-1.5, 1.5, 3) * y
+    canvas += stamp(labels, uniform(7.5, 12), max_shift=3, max_turn=np.pi / 6) * tint(55, 160)
     for _ in range(CLUTTER_PIECES):
         piece = random.integers(len(SHAPES), len(stencils), count)
-        canvas += stamp(piece, uniform(7, 13), max_shift=11) * tint(35, 120)
-    canvas += random.integers(-128, 128, canvas.shape, np.int8) * uniform(0.08, 0.28)
+        canvas += stamp(piece, uniform(7, 13), max_shift=11, max_turn=np.pi) * tint(35, 110)
+    canvas += random.integers(-128, 128, canvas.shape, np.int8) * uniform(0.06, 0.24)
     canvas.clip(0, 255, out=canvas)
     for channel in range(3):
         out[..., channel] = canvas[:, channel]
