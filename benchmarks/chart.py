@@ -1,0 +1,53 @@
+"""One panel of bars for each job that has peers."""
+
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+COLOURS = {"ours": "#1f6feb", "peer": "#8c959f", "limit": "#d8dee4"}
+# Text stays text, which keeps the file small, and the same results give the same bytes.
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "benchmarks", "font.size": 9}
+
+
+def draw(jobs: dict[str, dict[str, Any]], path: Path) -> None:
+    panels = {name: bars for name, job in jobs.items() if len(bars := _bars(job)) > 1}
+    if not panels:
+        path.unlink(missing_ok=True)
+        return
+    heights = [len(bars) for bars in panels.values()]
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(7, 0.3 + 0.21 * sum(heights) + 0.35 * len(panels)), layout="constrained")
+        grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
+        for axes, (name, bars) in zip(grid.flat, panels.items(), strict=True):
+            _panel(axes, name, bars)
+        figure.supxlabel("Images per second: the median, and a line from the lowest round to the highest", size=9)
+        figure.savefig(path, metadata={"Date": None})
+
+
+def _bars(job: dict[str, Any]) -> dict[str, Any]:
+    """Those who ran, slowest first. We appear at our default worker count only."""
+    shown = [
+        (name, entry)
+        for name, entry in job["contenders"].items()
+        if entry["rates"] and (entry["role"] != "ours" or name in {"ours", "ours-cached"})
+    ]
+    return dict(sorted(shown, key=lambda item: median(item[1]["rates"])))
+
+
+def _panel(axes: Axes, title: str, bars: dict[str, Any]) -> None:
+    for row, entry in enumerate(bars.values()):
+        rates = entry["rates"]
+        axes.barh(row, median(rates), height=0.75, color=COLOURS[entry["role"]])
+        axes.plot([min(rates), max(rates)], [row, row], color="#24292f", linewidth=0.8)
+        label = f"{float(f'{median(rates):.3g}'):,.0f}"
+        axes.annotate(label, (max(rates), row), xytext=(4, 0), textcoords="offset points", va="center")
+    axes.set_title(title, loc="left", size=10, weight="bold")
+    axes.set_xlim(0, 1.15 * max(max(entry["rates"]) for entry in bars.values()))
+    axes.set_xticks([])
+    axes.set_yticks(range(len(bars)), list(bars))
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)

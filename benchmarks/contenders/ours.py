@@ -1,0 +1,35 @@
+"""This project, through its public functions only. Training logs as it does for any user."""
+
+import math
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+# As for the peers, importing these is not part of the cold start.
+import torch  # noqa: F401
+import torchvision  # noqa: F401
+
+import trainer
+from benchmarks.overrides import for_workload, quoted
+from benchmarks.timing import Fits, Stream, Window, epochs
+from benchmarks.workload import Workload
+
+
+def load(workload: Workload, workers: int | str, cache: bool | None = None) -> Stream:
+    caching = [] if cache is None else [f"dataset.cache={cache}"]
+    loaders = trainer.build_loaders(trainer.compose([*for_workload(workload, workers), *caching]))
+    return Stream(workload, epochs(loaders.train))
+
+
+def train(workload: Workload, workers: int | str) -> Fits:
+    def fit(steps: int) -> Window:
+        length = [f"train.max_steps={steps}", f"train.epochs={math.ceil(steps / workload.batches_per_epoch)}"]
+        with TemporaryDirectory(dir=workload.data_root) as folder:
+            run_folder = f"hydra.run.dir={quoted(Path(folder, 'run'))}"
+            summary = trainer.fit(trainer.compose([*for_workload(workload, workers), *length, run_folder]))
+        if (summary["steps"], summary["train"]["samples"]) != (steps, workload.images):
+            raise ValueError(f"expected {steps} steps on {workload.images} images, got {summary}")
+        whole_epochs, rest = divmod(steps, workload.batches_per_epoch)
+        images = whole_epochs * workload.images + rest * workload.batch_size
+        return Window(images, images / summary["throughput"]["samples_per_sec"])
+
+    return Fits(fit)

@@ -1,0 +1,209 @@
+"""The jobs, who runs each, the settings that they may choose from, and the ratios to report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from benchmarks.workload import Data, Model
+from trainer.host import usable_cores
+
+Choices = Mapping[str, Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`start` names a function in `contenders/`. It takes the workload and one value of each choice."""
+
+    name: str
+    start: str
+    choices: Choices = field(default_factory=dict)
+    role: Literal["ours", "peer", "limit"] = "peer"
+    package: str = "torch"
+    environment: Literal["torch", "tf"] | None = None
+    note: str = ""
+    # The name of the contender whose cache this one finds filled, which saves compiling the same kernels again.
+    shares_cache_of: str | None = None
+    size: int = 1
+
+
+@dataclass(frozen=True)
+class Target:
+    """The least that the speed of `contender` should be, as a multiple of the fastest of those it is set `against`."""
+
+    contender: str
+    against: tuple[str, ...]
+    ratio: float | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    description: str
+    data: Data
+    images: int
+    batch_size: int
+    contenders: tuple[Contender, ...]
+    targets: tuple[Target, ...]
+    model: Model | None = None
+    window_seconds: float = 0.75
+    reports_memory: bool = False
+
+
+CORES = usable_cores()
+# The likeliest winner comes first: the other choices are tried beside it, and it is the one that starts cold.
+WORKERS = list(dict.fromkeys([CORES, 0, 1, 2, 4]))
+THREADS = list(dict.fromkeys([CORES, 1]))
+STOCK = {"workers": WORKERS, "transforms": ["v1", "v2"]}
+LENET_CHOICES = {"threads": THREADS[::-1], **STOCK, "channels_last": [True, False]}
+MLP_CHOICES = {"workers": sorted(WORKERS), "threads": THREADS}
+KERAS = {"steps_per_execution": [32, 1], "jit_compile": [False, True]}
+
+
+def ours(start: str, *workers: int, name: str = "ours", **fixed: Any) -> list[Contender]:
+    """The default, then each of these worker counts."""
+    return [
+        Contender(
+            name if count == "auto" else f"{name}-{count}",
+            f"ours.{start}",
+            {key: [value] for key, value in {"workers": count, **fixed}.items()},
+            role="ours",
+            package="trainer",
+            shares_cache_of=None if count == "auto" else name,
+        )
+        for count in ["auto", *workers]
+    ]
+
+
+def limit(start: str, note: str) -> Contender:
+    return Contender("limit", f"limits.{start}", {"threads": THREADS}, role="limit", note=note)
+
+
+def tf_data(start: str, choices: Choices, name: str = "tf.data", note: str = "") -> Contender:
+    return Contender(name, f"tf_data.{start}", choices, package="tensorflow", environment="tf", note=note)
+
+
+def ffcv(note: str = "") -> Contender:
+    choices: Choices = {"normalize": ["ffcv", "torch"], "workers": THREADS}
+    return Contender("ffcv", "ffcv_loader.load", choices, package="ffcv", environment="torch", note=note)
+
+
+def training(torch_choices: Choices, keras_choices: Choices, replay_note: str) -> list[Contender]:
+    return [
+        Contender("stock", "pytorch.train", torch_choices),
+        Contender("lightning", "lightning_fit.train", torch_choices, package="lightning", environment="torch"),
+        Contender("keras", "keras_fit.train", keras_choices, package="keras", environment="tf"),
+        limit("replay", replay_note),
+    ]
+
+
+def four_workers(name: str = "ours", others: Sequence[int] = ()) -> Target:
+    return Target(f"{name}-4", (name, *(f"{name}-{count}" for count in [*others, 4])), 0.9)
+
+
+COPY = limit("copy", "one sequential uint8-to-float copy")
+
+READ = Job(
+    "read",
+    "28×28 images, shuffled, as floats",
+    data="digits",
+    images=60_000,
+    batch_size=30_000,
+    contenders=(
+        *ours("load", 4),
+        Contender("stock", "pytorch.load", STOCK),
+        Contender("pil-free", "pytorch.load_without_pil", {"workers": WORKERS}, note="less work: uint8 out"),
+        tf_data("load_floats", {"prefetch": [True, False]}, note="less work: no shuffle, already floats"),
+        tf_data("load", {"pipeline": ["gather"]}, "tf.data-gather", "hand-written gather of whole batches"),
+        ffcv(),
+        COPY,
+    ),
+    targets=(
+        Target("ours", ("stock",), 100),
+        Target("ours", ("tf.data",), 5),
+        Target("ours", ("limit",)),
+        four_workers(),
+    ),
+)
+AUGMENT = Job(
+    "augment",
+    "32×32 colour images, pad 4 and crop, flip, normalize",
+    data="cifar",
+    images=50_000,
+    batch_size=256,
+    contenders=(
+        *ours("load", 0, 1, 2, 4),
+        Contender("stock", "pytorch.load", STOCK),
+        Contender("pil-free", "pytorch.load_without_pil", {"workers": WORKERS}),
+        tf_data("load", {"pipeline": ["gather", "batch-then-map", "map-then-batch"]}),
+        ffcv(),
+        COPY,
+    ),
+    targets=(
+        Target("ours", ("stock",), 100),
+        Target("ours", ("ffcv",), 8),
+        Target("ours", ("limit",)),
+        four_workers(others=[0, 1, 2]),
+    ),
+)
+PHOTOS = Job(
+    "photos",
+    "JPEG files, RandomResizedCrop(224), flip, normalize",
+    data="photos",
+    images=1_000,
+    batch_size=64,
+    contenders=(
+        *ours("load", 4, cache=False),
+        *ours("load", 4, name="ours-cached", cache=True),
+        Contender("stock", "pytorch.load", STOCK),
+        Contender("pil-free", "pytorch.load_without_pil", {"workers": WORKERS}),
+        tf_data("load_photos", {}, note="less work: no antialiasing"),
+        ffcv("reads its own file of decoded photos, so compare with ours-cached"),
+    ),
+    targets=(
+        Target("ours", ("stock",), 1.25),
+        Target("ours-cached", ("stock",), 3.5),
+        four_workers(),
+        four_workers("ours-cached"),
+    ),
+)
+LENET = Job(
+    "lenet",
+    "train LeNet on the augment job",
+    data="cifar",
+    images=50_000,
+    batch_size=256,
+    model="lenet",
+    window_seconds=1.5,
+    contenders=(*ours("train", 4), *training(LENET_CHOICES, KERAS, "one batch replayed, channels_last, fused SGD")),
+    targets=(Target("ours", ("limit",), 0.9), Target("ours", ("lightning",), 3), four_workers()),
+)
+MLP = Job(
+    "mlp",
+    "train a 784-256-10 MLP on 28×28 arrays",
+    data="digits",
+    images=60_000,
+    batch_size=128,
+    model="mlp",
+    window_seconds=1.5,
+    contenders=(
+        *ours("train", 4),
+        *training(MLP_CHOICES, {**KERAS, "source": ["tf.data", "arrays"]}, "one batch replayed, fused SGD"),
+    ),
+    targets=(Target("ours", ("limit",), 0.8), Target("ours", ("keras",), 2), four_workers()),
+)
+SCALE = Job(
+    "scale",
+    "the augment job, and the same with ten times the images",
+    data="cifar",
+    images=50_000,
+    batch_size=256,
+    window_seconds=2,
+    reports_memory=True,
+    contenders=(
+        *ours("load"),
+        Contender("ours-10x", "ours.load", {"workers": ["auto"]}, role="ours", package="trainer", size=10),
+    ),
+    targets=(Target("ours-10x", ("ours",), 1 / 1.2),),
+)
+
+JOBS = {job.name: job for job in (READ, AUGMENT, PHOTOS, LENET, MLP, SCALE)}

@@ -1,0 +1,59 @@
+"""The process of one contender. It answers each line of JSON on standard input with one on standard output."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from benchmarks.timing import tune
+from benchmarks.workload import Workload
+
+
+def replies(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Import, then set up and tune, then run a window for each further request."""
+    request = next(requests)
+    if importlib.util.find_spec(request["package"]) is None:
+        yield {"status": "missing", "error": f"{request['package']} is not installed"}
+        return
+    module, function = request["start"].split(".")
+    start = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)
+    yield {"version": version(request["package"])}
+
+    request = next(requests)
+    tuned = tune(partial(start, Workload(**request["workload"])), request["choices"], request["seconds"])
+    yield {
+        "settings": tuned.settings,
+        "first_batch_seconds": tuned.first_batch_seconds,
+        "trials": [{"settings": settings, "images_per_second": rate} for settings, rate in tuned.trials],
+    }
+    for request in requests:
+        yield tuned.runner.run(request["seconds"])._asdict()
+
+
+def version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return str(importlib.import_module(package).__version__)
+
+
+def main() -> None:
+    # Libraries print, some from native code, so the replies get the real standard output to themselves.
+    channel = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
+    os.dup2(2, 1)
+    try:
+        for reply in replies(map(json.loads, sys.stdin)):
+            print(json.dumps(reply), file=channel)
+    except Exception as error:
+        traceback.print_exc()
+        print(json.dumps({"status": "failed", "error": f"{type(error).__name__}: {error}"}), file=channel)
+
+
+if __name__ == "__main__":
+    main()

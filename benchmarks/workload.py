@@ -1,0 +1,81 @@
+"""What a contender is asked to do, in terms that every library's environment can import."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Data = Literal["digits", "cifar", "photos"]
+Model = Literal["lenet", "mlp"]
+
+CLASSES = 10
+PADDING = 4
+HIDDEN = 256
+LEARNING_RATE = 0.01
+MOMENTUM = 0.9
+
+SHAPES = {"digits": (1, 28, 28), "cifar": (3, 32, 32), "photos": (3, 224, 224)}
+# Mean and standard deviation of pixels in 0..1. Digits are only scaled.
+STATISTICS = {
+    "digits": ((0.0,), (1.0,)),
+    "cifar": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
+    "photos": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The kind of data implies the transform: none for digits, the usual training recipe for the others."""
+
+    data: Data
+    images: int
+    batch_size: int
+    model: Model | None
+    data_root: str
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.data_root) / f"{self.data}-{self.images}"
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return SHAPES[self.data]
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return -(-self.images // self.batch_size)
+
+    def statistics(self, full_scale: int = 1) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The mean and standard deviation to normalize by, for pixels in 0..`full_scale`."""
+        mean, std = np.array(STATISTICS[self.data], np.float32) * full_scale
+        return mean, std
+
+    def arrays(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """The images, as NHWC, and their labels."""
+        return np.load(self.folder / "images.npy"), np.load(self.folder / "labels.npy")
+
+    def photos(self) -> tuple[list[str], list[int]]:
+        """The files, and their labels."""
+        paths = sorted(self.folder.glob("train/*/*.jpg"))
+        return [str(path) for path in paths], [int(path.parent.name) for path in paths]
+
+    def check(
+        self, batch: Sequence[Any], *, channels_axis: int = 1, dtype: str = "float32", scaled: bool = True
+    ) -> None:
+        """Refuse a first batch that is not what the job asks for, since its speed would mean nothing."""
+        images, labels = np.moveaxis(np.asarray(batch[0]), channels_axis, 1), batch[1]
+        shape = (min(self.batch_size, self.images), *self.shape)
+        if images.shape != shape or images.dtype != dtype or len(labels) != len(images):
+            raise ValueError(
+                f"expected {dtype} {shape} and a label each, got {images.dtype} {images.shape} and {len(labels)} labels"
+            )
+        if not scaled:
+            return
+        mean, std = self.statistics()
+        black, white = (-mean / std).min(), ((1 - mean) / std).max()
+        low, high = images.min(), images.max()
+        if not (black - 0.1 <= low < black / 2 + 0.25 and low < high <= white + 0.1):
+            raise ValueError(f"expected values spanning {black:.2f} to {white:.2f}, got {low:.2f} to {high:.2f}")
