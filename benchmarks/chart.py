@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 COLOURS = {"ours": "#1f6feb", "peer": "#8c959f", "limit": "#d8dee4"}
 # Text stays text, which keeps the file small, and the same results give the same bytes.
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": "benchmarks", "font.size": 9}
+STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "benchmarks", "font.size": 9}
 
 
 def draw(jobs: dict[str, dict[str, Any]], path: Path) -> None:

@@ -53,10 +53,10 @@ CORES = usable_cores()
 # The likeliest winner comes first: the other choices are tried beside it, and it is the one that starts cold.
 WORKERS = list(dict.fromkeys([CORES, 0, 1, 2, 4]))
 THREADS = list(dict.fromkeys([CORES, 1]))
-STOCK = {"workers": WORKERS, "transforms": ["v1", "v2"]}
-LENET_CHOICES = {"threads": THREADS[::-1], **STOCK, "channels_last": [True, False]}
+STOCK: Choices = {"workers": WORKERS, "transforms": ["v1", "v2"]}
+LENET_CHOICES: Choices = {"threads": THREADS[::-1], **STOCK, "channels_last": [True, False]}
 MLP_CHOICES = {"workers": sorted(WORKERS), "threads": THREADS}
-KERAS = {"steps_per_execution": [32, 1], "jit_compile": [False, True]}
+KERAS: Choices = {"steps_per_execution": [32, 1], "jit_compile": [False, True]}
 
 
 def ours(start: str, *workers: int, name: str = "ours", **fixed: Any) -> list[Contender]:
@@ -82,8 +82,8 @@ def tf_data(start: str, choices: Choices, name: str = "tf.data", note: str = "")
     return Contender(name, f"tf_data.{start}", choices, package="tensorflow", environment="tf", note=note)
 
 
-def ffcv(note: str = "") -> Contender:
-    choices: Choices = {"normalize": ["ffcv", "torch"], "workers": THREADS}
+def ffcv(note: str = "", normalize: Sequence[str] = ("ffcv", "torch")) -> Contender:
+    choices: Choices = {"normalize": normalize, "workers": THREADS}
     return Contender("ffcv", "ffcv_loader.load", choices, package="ffcv", environment="torch", note=note)
 
 
@@ -114,7 +114,7 @@ READ = Job(
         Contender("pil-free", "pytorch.load_without_pil", {"workers": WORKERS}, note="less work: uint8 out"),
         tf_data("load_floats", {"prefetch": [True, False]}, note="less work: no shuffle, already floats"),
         tf_data("load", {"pipeline": ["gather"]}, "tf.data-gather", "hand-written gather of whole batches"),
-        ffcv(),
+        ffcv(normalize=["torch"]),  # FFCV's own normalization takes only RGB.
         COPY,
     ),
     targets=(

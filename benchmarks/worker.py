@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from functools import partial
@@ -47,12 +48,18 @@ def main() -> None:
     # Libraries print, some from native code, so the replies get the real standard output to themselves.
     channel = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
     os.dup2(2, 1)
+
+    def fail(error: BaseException | None) -> None:
+        traceback.print_exception(error)
+        print(json.dumps({"status": "failed", "error": f"{type(error).__name__}: {error}"}), file=channel)
+
+    # A loader whose thread has died would otherwise be waited for until the time-out.
+    threading.excepthook = lambda failure: fail(failure.exc_value)
     try:
         for reply in replies(map(json.loads, sys.stdin)):
             print(json.dumps(reply), file=channel)
     except Exception as error:
-        traceback.print_exc()
-        print(json.dumps({"status": "failed", "error": f"{type(error).__name__}: {error}"}), file=channel)
+        fail(error)
 
 
 if __name__ == "__main__":

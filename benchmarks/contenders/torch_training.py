@@ -42,7 +42,7 @@ def memory_format(channels_last: bool) -> torch.memory_format:
 def steps(workload: Workload, batches: Iterator[Batch], channels_last: bool) -> Iterator[Batch]:
     """Yield each batch once the model has trained on it."""
     layout = memory_format(channels_last)
-    model = network(workload).to(memory_format=layout)  # type: ignore[call-overload]
+    model = network(workload).to(memory_format=layout)
     optimizer = sgd(model)
     for images, labels in batches:
         optimizer.zero_grad()

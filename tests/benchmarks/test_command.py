@@ -1,0 +1,56 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.__main__ import main
+from benchmarks.jobs import AUGMENT, JOBS, Contender
+
+
+def test_a_tiny_job_runs_beside_missing_and_broken_peers_and_keeps_other_results(tmp_path, monkeypatch, capsys):
+    absent = Contender("absent", "pytorch.load", package="a_package_that_nobody_has")
+    broken = Contender("broken", "no_such_module.load")
+    stock = Contender("stock", "pytorch.load", {"workers": [0, 1]})
+    contenders = (AUGMENT.contenders[0], stock, absent, broken)
+    tiny = replace(AUGMENT, images=200, batch_size=50, window_seconds=0.01, contenders=contenders)
+    monkeypatch.setitem(JOBS, "augment", tiny)
+    monkeypatch.setitem(JOBS, "read", replace(tiny, name="read", contenders=(absent,)))
+
+    assert main(["read", "--out", str(tmp_path)]) == 0
+    assert main(["augment", "--rounds", "2", "--out", str(tmp_path)]) == 1
+
+    jobs = json.loads((tmp_path / "results.json").read_text(encoding="utf-8"))["jobs"]
+    assert list(jobs) == ["read", "augment"]
+    entries = jobs["augment"]["contenders"]
+    outcomes = {name: (entry["status"], len(entry["rates"])) for name, entry in entries.items()}
+    assert outcomes == {"ours": ("ok", 2), "stock": ("ok", 2), "absent": ("missing", 0), "broken": ("failed", 0)}
+    assert "no_such_module" in entries["broken"]["error"]
+    assert [trial["settings"] for trial in entries["stock"]["trials"]] == [{"workers": 0}, {"workers": 1}]
+    assert "generated data" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["augmnet"], "Did you mean augment?"),
+        (["augment", "--only", "ours,stok"], "Did you mean stock?"),
+        (["--rounds", "0"], "--rounds is 0"),
+        (["--cifar", "nowhere"], "nowhere, which is not a folder"),
+        (["photos", "--photos", "."], "no JPEG files"),
+        (["--out", "results.json"], "Cannot write to results.json"),
+        (["--out", "."], "does not hold results"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_loses_nothing(arguments, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "results.json").write_text("mine")
+    assert main(arguments) == 2
+    assert message in capsys.readouterr().err
+    assert (tmp_path / "results.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
+def test_targets_name_contenders_of_their_job(job):
+    names = {contender.name for contender in job.contenders}
+    assert len(names) == len(job.contenders)
+    assert {name for target in job.targets for name in (target.contender, *target.against)} <= names

@@ -1,0 +1,58 @@
+"""We and the peers are given the same work."""
+
+import numpy as np
+import pytest
+import torch
+
+import trainer
+from benchmarks.contenders import ours, pytorch, torch_training
+from benchmarks.data import Sources
+from benchmarks.overrides import for_workload, quoted
+from benchmarks.workload import Workload
+
+
+def written(tmp_path, data, model=None):
+    workload = Workload(data, 120, 40, model, str(tmp_path / "it's, a=b"))
+    Sources().write(workload)
+    return workload
+
+
+@pytest.mark.parametrize("data", ["digits", "cifar"])
+def test_we_read_the_images_that_the_peers_read_and_normalize_them_alike(tmp_path, data):
+    workload = written(tmp_path, data)
+    still = ["transform.train.crop=null", "transform.train.flip=null"] if data == "cifar" else []
+    config = trainer.compose([*for_workload(workload, 0), "loader.shuffle=false", *still])
+    images, labels = map(torch.cat, zip(*trainer.build_loaders(config).train, strict=True))
+    pixels, classes = workload.arrays()
+    mean, std = workload.statistics(255)
+    np.testing.assert_allclose(images.permute(0, 2, 3, 1), (pixels - mean) / std, atol=1e-4)
+    np.testing.assert_array_equal(labels, classes)
+
+
+def test_the_users_cifar_is_the_one_that_is_timed(tmp_path):
+    original = written(tmp_path / "original", "cifar")
+    longer = Workload("cifar", 240, 40, None, str(tmp_path))
+    Sources(cifar=original.folder).write(longer)
+    for repeated, once in zip(longer.arrays(), original.arrays(), strict=True):
+        np.testing.assert_array_equal(repeated, np.concatenate([once, once]))
+
+
+@pytest.mark.parametrize(("model", "data"), [("lenet", "cifar"), ("mlp", "digits")])
+def test_we_train_the_network_that_the_peers_train(tmp_path, model, data):
+    workload = written(tmp_path, data, model)
+    run = tmp_path / "run"
+    trainer.fit(trainer.compose([*for_workload(workload, 0), "train.max_steps=1", f"hydra.run.dir={quoted(run)}"]))
+    weights = torch.load(run / "checkpoints/last.pt", weights_only=True)["model"]
+    theirs = torch_training.network(workload).state_dict()
+    assert [weight.shape for weight in weights.values()] == [weight.shape for weight in theirs.values()]
+
+
+def test_our_training_window_counts_its_steps_across_epochs(tmp_path):
+    assert ours.train(written(tmp_path, "digits", "mlp"), 0).fit(4).images == 160
+
+
+def test_everyone_gets_through_an_epoch_of_photos(tmp_path):
+    workload = Workload("photos", 6, 4, None, str(tmp_path))
+    Sources().write(workload)
+    runners = [ours.load(workload, 0, cache=False), pytorch.load(workload, workers=0, transforms="v2")]
+    assert [runner.run(0).images for runner in [*runners, pytorch.load_without_pil(workload, 0)]] == [6, 6, 6]
