@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
 from benchmarks.workload import HIDDEN, LEARNING_RATE, MOMENTUM, Data, Workload
 
 DATASETS = {"digits": "mnist", "cifar": "cifar10", "photos": "folder"}
@@ -19,14 +17,10 @@ TRAINING = [
 ]
 
 
-def quoted(path: Path) -> str:
-    return QuotedString(str(path), Quote.single).with_quotes()
-
-
 def for_data(data: Data, root: Path) -> list[str]:
     return [
         f"dataset={DATASETS[data]}",
-        f"dataset.root={quoted(root)}",
+        f"dataset.root={root}",
         "dataset.download=false",
         "dataset.val_fraction=0",
         "strategy=cpu",

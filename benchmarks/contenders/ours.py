@@ -9,7 +9,7 @@ import torch  # noqa: F401
 import torchvision  # noqa: F401
 
 import trainer
-from benchmarks.overrides import for_workload, quoted
+from benchmarks.overrides import for_workload
 from benchmarks.timing import Fits, Stream, Window, epochs
 from benchmarks.workload import Workload
 
@@ -24,7 +24,7 @@ def train(workload: Workload, workers: int | str) -> Fits:
     def fit(steps: int) -> Window:
         length = [f"train.max_steps={steps}", f"train.epochs={math.ceil(steps / workload.batches_per_epoch)}"]
         with TemporaryDirectory(dir=workload.data_root) as folder:
-            run_folder = f"hydra.run.dir={quoted(Path(folder, 'run'))}"
+            run_folder = f"hydra.run.dir={Path(folder, 'run')}"
             summary = trainer.fit(trainer.compose([*for_workload(workload, workers), *length, run_folder]))
         if (summary["steps"], summary["train"]["samples"]) != (steps, workload.images):
             raise ValueError(f"expected {steps} steps on {workload.images} images, got {summary}")

@@ -7,7 +7,7 @@ import torch
 import trainer
 from benchmarks.contenders import ours, pytorch, torch_training
 from benchmarks.data import Sources
-from benchmarks.overrides import for_workload, quoted
+from benchmarks.overrides import for_workload
 from benchmarks.workload import Workload
 
 
@@ -41,7 +41,7 @@ def test_the_users_cifar_is_the_one_that_is_timed(tmp_path):
 def test_we_train_the_network_that_the_peers_train(tmp_path, model, data):
     workload = written(tmp_path, data, model)
     run = tmp_path / "run"
-    trainer.fit(trainer.compose([*for_workload(workload, 0), "train.max_steps=1", f"hydra.run.dir={quoted(run)}"]))
+    trainer.fit(trainer.compose([*for_workload(workload, 0), "train.max_steps=1", f"hydra.run.dir={run}"]))
     weights = torch.load(run / "checkpoints/last.pt", weights_only=True)["model"]
     theirs = torch_training.network(workload).state_dict()
     assert [weight.shape for weight in weights.values()] == [weight.shape for weight in theirs.values()]
