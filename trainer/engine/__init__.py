@@ -1,0 +1,1 @@
+"""The train loop, evaluation, checkpoints and timing."""

@@ -1,0 +1,1 @@
+"""From stored images to batches: the order of samples, the choice of path, and the workers."""

@@ -1,0 +1,1 @@
+"""Console, TensorBoard and summary. They listen to the train loop, which does not know them."""

@@ -1,0 +1,1 @@
+"""Run folders: making, locking and reopening them."""

@@ -1,0 +1,1 @@
+"""One device, DataParallel and DDP behind one interface."""

@@ -1,0 +1,71 @@
+"""Checkpoint files: plain dicts that `torch.load(weights_only=True)` opens with only torch imported."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from trainer.errors import UserError
+from trainer.runs.files import write_atomically
+
+FORMAT_VERSION = 1
+
+
+def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    # Through memory, because torch reports a full disk as a failed internal check.
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **tree_map_only(Tensor, Tensor.cpu, content)}, buffer)
+    write_atomically(path, buffer.getbuffer())
+
+
+def load_checkpoint(path: Path, required: tuple[str, ...] = ("model",)) -> dict[str, Any]:
+    restore = "Restore it from a copy, or start a new run."
+    try:
+        # torch.load does not check the archive's checksums, and would take damaged weights as they are.
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+    except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError) as error:
+        raise UserError(f"{path} is cut short, damaged or not a checkpoint ({error}). {restore}") from error
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}. {restore}") from error
+
+    foreign = UserError(f"{path} is not a checkpoint that trainer wrote for this purpose. {restore}")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise foreign from error
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has checkpoint format {version}, and this version of trainer reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade trainer."
+        )
+    if version != FORMAT_VERSION or not content.keys() >= set(required):
+        raise foreign
+    return content
+
+
+def bare_weights(model: nn.Module) -> dict[str, Any]:
+    return {_uncompiled(name): value for name, value in model.state_dict().items()}
+
+
+def load_weights(model: nn.Module, weights: Mapping[str, Any]) -> None:
+    """Load weights saved from this model, whether or not DataParallel, DDP or torch.compile wrapped either."""
+    names = {_uncompiled(name): name for name in model.state_dict()}
+    weights = {_uncompiled(name): value for name, value in weights.items()}
+    while weights and weights.keys() != names.keys() and all(name.startswith("module.") for name in weights):
+        weights = {name.removeprefix("module."): value for name, value in weights.items()}
+    try:
+        model.load_state_dict({names.get(name, name): value for name, value in weights.items()})
+    except RuntimeError as error:
+        raise UserError(f"The saved weights do not fit the model; restore its code as it was. {error}") from error
+
+
+def _uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")

@@ -1,0 +1,48 @@
+"""What the train loop tells those who listen. It does not know who they are."""
+
+from dataclasses import dataclass
+
+from trainer.engine.evaluation import Evaluation
+from trainer.engine.progress import Tally
+from trainer.engine.timing import Lap, Throughput
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The steps since the last logging point, over all ranks."""
+
+    step: int  # the last of them, counted from 1
+    steps: int
+    tally: Tally
+    rate: float
+    grad_norm: float | None
+    throughput: Throughput | None
+    laps: list[list[Lap]]  # for each rank, in the order they happened
+
+
+@dataclass(frozen=True)
+class EpochResult:
+    epoch: int  # counted from 0
+    step: int
+    train: Tally
+    val: Evaluation | None
+    is_best: bool
+
+
+class Listener:
+    def pass_started(self, epoch: int, steps: range, done: int) -> None:
+        """The epoch holds `steps`, of which the first `done` were taken before a resume."""
+
+    def stepped(self, samples: int) -> None:
+        """Called after every step, so it must be quick."""
+
+    def logged(self, interval: Interval) -> None: ...
+
+    def epoch_ended(self, result: EpochResult) -> None: ...
+
+    def tested(self, step: int, test: Evaluation) -> None: ...
+
+    def flush(self) -> None:
+        """A checkpoint follows. What was reported so far must not be lost if the process is."""
+
+    def close(self) -> None: ...

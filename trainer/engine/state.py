@@ -1,0 +1,57 @@
+"""What a run's two checkpoints hold."""
+
+import random
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainer.engine.checkpoints import bare_weights, load_checkpoint, save_checkpoint
+from trainer.engine.learner import Learner
+from trainer.engine.progress import Progress
+from trainer.runs.folder import RunFolder
+
+RESUME_KEYS = ("model", "ema", "optimizer", "scaler", "progress", "generators", "data", "total_steps")
+
+
+@dataclass(frozen=True)
+class Checkpointer:
+    learner: Learner
+    folder: RunFolder | None  # None on every rank but the one that writes
+    facts: dict[str, Any]  # about the run as a whole, in both files
+
+    def save_best(self, progress: Progress) -> None:
+        if self.folder:
+            content = {"model": bare_weights(self.learner.result), "score": progress.best_score}
+            save_checkpoint(self.folder.best, {**self.facts, "step": progress.step, **content})
+
+    def save_last(self, progress: Progress) -> None:
+        if self.folder:
+            content = {"progress": asdict(progress), "generators": _generator_states(), **self.learner.state_dict()}
+            save_checkpoint(self.folder.last, {**self.facts, "step": progress.step, **content})
+
+
+def load_last(folder: RunFolder) -> dict[str, Any] | None:
+    """None when the run stopped before its first checkpoint."""
+    return load_checkpoint(folder.last, RESUME_KEYS) if folder.last.exists() else None
+
+
+def restore(learner: Learner, checkpoint: dict[str, Any]) -> Progress:
+    learner.load_state_dict(checkpoint)
+    random.setstate(checkpoint["generators"]["python"])
+    np.random.set_state(checkpoint["generators"]["numpy"])
+    return Progress.from_dict(checkpoint["progress"])
+
+
+def result_weights(folder: RunFolder) -> tuple[Path, dict[str, Any]]:
+    """The file with the run's result, and its content with those weights under `model`."""
+    path = folder.best if folder.best.exists() else folder.last
+    checkpoint = load_checkpoint(path)
+    return path, {**checkpoint, "model": checkpoint.get("ema") or checkpoint["model"]}
+
+
+def _generator_states() -> dict[str, Any]:
+    """For models that draw from `random` or NumPy. torch's generators are seeded afresh at each step."""
+    numpy_state = tuple(part.tolist() if isinstance(part, np.ndarray) else part for part in np.random.get_state())
+    return {"python": random.getstate(), "numpy": numpy_state}

@@ -1,0 +1,146 @@
+"""Picks the fastest path for a split and its pipeline, and assembles the loader."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainer.config.schema import LoaderConfig
+from trainer.datasets.base import ArrayImages, Split
+from trainer.errors import UserError
+from trainer.host import usable_cores
+from trainer.loading.device import DeviceFinisher, Uplink, fits_on, resident_copy
+from trainer.loading.finishing import Finisher, Finishing, HostFinisher
+from trainer.loading.loader import Loader
+from trainer.loading.order import Chunk, SampleOrder, Shard
+from trainer.loading.plan import Plan, make_plan
+from trainer.loading.processes import ChunkReader, Processes, shared_memory_shortage
+from trainer.loading.reading import Reader
+from trainer.loading.workers import Inline, Itinerary, Threads, Workers
+from trainer.transforms.fused import FusedPass
+from trainer.transforms.pipeline import Pipeline
+
+# Enough work for each job to hide the cost of handing it over, and little enough to stay in the last-level cache.
+CHUNK_BYTES = 8 << 20
+RESIDENT_CHUNK_SAMPLES = 1 << 16
+MOST_CHUNK_BATCHES = 256
+MOST_AUTO_WORKERS = 16
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """Who takes the batches, and how it wants them."""
+
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    channels_last: bool = False
+    shard: Shard = field(default_factory=Shard)
+    handled_signals: tuple[int, ...] = ()
+
+
+def build_loader(
+    split: Split, pipeline: Pipeline, config: LoaderConfig, consumer: Consumer, *, seed: int, training: bool
+) -> Loader:
+    plan = make_plan(pipeline, split.images, stock=config.path == "stock")
+    order = SampleOrder(
+        split.rows,
+        config.batch_size,
+        seed,
+        shuffle=training and config.shuffle,
+        drop_last=training and config.drop_last,
+        shard=consumer.shard,
+        noise_width=plan.noise_width,
+        with_partner=pipeline.mixer is not None,
+    )
+    if not len(order):
+        raise UserError(
+            f"loader.drop_last=true leaves no batch: loader.batch_size is {config.batch_size} and there are only "
+            f"{len(split)} training samples. Lower the batch size or set loader.drop_last=false."
+        )
+    reader = Reader(split.images, plan, split.rows, "transform.train" if training else "transform.eval")
+    size = reader.shape[0], reader.shape[1]
+    shape = _finished_shape(plan, reader)
+    finishing = Finishing(plan, pipeline.mixer, order, split.labels, size, shape, consumer.channels_last)
+    finisher = _choose_finisher(finishing, reader, config, consumer.device)
+
+    resident = isinstance(finisher, DeviceFinisher) and finisher.resident is not None
+    fused = isinstance(finisher, HostFinisher) and finisher.fused is not None
+    across_epochs = training and config.persistent_workers
+    itinerary = Itinerary(len(order), _chunk_length(finishing, resident), across_epochs)
+    count = 0 if resident else _worker_count(config, plan, consumer.device)
+    workers, warnings = _choose_workers(count, reader, finishing, finisher, itinerary, config, consumer)
+
+    by_image = f"image by image, as {plan.reason}, then " if plan.by_image else ""
+    path = "stock" if plan.through_pil else "per-image" if plan.by_image else "fused" if fused else "batched"
+    description = f"{by_image}{finisher.description} ({workers.description})"
+    return Loader(
+        order, itinerary, workers, finisher, config.persistent_workers, shape, pipeline.names, path, count, description,
+        warnings,
+    )  # fmt: skip
+
+
+def _finished_shape(plan: Plan, reader: Reader) -> tuple[int, int, int]:
+    """Run the batched steps on one blank image, which also shows their mistakes before the first step."""
+    images = torch.from_numpy(np.zeros((1, *reader.shape), reader.dtype)).permute(0, 3, 1, 2)
+    params = plan.draw_batched(np.full((1, plan.noise_width), 0.5), (reader.shape[0], reader.shape[1]))
+    for step, step_params in zip(plan.batched, params, strict=True):
+        images = step.apply(images, torch.from_numpy(step_params))
+    _, channels, height, width = images.shape
+    return channels, height, width
+
+
+def _choose_finisher(finishing: Finishing, reader: Reader, config: LoaderConfig, device: torch.device) -> Finisher[Any]:
+    if device.type == "cpu" and config.path != "batched":
+        fused = FusedPass(finishing.plan.batched, finishing.size, reader.shape[2])
+        if reader.dtype != np.uint8 or not fused.length:
+            return HostFinisher(finishing, None)
+        fused.compile(planar=not finishing.channels_last)
+        return HostFinisher(finishing, fused)
+    images, resident = reader.images, None
+    whole_batches = isinstance(images, ArrayImages) and not finishing.plan.by_image
+    if whole_batches and (fits_on(device, images) if config.resident == "auto" else config.resident):
+        resident = resident_copy(images, device)
+    return DeviceFinisher(finishing, Uplink(device, config.pin_memory), resident)
+
+
+def _chunk_length(finishing: Finishing, resident: bool) -> int:
+    if finishing.plan.by_image:
+        return 1
+    samples = RESIDENT_CHUNK_SAMPLES if resident else CHUNK_BYTES // (4 * math.prod(finishing.shape))
+    return min(max(1, samples // finishing.order.batch_size), MOST_CHUNK_BATCHES)
+
+
+def _worker_count(config: LoaderConfig, plan: Plan, device: torch.device) -> int:
+    cores = usable_cores()
+    if config.num_workers == "auto":
+        # A GPU needs one core to keep it fed with work.
+        return min(cores if device.type == "cpu" else max(1, cores - 1), MOST_AUTO_WORKERS)
+    # Steps that work image by image may wait on a disk. For the others, more threads than cores only take turns.
+    return config.num_workers if plan.by_image else min(config.num_workers, cores)
+
+
+def _choose_workers(
+    count: int,
+    reader: Reader,
+    finishing: Finishing,
+    finisher: Finisher[Any],
+    itinerary: Itinerary,
+    config: LoaderConfig,
+    consumer: Consumer,
+) -> tuple[Workers[Any], list[str]]:
+    order, prefetch = finishing.order, config.prefetch_factor or 2
+
+    def job(chunk: Chunk) -> Any:
+        selection = order.select(chunk)
+        return finisher.stage(selection, reader(selection))
+
+    if not count:
+        return Inline(job), []
+    if not finishing.plan.seeded:
+        return Threads(job, itinerary, count, prefetch), []
+    batch_bytes = (len(order.shard.span(order.global_size(0))) + 1) * math.prod(reader.shape) * reader.dtype.itemsize
+    shortage = shared_memory_shortage((count * prefetch + 2) * batch_bytes)
+    source = ChunkReader(order, reader, through_shared_memory=not shortage)
+    processes = Processes(source, finisher.stage, itinerary, count, config, consumer.handled_signals)
+    return processes, [shortage] if shortage else []

@@ -1,0 +1,108 @@
+"""Finishes batches on the device that trains on them. Images stay uint8 until they are there.
+
+Only `Uplink` knows about CUDA. The rest runs on any device, the CPU included.
+"""
+
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainer.datasets.base import ArrayImages
+from trainer.loading.finishing import Batch, Finisher, Finishing
+from trainer.loading.order import Selection
+from trainer.loading.reading import Gathered
+
+# Leaves most of the device to the model, whose needs are not known yet.
+RESIDENT_SHARE = 0.3
+
+_resident: weakref.WeakKeyDictionary[ArrayImages, dict[torch.device, Tensor]] = weakref.WeakKeyDictionary()
+
+
+def fits_on(device: torch.device, images: ArrayImages) -> bool:
+    if device in _resident.get(images, {}):
+        return True
+    if device.type == "cuda":
+        return images.pixels.nbytes <= RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+    return device.type == "cpu" or images.pixels.nbytes <= RESIDENT_SHARE * torch.mps.recommended_max_memory()
+
+
+def resident_copy(images: ArrayImages, device: torch.device) -> Tensor:
+    """The pixels on `device`. Splits of the same images share one copy."""
+    copies = _resident.setdefault(images, {})
+    if device not in copies:
+        copies[device] = torch.from_numpy(images.pixels).to(device)
+    return copies[device]
+
+
+class Uplink:
+    """Copies to the device. On CUDA it does so from pinned memory on a side stream, beside the model's work."""
+
+    def __init__(self, device: torch.device, pin: bool) -> None:
+        self.device = device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._pin = pin and self._stream is not None
+
+    def pack(self, array: NDArray[Any], rows: NDArray[np.int64] | None = None) -> Tensor:
+        """A copy of `array`, or of these rows of it, in memory that the device can read."""
+        rows = np.arange(len(array)) if rows is None else rows
+        dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+        # torch reuses pinned memory, and not before the copies that read it have ended.
+        packed = torch.empty((len(rows), *array.shape[1:]), dtype=dtype, pin_memory=self._pin)
+        array.take(rows, axis=0, out=packed.numpy(), mode="clip")
+        return packed
+
+    def send(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], torch.cuda.Event | None]:
+        if self._stream is None:
+            return list(tensors), None
+        with torch.cuda.stream(self._stream):
+            return [tensor.to(self.device, non_blocking=True) for tensor in tensors], self._stream.record_event()
+
+    def receive(self, tensors: Sequence[Tensor], sent: torch.cuda.Event | None) -> list[Tensor]:
+        if sent is None:
+            # Only CUDA takes copies from several threads safely, so other devices get theirs here.
+            return [tensor.to(self.device) for tensor in tensors]
+        consumer = torch.cuda.current_stream(self.device)
+        consumer.wait_event(sent)
+        for tensor in tensors:
+            tensor.record_stream(consumer)  # or the side stream could reuse it while the model still reads it
+        return list(tensors)
+
+
+@dataclass(frozen=True)
+class InTransit:
+    selection: Selection
+    tensors: list[Tensor]  # the images or their rows, the labels, then each step's parameters
+    sent: torch.cuda.Event | None
+
+
+class DeviceFinisher(Finisher[InTransit]):
+    """With `resident` pixels, only rows and parameters travel, and once for a whole chunk of batches."""
+
+    def __init__(self, finishing: Finishing, uplink: Uplink, resident: Tensor | None) -> None:
+        self.finishing, self.uplink, self.resident = finishing, uplink, resident
+        where = "streamed to" if resident is None else "resident on"
+        self.description = f"batched torch operations, {where} {uplink.device}"
+
+    def stage(self, selection: Selection, gathered: Gathered) -> InTransit:
+        pack, finishing = self.uplink.pack, self.finishing
+        images = pack(*gathered) if self.resident is None else pack(gathered.rows)
+        params = finishing.plan.draw_batched(selection.noise, finishing.size)
+        return InTransit(
+            selection, *self.uplink.send([images, pack(finishing.labels, selection.rows), *map(pack, params)])
+        )
+
+    def deliver(self, staged: InTransit) -> Iterator[Batch]:
+        source, labels, *params = self.uplink.receive(staged.tensors, staged.sent)
+        epoch, indices = staged.selection.chunk
+        steps = self.finishing.plan.batched
+        for index, part in zip(indices, staged.selection.batches, strict=True):
+            images = source[part] if self.resident is None else self.resident.index_select(0, source[part])
+            yield self.finishing.complete(
+                images.permute(0, 3, 1, 2), labels[part], steps, [each[part] for each in params], epoch, index
+            )

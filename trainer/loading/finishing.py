@@ -1,0 +1,108 @@
+"""The second half of a job: turns gathered images into batches, on the host."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainer.datasets.base import Indices
+from trainer.loading.buffers import BufferPool
+from trainer.loading.order import SampleOrder, Selection
+from trainer.loading.plan import Plan
+from trainer.loading.reading import Gathered
+from trainer.transforms.fused import FusedPass
+from trainer.transforms.pipeline import Mixer
+from trainer.transforms.step import Size, Step
+
+Batch = tuple[Tensor, Tensor]
+Staged = TypeVar("Staged")
+
+
+@dataclass(frozen=True)
+class Finishing:
+    """What is left to do once the images are in one array."""
+
+    plan: Plan
+    mixer: Mixer | None
+    order: SampleOrder
+    labels: Indices
+    size: Size
+    shape: tuple[int, int, int]  # of a finished image
+    channels_last: bool
+
+    def complete(
+        self, images: Tensor, labels: Tensor, steps: Sequence[Step], params: Sequence[Tensor], epoch: int, batch: int
+    ) -> Batch:
+        """Apply the last `steps` and the mixer with torch operations, on whichever device holds the images."""
+        if not len(images):
+            images = images.new_empty((0, *self.shape), dtype=torch.float32)
+        else:
+            for step, step_params in zip(steps, params, strict=True):
+                images = step.apply(images, step_params)
+        if self.mixer:
+            shared = self.mixer.draw(self.order.mixing_generator(epoch, batch), self.shape[1:])
+            images, labels = self.mixer.apply(images, labels, shared)
+        layout = torch.channels_last if self.channels_last else torch.contiguous_format
+        return images.float().contiguous(memory_format=layout), labels
+
+
+class Finisher(ABC, Generic[Staged]):
+    description: str
+
+    @abstractmethod
+    def stage(self, selection: Selection, gathered: Gathered) -> Staged:
+        """The work that a worker thread can do ahead."""
+
+    @abstractmethod
+    def deliver(self, staged: Staged) -> Iterable[Batch]:
+        """The work that belongs in the consumer's thread."""
+
+
+class HostFinisher(Finisher[list[Batch]]):
+    """One fused pass over the whole chunk where the steps allow it, and torch operations for the rest."""
+
+    def __init__(self, finishing: Finishing, fused: FusedPass | None) -> None:
+        self.finishing, self.fused = finishing, fused
+        self._pool = BufferPool()
+        self._done = fused.length if fused else 0
+        self._rest = finishing.plan.batched[self._done :]
+        self.description = "batched torch operations" if self._rest else "stacked"
+        if fused:
+            self.description = "one fused pass" + (f", then {self.description}" if self._rest else "")
+
+    def stage(self, selection: Selection, gathered: Gathered) -> list[Batch]:
+        finishing = self.finishing
+        params = finishing.plan.draw_batched(selection.noise, finishing.size)
+        images = self._fuse(self.fused, gathered, params) if self.fused else self._gather(gathered)
+        labels = finishing.labels[selection.rows]
+        # Slicing in NumPy gives each batch a storage of its own, so saving one does not save the chunk.
+        batches = [(torch.from_numpy(images[part]), torch.from_numpy(labels[part])) for part in selection.batches]
+        if self.fused and not self._rest and not finishing.mixer:
+            return batches
+        epoch, indices = selection.chunk
+        return [
+            finishing.complete(
+                *batch, self._rest, [torch.from_numpy(each[part]) for each in params[self._done :]], epoch, index
+            )
+            for batch, part, index in zip(batches, selection.batches, indices, strict=True)
+        ]
+
+    def deliver(self, staged: list[Batch]) -> Iterable[Batch]:
+        return staged
+
+    def _fuse(self, fused: FusedPass, gathered: Gathered, params: Sequence[np.ndarray]) -> np.ndarray:
+        count, planar = len(gathered.rows), not self.finishing.channels_last
+        shape = (count, fused.channels, *fused.out_size) if planar else (count, *fused.out_size, fused.channels)
+        out = self._pool.take(shape, np.float32)
+        fused.run(gathered.pixels, gathered.rows, params, out, planar=planar)
+        return out if planar else out.transpose(0, 3, 1, 2)
+
+    def _gather(self, gathered: Gathered) -> np.ndarray:
+        pixels, rows = gathered
+        out = self._pool.take((len(rows), *pixels.shape[1:]), pixels.dtype)
+        # The default mode checks the rows, and for that writes to a temporary array first.
+        return pixels.take(rows, axis=0, out=out, mode="clip").transpose(0, 3, 1, 2)

@@ -1,0 +1,69 @@
+"""The iterable that the train loop, or a user's own, takes batches from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from trainer.loading.finishing import Batch, Finisher
+from trainer.loading.order import SampleOrder
+from trainer.loading.workers import Itinerary, Workers
+
+
+@dataclass(repr=False, eq=False)
+class Loader:
+    """Yields float N×C×H×W images and their labels. Each pass is the next epoch."""
+
+    order: SampleOrder
+    itinerary: Itinerary
+    workers: Workers[Any]
+    finisher: Finisher[Any]
+    persistent: bool
+    shape: tuple[int, int, int]  # of one image
+    steps: list[str]  # the transform's, in their final order
+    path: str  # fused, batched, per-image or stock
+    num_workers: int
+    description: str
+    warnings: list[str] = field(default_factory=list)
+    epoch: int = 0  # of the next pass
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def __iter__(self) -> Iterator[Batch]:
+        self.epoch += 1
+        return self.batches(self.epoch - 1)
+
+    def __repr__(self) -> str:
+        return f"<Loader of {self.samples:,} samples in {len(self):,} batches: {self.description}>"
+
+    @property
+    def samples(self) -> int:
+        return len(self.order.rows)
+
+    def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
+        """The batches of `epoch` from number `start` on. The earlier ones are not prepared."""
+        for chunk in self.itinerary.epoch_from(epoch, start):
+            staged = self.workers.get(chunk)
+            if chunk.batches.stop == len(self) and not self.persistent:
+                self.close()
+            yield from self.finisher.deliver(staged)
+
+    def close(self) -> None:
+        """Stop the workers now, rather than when the loader is collected."""
+        self.workers.close()
+
+
+@dataclass(frozen=True)
+class Loaders:
+    train: Loader
+    val: Loader | None
+    test: Loader | None
+    classes: list[str]
+
+    def __enter__(self) -> "Loaders":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for loader in (self.train, self.val, self.test):
+            if loader:
+                loader.close()

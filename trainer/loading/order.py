@@ -1,0 +1,104 @@
+"""Which samples make up each batch, and the noise that augments them.
+
+Both are functions of the seed, the epoch and the position alone. Any worker or rank can work out any batch
+without the ones before it, which is what makes runs repeatable and lets them resume mid-epoch.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from trainer.datasets.base import Indices
+from trainer.seeding import Stream, generator
+from trainer.transforms.step import Noise
+
+
+class Shard(NamedTuple):
+    rank: int = 0
+    ranks: int = 1
+
+    def span(self, count: int) -> range:
+        """This rank's part of `count` samples. Nothing is padded: lower ranks take the remainder."""
+        share, remainder = divmod(count, self.ranks)
+        start = self.rank * share + min(self.rank, remainder)
+        return range(start, start + share + (self.rank < remainder))
+
+
+class Chunk(NamedTuple):
+    """Consecutive batches, prepared as one job because handing over a job costs more than a small batch does."""
+
+    epoch: int
+    batches: range
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One rank's samples of a chunk."""
+
+    chunk: Chunk
+    rows: Indices
+    noise: Noise
+    batches: list[slice]  # where each batch lies in `rows`
+
+
+@dataclass
+class SampleOrder:
+    rows: Indices
+    batch_size: int
+    seed: int
+    shuffle: bool = False
+    drop_last: bool = False
+    shard: Shard = field(default_factory=Shard)
+    noise_width: int = 0
+    # Put the preceding sample of the global batch in front of each batch, for mixing.
+    with_partner: bool = False
+    _shuffled: dict[int, Indices] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self.rows), self.batch_size)
+        return whole + bool(rest and not self.drop_last)
+
+    def global_size(self, batch: int) -> int:
+        return min(self.batch_size, len(self.rows) - batch * self.batch_size)
+
+    def select(self, chunk: Chunk) -> Selection:
+        start = chunk.batches.start * self.batch_size
+        rows = self._epoch_rows(chunk.epoch)[start : chunk.batches.stop * self.batch_size]
+        noise = self._noise(chunk.epoch, start, len(rows))
+        parts, batches, taken = [], [], 0
+        for batch in chunk.batches:
+            size = self.global_size(batch)
+            span = self.shard.span(size)
+            part = np.arange(span.start - self.with_partner, span.stop)
+            if self.with_partner:
+                part[0] %= size
+            parts.append(part + (batch * self.batch_size - start))
+            batches.append(slice(taken, taken + len(part)))
+            taken += len(part)
+        if self.with_partner or taken < len(rows):
+            mine = np.concatenate(parts)
+            rows, noise = rows[mine], noise[mine]
+        return Selection(chunk, rows, noise, batches)
+
+    def mixing_generator(self, epoch: int, batch: int) -> np.random.Generator:
+        return generator(self.seed, Stream.MIXING, epoch, batch)
+
+    def _epoch_rows(self, epoch: int) -> Indices:
+        if not self.shuffle:
+            return self.rows
+        # Threads share this. Replacing the dict, never changing it, means the worst a race does is shuffle twice.
+        known = self._shuffled
+        if epoch not in known:
+            known = {other: rows for other, rows in known.items() if abs(other - epoch) == 1}
+            known[epoch] = generator(self.seed, Stream.ORDER, epoch).permutation(self.rows)
+            self._shuffled = known
+        return known[epoch]
+
+    def _noise(self, epoch: int, start: int, count: int) -> Noise:
+        if not self.noise_width:
+            return np.empty((count, 0))
+        source = generator(self.seed, Stream.SAMPLES, epoch)
+        assert isinstance(source.bit_generator, np.random.PCG64)
+        source.bit_generator.advance(start * self.noise_width)
+        return source.random((count, self.noise_width))

@@ -1,0 +1,169 @@
+"""`DataLoader` worker processes, for steps that hold the GIL or draw from the global generators."""
+
+import multiprocessing
+import pickle
+import shutil
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Generic
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from trainer.config.schema import LoaderConfig
+from trainer.datasets.base import Pixels
+from trainer.errors import TrainerError, UserError
+from trainer.host import local_ranks
+from trainer.loading.order import Chunk, SampleOrder, Selection
+from trainer.loading.reading import Gathered, Reader
+from trainer.loading.workers import Itinerary, Result, Workers
+
+SHARED_MEMORY = Path("/dev/shm")
+SHUTDOWN_SECONDS = 1.0
+
+Parcel = Tensor | Pixels | TrainerError
+
+
+def shared_memory_shortage(needed: int) -> str | None:
+    """A warning when `needed` bytes for each rank would not fit, which would otherwise end in a bus error."""
+    needed *= local_ranks()
+    if not SHARED_MEMORY.is_dir() or (free := shutil.disk_usage(SHARED_MEMORY).free) >= needed:
+        return None
+    return (
+        f"The loader's workers need {needed / 1e6:,.0f} MB of shared memory and {SHARED_MEMORY} has "
+        f"{free / 1e6:,.0f} MB free, so batches take the slower way through pipes. "
+        "Enlarge it (docker run --shm-size) or lower loader.num_workers."
+    )
+
+
+@dataclass
+class ChunkReader(Dataset[Parcel]):
+    """What a worker holds."""
+
+    order: SampleOrder
+    reader: Reader
+    through_shared_memory: bool
+
+    def __getitem__(self, chunk: Chunk) -> Parcel:
+        try:
+            pixels = self.reader(self.order.select(chunk)).pixels
+        except TrainerError as error:
+            return error  # raised, DataLoader would wrap its message in a traceback
+        return torch.from_numpy(pixels) if self.through_shared_memory else pixels
+
+
+@dataclass
+class _Route:
+    """DataLoader's sampler. Each of its passes starts where the consumer is."""
+
+    itinerary: Itinerary
+    start: Chunk
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return self.itinerary.starting_at(self.start)
+
+
+class Processes(Workers[Result], Generic[Result]):
+    def __init__(
+        self,
+        source: ChunkReader,
+        stage: Callable[[Selection, Gathered], Result],
+        itinerary: Itinerary,
+        count: int,
+        config: LoaderConfig,
+        ignored_signals: tuple[int, ...],
+    ) -> None:
+        """Workers outlive `ignored_signals`, so that the run can save a checkpoint. It must then call `close`."""
+        self.description = f"{count} process{'es' * (count > 1)}"
+        self._source, self._stage, self._count, self._config = source, stage, count, config
+        self._ignored_signals = ignored_signals
+        self._route = _Route(itinerary, Chunk(0, range(0)))
+        self._loader: DataLoader[Parcel] | None = None
+        self._parcels: Iterator[Parcel] = iter(())
+        self._upcoming: Iterator[Chunk] = iter(())
+        self._processes: set[BaseProcess] = set()
+
+    def get(self, chunk: Chunk) -> Result:
+        if next(self._upcoming, None) != chunk:
+            self._start(chunk)
+        try:
+            parcel = next(self._parcels)
+        except BaseException:
+            self._upcoming = iter(())  # whether the parcel was taken is unknown, so the next call starts afresh
+            raise
+        if isinstance(parcel, TrainerError):
+            raise parcel
+        pixels = parcel.numpy() if isinstance(parcel, Tensor) else parcel
+        return self._stage(self._source.order.select(chunk), Gathered(pixels, np.arange(len(pixels), dtype=np.int64)))
+
+    def close(self) -> None:
+        if self._loader is None:
+            return
+        shut_down = getattr(self._parcels, "_shutdown_workers", lambda: None)
+        self._loader, self._parcels, self._upcoming = None, iter(()), iter(())
+        impatience = threading.Timer(SHUTDOWN_SECONDS, self._kill)
+        impatience.start()
+        try:
+            with suppress(RuntimeError):  # how DataLoader reports the kill
+                shut_down()  # it leaves this to garbage collection, which a traceback delays
+        finally:
+            impatience.cancel()
+            self._kill()
+            while self._processes:
+                self._processes.pop().join()
+
+    def _kill(self) -> None:
+        for process in list(self._processes):
+            process.kill()
+
+    def _start(self, chunk: Chunk) -> None:
+        self._route.start = chunk
+        self._upcoming = iter(self._route)
+        next(self._upcoming)
+        others = set(multiprocessing.active_children())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # start-up shows workers and cores
+            self._loader = self._loader or DataLoader(
+                self._source,
+                batch_size=None,
+                sampler=self._route,
+                num_workers=self._count,
+                collate_fn=_unchanged,
+                worker_init_fn=partial(_ignore, self._ignored_signals),
+                multiprocessing_context=self._start_method(),
+                generator=torch.Generator(),  # or it would draw from the global one
+                prefetch_factor=self._config.prefetch_factor,
+                persistent_workers=True,
+            )
+            try:
+                self._parcels = iter(self._loader)
+            except (pickle.PicklingError, AttributeError, TypeError) as error:
+                raise UserError(
+                    f"The transform or the data set cannot be sent to a worker process: {error}. "
+                    "Define it at the top level of a module, or use loader.num_workers=0."
+                ) from error
+        self._processes |= set(multiprocessing.active_children()) - others
+
+    def _start_method(self) -> str | None:
+        method, available = self._config.start_method, multiprocessing.get_all_start_methods()
+        if method and method not in available:
+            raise UserError(f"loader.start_method={method} does not exist on this platform. Use {available[0]}.")
+        return method
+
+
+def _unchanged(parcel: Parcel) -> Parcel:
+    return parcel
+
+
+def _ignore(signals: tuple[int, ...], _worker: int) -> None:
+    for number in (signal.SIGINT, *signals):
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,111 @@
+"""Who runs the jobs: the consumer itself, or threads that keep ahead of it."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from typing import Generic, TypeVar
+
+import torch
+from threadpoolctl import ThreadpoolController
+
+from trainer.loading.order import Chunk
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Itinerary:
+    """The chunks that a consumer is expected to ask for."""
+
+    batches: int  # in an epoch
+    chunk_length: int
+    across_epochs: bool
+
+    def epoch_from(self, epoch: int, batch: int) -> Iterator[Chunk]:
+        for start in range(batch, self.batches, self.chunk_length):
+            yield Chunk(epoch, range(start, min(start + self.chunk_length, self.batches)))
+
+    def starting_at(self, chunk: Chunk) -> Iterator[Chunk]:
+        epoch = chunk.epoch
+        yield from self.epoch_from(epoch, chunk.batches.start)
+        while self.across_epochs:
+            epoch += 1
+            yield from self.epoch_from(epoch, 0)
+
+
+class Workers(ABC, Generic[Result]):
+    description: str
+
+    @abstractmethod
+    def get(self, chunk: Chunk) -> Result:
+        """The result for any chunk. It is quickest for the next one on the itinerary."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop the workers. A later `get` starts new ones."""
+
+
+class Inline(Workers[Result]):
+    description = "inline"
+
+    def __init__(self, job: Callable[[Chunk], Result]) -> None:
+        self._job = job
+
+    def get(self, chunk: Chunk) -> Result:
+        # As in a worker, because a float sum depends on how many threads share it.
+        with one_torch_thread():
+            return self._job(chunk)
+
+    def close(self) -> None:
+        pass
+
+
+class Threads(Workers[Result]):
+    def __init__(self, job: Callable[[Chunk], Result], itinerary: Itinerary, count: int, prefetch: int) -> None:
+        self.description = f"{count} thread{'s' * (count > 1)}"
+        self._job, self._itinerary, self._count, self._depth = job, itinerary, count, count * prefetch
+        self._executor: ThreadPoolExecutor | None = None
+        self._upcoming: Iterator[Chunk] = iter(())
+        self._pending: deque[tuple[Chunk, Future[Result]]] = deque()
+
+    def get(self, chunk: Chunk) -> Result:
+        if not self._pending or self._pending[0][0] != chunk:
+            self._cancel()
+            self._upcoming = self._itinerary.starting_at(chunk)
+            self._submit(self._depth)
+        result = self._pending.popleft()[1].result()
+        self._submit(1)
+        return result
+
+    def close(self) -> None:
+        self._cancel()
+        if self._executor:
+            self._executor.shutdown()
+            self._executor = None
+
+    def _submit(self, jobs: int) -> None:
+        self._executor = self._executor or ThreadPoolExecutor(self._count, "loader", initializer=one_torch_thread)
+        self._pending += [(chunk, self._executor.submit(self._job, chunk)) for chunk in islice(self._upcoming, jobs)]
+
+    def _cancel(self) -> None:
+        while self._pending:
+            self._pending.pop()[1].cancel()
+
+
+def one_torch_thread() -> AbstractContextManager[object]:
+    """Stop torch operations in this thread from starting a team of their own, until the context, if entered, ends.
+
+    OpenMP keeps that number for each thread, whereas torch.set_num_threads would also reach the model.
+    """
+    torch.get_num_threads()  # torch sets the number on a thread's first call, which would undo the limit
+    return _openmp().limit(limits=1)
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")

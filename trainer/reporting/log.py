@@ -1,0 +1,42 @@
+"""Sends what a run says to the terminal and to its train.log."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from trainer.console import console
+
+log = logging.getLogger("trainer")
+
+
+class _RunHandler(logging.Handler):
+    def __init__(self, file: Path) -> None:
+        super().__init__()
+        self._file = file
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warns = record.levelno == logging.WARNING
+        text = f"Warning: {record.getMessage()}" if warns else self.format(record)
+        # Neither a closed terminal nor a full disk is a reason to lose the run here.
+        with suppress(OSError), self._file.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text + "\n")
+        if record.levelno < logging.ERROR:  # errors reach the terminal as exceptions
+            with suppress(OSError):
+                console.print(text, style="yellow" if warns else None)
+
+
+@contextmanager
+def logging_to(file: Path | None) -> Iterator[None]:
+    """Without a file nothing is said at all, as on every rank but the main one."""
+    handler = _RunHandler(file) if file else logging.NullHandler()
+    level, propagate, quiet = log.level, log.propagate, console.quiet
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate, console.quiet = False, quiet or file is None
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate, console.quiet = propagate, quiet

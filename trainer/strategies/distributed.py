@@ -1,0 +1,95 @@
+"""DistributedDataParallel: one process for each device, which takes its share of every global batch."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from trainer.config.schema import Precision, StrategyConfig
+from trainer.errors import TrainerError
+from trainer.loading.order import Shard
+from trainer.strategies.replica import batch_norms, running_statistics
+from trainer.strategies.single import Strategy, Value
+
+
+class Distributed(Strategy):
+    """Needs the default process group. `host_group` is Gloo, so that agreeing on a number never waits for a GPU."""
+
+    def __init__(
+        self, config: StrategyConfig, device: torch.device, precision: Precision, host_group: dist.ProcessGroup | None
+    ) -> None:
+        super().__init__("ddp", device, precision)
+        self.shard = Shard(dist.get_rank(), dist.get_world_size())
+        self._config, self._host_group = config, host_group
+
+    def adapt(self, model: nn.Module) -> nn.Module:
+        return super().adapt(nn.SyncBatchNorm.convert_sync_batchnorm(model) if self._config.sync_batchnorm else model)
+
+    def for_training(self, model: nn.Module) -> nn.Module:
+        wrapped = DistributedDataParallel(
+            super().for_training(model),
+            device_ids=[self.device] if self.device.type == "cuda" else None,
+            find_unused_parameters=self._config.find_unused_parameters,
+        )
+        if self.device.type == "cpu" or torch.are_deterministic_algorithms_enabled():
+            wrapped.register_comm_hook(None, _average_in_rank_order)
+        return wrapped
+
+    def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Tensor:
+        if self._config.sync_batchnorm and global_size > 1:
+            return wrapped(images)
+        if len(images) and not self._config.sync_batchnorm:
+            return super().forward(wrapped, images, global_size)
+        # A rank without samples must still join the backward pass, so it runs a blank image that counts for nothing.
+        with running_statistics(batch_norms(wrapped)):
+            return wrapped(images if len(images) else images.new_zeros((1, *images.shape[1:])))[: len(images)]
+
+    def accumulating(self, wrapped: nn.Module) -> AbstractContextManager[object]:
+        assert isinstance(wrapped, DistributedDataParallel)
+        return wrapped.no_sync()
+
+    def share_buffers(self, model: nn.Module) -> None:
+        for buffer in model.buffers():
+            shared = buffer.contiguous()
+            dist.broadcast(shared, 0)
+            buffer.copy_(shared)
+
+    def gather(self, value: Value) -> list[Value]:
+        values = [value] * self.shard.ranks
+        dist.all_gather_object(values, value, self._host_group)
+        return values
+
+    def largest(self, number: int) -> int:
+        numbers = torch.tensor([number])
+        dist.all_reduce(numbers, dist.ReduceOp.MAX, self._host_group)
+        return int(numbers)
+
+    def from_main(self, action: Callable[[], Value]) -> Value:
+        outcome: list[Any] = [None]
+        if self.is_main:
+            try:
+                outcome[0] = action()
+            except TrainerError as error:
+                outcome[0] = error
+        dist.broadcast_object_list(outcome, 0, self._host_group)
+        if isinstance(outcome[0], TrainerError):
+            raise outcome[0]
+        return outcome[0]
+
+
+def _average_in_rank_order(_state: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """An all-reduce adds in an order that depends on a value's place in its bucket, and DDP rearranges the buckets
+    after a process's first step. With three ranks or more, a resumed run would round differently.
+    """
+    gradients = bucket.buffer()
+    parts = [torch.empty_like(gradients) for _ in range(dist.get_world_size())]
+
+    def average(gathered: torch.futures.Future[Any]) -> Tensor:
+        gathered.wait()
+        return gradients.copy_(sum(parts[1:], parts[0])).div_(len(parts))
+
+    return dist.all_gather(parts, gradients, async_op=True).get_future().then(average)

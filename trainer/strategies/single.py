@@ -1,0 +1,74 @@
+"""One process on one device. This is also the interface that the other strategies extend."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from trainer.config.schema import Precision
+from trainer.loading.order import Shard
+from trainer.strategies.replica import Replica, lone_sample_allowed
+
+Value = TypeVar("Value")
+
+
+class Strategy:
+    shard = Shard()
+
+    def __init__(self, name: str, device: torch.device, precision: Precision) -> None:
+        self.name, self.device, self.precision = name, device, precision
+
+    @property
+    def is_main(self) -> bool:
+        """Whether this is the one process that prints and writes."""
+        return self.shard.rank == 0
+
+    def devices(self) -> list[str]:
+        """All of the run's devices. Every rank must ask together, as for each method below."""
+        return self.gather(str(self.device))
+
+    def batch_shares(self, batch_size: int) -> list[int]:
+        return [len(Shard(rank, self.shard.ranks).span(batch_size)) for rank in range(self.shard.ranks)]
+
+    def seed_devices(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+    def adapt(self, model: nn.Module) -> nn.Module:
+        """The model on its device, before an optimizer is made for it."""
+        return model.to(self.device)
+
+    def for_training(self, model: nn.Module) -> nn.Module:
+        return Replica(model, self.precision)
+
+    def for_evaluation(self, model: nn.Module) -> nn.Module:
+        return Replica(model, self.precision).eval()
+
+    def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Tensor:
+        """Training logits for this rank's `images`, out of a batch of `global_size`."""
+        if len(images) > 1:
+            return wrapped(images)
+        with lone_sample_allowed(wrapped):
+            return wrapped(images)
+
+    def accumulating(self, wrapped: nn.Module) -> AbstractContextManager[object]:
+        """Encloses each forward and backward pass of a step but the last."""
+        return nullcontext()
+
+    def share_buffers(self, model: nn.Module) -> None:
+        """Give every rank the main one's buffers, which are those that a checkpoint holds."""
+
+    def gather(self, value: Value) -> list[Value]:
+        return [value]
+
+    def largest(self, number: int) -> int:
+        return number
+
+    def from_main(self, action: Callable[[], Value]) -> Value:
+        """Run `action` once, and give every rank its result."""
+        return action()

@@ -1,0 +1,50 @@
+"""What a run says before its first step."""
+
+from trainer.config import Config, build
+from trainer.engine.learner import Learner
+from trainer.engine.progress import Timeline
+from trainer.loading.loader import Loaders
+from trainer.reporting.summary import Record
+from trainer.reporting.text import counted, labelled
+from trainer.strategies.devices import Placement
+
+
+def describe_run(config: Config, placement: Placement, record: Record, loaders: Loaders, timeline: Timeline) -> str:
+    train, model, strategy = loaders.train, record.facts["model"], record.facts["strategy"]
+    splits = {"train": train, "val": loaders.val, "test": loaders.test}
+    sizes = ", ".join(f"{loader.samples:,} {name}" for name, loader in splits.items() if loader)
+    source = record.facts["dataset"]["source"]
+    layout = ", channels_last" * model["channels_last"]
+
+    device = f"{', '.join(strategy['devices'])} (strategy={strategy['name']}, {counted(strategy['threads'], 'thread')})"
+    batch = f"batch {config.loader.batch_size}"
+    if len(shares := strategy["batch_per_device"]) > 1:
+        batch += f" ({' or '.join(map(str, sorted(set(shares))))} per device)"
+    if config.train.accumulate > 1:
+        batch += f", {config.train.accumulate} batches a step"
+
+    rows = [
+        (
+            "Data",
+            f"{config.dataset.name}: {sizes}, {counted(len(loaders.classes), 'class')}{source and f' ({source})'}",
+        ),
+        ("Transform", f"{' > '.join(train.steps) or 'none'}, giving {'×'.join(map(str, train.shape))}"),
+        ("Loader", train.description),
+        ("Model", f"{model['name']}, {model['parameters']:,} parameters, {config.train.precision}{layout}"),
+        ("Device", f"{device}; {placement.note}" if placement.note else device),
+        ("Training", f"{counted(timeline.epochs, 'epoch')}, {counted(timeline.total_steps, 'step')}, {batch}"),
+        ("Run", str(record.run_dir)),
+    ]
+    return labelled(rows) + "\n"
+
+
+def describe_schedule_change(config: Config, learner: Learner, step: int, old_total: int, timeline: Timeline) -> str:
+    resuming = f"Resuming after step {step:,} of {timeline.total_steps:,}."
+    if old_total == timeline.total_steps:
+        return resuming
+    before = build(config.scheduler, "scheduler", total_steps=old_total)(min(step, old_total - 1))
+    old_rate, new_rate = (learner.base_rates[0] * factor for factor in (before, learner.schedule(step)))
+    return (
+        f"{resuming} The learning-rate schedule was laid over {old_total:,} steps and now spans "
+        f"{timeline.total_steps:,}, so the rate goes on from {new_rate:.3g} where it was {old_rate:.3g}."
+    )

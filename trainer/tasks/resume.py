@@ -1,0 +1,62 @@
+"""task=resume: continue a run in its own folder."""
+
+from contextlib import AbstractContextManager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from trainer.config import Config, changed_keys, load_stored, pin_paths, validate
+from trainer.config.checking import show
+from trainer.console import console
+from trainer.errors import UserError
+from trainer.runs.folder import RunFolder
+from trainer.tasks.train import execute
+
+LENGTH = ("train.epochs", "train.max_steps")
+# How the run is carried out and where its data lies. The data itself is compared once it is read.
+MAY_CHANGE = (
+    *("task", "run", "working_dir", "strategy.*", *LENGTH),
+    *(f"train.{key}" for key in ("threads", "deterministic", "checkpoint_every", "log_every")),
+    *(f"loader.{key}" for key in ("num_workers", "prefetch_factor", "persistent_workers", "start_method")),
+    *("loader.pin_memory", "loader.resident"),
+    *(f"dataset.{key}" for key in ("root", "file", "download", "timeout", "sources*", "cache", "cache_limit_gb")),
+)
+
+
+def run(config: DictConfig) -> dict[str, Any]:
+    typed = validate(pin_paths(config))
+    assert typed.run
+    folder = RunFolder(Path(typed.run))
+    changes = changed_keys(validate(load_stored(folder.path)), typed)
+    if typed.output_dir == typed.run:
+        changes.pop("output_dir", None)
+    _refuse_changes(changes)
+
+    summary = folder.read_summary()
+    if summary.get("status") == "finished":
+        if summary.get("stopped_early"):
+            console.print(f"The run in {folder.path} stopped early, for want of improvement, and is finished.")
+            return summary
+        if not changes.keys() & LENGTH:
+            console.print(f"The run in {folder.path} is finished. To train on, raise train.epochs or train.max_steps.")
+            return summary
+
+    def lock(_config: Config, _text: str) -> AbstractContextManager[RunFolder]:
+        return folder.locked()
+
+    return execute(config, lock)
+
+
+def _refuse_changes(changes: dict[str, tuple[Any, Any]]) -> None:
+    refused = [
+        f"{key} (from {show(old)} to {show(new)})"
+        for key, (old, new) in changes.items()
+        if not any(fnmatchcase(key, pattern) for pattern in MAY_CHANGE)
+    ]
+    if refused:
+        raise UserError(
+            f"A resumed run cannot change {', '.join(refused)}. Leave that out, or start a new run. It may change "
+            "the strategy, the devices, the workers, the number of epochs and the place of the data."
+        )

@@ -1,0 +1,210 @@
+"""One process's part in a run, from reading the data to the summary."""
+
+import zlib
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from trainer.config import Config
+from trainer.datasets import Data, load_data
+from trainer.engine.checkpoints import load_weights
+from trainer.engine.events import Listener
+from trainer.engine.learner import Learner
+from trainer.engine.loop import Loop
+from trainer.engine.progress import Progress, Timeline
+from trainer.engine.state import Checkpointer, load_last, restore, result_weights
+from trainer.engine.timing import Stopwatch, stopwatch_for
+from trainer.errors import Interrupted, TrainerError, UserError
+from trainer.loading.build import Consumer
+from trainer.loading.loader import Loaders
+from trainer.reporting import text
+from trainer.reporting.log import log, logging_to
+from trainer.reporting.summary import Record
+from trainer.reporting.tensorboard import TensorBoardReporter
+from trainer.reporting.terminal import TerminalReporter
+from trainer.runs.files import write_atomically
+from trainer.runs.folder import RunFolder
+from trainer.signals import STOP_SIGNALS, Signals
+from trainer.strategies.devices import Placement
+from trainer.strategies.single import Strategy
+from trainer.tasks.assembly import make_learner, make_loaders, torch_settings, uses_channels_last
+from trainer.tasks.failures import explained
+from trainer.tasks.overview import describe_run, describe_schedule_change
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run whose folder is locked for it."""
+
+    config: Config
+    config_text: str
+    folder: RunFolder
+    placement: Placement
+    resumes: bool
+    clock: Stopwatch  # running since the task began
+
+
+@dataclass
+class Session:
+    job: Job
+    strategy: Strategy
+    signals: Signals
+    started: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        self.config, self.folder = self.job.config, self.job.folder
+        self.record = Record(self.folder.path)
+
+    def run(self) -> dict[str, Any]:
+        with logging_to(self.folder.log if self.strategy.is_main else None):
+            try:
+                with explained(self.config), torch_settings(self.config.train), ExitStack() as stack:
+                    loop = self._prepare(stack)
+                    with self.signals.deferred():
+                        loop.run()
+                    self._test(loop)
+            except BaseException as error:
+                if self.strategy.is_main:
+                    with suppress(OSError):
+                        self._record_stop(error)
+                raise
+            return self.strategy.from_main(self._finish)
+
+    def _prepare(self, stack: ExitStack) -> Loop:
+        config, strategy, record = self.config, self.strategy, self.record
+        checkpoint = strategy.from_main(lambda: load_last(self.folder)) if self.job.resumes else None
+        data = load_data(config.dataset)
+        identity = strategy.from_main(lambda: _identify(data))
+        if checkpoint:
+            _refuse_other_data(checkpoint["data"], identity)
+
+        consumer = Consumer(strategy.device, uses_channels_last(config), strategy.shard, STOP_SIGNALS)
+        loaders = stack.enter_context(make_loaders(config, data, consumer))
+        timeline = Timeline.of(config.train, len(loaders.train))
+        learner = make_learner(config, loaders, strategy, timeline)
+        progress = restore(learner, checkpoint) if checkpoint else Progress()
+        if progress.step > timeline.total_steps:
+            raise UserError(
+                f"The run is at step {progress.step:,}, past the {timeline.total_steps:,} that train.epochs and "
+                "train.max_steps now allow. Raise them, or leave them out."
+            )
+
+        record.progress, record.classes, record.train_samples = progress, data.classes, len(data.train)
+        record.warnings = [*data.warnings, *loaders.train.warnings]
+        record.facts = self._facts(data, loaders, learner)
+        log.info(describe_run(config, self.job.placement, record, loaders, timeline))
+        for warning in record.warnings:
+            log.warning(warning)
+        if checkpoint:
+            log.info(describe_schedule_change(config, learner, progress.step, checkpoint["total_steps"], timeline))
+
+        self.started = True
+        listeners = self._begin_writing(stack, timeline) if strategy.is_main else []
+        facts = {"classes": data.classes, "data": identity, "total_steps": timeline.total_steps}
+        checkpointer = Checkpointer(learner, self.folder if strategy.is_main else None, facts)
+        self.job.clock.lap("startup")
+        progress.add_time(self.job.clock.read())
+        stopwatch = stopwatch_for(strategy.device)
+        return Loop(
+            learner, loaders, strategy, config.train, config.seed, timeline, progress, checkpointer, self.signals,
+            stopwatch, listeners,
+        )  # fmt: skip
+
+    def _begin_writing(self, stack: ExitStack, timeline: Timeline) -> list[Listener]:
+        if self.job.resumes:
+            # From here on, a kill must not leave the summary of the earlier, shorter run.
+            self.folder.write_summary(self.record.summary("interrupted"))
+            write_atomically(self.folder.config, self.job.config_text)
+        resumed_step = self.record.progress.step if self.job.resumes else None
+        board = TensorBoardReporter(self.folder.path, self.strategy.device, resumed_step)
+        return [stack.enter_context(closing(listener)) for listener in (board, TerminalReporter(timeline))]
+
+    def _facts(self, data: Data, loaders: Loaders, learner: Learner) -> dict[str, Any]:
+        config, train = self.config, loaders.train
+        return {
+            "seed": config.seed,
+            "dataset": {"name": config.dataset.name, "source": data.source, **data.details},
+            "loader": {"path": train.path, "workers": train.num_workers, "transform": train.steps},
+            "model": {
+                "name": type(learner.model).__name__,
+                "parameters": sum(parameter.numel() for parameter in learner.model.parameters()),
+                "channels_last": uses_channels_last(config),
+            },
+            "strategy": {
+                "name": self.strategy.name,
+                "devices": self.strategy.devices(),
+                "batch_per_device": self.strategy.batch_shares(config.loader.batch_size),
+                "threads": torch.get_num_threads(),
+            },
+        }
+
+    def _test(self, loop: Loop) -> None:
+        """Score the weights that are the run's result, as they were saved."""
+        record, loaders, train = self.record, loop.loaders, self.config.train
+        loaders.train.close()
+        if loop.out_of_patience:
+            log.info("Stopped early: validation %s has not improved in %s.", train.monitor, _epochs(loop.progress))
+        path, checkpoint = self.strategy.from_main(lambda: result_weights(self.folder))
+        load_weights(loop.learner.result, checkpoint["model"])
+        record.facts["stopped_early"] = loop.out_of_patience
+        record.facts["weights"] = {
+            "file": path.relative_to(self.folder.path).as_posix(),
+            "step": checkpoint["step"],
+            "monitor": train.monitor if loaders.val else None,
+            "ema": bool(train.ema_decay),
+        }
+        if loaders.val:
+            record.val = loop.best_val or loop.evaluate(loaders.val)
+        if loaders.test:
+            record.test = loop.evaluate(loaders.test)
+            for listener in loop.listeners:
+                listener.tested(loop.progress.step, record.test)
+        loop.account()
+
+    def _finish(self) -> dict[str, Any]:
+        with explained(self.config):
+            self.folder.write_summary(self.record.summary("finished"))
+        summary = self.folder.read_summary()
+        log.info(text.closing(summary))
+        return summary
+
+    def _record_stop(self, error: BaseException) -> None:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        if not self.started and self.job.resumes:
+            return  # the folder is as it was
+        if not self.started and isinstance(error, UserError):
+            self.folder.withdraw()
+            return
+        plain = isinstance(error, TrainerError | Interrupted)
+        message = str(error) if plain else f"{type(error).__name__}: {error}"
+        self.folder.write_summary(self.record.summary("interrupted" if interrupted else "failed", message))
+        log.error(message, exc_info=None if plain else error)
+        if interrupted:
+            log.info("Continue with: %s", self.folder.resume_command)
+
+
+def _epochs(progress: Progress) -> str:
+    return text.counted(progress.stale_epochs, "epoch")
+
+
+def _identify(data: Data) -> dict[str, Any]:
+    identity: dict[str, Any] = {"class names": data.classes}
+    fingerprints: dict[int, str] = {}
+    for name, split in (("training", data.train), ("validation", data.val), ("test", data.test)):
+        if split and id(split.images) not in fingerprints:
+            fingerprints[id(split.images)] = split.images.fingerprint()
+        identity[f"{name} images"] = (
+            f"{fingerprints[id(split.images)]}:{zlib.crc32(split.rows.data)}" if split else None
+        )
+        identity[f"{name} labels"] = zlib.crc32(split.labels[split.rows].data) if split else None
+    return identity
+
+
+def _refuse_other_data(saved: dict[str, Any], found: dict[str, Any]) -> None:
+    if changed := [name for name in saved if saved[name] != found.get(name)]:
+        raise UserError(
+            f"The data has changed since this run began: its {', '.join(changed)} differ. "
+            "Point dataset.root at the original data, or start a new run."
+        )

@@ -1,0 +1,72 @@
+"""task=train: a new run, in this process, in ranks of its own, or as one rank of torchrun's."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from trainer.config import Config, pin_paths, validate
+from trainer.engine.timing import Stopwatch
+from trainer.runs.folder import RunFolder, claim
+from trainer.runs.restarts import folder_to_continue, launcher_name, note_launchers
+from trainer.signals import Signals
+from trainer.strategies.devices import Machine, place
+from trainer.strategies.group import launched_ranks, open_strategy
+from trainer.strategies.single import Strategy
+from trainer.tasks.ranks import run_in_ranks
+from trainer.tasks.session import Job, Session
+
+OpenFolder = Callable[[Config, str], AbstractContextManager[RunFolder]]
+
+
+def run(config: DictConfig) -> dict[str, Any]:
+    return execute(config, _claim)
+
+
+def execute(config: DictConfig, open_folder: OpenFolder) -> dict[str, Any]:
+    """`open_folder` gets the typed config and the text to store, and locks the run's folder."""
+    clock = Stopwatch()
+    pinned = pin_paths(config)
+    typed = validate(pinned)
+    # What is stored starts the same run afresh, in a folder of its own.
+    text = OmegaConf.to_yaml(OmegaConf.merge(pinned, {"task": "train", "run": None, "output_dir": None}))
+    launched = launched_ranks()
+    placement = place(typed.strategy, Machine.detect(), launched)
+    resumes = typed.task == "resume"
+
+    with ExitStack() as stack:
+        signals = stack.enter_context(Signals().handled())
+        if placement.name == "ddp" and launched is None:
+            folder = stack.enter_context(open_folder(typed, text))
+            return run_in_ranks(Job(typed, text, folder, placement, resumes, clock), signals)
+
+        strategy = stack.enter_context(open_strategy(typed.strategy, placement, typed.train.precision))
+        if launched is None or resumes:
+            folder = strategy.from_main(lambda: stack.enter_context(open_folder(typed, text)))
+        else:
+            folder, resumes = _claim_or_continue(typed, text, strategy, stack)
+        return Session(Job(typed, text, folder, placement, resumes, clock), strategy, signals).run()
+
+
+def _claim(config: Config, text: str) -> AbstractContextManager[RunFolder]:
+    label = f"{config.dataset.name}_{config.model.target.rpartition('.')[2].lower()}"
+    return claim(_output_dir(config), label, text)
+
+
+def _claim_or_continue(config: Config, text: str, strategy: Strategy, stack: ExitStack) -> tuple[RunFolder, bool]:
+    """torchrun restarts its workers with the command they began with. That counts as a resume."""
+    launchers = set(strategy.gather(launcher_name()))
+
+    def enter() -> tuple[RunFolder, bool]:
+        earlier = folder_to_continue(_output_dir(config), launchers, text)
+        folder = stack.enter_context(earlier.locked() if earlier else _claim(config, text))
+        note_launchers(folder, launchers)
+        return folder, earlier is not None
+
+    return strategy.from_main(enter)
+
+
+def _output_dir(config: Config) -> Path | None:
+    return Path(config.output_dir) if config.output_dir else None

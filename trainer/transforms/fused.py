@@ -1,0 +1,103 @@
+"""Finds the leading steps that one compiled pass can do, and runs them."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.transforms.step import Constant, Params, Size, Step
+from trainer.transforms.values import Erase, Scale
+from trainer.transforms.window import Border, Window, placed
+
+
+class FusedPass:
+    """Windows, then scales, then one erasure, from stored uint8 images of `size`. It covers `length` steps."""
+
+    def __init__(self, steps: Sequence[Step], size: Size, channels: int) -> None:
+        self.size = self.out_size = size
+        self.channels = channels
+        self.windows = 0
+        self.padding: Window | None = None
+        self.scale: Scale | None = None
+        self.erase: Erase | None = None
+        self.length = 0
+        for step in steps:
+            if not self._absorb(step):
+                break
+            self.length += 1
+        if self.scale is None:
+            self.length = 0
+
+    def _absorb(self, step: Step) -> bool:
+        if isinstance(step, Window) and self.scale is None:
+            if step.pads(self.out_size):
+                # The kernel knows one border: that of the stored image.
+                if self.padding or self.out_size != self.size:
+                    return False
+                self.padding = step
+            self.windows += 1
+            self.out_size = step.output_size(self.out_size)
+        elif isinstance(step, Scale) and self.erase is None:
+            self.scale = self.scale.then(step) if self.scale else step
+        elif isinstance(step, Erase) and self.scale and self.erase is None:
+            self.erase = step
+        else:
+            return False
+        return True
+
+    def compile(self, *, planar: bool) -> None:
+        """Load or compile the kernel now, so that the first batch does not wait for it."""
+        pixels, out = np.empty(0, np.uint8), np.empty(0, np.float32)
+        self.run(pixels, np.empty(0, np.int64), [placed(0)] * self.length, out, planar=planar)
+
+    def run(
+        self,
+        pixels: NDArray[np.uint8],
+        rows: NDArray[np.int64],
+        params: Sequence[Params],
+        out: NDArray[np.float32],
+        *,
+        planar: bool,
+    ) -> None:
+        """Fill `out` with the transformed `pixels[rows]`, as N×C×H×W when `planar` and N×H×W×C otherwise."""
+        # Numba takes half a second to import, which runs on other paths need not pay.
+        from trainer.transforms.kernel import LANES, fused_kernel
+
+        assert self.scale is not None
+        size, out_size = self.size, self.out_size
+        if not self.windows and not self.erase:
+            size = out_size = (1, size[0] * size[1])  # nothing moves, so an image is one long line
+        planar = planar or self.channels == 1
+        spread = np.repeat if planar else np.tile
+        padding = self.padding or Window()
+        boxes = params[self.length - 1] if self.erase else np.empty((0, 4))
+        fused_kernel(self.channels, planar)(
+            pixels.reshape(-1),
+            size,
+            rows,
+            _one_window(params[: self.windows], len(rows)),
+            get_args(Border).index(padding.border),
+            np.tile(self._per_channel(padding.fill), LANES).astype(np.uint8),
+            np.concatenate([spread(self._per_channel(each), LANES) for each in (self.scale.scale, self.scale.bias)]),
+            boxes.astype(np.int32),
+            self._per_channel(self.erase.value if self.erase else padding.fill),
+            out.reshape(-1),
+            out_size,
+        )
+
+    def _per_channel(self, constant: Constant) -> Params:
+        return np.full(self.channels, constant.values, np.float32)
+
+
+def _one_window(windows: Sequence[Params], count: int) -> NDArray[np.int32]:
+    """The window on the stored image that shows what these, applied in turn, show."""
+    whole = (windows[0] if windows else placed(count)).astype(np.int32)
+    top, left, down, right = whole.T
+    for window in windows[1:]:
+        inner_top, inner_left, inner_down, inner_right = window.astype(np.int32).T
+        top += inner_top * down
+        left += inner_left * right
+        down *= inner_down
+        right *= inner_right
+    return whole
