@@ -10,8 +10,13 @@ defaults:
   - dataset: shapes
   - experiment: null
 
-task: train              # train or resume
+task: train              # train, resume, evaluate, predict, export, check or doctor
 run: null                # the run folder that a task other than train works on
+input: null              # predict: an image or a folder of them
+output: null             # the file that predict, export or evaluate writes
+overwrite: false         # let that file replace an existing one
+weights: best            # best or last, for evaluate, predict and export
+split: auto              # evaluate: train, val or test; auto: test where there is one
 output_dir: null         # the new run's folder (hydra.run.dir sets it too); null makes one under outputs/
 working_dir: null        # where your own _target_ modules are found; null is the current folder
 seed: 0                  # weights, sample order and augmentation
@@ -37,3 +42,11 @@ hydra:
     name: trainer
   run:
     dir: ""              # anything else becomes output_dir
+  profile: false         # write a torch.profiler trace of a few steps
+  init_from: null        # start from the weights of an earlier run's folder, or of a file
+
+doctor:
+  budget_seconds: 60     # how long task=doctor may take
+
+sweep:
+  objective: monitor     # rank jobs by train.monitor, or by throughput

@@ -4,6 +4,7 @@ batch_size: 128           # the global batch, however many devices share it
 num_workers: auto         # threads or processes that prepare batches ahead; 0 prepares them inline
 shuffle: true
 drop_last: false
+balanced: false           # give every class an equal share of each epoch
 pin_memory: true
 prefetch_factor: 2        # jobs queued for each worker
 persistent_workers: true  # workers, and what they have prepared, carry over into the next epoch

@@ -7,7 +7,18 @@ from omegaconf import DictConfig
 
 from trainer.config.tree import resolved, to_config
 
-PATH_KEYS = ("dataset.root", "dataset.file", "run", "output_dir", "working_dir", "hydra.run.dir", "hydra.sweep.dir")
+PATH_KEYS = (
+    "dataset.root",
+    "dataset.file",
+    "train.init_from",
+    "run",
+    "input",
+    "output",
+    "output_dir",
+    "working_dir",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
 
 
 def absolute(path: str | Path) -> Path:

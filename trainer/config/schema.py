@@ -43,11 +43,13 @@ class DatasetConfig(Component):
     name: str = "dataset"
     val_fraction: Fraction = 0.1
     split_seed: NonNegativeInt = 0
+    fold: NonNegativeInt | None = None
+    folds: Annotated[int, Field(ge=2)] = 5
 
 
 class NormalizeConfig(Section):
-    mean: float | list[float]
-    std: PositiveFloat | list[PositiveFloat]
+    mean: float | list[float] | Literal["auto", "model"]
+    std: PositiveFloat | list[PositiveFloat] | Literal["auto", "model"]
 
 
 class TransformConfig(Section):
@@ -62,6 +64,7 @@ class LoaderConfig(Section):
     num_workers: NonNegativeInt | Auto = "auto"
     shuffle: bool = True
     drop_last: bool = False
+    balanced: bool = False
     pin_memory: bool = True
     prefetch_factor: PositiveInt | None = 2
     persistent_workers: bool = True
@@ -92,11 +95,26 @@ class TrainConfig(Section):
     ema_decay: Fraction | None = None
     checkpoint_every: PositiveInt | None = None
     log_every: PositiveInt = 50
+    profile: bool = False
+    init_from: str | None = None
+
+
+class DoctorConfig(Section):
+    budget_seconds: PositiveFloat = 60
+
+
+class SweepConfig(Section):
+    objective: Literal["monitor", "throughput"] = "monitor"
 
 
 class Config(Section):
-    task: Literal["train", "resume"] = "train"
+    task: Literal["train", "resume", "evaluate", "predict", "export", "check", "doctor"] = "train"
     run: str | None = None
+    input: str | None = None
+    output: str | None = None
+    overwrite: bool = False
+    weights: Literal["best", "last"] = "best"
+    split: Literal["auto", "train", "val", "test"] = "auto"
     output_dir: str | None = None
     working_dir: str | None = None
     seed: NonNegativeInt = 0
@@ -109,3 +127,5 @@ class Config(Section):
     scheduler: Component
     strategy: StrategyConfig = StrategyConfig()
     train: TrainConfig = TrainConfig()
+    doctor: DoctorConfig = DoctorConfig()
+    sweep: SweepConfig = SweepConfig()

@@ -9,9 +9,9 @@ from trainer.errors import UserError
 __all__ = ["ArrayImages", "Data", "Images", "Split", "load_data"]
 
 
-def load_data(config: DatasetConfig) -> Data:
-    """Read the configured data, and hold out validation rows if it brings none."""
-    data = build(config, "dataset")
+def load_data(config: DatasetConfig, given: Data | None = None) -> Data:
+    """Read the configured data, unless it is `given`, and hold out validation rows if it brings none."""
+    data = given or build(config, "dataset")
     if not isinstance(data, Data):
         raise UserError(
             f"dataset._target_ ({config.target}) returned a {type(data).__name__}, not a trainer.datasets.Data."

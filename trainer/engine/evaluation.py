@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -87,7 +88,7 @@ def evaluate(
             done += len(images)
         after_batch()
 
-    columns = [rows, *(column.cpu().numpy() for column in (labels, predicted, confidence))]
+    columns: list[NDArray[Any]] = [rows, *(column.cpu().numpy() for column in (labels, predicted, confidence))]
     loss_sums, shares = zip(*strategy.gather((float(loss_sum), columns)), strict=True)
     columns = [np.concatenate(column) for column in zip(*shares, strict=True)]
     ascending = np.argsort(columns[0], kind="stable")

@@ -51,6 +51,7 @@ def build_loader(
         drop_last=training and config.drop_last,
         shard=consumer.shard,
         noise_width=plan.noise_width,
+        classes=split.labels[split.rows] if training and config.balanced else None,
         with_partner=pipeline.mixer is not None,
     )
     if not len(order):
@@ -98,9 +99,9 @@ def _choose_finisher(finishing: Finishing, reader: Reader, config: LoaderConfig,
         fused.compile(planar=not finishing.channels_last)
         return HostFinisher(finishing, fused)
     images, resident = reader.images, None
-    whole_batches = isinstance(images, ArrayImages) and not finishing.plan.by_image
-    if whole_batches and (fits_on(device, images) if config.resident == "auto" else config.resident):
-        resident = resident_copy(images, device)
+    if isinstance(images, ArrayImages) and not finishing.plan.by_image:
+        wanted = fits_on(device, images) if config.resident == "auto" else config.resident
+        resident = resident_copy(images, device) if wanted else None
     return DeviceFinisher(finishing, Uplink(device, config.pin_memory), resident)
 
 

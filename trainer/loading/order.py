@@ -53,6 +53,8 @@ class SampleOrder:
     noise_width: int = 0
     # Put the preceding sample of the global batch in front of each batch, for mixing.
     with_partner: bool = False
+    # The class of each of `rows`, when every class is to fill an equal share of an epoch.
+    classes: Indices | None = None
     _shuffled: dict[int, Indices] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -85,13 +87,15 @@ class SampleOrder:
         return generator(self.seed, Stream.MIXING, epoch, batch)
 
     def _epoch_rows(self, epoch: int) -> Indices:
-        if not self.shuffle:
+        if not self.shuffle and self.classes is None:
             return self.rows
         # Threads share this. Replacing the dict, never changing it, means the worst a race does is shuffle twice.
         known = self._shuffled
         if epoch not in known:
             known = {other: rows for other, rows in known.items() if abs(other - epoch) == 1}
-            known[epoch] = generator(self.seed, Stream.ORDER, epoch).permutation(self.rows)
+            source = generator(self.seed, Stream.ORDER, epoch)
+            rows = self.rows if self.classes is None else self.rows[_balanced(self.classes, source)]
+            known[epoch] = source.permutation(rows)
             self._shuffled = known
         return known[epoch]
 
@@ -102,3 +106,13 @@ class SampleOrder:
         assert isinstance(source.bit_generator, np.random.PCG64)
         source.bit_generator.advance(start * self.noise_width)
         return source.random((count, self.noise_width))
+
+
+def _balanced(classes: Indices, source: np.random.Generator) -> Indices:
+    """As many positions as `classes` has, equally from each class. None repeats before its whole class has come."""
+    shuffled = source.permutation(len(classes))
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    _, starts, counts = np.unique(classes[by_class], return_index=True, return_counts=True)
+    turn, member = np.divmod(np.arange(len(classes)), len(counts))
+    member = source.permutation(len(counts))[member]
+    return by_class[starts[member] + turn % counts[member]]

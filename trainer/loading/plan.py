@@ -51,7 +51,7 @@ def make_plan(pipeline: Pipeline, images: Images, *, stock: bool) -> Plan:
     foreign_end = max((index + 1 for index, step in enumerate(steps) if step.batched is None), default=0)
     seeded = bool(unbatched) or images.runs_user_code
     if unbatched:
-        reason = "; ".join(f"step '{step.name}' has no batched form ({step.why_not_batched})" for step in unbatched)
+        reason = "; ".join(f"step '{step.name}' is not batched ({step.why_not_batched})" for step in unbatched)
     elif seeded:
         reason = "the data set is your own code"
     else:

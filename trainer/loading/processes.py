@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 import torch
@@ -160,7 +160,7 @@ class Processes(Workers[Result], Generic[Result]):
         return method
 
 
-def _unchanged(parcel: Parcel) -> Parcel:
+def _unchanged(parcel: Any) -> Parcel:
     return parcel
 
 

@@ -46,7 +46,7 @@ class TensorBoardReporter(Listener):
         self._writer.close()
 
     def _memory(self) -> dict[str, float | None]:
-        memory = {"resident_mb": self._process.memory_info().rss / MEGABYTE}
+        memory: dict[str, float | None] = {"resident_mb": self._process.memory_info().rss / MEGABYTE}
         if self._device.type == "cuda":
             memory["gpu_peak_mb"] = torch.cuda.max_memory_allocated(self._device) / MEGABYTE
             memory["gpu_reserved_mb"] = torch.cuda.memory_reserved(self._device) / MEGABYTE

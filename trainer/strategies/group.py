@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -57,7 +58,7 @@ def _process_group(
         store = dist.PrefixStore(_agree_on_fresh_name(store, rank, ranks, timeout), store)
     nccl = device.type == "cuda" and dist.is_nccl_available()
     dist.init_process_group("nccl" if nccl else "gloo", store=store, rank=rank, world_size=ranks, timeout=timeout)
-    yield dist.new_group(backend="gloo", timeout=timeout) if nccl else None
+    yield cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=timeout)) if nccl else None
     # Not after a failure: it could wait for a rank that is gone, and the process is about to end.
     dist.destroy_process_group()
 

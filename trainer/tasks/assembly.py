@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,13 +26,24 @@ from trainer.strategies.single import Strategy
 from trainer.transforms.build import build_pipeline
 
 
-def standalone_loaders(config: Config, device: str | torch.device) -> Loaders:
-    data = load_data(config.dataset)
+def standalone_loaders(config: Config, device: str | torch.device, given: Data | None = None) -> Loaders:
+    data = load_data(config.dataset, given)
+    config = settle(config, data)
     # A user's model may call .view(), so the layout changes only when the config says so outright.
     loaders = make_loaders(config, data, Consumer(torch.device(device), config.train.channels_last is True))
     for warning in [*data.warnings, *loaders.train.warnings]:
         log.warning(warning)
     return loaders
+
+
+def settle(config: Config, data: Data) -> Config:
+    """The config with numbers in place of whatever it leaves to the data."""
+    return config
+
+
+def describe_inputs(config: Config, data: Data, loaders: Loaders) -> dict[str, Any]:
+    """What the model takes in, kept in checkpoints so that it can be used without the data."""
+    return {"shape": list(loaders.train.shape)}
 
 
 def make_loaders(config: Config, data: Data, consumer: Consumer) -> Loaders:
@@ -74,11 +86,14 @@ def make_model(config: Config, loaders: Loaders, strategy: Strategy) -> nn.Modul
     for shape in dict.fromkeys(loader.shape for loader in (loaders.train, loaders.val, loaders.test) if loader):
         check_model(model, torch.zeros((2, *shape), device=strategy.device).contiguous(memory_format=layout), classes)
     if layout == torch.channels_last:
-        model.to(memory_format=layout)  # type: ignore[call-overload]
+        model.to(memory_format=layout)
     return model.train()
 
 
-def make_learner(config: Config, loaders: Loaders, strategy: Strategy, timeline: Timeline) -> Learner:
+def make_learner(
+    config: Config, data: Data, loaders: Loaders, strategy: Strategy, timeline: Timeline, *, restoring: bool
+) -> Learner:
+    """With `restoring`, a checkpoint is about to replace the weights."""
     model = make_model(config, loaders, strategy)
     loss = build_loss(config.loss, len(loaders.classes), strategy.device)
     optimizer = build(config.optimizer, "optimizer", [each for each in model.parameters() if each.requires_grad])

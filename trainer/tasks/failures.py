@@ -28,8 +28,8 @@ def _explain(error: Exception, config: Config) -> TrainerError | None:
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in text:
         size, accumulate = config.loader.batch_size, config.train.accumulate
         return RunError(
-            f"Out of memory: {first_line}\nTry loader.batch_size={max(1, size // 2)} train.accumulate={accumulate * 2}, "
-            "which keeps the samples per step. On a GPU, train.precision=bf16 and loader.resident=false help too."
+            f"Out of memory: {first_line}\nTry loader.batch_size={max(1, size // 2)} train.accumulate={accumulate * 2}"
+            ", which keeps the samples per step. On a GPU, train.precision=bf16 and loader.resident=false help too."
         )
     if isinstance(error, OSError) and error.errno in NO_ROOM:
         return RunError(

@@ -60,7 +60,8 @@ def run_in_ranks(job: Job, signals: Signals) -> dict[str, Any]:
 def _start(rank: int, ranks: int, exchange: Path) -> subprocess.Popen[bytes]:
     places = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
     # Gloo would listen on whatever the host name resolves to, if it resolves.
-    loopback = {"GLOO_SOCKET_IFNAME": name for _, name in socket.if_nameindex() if name in ("lo", "lo0")}
+    names = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
+    loopback = {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
     environment = {**loopback, **os.environ, **{key: str(value) for key, value in places.items()}}
     start = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as ranks; ranks.serve(sys.argv[1])"
     # In a session of its own, a rank hears each Ctrl-C once: from this process.

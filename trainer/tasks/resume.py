@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 from trainer.config import Config, changed_keys, load_stored, pin_paths, validate
 from trainer.config.checking import show
 from trainer.console import console
+from trainer.datasets import Data
 from trainer.errors import UserError
 from trainer.runs.folder import RunFolder
 from trainer.tasks.train import execute
@@ -18,14 +19,14 @@ LENGTH = ("train.epochs", "train.max_steps")
 # How the run is carried out and where its data lies. The data itself is compared once it is read.
 MAY_CHANGE = (
     *("task", "run", "working_dir", "strategy.*", *LENGTH),
-    *(f"train.{key}" for key in ("threads", "deterministic", "checkpoint_every", "log_every")),
+    *(f"train.{key}" for key in ("threads", "deterministic", "checkpoint_every", "log_every", "profile")),
     *(f"loader.{key}" for key in ("num_workers", "prefetch_factor", "persistent_workers", "start_method")),
     *("loader.pin_memory", "loader.resident"),
     *(f"dataset.{key}" for key in ("root", "file", "download", "timeout", "sources*", "cache", "cache_limit_gb")),
 )
 
 
-def run(config: DictConfig) -> dict[str, Any]:
+def run(config: DictConfig, data: Data | None = None) -> dict[str, Any]:
     typed = validate(pin_paths(config))
     assert typed.run
     folder = RunFolder(Path(typed.run))
@@ -46,7 +47,7 @@ def run(config: DictConfig) -> dict[str, Any]:
     def lock(_config: Config, _text: str) -> AbstractContextManager[RunFolder]:
         return folder.locked()
 
-    return execute(config, lock)
+    return execute(config, lock, data)
 
 
 def _refuse_changes(changes: dict[str, tuple[Any, Any]]) -> None:

@@ -29,7 +29,14 @@ from trainer.runs.folder import RunFolder
 from trainer.signals import STOP_SIGNALS, Signals
 from trainer.strategies.devices import Placement
 from trainer.strategies.single import Strategy
-from trainer.tasks.assembly import make_learner, make_loaders, torch_settings, uses_channels_last
+from trainer.tasks.assembly import (
+    describe_inputs,
+    make_learner,
+    make_loaders,
+    settle,
+    torch_settings,
+    uses_channels_last,
+)
 from trainer.tasks.failures import explained
 from trainer.tasks.overview import describe_run, describe_schedule_change
 
@@ -44,6 +51,7 @@ class Job:
     placement: Placement
     resumes: bool
     clock: Stopwatch  # running since the task began
+    data: Data | None = None  # given from Python, in place of the configured data
 
 
 @dataclass
@@ -73,9 +81,10 @@ class Session:
             return self.strategy.from_main(self._finish)
 
     def _prepare(self, stack: ExitStack) -> Loop:
-        config, strategy, record = self.config, self.strategy, self.record
+        strategy, record = self.strategy, self.record
         checkpoint = strategy.from_main(lambda: load_last(self.folder)) if self.job.resumes else None
-        data = load_data(config.dataset)
+        data = load_data(self.config.dataset, self.job.data)
+        config = settle(self.config, data)
         identity = strategy.from_main(lambda: _identify(data))
         if checkpoint:
             _refuse_other_data(checkpoint["data"], identity)
@@ -83,7 +92,7 @@ class Session:
         consumer = Consumer(strategy.device, uses_channels_last(config), strategy.shard, STOP_SIGNALS)
         loaders = stack.enter_context(make_loaders(config, data, consumer))
         timeline = Timeline.of(config.train, len(loaders.train))
-        learner = make_learner(config, loaders, strategy, timeline)
+        learner = make_learner(config, data, loaders, strategy, timeline, restoring=checkpoint is not None)
         progress = restore(learner, checkpoint) if checkpoint else Progress()
         if progress.step > timeline.total_steps:
             raise UserError(
@@ -102,7 +111,8 @@ class Session:
 
         self.started = True
         listeners = self._begin_writing(stack, timeline) if strategy.is_main else []
-        facts = {"classes": data.classes, "data": identity, "total_steps": timeline.total_steps}
+        inputs = describe_inputs(config, data, loaders)
+        facts = {"classes": data.classes, "inputs": inputs, "data": identity, "total_steps": timeline.total_steps}
         checkpointer = Checkpointer(learner, self.folder if strategy.is_main else None, facts)
         self.job.clock.lap("startup")
         progress.add_time(self.job.clock.read())

@@ -8,6 +8,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from trainer.config import Config, pin_paths, validate
+from trainer.datasets import Data
 from trainer.engine.timing import Stopwatch
 from trainer.runs.folder import RunFolder, claim
 from trainer.runs.restarts import folder_to_continue, launcher_name, note_launchers
@@ -21,11 +22,11 @@ from trainer.tasks.session import Job, Session
 OpenFolder = Callable[[Config, str], AbstractContextManager[RunFolder]]
 
 
-def run(config: DictConfig) -> dict[str, Any]:
-    return execute(config, _claim)
+def run(config: DictConfig, data: Data | None = None) -> dict[str, Any]:
+    return execute(config, _claim, data)
 
 
-def execute(config: DictConfig, open_folder: OpenFolder) -> dict[str, Any]:
+def execute(config: DictConfig, open_folder: OpenFolder, data: Data | None) -> dict[str, Any]:
     """`open_folder` gets the typed config and the text to store, and locks the run's folder."""
     clock = Stopwatch()
     pinned = pin_paths(config)
@@ -40,14 +41,14 @@ def execute(config: DictConfig, open_folder: OpenFolder) -> dict[str, Any]:
         signals = stack.enter_context(Signals().handled())
         if placement.name == "ddp" and launched is None:
             folder = stack.enter_context(open_folder(typed, text))
-            return run_in_ranks(Job(typed, text, folder, placement, resumes, clock), signals)
+            return run_in_ranks(Job(typed, text, folder, placement, resumes, clock, data), signals)
 
         strategy = stack.enter_context(open_strategy(typed.strategy, placement, typed.train.precision))
         if launched is None or resumes:
             folder = strategy.from_main(lambda: stack.enter_context(open_folder(typed, text)))
         else:
             folder, resumes = _claim_or_continue(typed, text, strategy, stack)
-        return Session(Job(typed, text, folder, placement, resumes, clock), strategy, signals).run()
+        return Session(Job(typed, text, folder, placement, resumes, clock, data), strategy, signals).run()
 
 
 def _claim(config: Config, text: str) -> AbstractContextManager[RunFolder]:

@@ -1,0 +1,58 @@
+"""Small real runs through the shipped configs."""
+
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import trainer
+
+ROOT = Path(__file__).parent.parent
+# 180 training samples, so an epoch is five batches of 32 and one of 20.
+TINY = ("dataset.train_size=200", "dataset.test_size=50", "model=lenet", "loader.batch_size=32", "train.epochs=2")
+
+
+def fit(folder, *overrides):
+    return trainer.fit(trainer.compose([*TINY, f"hydra.run.dir={folder}", *overrides]))
+
+
+def loaders(*overrides):
+    return trainer.build_loaders(trainer.compose([*TINY, *overrides]))
+
+
+def environment(**variables):
+    """For a child process that runs this checkout and can import `tests.*`."""
+    return {**os.environ, "PYTHONPATH": str(ROOT), **variables}
+
+
+def command(*arguments, cwd, timeout=180, **variables):
+    return subprocess.run(
+        [sys.executable, "-m", "trainer", *map(str, arguments)],
+        cwd=cwd,
+        env=environment(**variables),
+        capture_output=True,
+        encoding="utf-8",
+        timeout=timeout,
+        check=False,
+    )
+
+
+def weights(folder, name="last"):
+    return torch.load(Path(folder) / "checkpoints" / f"{name}.pt", weights_only=True)["model"]
+
+
+def identical(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def scalars(folder):
+    """Each tag's (step, value) pairs, from the real event files."""
+    events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+    curves = defaultdict(list)
+    for tag in events.Tags()["scalars"]:
+        curves[tag] = [(point.step, point.value) for point in events.Scalars(tag)]
+    return curves
