@@ -1,6 +1,6 @@
 """The iterable that the train loop, or a user's own, takes batches from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,13 +40,20 @@ class Loader:
     def samples(self) -> int:
         return len(self.order.rows)
 
-    def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """The batches of `epoch` from number `start` on. The earlier ones are not prepared."""
+    def batches(self, epoch: int, start: int = 0, fetched: Callable[[], None] = lambda: None) -> Iterator[Batch]:
+        """The batches of `epoch` from number `start` on. The earlier ones are not prepared.
+
+        `fetched` is called for each batch once the workers have done their part, before it moves to the device.
+        """
         for chunk in self.itinerary.epoch_from(epoch, start):
             staged = self.workers.get(chunk)
             if chunk.batches.stop == len(self) and not self.persistent:
                 self.close()
-            yield from self.finisher.deliver(staged)
+            delivery = iter(self.finisher.deliver(staged))
+            for _ in chunk.batches:
+                fetched()
+                yield next(delivery)
+            del staged, delivery  # or the chunk's buffer could not serve the next one
 
     def close(self) -> None:
         """Stop the workers now, rather than when the loader is collected."""
