@@ -36,12 +36,6 @@ train:
   ema_decay: null        # evaluate and keep a moving average of the weights, such as 0.999
   checkpoint_every: null # steps between checkpoints, besides each epoch's end
   log_every: 50          # steps between points in TensorBoard
-
-hydra:
-  job:
-    name: trainer
-  run:
-    dir: ""              # anything else becomes output_dir
   profile: false         # write a torch.profiler trace of a few steps
   init_from: null        # start from the weights of an earlier run's folder, or of a file
 
@@ -50,3 +44,9 @@ doctor:
 
 sweep:
   objective: monitor     # rank jobs by train.monitor, or by throughput
+
+hydra:
+  job:
+    name: trainer
+  run:
+    dir: ""              # anything else becomes output_dir
