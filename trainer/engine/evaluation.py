@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from trainer.datasets.base import Indices
 from trainer.loading.loader import Loader
@@ -26,6 +26,7 @@ class Evaluation:
     labels: Indices
     predicted: Indices
     confidence: NDArray[np.float32]
+    label_rank: Indices  # how many classes the model put before the label: 0 when it is right, under 5 for top-5
 
     @property
     def samples(self) -> int:
@@ -43,6 +44,17 @@ class Evaluation:
     def macro_f1(self) -> float:
         mentions = self.class_counts + self._count(self.predicted)
         return float((2 * self.class_hits[mentions > 0] / mentions[mentions > 0]).mean())
+
+    @property
+    def majority_baseline(self) -> float:
+        """The accuracy of always answering with the split's commonest class."""
+        return float(self.class_counts.max() / self.samples)
+
+    @property
+    def confusion(self) -> Indices:
+        """Counts, with a row for each true class and a column for each predicted one."""
+        classes = self.num_classes
+        return np.bincount(self.labels * classes + self.predicted, minlength=classes**2).reshape(classes, classes)
 
     @property
     def class_counts(self) -> Indices:
@@ -76,7 +88,7 @@ def evaluate(
     forward = strategy.for_evaluation(model)
     rows = loader.order.select(Chunk(0, range(len(loader)))).rows
     loss_sum = torch.zeros((), device=strategy.device)
-    labels, predicted = torch.empty((2, len(rows)), dtype=torch.int64, device=strategy.device)
+    labels, predicted, ranks = torch.empty((3, len(rows)), dtype=torch.int64, device=strategy.device)
     confidence = torch.empty(len(rows), device=strategy.device)
     done = 0
     for images, batch_labels in loader.batches(0):
@@ -85,11 +97,19 @@ def evaluate(
             loss_sum += loss(logits, batch_labels) * len(images)
             labels[part], predicted[part] = batch_labels, logits.argmax(1)
             confidence[part] = logits.softmax(1).amax(1)
+            ranks[part] = _label_rank(logits, batch_labels)
             done += len(images)
         after_batch()
 
-    columns: list[NDArray[Any]] = [rows, *(column.cpu().numpy() for column in (labels, predicted, confidence))]
+    columns: list[NDArray[Any]] = [rows, *(column.cpu().numpy() for column in (labels, predicted, confidence, ranks))]
     loss_sums, shares = zip(*strategy.gather((float(loss_sum), columns)), strict=True)
     columns = [np.concatenate(column) for column in zip(*shares, strict=True)]
     ascending = np.argsort(columns[0], kind="stable")
     return Evaluation(sum(loss_sums) / loader.samples, num_classes, *(column[ascending] for column in columns))
+
+
+def _label_rank(logits: Tensor, labels: Tensor) -> Tensor:
+    """Ties go to the earlier class, as they do in argmax."""
+    own = logits.gather(1, labels[:, None])
+    earlier = torch.arange(logits.shape[1], device=logits.device) < labels[:, None]
+    return torch.where(earlier, logits >= own, logits > own).sum(1)

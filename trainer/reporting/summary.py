@@ -18,7 +18,7 @@ from trainer.host import usable_cores
 from trainer.reporting.diagnosis import diagnose
 
 Status = Literal["finished", "interrupted", "failed"]
-SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "loss")
+SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "loss", "majority_baseline")
 
 
 @dataclass
@@ -58,11 +58,12 @@ class Record:
 
 def scores(evaluation: Evaluation | None, classes: list[str]) -> dict[str, Any]:
     if evaluation is None:
-        return dict.fromkeys((*SCORES, "samples", "per_class_accuracy"))
+        return dict.fromkeys((*SCORES, "samples", "per_class_accuracy", "per_class_samples"))
     return {
         **{name: _number(getattr(evaluation, name)) for name in SCORES},
         "samples": evaluation.samples,
         "per_class_accuracy": dict(zip(classes, map(_number, evaluation.per_class_accuracy), strict=True)),
+        "per_class_samples": dict(zip(classes, evaluation.class_counts.tolist(), strict=True)),
     }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from rich.cells import cell_len
 
 MOST_CLASSES_SHOWN = 20
+SKEW = 1.5  # the largest class over the smallest, from which accuracy alone misleads
 
 
 def duration(seconds: float) -> str:
@@ -57,9 +58,12 @@ def closing(summary: dict[str, Any]) -> str:
 
 def _scores(scored: dict[str, dict[str, Any]]) -> str:
     splits = list(scored.values())
+    shown = {"accuracy": "Accuracy"}
+    if any(map(_is_skewed, splits)):
+        shown |= {"balanced_accuracy": "Balanced accuracy", "majority_baseline": "Majority-class baseline"}
     rows = [
         ["", *scored],
-        ["Accuracy", *(f"{split['accuracy']:.2%}" for split in splits)],
+        *([title, *(f"{split[name]:.2%}" for split in splits)] for name, title in shown.items()),
         ["Loss", *(f"{split['loss']:.4f}" for split in splits)],
         ["Samples", *(f"{split['samples']:,}" for split in splits)],
     ]
@@ -73,3 +77,8 @@ def _scores(scored: dict[str, dict[str, Any]]) -> str:
         shares = (split["per_class_accuracy"][name] for split in splits)
         rows.append([f"  {name}", *("-" if share is None else f"{share:.1%}" for share in shares)])
     return table(rows)
+
+
+def _is_skewed(split: dict[str, Any]) -> bool:
+    counts = [count for count in split["per_class_samples"].values() if count]
+    return max(counts) >= SKEW * min(counts)
