@@ -3,7 +3,7 @@
 from trainer.config import build
 from trainer.config.schema import DatasetConfig
 from trainer.datasets.base import ArrayImages, Data, Images, Split
-from trainer.datasets.holdout import hold_out
+from trainer.datasets.holdout import hold_out, hold_out_fold
 from trainer.errors import UserError
 
 __all__ = ["ArrayImages", "Data", "Images", "Split", "load_data"]
@@ -16,4 +16,6 @@ def load_data(config: DatasetConfig, given: Data | None = None) -> Data:
         raise UserError(
             f"dataset._target_ ({config.target}) returned a {type(data).__name__}, not a trainer.datasets.Data."
         )
+    if config.fold is not None:
+        return hold_out_fold(data, config.fold, config.folds, config.split_seed)
     return hold_out(data, config.val_fraction, config.split_seed)

@@ -56,6 +56,7 @@ class Split:
     images: Images
     labels: Indices  # one for each row of `images`, chosen or not
     rows: Indices
+    groups: Indices | None = None  # like `labels`; rows with the same number are held out together
 
     @classmethod
     def whole(cls, images: Images, labels: Indices) -> "Split":
