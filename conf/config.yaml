@@ -50,3 +50,6 @@ hydra:
     name: trainer
   run:
     dir: ""              # anything else becomes output_dir
+  sweep:
+    dir: ""              # a sweep's folder; empty makes one under outputs/
+    subdir: ""           # a job's folder in it; empty names it after its number and swept values

@@ -29,7 +29,7 @@ def fits_on(device: torch.device, images: ArrayImages) -> bool:
         return True
     if device.type == "cuda":
         return images.pixels.nbytes <= RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
-    return device.type == "cpu" or images.pixels.nbytes <= RESIDENT_SHARE * torch.mps.recommended_max_memory()
+    return device.type != "mps" or images.pixels.nbytes <= RESIDENT_SHARE * torch.mps.recommended_max_memory()
 
 
 def resident_copy(images: ArrayImages, device: torch.device) -> Tensor:

@@ -98,7 +98,7 @@ class HostFinisher(Finisher[list[Batch]]):
         count, planar = len(gathered.rows), not self.finishing.channels_last
         shape = (count, fused.channels, *fused.out_size) if planar else (count, *fused.out_size, fused.channels)
         out = self._pool.take(shape, np.float32)
-        fused.run(gathered.pixels, gathered.rows, params, out, planar=planar)
+        fused.run(gathered.pixels, gathered.rows, params, out)
         return out if planar else out.transpose(0, 3, 1, 2)
 
     def _gather(self, gathered: Gathered) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.transforms.step import Constant, Params, Size, Step
+from trainer.transforms.step import Params, Size, Step
 from trainer.transforms.values import Erase, Scale
 from trainer.transforms.window import Border, Window, placed
 
@@ -47,47 +47,35 @@ class FusedPass:
         return True
 
     def compile(self, *, planar: bool) -> None:
-        """Load or compile the kernel now, so that the first batch does not wait for it."""
-        pixels, out = np.empty(0, np.uint8), np.empty(0, np.float32)
-        self.run(pixels, np.empty(0, np.int64), [placed(0)] * self.length, out, planar=planar)
-
-    def run(
-        self,
-        pixels: NDArray[np.uint8],
-        rows: NDArray[np.int64],
-        params: Sequence[Params],
-        out: NDArray[np.float32],
-        *,
-        planar: bool,
-    ) -> None:
-        """Fill `out` with the transformed `pixels[rows]`, as N×C×H×W when `planar` and N×H×W×C otherwise."""
+        """Load or compile the kernel that writes N×C×H×W when `planar`, and N×H×W×C otherwise."""
         # Numba takes half a second to import, which runs on other paths need not pay.
         from trainer.transforms.kernel import LANES, fused_kernel
 
         assert self.scale is not None
+        padding = self.padding or Window()
+        scale, bias = self.scale.scale.values, self.scale.bias.values
+        fill = padding.fill.values.astype(np.uint8) * scale + bias
+        values = scale, bias, fill, self.erase.value.values if self.erase else fill
+        planar = planar or self.channels == 1
+        spread = np.repeat if planar else np.tile
+        self._table = np.stack([spread(np.full(self.channels, each, np.float32), LANES) for each in values])
+        self._border = get_args(Border).index(padding.border)
+        self._kernel = fused_kernel(self.channels, planar)
+        # The first call does the loading, which the first batch should not wait for.
+        self.run(np.empty(0, np.uint8), np.empty(0, np.int64), [placed(0)] * self.length, np.empty(0, np.float32))
+
+    def run(
+        self, pixels: NDArray[np.uint8], rows: NDArray[np.int64], params: Sequence[Params], out: NDArray[np.float32]
+    ) -> None:
+        """Fill `out` with the transformed `pixels[rows]`. It releases the GIL."""
         size, out_size = self.size, self.out_size
         if not self.windows and not self.erase:
             size = out_size = (1, size[0] * size[1])  # nothing moves, so an image is one long line
-        planar = planar or self.channels == 1
-        spread = np.repeat if planar else np.tile
-        padding = self.padding or Window()
-        boxes = params[self.length - 1] if self.erase else np.empty((0, 4))
-        fused_kernel(self.channels, planar)(
-            pixels.reshape(-1),
-            size,
-            rows,
-            _one_window(params[: self.windows], len(rows)),
-            get_args(Border).index(padding.border),
-            np.tile(self._per_channel(padding.fill), LANES).astype(np.uint8),
-            np.concatenate([spread(self._per_channel(each), LANES) for each in (self.scale.scale, self.scale.bias)]),
-            boxes.astype(np.int32),
-            self._per_channel(self.erase.value if self.erase else padding.fill),
-            out.reshape(-1),
-            out_size,
+        windows = _one_window(params[: self.windows], len(rows))
+        boxes = (params[self.length - 1] if self.erase else np.empty((0, 4))).astype(np.int32, order="C")
+        self._kernel(
+            pixels.reshape(-1), size, rows, windows, self._border, boxes, self._table, out.reshape(-1), out_size
         )
-
-    def _per_channel(self, constant: Constant) -> Params:
-        return np.full(self.channels, constant.values, np.float32)
 
 
 def _one_window(windows: Sequence[Params], count: int) -> NDArray[np.int32]:

@@ -16,6 +16,7 @@ from trainer.host import cache_dir
 
 LANES = 16  # pixels converted at a time
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # in the order of window.Border
+SCALE, BIAS, FILL, ERASED = range(4)  # the rows of the table of values
 
 
 @intrinsic(prefer_literal=True)
@@ -26,41 +27,52 @@ def _convert_lanes(
     out: Any,
     target: Any,
     plane: Any,
-    coefficients: Any,
+    first: Any,
+    last: Any,
+    table: Any,
     channels: Any,
     planar: Any,
     mirrored: Any,
 ) -> Any:
     """Scale LANES pixels from `source[start:]` into `out[target:]`, mirrored and split into planes on request.
+    Output pixels before `first`, and from `last` on, get the fill instead.
 
-    LLVM will not vectorise rows this short by itself. Its generic vector operations suit any processor.
+    LLVM will not vectorise lines this short by itself. Its generic vector operations suit any processor.
     """
     if not all(isinstance(each, types.Literal) for each in (channels, planar, mirrored)):
         return None
     depth, split = channels.literal_value, planar.literal_value
-    pixels = range(LANES)[::-1] if mirrored.literal_value else range(LANES)
-    order = [pixel * depth + channel for pixel in pixels for channel in range(depth)]
-    parts = [order[part::depth] if split else order[part * LANES : (part + 1) * LANES] for part in range(depth)]
-    floats = ir.VectorType(ir.FloatType(), LANES)
+    written = [(pixel, channel) for pixel in range(LANES) for channel in range(depth)]
+    vectors = [written[part::depth] if split else written[part * LANES : (part + 1) * LANES] for part in range(depth)]
+    floats, integers = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def address(argument: int, offset: Any, vector: Any) -> Any:
             data = context.make_array(signature.args[argument])(context, builder, arguments[argument]).data
             return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
-        def coefficient(row: int) -> Any:
-            return builder.load(address(5, cgutils.intp_t(row * LANES), floats), align=4)
+        def in_every_lane(number: Any) -> Any:
+            one = builder.insert_element(integers(None), builder.trunc(number, integers.element), cgutils.int32_t(0))
+            return builder.shuffle_vector(one, one, integers(None))
 
-        stored = builder.load(address(0, arguments[1], ir.VectorType(ir.IntType(8), len(order))), align=1)
+        stored = builder.load(address(0, arguments[1], ir.VectorType(ir.IntType(8), len(written))), align=1)
+        lower, upper = in_every_lane(arguments[5]), in_every_lane(arguments[6])
         stride = arguments[4] if split else cgutils.intp_t(LANES)
-        for part, chosen in enumerate(parts):
-            values = builder.shuffle_vector(stored, stored, ir.VectorType(ir.IntType(32), LANES)(chosen))
-            scaled = builder.fmul(builder.uitofp(values, floats), coefficient(part))
+        for part, lanes in enumerate(vectors):
+            scale, bias, fill = (
+                builder.load(address(7, cgutils.intp_t((row * depth + part) * LANES), floats), align=4)
+                for row in (SCALE, BIAS, FILL)
+            )
+            read = [(LANES - 1 - x if mirrored.literal_value else x) * depth + channel for x, channel in lanes]
+            values = builder.uitofp(builder.shuffle_vector(stored, stored, integers(read)), floats)
+            xs = integers([x for x, _ in lanes])
+            inside = builder.and_(builder.icmp_signed(">=", xs, lower), builder.icmp_signed("<", xs, upper))
+            result = builder.select(inside, builder.fadd(builder.fmul(values, scale), bias), fill)
             offset = builder.add(arguments[3], builder.mul(stride, cgutils.intp_t(part)))
-            builder.store(builder.fadd(scaled, coefficient(depth + part)), address(2, offset, floats), align=4)
+            builder.store(result, address(2, offset, floats), align=4)
 
     index = types.intp
-    return types.void(source, index, out, index, index, coefficients, channels, planar, mirrored), generate
+    return types.void(source, index, out, index, index, index, index, table, channels, planar, mirrored), generate
 
 
 @intrinsic
@@ -78,7 +90,7 @@ def _prefetch(_context: Any, source: Any, start: Any) -> Any:
     return types.void(source, types.intp), generate
 
 
-@numba.njit(error_model="numpy")
+@numba.njit(error_model="numpy", forceinline=True)
 def _fold(index: int, length: int, border: int) -> int:
     """The index inside the image that shows at `index`, or -1 where the fill does."""
     if 0 <= index < length:
@@ -104,66 +116,66 @@ def fused_kernel(channels: int, planar: bool) -> Callable[..., None]:
         rows: Any,
         windows: Any,  # top, left, down, right for each row
         border: int,
-        blank: Any,  # a line of the fill, as stored pixels, at least LANES long
-        coefficients: Any,  # 2·C × LANES: the scale, then the bias, of each value in the order it is written
         boxes: Any,  # top, left, height, width for each row, or no rows
-        erased: Any,  # the value for each channel
+        table: Any,  # 4 × C·LANES: each channel's values, repeated in the order in which LANES pixels are written
         out: Any,  # flat float32
         out_size: tuple[int, int],
     ) -> None:
         height, width = size
         out_height, out_width = out_size
-        image_length, plane = height * width * channels, out_height * out_width
-        channel_step = plane if planar else 1
-        scale_step = LANES if planar else 1
+        line_length, plane = width * channels, out_height * out_width
+        channel_step, table_step = (plane, LANES) if planar else (1, 1)
         for sample in range(len(rows)):
-            image = rows[sample] * image_length
-            next_image = rows[min(sample + 1, len(rows) - 1)] * image_length - image
+            image, result = rows[sample] * height * line_length, sample * plane * channels
+            to_next_image = rows[min(sample + 1, len(rows) - 1)] * height * line_length - image
             top, left, down, right = windows[sample, 0], windows[sample, 1], windows[sample, 2], windows[sample, 3]
-            # Columns first..last of the output lie inside the image, and go through the vector unit.
-            first = max(0, -left if right > 0 else left - width + 1)
-            last = min(out_width, width - left if right > 0 else left + 1)
-            if last - first < LANES:
+            # Output columns first..last lie inside the image.
+            first = min(out_width, max(0, -left if right > 0 else left - width + 1))
+            last = max(first, min(out_width, width - left if right > 0 else left + 1))
+            # Beside the image, vectors read the neighbouring lines and discard them. The array's ends have none.
+            lowest = image + min(left, left + right * (out_width - 1)) * channels
+            highest = lowest + (height - 1) * line_length + out_width * channels
+            if out_width < LANES or lowest < 0 or highest > len(source):
                 first = last = 0
-            for y in range(out_height):
-                target = sample * plane * channels + y * out_width * pixel_step
+
+            for y in range(out_height if first < last else 0):
                 source_y = _fold(top + y * down, height, border)
-                line = image + source_y * width * channels
-                done_from, done_to = first, last
-                if border == CONSTANT and last:
-                    # Whole vectors of fill, partly written over below, are cheaper than a few single pixels.
-                    for start, stop in ((0, out_width if source_y < 0 else first), (last, out_width)):
-                        for x in range(start, stop, LANES):
-                            at = target + min(x, out_width - LANES) * pixel_step
-                            _convert_lanes(blank, 0, out, at, plane, coefficients, channels, planar, False)
-                    done_from, done_to = 0, out_width
-                if source_y >= 0:
-                    for ahead in range(first, last, LANES):
-                        x = min(ahead, last - LANES)
-                        at = target + x * pixel_step
-                        if right > 0:
-                            start = line + (left + x) * channels
-                            _convert_lanes(source, start, out, at, plane, coefficients, channels, planar, False)
-                        else:
-                            start = line + (left - x - LANES + 1) * channels
-                            _convert_lanes(source, start, out, at, plane, coefficients, channels, planar, True)
-                        _prefetch(source, start + next_image)
-                for rest in range(out_width - (done_to - done_from)):
-                    x = rest if rest < done_from else rest + done_to - done_from
-                    source_x = _fold(left + x * right, width, border)
+                line = image + max(0, source_y) * line_length + left * channels
+                end = last if source_y >= 0 else 0
+                ahead = 0
+                while ahead < out_width:
+                    x = min(ahead, out_width - LANES)
+                    at = result + (y * out_width + x) * pixel_step
+                    if right > 0:
+                        start = line + x * channels
+                        _convert_lanes(
+                            source, start, out, at, plane, first - x, end - x, table, channels, planar, False
+                        )
+                    else:
+                        start = line - (x + LANES - 1) * channels
+                        _convert_lanes(source, start, out, at, plane, first - x, end - x, table, channels, planar, True)
+                    _prefetch(source, start + to_next_image)
+                    ahead += LANES
+
+            # What the vectors could not do: borders that mirror or repeat the image, and whole narrow images.
+            for column in range(0 if border == CONSTANT and first < last else out_width - (last - first)):
+                x = column if column < first else column + last - first
+                source_x = _fold(left + x * right, width, border)
+                for y in range(out_height):
+                    source_y = _fold(top + y * down, height, border)
                     for channel in range(channels):
-                        inside = source_y >= 0 and source_x >= 0
-                        value = source[line + source_x * channels + channel] if inside else blank[channel]
-                        scale = coefficients[channel * scale_step]
-                        bias = coefficients[channel * scale_step + channels * LANES]
-                        out[target + x * pixel_step + channel * channel_step] = numba.float32(value) * scale + bias
+                        entry, value = channel * table_step, table[FILL, channel * table_step]
+                        if source_y >= 0 and source_x >= 0:
+                            stored = numba.float32(source[image + (source_y * width + source_x) * channels + channel])
+                            value = stored * table[SCALE, entry] + table[BIAS, entry]
+                        out[result + (y * out_width + x) * pixel_step + channel * channel_step] = value
+
             if len(boxes):
-                top, left = boxes[sample, 0], boxes[sample, 1]
-                for y in range(top, top + boxes[sample, 2]):
-                    for x in range(left, left + boxes[sample, 3]):
-                        at = sample * plane * channels + (y * out_width + x) * pixel_step
+                for y in range(boxes[sample, 0], boxes[sample, 0] + boxes[sample, 2]):
+                    for x in range(boxes[sample, 1], boxes[sample, 1] + boxes[sample, 3]):
+                        at = result + (y * out_width + x) * pixel_step
                         for channel in range(channels):
-                            out[at + channel * channel_step] = erased[channel]
+                            out[at + channel * channel_step] = table[ERASED, channel * table_step]
 
     return _compile(kernel)
 

@@ -140,9 +140,8 @@ class RandomResizedCrop(Step):
         return (size[0] - height) // 2, (size[1] - width) // 2, height, width
 
     def apply(self, images: Tensor, params: Tensor) -> Tensor:
-        count, channels, height, width = images.shape
-        is_small = max(height * width, self.size[0] * self.size[1]) <= SMALL_IMAGE
-        if images.device.type == "cpu" and not (is_small and images.dtype == torch.uint8):
+        count, channels = images.shape[:2]
+        if images.device.type == "cpu" and not self._is_small(images):
             layout = torch.channels_last if images.stride(1) == 1 else torch.contiguous_format
             out = torch.empty((count, channels, *self.size), dtype=images.dtype, memory_format=layout)
             for image, row, place in zip(images, params.numpy(), out, strict=True):
@@ -163,5 +162,11 @@ class RandomResizedCrop(Step):
         return _to_pixels(resized).to(torch.uint8) if is_uint8 else resized
 
     def apply_one(self, image: Tensor, params: Params) -> Tensor:
+        if self._is_small(image):
+            return super().apply_one(image, params)  # to round as a batch of them does
         top, left, height, width = map(int, params.tolist())
         return self.resampler.resize_one(image[:, top : top + height, left : left + width], self.size)
+
+    def _is_small(self, images: Tensor) -> bool:
+        pixels = max(images.shape[-2] * images.shape[-1], self.size[0] * self.size[1])
+        return pixels <= SMALL_IMAGE and images.dtype == torch.uint8

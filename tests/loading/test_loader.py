@@ -1,0 +1,274 @@
+import multiprocessing
+import random
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+import trainer
+from tests.loading.making import SPECKLE, epoch_of, loader_of, noise_images, same, write_photos
+from trainer import UserError
+from trainer.loading import build, processes
+from trainer.loading.order import Shard
+
+PATHS = {
+    "fused": ["transform=cifar"],
+    "batched": ["transform=cifar", "loader.path=batched", "loader.resident=false"],
+    "per-image": ["transform=cifar", SPECKLE],
+    "stock": ["transform=cifar", "loader=stock"],
+}
+every_path = pytest.mark.parametrize("path", PATHS)
+
+
+@pytest.fixture(autouse=True)
+def several_chunks_an_epoch(monkeypatch):
+    monkeypatch.setattr(build, "MOST_CHUNK_BATCHES", 3)
+    monkeypatch.setattr(build, "usable_cores", lambda: 4)
+
+
+@pytest.mark.parametrize("choice", ["loader=default", "loader.path=batched", "loader=stock"])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_every_image_is_one_of_torchvisions_crops_of_its_own_sample(choice, channels_last):
+    pixels = noise_images(20)
+    normalize = trainer.compose(["transform=cifar"]).transform.normalize
+    batches = list(loader_of(pixels, "transform=cifar", choice, channels_last=channels_last))
+    images, labels = epoch_of(batches)
+
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    assert all(batch.is_contiguous(memory_format=layout) for batch, _ in batches)
+    assert (images.dtype, labels.dtype, sorted(labels.tolist())) == (torch.float32, torch.int64, list(range(20)))
+    finish = v2.Compose([v2.Pad(4), v2.ToDtype(torch.float32, True), v2.Normalize(normalize.mean, normalize.std)])
+    for image, padded in zip(images, finish(torch.from_numpy(pixels[labels]).permute(0, 3, 1, 2)), strict=True):
+        crops = torch.stack([padded[:, y : y + 32, x : x + 32] for y in range(9) for x in range(9)])
+        assert (torch.cat([crops, crops.flip(3)]) - image).abs().amax((1, 2, 3)).min() < 1e-5
+
+
+@every_path
+def test_copies_of_one_image_get_their_own_crops(path):
+    loader = loader_of(noise_images(1).repeat(64, 0), *PATHS[path], "loader.batch_size=64")
+    images, _ = next(iter(loader))
+    assert loader.path == path
+    assert len(images[:, 1:].unique(dim=0)) > 40  # of 162 possible
+
+
+@every_path
+def test_workers_change_nothing_but_the_seed_and_the_epoch_do(path):
+    def two_epochs(*overrides):
+        loader = loader_of(noise_images(), *PATHS[path], *overrides)
+        epochs = [epoch_of(loader), epoch_of(loader)]
+        loader.close()
+        return epochs
+
+    first, second = two_epochs()
+    assert not torch.equal(first[1], second[1])
+    assert not torch.equal(first[0][first[1].argsort()], second[0][second[1].argsort()])
+    assert not same(first, two_epochs("seed=1")[0])
+    for overrides in (["loader.num_workers=1", "loader.persistent_workers=false"], ["loader.num_workers=4"]):
+        assert all(map(same, two_epochs(*overrides), (first, second)))
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_every_start_method_gives_the_same_batches(method):
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip("not on this platform")
+    loader = loader_of(noise_images(), *PATHS["per-image"], "loader.num_workers=1", f"loader.start_method={method}")
+    assert same(epoch_of(loader), epoch_of(loader_of(noise_images(), *PATHS["per-image"])))
+    loader.close()
+
+
+@every_path
+def test_any_batch_can_be_asked_for_at_any_time(path):
+    expected = list(loader_of(noise_images(), *PATHS[path]).batches(3))
+    loader = loader_of(noise_images(), *PATHS[path], "loader.num_workers=2")
+    abandoned = loader.batches(3)
+    assert same(next(abandoned), expected[0])
+    assert same(epoch_of(loader.batches(3, 2)), epoch_of(expected[2:]))
+    assert same(epoch_of(abandoned), epoch_of(expected[1:]))
+    loader.close()
+
+
+@pytest.mark.parametrize("recipe", [*PATHS.values(), ["transform=cifar_strong"], ["loader.balanced=true"]], ids=str)
+def test_ranks_share_each_global_batch_without_padding(recipe):
+    whole = list(loader_of(noise_images(), *recipe))
+    shares = [list(loader_of(noise_images(), *recipe, shard=Shard(rank, 3))) for rank in range(3)]
+    assert [len(share[-1][0]) for share in shares] == [1, 1, 0]
+    for batch, *parts in zip(whole, *shares, strict=True):
+        assert same(epoch_of(parts), batch)
+
+
+def test_mixed_labels_are_shares_of_a_sample_and_the_one_before_it():
+    mixup = ["transform=none", "+transform.train.mix._target_=torchvision.transforms.v2.MixUp", "loader.shuffle=false"]
+    pixels = noise_images(8)
+    images, labels = next(iter(loader_of(pixels, *mixup)))
+    own = float(labels[0, 0])
+    plain = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+    assert 0 < own < 1
+    torch.testing.assert_close(labels, own * torch.eye(8) + (1 - own) * torch.eye(8).roll(1, 0))
+    torch.testing.assert_close(images, own * plain + (1 - own) * plain.roll(1, 0))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize("transform", ["cifar", "cifar_strong"])
+def test_the_device_path_draws_what_the_fused_one_does(device, resident, transform):
+    overrides = f"transform={transform}", "loader.path=batched", f"loader.resident={resident}", "loader.num_workers=2"
+    loader = loader_of(noise_images(), *overrides, device=torch.device(device))
+    assert ("resident" if resident else "streamed") in loader.description
+    expected = epoch_of(loader_of(noise_images(), f"transform={transform}"))
+    torch.testing.assert_close(epoch_of(loader), expected, rtol=0, atol=1e-5 if device == "cpu" else 0.04)
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_the_device_path_never_reads_a_value_back(resident):
+    """A meta tensor has no values, so any step that would wait for a GPU fails on it."""
+    overrides = "transform=cifar_strong", f"loader.resident={resident}"
+    batches = list(loader_of(noise_images(), *overrides, device=torch.device("meta")))
+    assert [(images.is_meta, len(images)) for images, _ in batches] == [(True, 16)] * 3 + [(True, 2)]
+
+
+@every_path
+def test_whatever_is_still_held_is_never_overwritten(path):
+    loader = loader_of(noise_images(), *PATHS[path], "loader.num_workers=2")
+    keep = [lambda batch: batch, lambda batch: batch[1:, 0], torch.Tensor.numpy, torch.Tensor.detach]
+    held = [(hold(images), hold(images.clone())) for hold, (images, _) in zip(keep, loader, strict=True)]
+    for _ in range(4):
+        for _ in loader:
+            pass
+    loader.close()
+    assert all(np.array_equal(kept, copy) for kept, copy in held)
+
+
+def test_later_epochs_allocate_nothing_the_size_of_a_batch():
+    loader = loader_of(noise_images(1000), "transform=cifar", "loader.batch_size=128")
+
+    def run_epoch():
+        return sum(len(images) for images, _ in loader)
+
+    run_epoch()
+    tracemalloc.start()
+    samples = run_epoch()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert samples == 1000
+    assert peak < 128 * 3 * 32 * 32 * 4 / 5
+
+
+def test_the_global_generators_and_torchs_threads_are_left_alone():
+    def state():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+    before, threads = state(), torch.get_num_threads()
+    for overrides in ([SPECKLE], [SPECKLE, "loader.num_workers=1"], ["loader.num_workers=2"]):
+        loader = loader_of(noise_images(), *overrides)
+        epoch_of(loader)
+        loader.close()
+    assert (state(), torch.get_num_threads()) == (before, threads)
+
+
+@pytest.mark.parametrize("path", ["fused", "per-image"])
+def test_workers_live_across_epochs_and_end_on_close(path):
+    def alive():
+        threads = {thread for thread in threading.enumerate() if thread.name.startswith("loader")}
+        return threads | set(multiprocessing.active_children())
+
+    others = alive()
+    loader = loader_of(noise_images(), *PATHS[path], "loader.num_workers=1")
+    epoch_of(loader)
+    workers = alive() - others
+    epoch_of(loader)
+    assert len(workers) == 1 and alive() - others == workers
+    loader.close()
+    assert not alive() - others
+
+
+def test_evaluation_keeps_the_order_and_the_remainder():
+    pixels = noise_images()
+    images, labels = epoch_of(loader_of(pixels, "transform=none", "loader.drop_last=true", training=False))
+    assert labels.tolist() == list(range(50))
+    torch.testing.assert_close(images, torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)
+    assert [len(labels) for _, labels in loader_of(pixels, "loader.drop_last=true")] == [16, 16, 16]
+    with pytest.raises(UserError, match=r"leaves no batch.*only 50 training samples"):
+        loader_of(pixels, "loader.drop_last=true", "loader.batch_size=51")
+
+
+def test_balanced_sampling_gives_each_class_its_share_and_in_time_every_sample():
+    pixels = np.arange(60, dtype=np.uint8)[:, None, None, None].repeat(4, 1).repeat(4, 2)
+    loader = loader_of(pixels, "transform=none", "loader.balanced=true", labels=np.repeat([0, 1, 3], [50, 7, 3]))
+    epochs = [epoch_of(loader) for _ in range(20)]
+    assert all(labels.bincount().tolist() == [20, 20, 0, 20] for _, labels in epochs)
+    assert len(epochs[0][0].unique()) == 20 + 7 + 3
+    assert len(torch.cat([images for images, _ in epochs]).unique()) == 60
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("fail_on_dark", "transform.train.own failed on sample 33 with ValueError: too dark"),
+        ("trim_dark", "33 is 31×32"),
+    ],
+)
+def test_a_step_that_goes_wrong_is_named_with_its_sample(workers, step, message):
+    pixels = noise_images()
+    pixels[33] = 0
+    own = f"+transform.train.own._target_=tests.loading.steps.{step}"
+    loader = loader_of(pixels, "transform=none", own, f"loader.num_workers={workers}")
+    assert "step 'own'" in loader.description
+    with pytest.raises(UserError, match=message) as caught:
+        epoch_of(loader)
+    loader.close()
+    assert "Traceback" not in str(caught.value)
+
+
+def test_too_little_shared_memory_is_told_and_avoided(monkeypatch, tmp_path):
+    usage = processes.shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(processes, "SHARED_MEMORY", tmp_path)
+    monkeypatch.setattr(processes.shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    loader = loader_of(noise_images(), SPECKLE, "loader.num_workers=2")
+    assert "shared memory" in loader.warnings[0]
+    assert same(epoch_of(loader), epoch_of(loader_of(noise_images(), SPECKLE)))
+    loader.close()
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_keeping_every_batch_keeps_no_files_open(channels_last):
+    resource = pytest.importorskip("resource")
+    overrides = "transform=none", "loader=stock", "loader.batch_size=1", "loader.num_workers=2"
+    loader = loader_of(noise_images(300), *overrides, training=False, channels_last=channels_last)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        assert len(list(loader)) == 300
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize("sizes", [[(300, 260), (250, 400), (90, 70)] * 3, [(32, 32)] * 9], ids=["mixed", "alike"])
+def test_photos_give_the_same_batches_cached_or_not(tmp_path, sizes):
+    overrides = write_photos(tmp_path, sizes)
+    small = "transform.train.crop.size=32"
+    epochs = [
+        epoch_of(trainer.build_loaders(trainer.compose([*overrides, small, *choice])).train)
+        for choice in (["dataset.cache=false", "loader.num_workers=0"], ["dataset.cache=true", "loader.num_workers=3"])
+    ]
+    assert same(*epochs)
+
+
+def test_photos_are_evaluated_on_torchvisions_pixels(tmp_path):
+    overrides = write_photos(tmp_path / "train", [(300, 260), (250, 400), (90, 70)])
+    write_photos(tmp_path / "val", [(310, 260), (250, 411), (90, 70)])
+    config = trainer.compose([*overrides, f"dataset.root={tmp_path}"])
+    normalize = v2.Normalize(config.transform.normalize.mean, config.transform.normalize.std)
+    steps = [v2.PILToTensor(), v2.Resize(256), v2.CenterCrop(224), v2.ToDtype(torch.float32, True), normalize]
+    expected = epoch_of(torch.utils.data.DataLoader(ImageFolder(tmp_path / "val", v2.Compose(steps))))
+    torch.testing.assert_close(epoch_of(trainer.build_loaders(config).val), expected)
+
+
+def test_photos_of_mixed_sizes_need_a_step_that_sizes_them(tmp_path):
+    overrides = write_photos(tmp_path, [(30, 26), (25, 40)])
+    with pytest.raises(UserError, match=r"cannot share a batch.*transform=imagenet"):
+        trainer.build_loaders(trainer.compose([*overrides, "transform=none"]))
