@@ -15,8 +15,9 @@ from omegaconf import OmegaConf
 
 from trainer import __version__
 from trainer.config import import_from, validate
-from trainer.config.composition import assemble
+from trainer.config.composition import assemble, run_named_in
 from trainer.config.groups import list_options, open_loader
+from trainer.config.stored import SWEEP_FILE
 from trainer.config.tree import resolved
 from trainer.config.validation import unset_keys
 from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
@@ -71,6 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> None:
     parser = _Parser()
     options = parser.parse(argv)
+    resumes = "task=resume" in options.overrides
     if options.help:
         print(f"{parser.format_help()}\n{_guide(options.config_dir)}", end="")
     elif options.version:
@@ -80,8 +82,9 @@ def _run(argv: Sequence[str] | None) -> None:
         if not unset_keys(resolved(config)):  # Looking at an option is how one learns what it needs.
             validate(config)
         print(OmegaConf.to_yaml(config), end="")
+    elif resumes and (folder := run_named_in(options.overrides)) and (folder / SWEEP_FILE).exists():
+        importlib.import_module("trainer.tasks.sweep").resume(folder, options.overrides, options.config_dir)
     elif options.multirun:
-        import_from()
         importlib.import_module("trainer.tasks.sweep").run(options.overrides, options.config_dir)
     else:
         config = assemble(options.overrides, options.config_dir)

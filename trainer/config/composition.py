@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.edits import apply_override, fill_defaults
 from trainer.config.groups import list_options, load_options, open_loader, selects_option
 from trainer.config.overrides import Override, parse_override
+from trainer.config.paths import absolute
 from trainer.config.stored import load_stored
 from trainer.config.tree import Tree, escape, map_text, resolved, to_config, unresolved
 from trainer.config.validation import validate
@@ -25,8 +26,26 @@ def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None)
     return config
 
 
-def assemble(overrides: Sequence[str], config_dir: str | Path | None) -> DictConfig:
-    """What `compose` returns, before its values are checked."""
+def assemble(overrides: Sequence[str], config_dir: str | Path | None, stored: DictConfig | None = None) -> DictConfig:
+    """What `compose` returns, before its values are checked. A `stored` config takes the place of the defaults."""
+    return to_config(_resolve(_combine(overrides, config_dir, stored)))
+
+
+def assemble_job(overrides: Sequence[str], config_dir: str | Path | None) -> tuple[DictConfig, Tree]:
+    """A config and Hydra's own settings for it, of which only the folders under `sweep` are filled in."""
+    tree = _combine(overrides, config_dir, None)
+    values = _resolve(tree | {"hydra.sweep": tree["hydra"]["sweep"]})
+    hydra = tree["hydra"] | {"sweep": values.pop("hydra.sweep")}
+    return to_config(values), hydra
+
+
+def run_named_in(overrides: Sequence[str]) -> Path | None:
+    """The folder that `run=` names, without reading anything in it."""
+    runs = [parse_override(text).value for text in overrides if text.lstrip("+").startswith("run=")]
+    return absolute(_resolve({"run": runs[-1]})["run"]) if runs and runs[-1] else None
+
+
+def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: DictConfig | None) -> Tree:
     if isinstance(overrides, str):
         raise UserError(f"The overrides must be a list of strings, such as {overrides.split()}.")
     parsed = [parse_override(text) for text in overrides]
@@ -36,23 +55,26 @@ def assemble(overrides: Sequence[str], config_dir: str | Path | None) -> DictCon
         tree = load_options(loader, choices)
     edits = [override for override in parsed if override not in choices]
 
-    run = {edit.key: edit.value for edit in edits if edit.prefix != "~"}.get("run")
-    if run:
-        tree = _reopen(_resolve({"run": run})["run"], tree, choices)
+    if run := run_named_in(overrides):
+        stored = load_stored(run)
+    if stored is not None:
+        tree = _reopen(stored, tree, choices)
     fill_defaults(tree)
     for edit in edits:
         apply_override(tree, edit, groups)
 
     hydra = tree["hydra"]
+    if hydra["job"]["num"] == MISSING:
+        hydra["job"]["num"] = 0
     hydra["job"]["override_dirname"] = escape(",".join(sorted(str(o) for o in parsed if not o.key.startswith("hydra"))))
     if hydra["run"]["dir"] and not any(edit.key == "output_dir" for edit in edits):
         tree["output_dir"] = hydra["run"]["dir"]
-    return to_config(_resolve(tree))
+    return tree
 
 
-def _reopen(folder: str, fresh: Tree, choices: Sequence[Override]) -> Tree:
+def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tree:
     """The stored values, except for the task and the groups that are chosen again."""
-    tree = unresolved(load_stored(folder))
+    tree = unresolved(stored)
     groups = [choice.key for choice in choices if not choice.key.startswith("hydra/")]
     for group in groups:
         if group not in tree or group not in fresh:

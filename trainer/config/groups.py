@@ -27,6 +27,7 @@ PRIMARY = "config"
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 SHIPPED = _PACKAGE / "conf" if (_PACKAGE / "conf" / f"{PRIMARY}.yaml").is_file() else _PACKAGE.parent / "conf"
+PLUGINS = {"joblib": "hydra-joblib-launcher", "submitit": "hydra-submitit-launcher", "optuna": "hydra-optuna-sweeper"}
 
 
 @contextmanager
@@ -76,6 +77,8 @@ def load_options(loader: ConfigLoaderImpl, choices: Sequence[Override]) -> Tree:
         tree = unresolved(loader._compose_config_from_defaults_list(plan.defaults, files))
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        if extra := next((name for name in PLUGINS if group.startswith("hydra/") and option.startswith(name)), None):
+            raise UserError(f"{group}={option} needs a plug-in: pip install {PLUGINS[extra]}") from error
         options = _options_of(loader, group)
         raise UserError(
             f"{group}={option}: there is no such option.{did_you_mean(option, options)} "

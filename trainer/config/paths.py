@@ -18,6 +18,7 @@ PATH_KEYS = (
     "working_dir",
     "hydra.run.dir",
     "hydra.sweep.dir",
+    "hydra.sweep.subdir",
 )
 
 

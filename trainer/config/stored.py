@@ -14,6 +14,7 @@ from trainer.config.schema import Config
 from trainer.config.tree import resolved, to_config
 from trainer.errors import UserError
 
+SWEEP_FILE = "sweep.json"
 _ORDERED = ("transform.train", "transform.eval")
 
 
@@ -24,6 +25,11 @@ def load_stored(folder: str | Path) -> DictConfig:
         if not file.parent.is_dir():
             problem = "is a file; give the run's folder" if file.parent.exists() else "does not exist"
             raise UserError(f"run={folder}: {file.parent} {problem}.")
+        if file.with_name(SWEEP_FILE).exists():
+            raise UserError(
+                f"run={folder} is a sweep. Give the folder of one of its jobs, which its results.csv ranks, "
+                "or continue the whole sweep with task=resume on the command line."
+            )
         if not file.exists():
             raise UserError(f"run={folder}: {file.parent} is not a run's folder, because it has no {file.name}.")
         return _read(file)

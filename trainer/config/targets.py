@@ -54,23 +54,52 @@ def build(component: Component, key: str, /, *args: Any, **offered: Any) -> Any:
 
     An offered keyword is passed when the signature names it, unless the config gives it a value other than null.
     """
-    target = import_target(component.target, key)
-    if not callable(target):
-        raise UserError(f"{key}._target_={component.target}: must be a class or a function.")
+    target = _import_callable(component, key)
     arguments = {name: _build_nested(value, f"{key}.{name}") for name, value in component.arguments.items()}
     if arguments.pop("_partial_", False):
         return partial(target, *args, **arguments)
 
-    is_ours = (getattr(target, "__module__", None) or "").startswith("trainer.")
+    is_ours = _is_ours(target)
     signature = _signature(target, evaluate=is_ours)
     if signature is not None:
         arguments = _match(signature, component.target, key, len(args), arguments, offered, check_types=is_ours)
+        named = _named(signature, len(args))
+        if missing := [name for name, p in named.items() if p.default is p.empty and name not in arguments]:
+            overrides = " ".join(f"+{key}.{name}=VALUE" for name in missing)
+            raise UserError(f"{key}: {component.target} needs {' and '.join(missing)}. Add {overrides}")
     try:
         return target(*args, **arguments)
     except (TypeError, ValueError) as error:
         if is_ours and isinstance(error, TypeError):
             raise  # The types were checked above, so this is a bug and deserves its traceback.
         raise UserError(f"{key}: {component.target} failed{_place(error)}: {error}") from error
+
+
+def check_arguments(component: Component, key: str) -> None:
+    """Refuse a target that does not exist and arguments that it would not take, without calling it."""
+    target = _import_callable(component, key)
+    # Null may ask for an offered value, and a nested target has no type until it is built.
+    plain = {name: value for name, value in component.arguments.items() if value is not None and not _nests(value)}
+    signature = _signature(target, evaluate=_is_ours(target))
+    if signature is not None and not plain.pop("_partial_", False):
+        _match(signature, component.target, key, 0, plain, {}, check_types=_is_ours(target))
+
+
+def _import_callable(component: Component, key: str) -> Callable[..., Any]:
+    target = import_target(component.target, key)
+    if not callable(target):
+        raise UserError(f"{key}._target_={component.target}: must be a class or a function.")
+    return target
+
+
+def _is_ours(target: Callable[..., Any]) -> bool:
+    return (getattr(target, "__module__", None) or "").startswith("trainer.")
+
+
+def _nests(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "_target_" in value or _nests(list(value.values()))
+    return isinstance(value, list) and any(map(_nests, value))
 
 
 def _build_nested(value: Any, key: str) -> Any:
@@ -100,14 +129,9 @@ def _match(
     *,
     check_types: bool,
 ) -> dict[str, Any]:
-    """The keywords to call with, after refusing unknown, missing and (if asked) mistyped ones."""
-    parameters = list(signature.parameters.values())
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    named = {
-        p.name: p
-        for index, p in enumerate(parameters)
-        if p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and index >= positional)
-    }
+    """The keywords to call with, after refusing unknown and (if asked) mistyped ones."""
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+    named = _named(signature, positional)
     arguments = {name: value for name, value in offered.items() if name in named or (takes_any and name in configured)}
     for name, value in configured.items():
         if value is None and name in offered:
@@ -117,10 +141,15 @@ def _match(
             raise UserError(f"{key}.{name} is not an argument of {target}.{hint}")
         is_typed = check_types and name in named and named[name].annotation is not signature.empty
         arguments[name] = check(value, named[name].annotation, f"{key}.{name}") if is_typed else value
-    if missing := [name for name, p in named.items() if p.default is p.empty and name not in arguments]:
-        overrides = " ".join(f"+{key}.{name}=VALUE" for name in missing)
-        raise UserError(f"{key}: {target} needs {' and '.join(missing)}. Add {overrides}")
     return arguments
+
+
+def _named(signature: inspect.Signature, positional: int) -> dict[str, inspect.Parameter]:
+    return {
+        p.name: p
+        for index, p in enumerate(signature.parameters.values())
+        if p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and index >= positional)
+    }
 
 
 def _import_module(name: str, setting: str) -> ModuleType | None:

@@ -1,0 +1,120 @@
+"""The ranking as results.csv and as the closing table."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from trainer.config.checking import show
+from trainer.config.overrides import shell_word
+from trainer.reporting.text import duration, labelled, table
+from trainer.sweeps.ranking import Configuration, Ranking, Result
+from trainer.sweeps.space import key_of
+from trainer.sweeps.state import Sweep, brief
+
+_HEADINGS = {"samples_per_sec": "images/s", "data_wait_fraction": "data wait", "seconds": "time"}
+
+
+def results_csv(ranking: Ranking) -> str:
+    rows = []
+    for rank, configuration in ranking.ranked():
+        shared = {
+            f"{ranking.column}_mean": configuration.mean(ranking.column),
+            f"{ranking.column}_std": configuration.deviation(ranking.column),
+            "jobs_finished": configuration.count("finished"),
+            "jobs_failed": configuration.count("failed"),
+        }
+        for result in configuration.results:
+            job, outcome = result.job, result.outcome
+            row = {"rank": rank, "job": job.number, **{key: _cell(value) for key, value in job.values.items()}}
+            row |= {"status": outcome.status, **result.metrics, **(shared if ranking.repeats else {})}
+            rows.append(row | {"folder": _cell(job.folder), "error": outcome.error and _cell(outcome.error)})
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def closing(ranking: Ranking, sweep: Sweep, folder: Path) -> str:
+    blocks = [_jobs_table(ranking), *([_means_table(ranking)] if ranking.repeats else [])]
+    rank, best = ranking.ranked()[0]
+    if rank:
+        rows = [("Best", _verdict(ranking, best)), ("Repeat", repeat_command(sweep, best, ranking.repeats))]
+    elif any(result.outcome.status == "finished" for result in ranking.results):
+        rows = [("Best", "none: jobs are ranked on validation data. Give dataset.val_fraction a share above 0.")]
+    else:
+        rows = [("Best", "none: no job has finished")]
+    rows += [("Results", str(folder / "results.csv")), ("Compare", f"tensorboard --logdir {shell_word(str(folder))}")]
+    return "\n" + "\n\n".join([*blocks, labelled(rows)])
+
+
+def repeat_command(sweep: Sweep, configuration: Configuration, repeats: Sequence[str]) -> str:
+    """The command that trains the configuration again, with all its seeds or folds, in a new folder."""
+    job = configuration.results[0].job
+    over_chance = {key_of(text): text for text in sweep.arguments if key_of(text) in repeats}
+    overrides = [over_chance.get(key_of(text), text) for text in job.overrides]
+    words = [text for text in overrides if not key_of(text).startswith(("hydra.", "hydra/", "output_dir"))]
+    if any("job.num" in word for word in words):
+        words.append(f"hydra.job.num={job.number}")
+    flags = [*(["--config-dir", sweep.config_dir] if sweep.config_dir else []), *(["-m"] if repeats else [])]
+    return " ".join(map(shell_word, ["python", "-m", "trainer", *flags, *words]))
+
+
+def describe(result: Result) -> str:
+    """The figures of one finished job, on a line."""
+    known = {column: value for column, value in result.metrics.items() if value is not None}
+    return ", ".join(f"{_heading(column)} {_figure(column, value)}" for column, value in known.items())
+
+
+def _jobs_table(ranking: Ranking) -> str:
+    first = ranking.results[0]
+    rows = [["rank", "job", *first.job.values, "status", *map(_heading, first.metrics)]]
+    for rank, configuration in ranking.ranked():
+        for result in configuration.results:
+            values = map(brief, result.job.values.values())
+            figures = (_figure(column, value) for column, value in result.metrics.items())
+            rows.append([str(rank or "-"), str(result.job.number), *values, result.outcome.status, *figures])
+    return table(rows)
+
+
+def _means_table(ranking: Ranking) -> str:
+    columns = list(ranking.results[0].metrics)
+    rows = [["rank", *ranking.configurations[0].values, "finished", "failed", *map(_heading, columns)]]
+    for rank, each in ranking.ranked():
+        counts = [str(each.count(status)) for status in ("finished", "failed")]
+        figures = (_mean(each, column, spread=column in (ranking.column, "test_accuracy")) for column in columns)
+        rows.append([str(rank or "-"), *map(brief, each.values.values()), *counts, *figures])
+    return f"Mean ± standard deviation over {' and '.join(ranking.repeats)}:\n{table(rows)}"
+
+
+def _verdict(ranking: Ranking, best: Configuration) -> str:
+    values = " ".join(f"{key}={brief(value)}" for key, value in best.values.items())
+    score = f"{'mean ' * bool(ranking.repeats)}{_heading(ranking.column)} {_mean(best, ranking.column, spread=True)}"
+    is_partial = any(result.outcome.status not in ("finished", "failed") for result in ranking.results)
+    where = "" if ranking.repeats else f", in {best.results[0].job.folder}"
+    return f"{values}{': ' * bool(values)}{score}{where}{' (so far)' * is_partial}"
+
+
+def _mean(configuration: Configuration, column: str, *, spread: bool) -> str:
+    mean, deviation = _figure(column, configuration.mean(column)), configuration.deviation(column)
+    return f"{mean} ± {_figure(column, deviation)}" if spread and deviation is not None else mean
+
+
+def _heading(column: str) -> str:
+    return _HEADINGS.get(column, column.replace("_", " "))
+
+
+def _figure(column: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    if column == "seconds":
+        return duration(value)
+    return format(value, {"samples_per_sec": ",.0f", "data_wait_fraction": ".0%", "val_loss": ".4f"}.get(column, ".2%"))
+
+
+def _cell(value: Any) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) else show(value)

@@ -1,0 +1,104 @@
+"""The overrides of a sweep: those that all jobs share, and those that give several values."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import IntervalSweep
+from hydra.core.override_parser.types import Override as HydraOverride
+from hydra.errors import HydraException
+
+from trainer.config.groups import open_loader
+from trainer.config.overrides import quote
+from trainer.config.paths import PATH_KEYS, absolute
+from trainer.errors import UserError
+
+# One `key=value` for each swept key.
+Choices = list[str]
+_FOLDERS = ("output_dir", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+@dataclass(frozen=True)
+class Space:
+    arguments: list[str]  # as typed
+    axes: dict[str, HydraOverride]  # the arguments that give several values, by key
+
+    @classmethod
+    def of(cls, arguments: Sequence[str], config_dir: str | Path | None) -> "Space":
+        with open_loader(config_dir) as loader:
+            parser = OverridesParser.create(loader)
+            last = {key_of(text): text for text in arguments}
+            axes = {key: axis for key, text in last.items() if (axis := _axis(text, parser))}
+            # The last word on a key counts, and the order of the others is kept: it is that of added transform steps.
+            kept = [text for text in arguments if text == last[key_of(text)] or not _axis(text, parser)]
+        return cls(kept, axes)
+
+    @property
+    def sweeper_arguments(self) -> list[str]:
+        return [str(axis.input_line) for axis in self.axes.values()]
+
+    def overrides(self, choices: Choices) -> list[str]:
+        """The command line of the single run that `choices` stand for."""
+        chosen = {key_of(choice): _as_typed(choice) for choice in choices}
+        in_place = [chosen.get(key_of(text), text) for text in self.arguments]
+        return in_place + [choice for key, choice in chosen.items() if key not in self.axes]
+
+    def grid(self) -> list[Choices]:
+        """Every combination, in Hydra's order."""
+        for axis in self.axes.values():
+            if not axis.is_discrete_sweep():
+                raise UserError(f"{axis.input_line} has no list of values. Add hydra/sweeper=search to search in it.")
+        return BasicSweeper.split_arguments(list(self.axes.values()), None)[0]
+
+    def samples(self) -> list[Choices]:
+        """A few combinations that hold the ends of every interval and each listed value at least once."""
+        columns = [_landmarks(axis) for axis in self.axes.values()]
+        rows = max(map(len, columns), default=1)
+        return [[column[row % len(column)] for column in columns] for row in range(rows)]
+
+
+def _axis(text: str, parser: OverridesParser) -> HydraOverride | None:
+    name, _, typed = text.partition("=")
+    key = key_of(text)
+    if key in _FOLDERS or (key in PATH_KEYS and os.path.lexists(absolute(typed))):
+        return None
+    # Hydra would read the folder 2024_01 as a number, and refuses most of the world's letters.
+    is_bare = not typed.startswith(("[", "{", "'", '"')) and "${" not in typed
+    as_text = f"{name}={','.join(map(quote, typed.split(',')))}"
+    attempts = [text] if not is_bare else [as_text] if key in PATH_KEYS else [text, as_text]
+    for attempt in attempts:
+        try:
+            parsed = parser.parse_override(attempt)
+        except HydraException as error:
+            if typed.partition("(")[0] in parser.functions.functions and "(" in typed and key not in PATH_KEYS:
+                raise UserError(f"Cannot read {text}: {str(error).splitlines()[0]}") from error
+            continue
+        if not parsed.is_sweep_override():
+            return None
+        if key.startswith(("hydra.", "hydra/")):
+            raise UserError(f"{text}: Hydra's own settings take one value, also in a sweep.")
+        if not _landmarks(parsed):
+            raise UserError(f"{text} gives no values, so there is nothing to run.")
+        return parsed
+    return None
+
+
+def _landmarks(axis: HydraOverride) -> list[str]:
+    sweep = axis.value()
+    values = [sweep.start, sweep.end] if isinstance(sweep, IntervalSweep) else axis.sweep_string_iterator()
+    return [f"{axis.get_key_element()}={value}" for value in values]
+
+
+def _as_typed(choice: str) -> str:
+    """Paths are taken literally, so the quotes that took one through Hydra's grammar come off."""
+    if key_of(choice) not in PATH_KEYS:
+        return choice
+    path = OverridesParser.create().parse_override(choice).value()
+    return f"{choice.partition('=')[0]}={'null' if path is None else path}"

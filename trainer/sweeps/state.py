@@ -1,0 +1,65 @@
+"""What sweep.json holds: all that is needed to go on with a sweep from its folder alone."""
+
+import re
+from typing import Any, Literal
+
+from omegaconf import DictConfig, OmegaConf
+from pydantic import BaseModel
+
+from trainer.config.checking import show
+from trainer.config.overrides import parse_override
+from trainer.config.schema import Metric
+from trainer.config.tree import resolved, to_config
+from trainer.sweeps.space import Choices, key_of
+
+FORMAT_VERSION = 1
+LONGEST_NAME = 80
+
+
+class Job(BaseModel):
+    number: int
+    folder: str  # relative to the sweep's, so that it can be moved
+    choices: Choices
+    overrides: list[str]  # the command line of the same run on its own
+    config: str  # YAML, with absolute paths and nothing left to fill in
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The swept keys, with this job's value of each."""
+        return values_of(self.choices, self.overrides)
+
+    def read_config(self) -> DictConfig:
+        stored = OmegaConf.create(self.config)
+        assert isinstance(stored, DictConfig)
+        return to_config(resolved(stored))
+
+
+class Sweep(BaseModel):
+    format_version: int = FORMAT_VERSION
+    arguments: list[str]
+    config_dir: str | None
+    working_dir: str
+    objective: Metric | Literal["throughput"]
+    hydra: dict[str, Any]  # the settings of the sweeper and the launcher
+    jobs: list[Job] = []
+
+
+def values_of(choices: Choices, overrides: list[str]) -> dict[str, Any]:
+    typed = {key_of(text): text for text in overrides}
+    return {key_of(choice): parse_override(typed[key_of(choice)]).value for choice in choices}
+
+
+def job_name(number: int, total: int, values: dict[str, Any]) -> str:
+    """Such as 03_lr-0.01_model-lenet, which is also the name of the job's run in TensorBoard."""
+    short = {key: key.removesuffix("._target_").rpartition(".")[2] for key in values}
+    words = [f"{number:0{len(str(total - 1))}}"]
+    for key, value in values.items():
+        name = short[key] if list(short.values()).count(short[key]) == 1 else key
+        words.append(re.sub(r"[^\w.]+", "-", f"{name}-{brief(value)}").strip("-"))
+    # File systems count bytes, and Windows drops a final dot.
+    return "_".join(words).encode()[:LONGEST_NAME].decode(errors="ignore").rstrip(".-_")
+
+
+def brief(value: Any) -> str:
+    """A value for people, without the seventeen digits that a search gives a number."""
+    return f"{value:g}" if isinstance(value, float) else show(value)

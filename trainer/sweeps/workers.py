@@ -1,0 +1,89 @@
+"""What a job does about the launcher that started its process: share the machine, and stop in good order."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import cycle
+from pathlib import Path
+
+import psutil
+from filelock import BaseFileLock, FileLock, Timeout
+
+from trainer.errors import Interrupted
+
+POLL_SECONDS = 0.2
+# SLURM's usual wait between SIGTERM and SIGKILL.
+KILL_WAIT_SECONDS = 30
+
+
+@cache
+def take_share(folder: Path, workers: int, gpus: int) -> BaseFileLock:
+    """Take one worker's share of the cores and the memory, and one GPU, for as long as this process lives."""
+    for slot in cycle(range(workers)):
+        with suppress(Timeout):
+            lock = FileLock(folder / ".status" / f"worker-{slot}.lock")
+            lock.acquire(timeout=0.01)
+            break
+    os.environ["LOCAL_WORLD_SIZE"] = str(workers)  # what trainer.host divides the machine by
+    if gpus:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[slot % gpus] if visible else str(slot % gpus)
+    # If Ctrl-C ended a worker between two jobs, joblib would kill the others before their checkpoints.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    return lock
+
+
+def is_called_off(request: Path, parent: int) -> bool:
+    return request.exists() or parent not in [each.pid for each in psutil.Process().parents()]
+
+
+@contextmanager
+def stopping_with(request: Path, parent: int) -> Iterator[None]:
+    """Signal this process once the file `request` appears, or the sweep's own process is gone."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(POLL_SECONDS):
+            if is_called_off(request, parent):
+                signal.raise_signal(signal.SIGTERM)
+                return
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@contextmanager
+def checkpoint_before_requeue() -> Iterator[None]:
+    """submitit answers its signal by requeuing the job and exiting at once. Hold that back until the run stops."""
+    from submitit import JobEnvironment
+
+    number = JobEnvironment._usr_sig()
+    received = threading.Event()
+
+    def stop_run(*_: object) -> None:
+        received.set()
+        signal.raise_signal(signal.SIGTERM)
+
+    requeue = signal.signal(number, stop_run)
+    assert callable(requeue)
+    try:
+        yield
+    except Interrupted as stop:
+        # A pre-emption may begin with SIGTERM, and so does scancel. Only the first is followed by submitit's signal.
+        deadline = time.monotonic() + KILL_WAIT_SECONDS * (stop.exit_status == 128 + signal.SIGTERM)
+        while not received.is_set() and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+        if received.is_set() or stop.exit_status == 128 + number:
+            requeue(number, None)
+        raise
+    finally:
+        signal.signal(number, requeue)
