@@ -1,10 +1,13 @@
 """What the train loop tells those who listen. It does not know who they are."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from torch import Tensor
 
 from trainer.engine.evaluation import Evaluation
 from trainer.engine.progress import Tally
-from trainer.engine.timing import Lap, Throughput
+from trainer.engine.timing import Lap, Phase, Throughput
 
 
 @dataclass(frozen=True)
@@ -16,8 +19,13 @@ class Interval:
     tally: Tally
     rate: float
     grad_norm: float | None
-    throughput: Throughput | None
-    laps: list[list[Lap]]  # for each rank, in the order they happened
+    seconds: dict[Phase, float]
+    laps: Sequence[list[Lap]]  # for each rank, in the order they happened
+    forward_seconds: Sequence[float]  # for each rank, measured only where there are several
+
+    @property
+    def throughput(self) -> Throughput | None:
+        return Throughput.of(self.seconds, self.tally.samples, self.steps)
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,9 @@ class EpochResult:
 class Listener:
     def pass_started(self, epoch: int, steps: range, done: int) -> None:
         """The epoch holds `steps`, of which the first `done` were taken before a resume."""
+
+    def began(self, images: Tensor, labels: Tensor) -> None:
+        """The first batch that this process trains on."""
 
     def stepped(self, samples: int) -> None:
         """Called after every step, so it must be quick."""

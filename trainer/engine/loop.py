@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from trainer.config.schema import TrainConfig
 from trainer.engine.evaluation import Evaluation, evaluate
@@ -10,7 +11,7 @@ from trainer.engine.events import EpochResult, Interval, Listener
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Meter, Progress, Tally, Timeline
 from trainer.engine.state import Checkpointer
-from trainer.engine.timing import Lap, Stopwatch, Throughput, totals
+from trainer.engine.timing import ForwardTimer, Lap, Stopwatch, hidden_wait, totals
 from trainer.errors import RunError
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader, Loaders
@@ -37,8 +38,10 @@ class Loop:
     _unlogged_laps: list[Lap] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._logged_step = self.progress.step
+        self._first_step = self._logged_step = self.progress.step
         self._first_seed = derive_seed(self.seed, Stream.STEPS, self.strategy.shard.rank)
+        has_peers = self.strategy.shard.ranks > 1
+        self._forward_timer = ForwardTimer(self.learner.model, self.strategy.device) if has_peers else None
 
     def run(self) -> None:
         while self.progress.closed_step < self.timeline.total_steps and not self.out_of_patience:
@@ -52,7 +55,8 @@ class Loop:
         start, end = epoch * self.timeline.steps_per_epoch, self.timeline.end_of(epoch)
         self._tell(lambda listener: listener.pass_started(epoch, range(start, end), progress.step - start))
         self.learner.wrapped.train()
-        batches = self.loaders.train.batches(epoch, (progress.step - start) * config.accumulate)
+        fetched = partial(self.stopwatch.lap, "data_wait")
+        batches = self.loaders.train.batches(epoch, (progress.step - start) * config.accumulate, fetched)
         while progress.step < end:
             self._stop_if_signalled()
             after = progress.step + 1
@@ -71,33 +75,40 @@ class Loop:
         # Dropout then depends on the step alone, so no generator has to be saved for each rank and device.
         self.strategy.seed_devices((self._first_seed + self.progress.step) % SEEDS)
         for position, size in enumerate(sizes, 1):
+            self.stopwatch.lap("compute")  # the last batch's, with all that has happened since
             images, labels = next(batches)
-            self.stopwatch.lap("data_wait")
+            self.stopwatch.lap("transfer")
             last = position == len(sizes)
             loss, logits = self.learner.backward(images, labels, batch_size=size, step_size=step_size, last=last)
             self._meter.add(loss, logits, labels)
-            if last:
-                self.learner.update(self.progress.step, measure=measure)
-                self.progress.step += 1
-                for listener in self.listeners:
-                    listener.stepped(step_size)
-            self.stopwatch.lap("compute")
+        self.learner.update(self.progress.step, measure=measure)
+        if self.progress.step == self._first_step:
+            self._tell(lambda listener: listener.began(images, labels))
+        self.progress.step += 1
+        for listener in self.listeners:
+            listener.stepped(step_size)
 
     def _log(self) -> None:
         progress = self.progress
         steps, self._logged_step = progress.step - self._logged_step, progress.step
         if not steps:
             return
+        self.stopwatch.lap("compute")
         self.account()
-        tallies, laps = zip(*self.strategy.gather((self._meter.read(), self._unlogged_laps)), strict=True)
+        forward = self._forward_timer.read() if self._forward_timer else 0.0
+        tallies, laps, forwards = zip(
+            *self.strategy.gather((self._meter.read(), self._unlogged_laps, forward)), strict=True
+        )
         tally, self._unlogged_laps = sum(tallies, Tally()), []
         if not math.isfinite(tally.loss):
             raise self._diverged(f"The training loss is {tally.loss}")
         progress.samples += tally.samples
         progress.epoch_tally += tally
         norm = None if self.learner.grad_norm is None else float(self.learner.grad_norm)
-        throughput = Throughput.of(totals(laps[0]), tally.samples, steps)
-        interval = Interval(progress.step, steps, tally, self.learner.rate, norm, throughput, list(laps))
+        correction = hidden_wait(laps)
+        progress.add_time(correction)
+        seconds = totals(laps[0] + correction)
+        interval = Interval(progress.step, steps, tally, self.learner.rate, norm, seconds, laps, forwards)
         self._tell(lambda listener: listener.logged(interval))
         self.stopwatch.lap("logging")
 

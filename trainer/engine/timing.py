@@ -2,16 +2,28 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Literal, get_args
 
 import torch
+from torch import nn
 
-Phase = Literal["startup", "data_wait", "compute", "logging", "evaluation", "checkpoints"]
+Phase = Literal["startup", "data_wait", "transfer", "compute", "logging", "evaluation", "checkpoints"]
 Lap = tuple[Phase, float]
 
 # The wall time of the training passes, over which throughput is taken.
-TRAINING: tuple[Phase, ...] = ("data_wait", "compute", "logging")
+TRAINING: tuple[Phase, ...] = ("data_wait", "transfer", "compute", "logging")
+
+
+def in_order(seconds: dict[Phase, float]) -> dict[Phase, float]:
+    """Every phase, whether or not it took any time."""
+    return {phase: seconds.get(phase, 0.0) for phase in get_args(Phase)}
+
+
+def training_seconds(seconds: dict[Phase, float]) -> float:
+    return sum(seconds.get(phase, 0.0) for phase in TRAINING)
 
 
 @dataclass(frozen=True)
@@ -22,7 +34,7 @@ class Throughput:
 
     @classmethod
     def of(cls, seconds: dict[Phase, float], samples: int, steps: int) -> "Throughput | None":
-        training = sum(seconds.get(phase, 0.0) for phase in TRAINING)
+        training = training_seconds(seconds)
         if not (steps and training):
             return None
         return cls(samples / training, seconds.get("data_wait", 0.0) / training, 1000 * training / steps)
@@ -35,9 +47,25 @@ def totals(laps: list[Lap]) -> dict[Phase, float]:
     return dict(seconds)
 
 
+def waits(laps: list[Lap]) -> list[float]:
+    """How long each batch was waited for."""
+    return [duration for phase, duration in laps if phase == "data_wait"]
+
+
+def hidden_wait(laps_by_rank: Sequence[list[Lap]]) -> list[Lap]:
+    """A correction to the first rank's laps. While another rank waits for a batch, it waits for that rank's
+    gradients, which looks like compute.
+    """
+    if len(laps_by_rank) == 1:
+        return []
+    hidden = sum(max(batch) - batch[0] for batch in zip(*map(waits, laps_by_rank), strict=True))
+    hidden = min(hidden, totals(laps_by_rank[0])["compute"])
+    return [("data_wait", hidden), ("compute", -hidden)]
+
+
 class Stopwatch:
-    def __init__(self) -> None:
-        self._last = time.perf_counter()
+    def __init__(self, since: float | None = None) -> None:
+        self._last = time.perf_counter() if since is None else since
         self._laps: list[Lap] = []
 
     def lap(self, phase: Phase) -> None:
@@ -56,27 +84,47 @@ class CudaStopwatch(Stopwatch):
     """The host runs ahead of a GPU, so laps are events on its stream, and only `read` waits for them."""
 
     def __init__(self) -> None:
-        self._start = self._mark()
+        self._stream = torch.cuda.current_stream()
+        self._spare: list[torch.cuda.Event] = []
         self._marks: list[tuple[Phase, torch.cuda.Event]] = []
+        self._start = self._mark()
 
     def lap(self, phase: Phase) -> None:
         self._marks.append((phase, self._mark()))
 
     def read(self) -> list[Lap]:
+        if self._marks:
+            self._marks[-1][1].synchronize()
         laps = []
         for phase, mark in self._marks:
-            mark.synchronize()
             laps.append((phase, self._start.elapsed_time(mark) / 1000))
+            self._spare.append(self._start)
             self._start = mark
         self._marks = []
         return laps
 
-    @staticmethod
-    def _mark() -> torch.cuda.Event:
-        event = torch.cuda.Event(enable_timing=True)
-        event.record()
+    def _mark(self) -> torch.cuda.Event:
+        event = self._spare.pop() if self._spare else torch.cuda.Event(enable_timing=True)
+        event.record(self._stream)
         return event
 
 
 def stopwatch_for(device: torch.device) -> Stopwatch:
     return CudaStopwatch() if device.type == "cuda" else Stopwatch()
+
+
+class ForwardTimer:
+    """Times a model's forward passes in training. They show a slow rank, since no rank waits for another in them."""
+
+    def __init__(self, model: nn.Module, device: torch.device) -> None:
+        self._stopwatch = stopwatch_for(device)
+        model.register_forward_pre_hook(partial(self._lap, "data_wait"))
+        model.register_forward_hook(partial(self._lap, "compute"))
+
+    def read(self) -> float:
+        """The seconds since the last reading."""
+        return totals(self._stopwatch.read()).get("compute", 0.0)
+
+    def _lap(self, phase: Phase, model: nn.Module, *_: object) -> None:
+        if model.training:
+            self._stopwatch.lap(phase)

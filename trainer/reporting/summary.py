@@ -13,9 +13,9 @@ import torch
 from trainer import __version__
 from trainer.engine.evaluation import Evaluation
 from trainer.engine.progress import Progress
-from trainer.engine.timing import Throughput
+from trainer.engine.timing import Throughput, in_order
 from trainer.host import usable_cores
-from trainer.reporting.diagnosis import diagnose
+from trainer.reporting.diagnosis import Diagnosis
 
 Status = Literal["finished", "interrupted", "failed"]
 SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "loss", "majority_baseline")
@@ -31,6 +31,7 @@ class Record:
     train_samples: int | None = None
     val: Evaluation | None = None
     test: Evaluation | None = None
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # further sections, as they are
 
@@ -47,8 +48,8 @@ class Record:
             "val": scores(self.val, self.classes),
             "test": scores(self.test, self.classes),
             "throughput": asdict(throughput) if throughput else dict.fromkeys(each.name for each in fields(Throughput)),
-            "seconds": dict(progress.seconds),
-            "diagnosis": asdict(diagnose(throughput, progress.step)),
+            "seconds": in_order(progress.seconds),
+            "diagnosis": asdict(self.diagnosis),
             "warnings": self.warnings,
             **self.facts,
             "versions": _versions(),

@@ -41,7 +41,7 @@ def closing(summary: dict[str, Any]) -> str:
     throughput, seconds = summary["throughput"], summary["seconds"]
     weights = summary["weights"]
     chosen = f"the best by validation {weights['monitor']}" if weights["monitor"] else "the last"
-    spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items())
+    spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)
     rows = [
         ("Weights", f"{chosen}, from step {weights['step']:,}{', averaged' * weights['ema']}: {weights['file']}"),
         (

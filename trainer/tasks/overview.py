@@ -1,12 +1,17 @@
-"""What a run says before its first step."""
+"""What is known of a run before its first step."""
+
+from torch import nn
 
 from trainer.config import Config, build
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
-from trainer.loading.loader import Loaders
+from trainer.host import usable_cores
+from trainer.loading.loader import Loader, Loaders
+from trainer.reporting.diagnosis import Setup
 from trainer.reporting.summary import Record
 from trainer.reporting.text import counted, labelled
 from trainer.strategies.devices import Placement
+from trainer.strategies.single import Strategy
 
 
 def describe_run(config: Config, placement: Placement, record: Record, loaders: Loaders, timeline: Timeline) -> str:
@@ -47,4 +52,21 @@ def describe_schedule_change(config: Config, learner: Learner, step: int, old_to
     return (
         f"{resuming} The learning-rate schedule was laid over {old_total:,} steps and now spans "
         f"{timeline.total_steps:,}, so the rate goes on from {new_rate:.3g} where it was {old_rate:.3g}."
+    )
+
+
+def setup_of(config: Config, loader: Loader, model: nn.Module, strategy: Strategy) -> Setup:
+    on_gpu = strategy.device.type != "cpu"
+    return Setup(
+        batch_size=config.loader.batch_size,
+        devices=len(strategy.batch_shares(config.loader.batch_size)),
+        accumulate=config.train.accumulate,
+        layers=sum(not any(True for _ in module.children()) for module in model.modules()),
+        on_gpu=on_gpu,
+        mixed_precision=config.train.precision != "fp32",
+        path_is_forced=config.loader.path == "stock" or (config.loader.path == "batched" and not on_gpu),
+        workers=loader.num_workers,
+        cores=usable_cores(),
+        persistent_workers=config.loader.persistent_workers,
+        uncached=config.dataset.arguments.get("cache") is False,
     )

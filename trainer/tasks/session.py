@@ -20,7 +20,10 @@ from trainer.errors import Interrupted, TrainerError, UserError
 from trainer.loading.build import Consumer
 from trainer.loading.loader import Loaders
 from trainer.reporting import text
+from trainer.reporting.diagnosis import Setup
 from trainer.reporting.log import log, logging_to
+from trainer.reporting.observer import Observer
+from trainer.reporting.profiler import Profiler
 from trainer.reporting.summary import Record
 from trainer.reporting.tensorboard import TensorBoardReporter
 from trainer.reporting.terminal import TerminalReporter
@@ -38,7 +41,7 @@ from trainer.tasks.assembly import (
     uses_channels_last,
 )
 from trainer.tasks.failures import explained
-from trainer.tasks.overview import describe_run, describe_schedule_change
+from trainer.tasks.overview import describe_run, describe_schedule_change, setup_of
 
 
 @dataclass(frozen=True)
@@ -64,15 +67,20 @@ class Session:
     def __post_init__(self) -> None:
         self.config, self.folder = self.job.config, self.job.folder
         self.record = Record(self.folder.path)
+        self._board: TensorBoardReporter | None = None
+        self._observer: Observer | None = None
 
     def run(self) -> dict[str, Any]:
         with logging_to(self.folder.log if self.strategy.is_main else None):
             try:
                 with explained(self.config), torch_settings(self.config.train), ExitStack() as stack:
-                    loop = self._prepare(stack)
+                    loop, data = self._prepare(stack)
                     with self.signals.deferred():
                         loop.run()
                     self._test(loop)
+                    self._conclude(loop, data)
+                loop.stopwatch.lap("evaluation")
+                loop.account()
             except BaseException as error:
                 if self.strategy.is_main:
                     with suppress(OSError):
@@ -80,11 +88,11 @@ class Session:
                 raise
             return self.strategy.from_main(self._finish)
 
-    def _prepare(self, stack: ExitStack) -> Loop:
+    def _prepare(self, stack: ExitStack) -> tuple[Loop, Data]:
         strategy, record = self.strategy, self.record
         checkpoint = strategy.from_main(lambda: load_last(self.folder)) if self.job.resumes else None
         data = load_data(self.config.dataset, self.job.data)
-        config = settle(self.config, data)
+        config = settle(self.config, data, checkpoint["inputs"] if checkpoint else None)
         identity = strategy.from_main(lambda: _identify(data))
         if checkpoint:
             _refuse_other_data(checkpoint["data"], identity)
@@ -110,7 +118,8 @@ class Session:
             log.info(describe_schedule_change(config, learner, progress.step, checkpoint["total_steps"], timeline))
 
         self.started = True
-        listeners = self._begin_writing(stack, timeline) if strategy.is_main else []
+        setup = setup_of(config, loaders.train, learner.model, strategy)
+        listeners = self._begin_writing(stack, config, timeline, setup) if strategy.is_main else []
         inputs = describe_inputs(config, data, loaders)
         facts = {"classes": data.classes, "inputs": inputs, "data": identity, "total_steps": timeline.total_steps}
         checkpointer = Checkpointer(learner, self.folder if strategy.is_main else None, facts)
@@ -120,16 +129,24 @@ class Session:
         return Loop(
             learner, loaders, strategy, config.train, config.seed, timeline, progress, checkpointer, self.signals,
             stopwatch, listeners,
-        )  # fmt: skip
+        ), data  # fmt: skip
 
-    def _begin_writing(self, stack: ExitStack, timeline: Timeline) -> list[Listener]:
+    def _begin_writing(self, stack: ExitStack, config: Config, timeline: Timeline, setup: Setup) -> list[Listener]:
         if self.job.resumes:
             # From here on, a kill must not leave the summary of the earlier, shorter run.
             self.folder.write_summary(self.record.summary("interrupted"))
             write_atomically(self.folder.config, self.job.config_text)
-        resumed_step = self.record.progress.step if self.job.resumes else None
-        board = TensorBoardReporter(self.folder.path, self.strategy.device, resumed_step)
-        return [stack.enter_context(closing(listener)) for listener in (board, TerminalReporter(timeline))]
+        progress, device = self.record.progress, self.strategy.device
+        resumed_step = progress.step if self.job.resumes else None
+        self._board = TensorBoardReporter(
+            self.folder.path, device, resumed_step, self.record.classes, config.transform.normalize
+        )
+        self._board.show_config(self.job.config_text)
+        self._observer = Observer(setup, progress, timeline.total_steps)
+        listeners = [self._board, self._observer, TerminalReporter(timeline)]
+        if config.train.profile:
+            listeners.append(Profiler(self.folder.path / "trace.json", timeline.total_steps - progress.step))
+        return [stack.enter_context(closing(listener)) for listener in listeners]
 
     def _facts(self, data: Data, loaders: Loaders, learner: Learner) -> dict[str, Any]:
         config, train = self.config, loaders.train
@@ -158,6 +175,7 @@ class Session:
             log.info("Stopped early: validation %s has not improved in %s.", train.monitor, _epochs(loop.progress))
         path, checkpoint = self.strategy.from_main(lambda: result_weights(self.folder))
         load_weights(loop.learner.result, checkpoint["model"])
+        loop.stopwatch.lap("checkpoints")
         record.facts["stopped_early"] = loop.out_of_patience
         record.facts["weights"] = {
             "file": path.relative_to(self.folder.path).as_posix(),
@@ -171,7 +189,18 @@ class Session:
             record.test = loop.evaluate(loaders.test)
             for listener in loop.listeners:
                 listener.tested(loop.progress.step, record.test)
+
+    def _conclude(self, loop: Loop, data: Data) -> None:
+        if not (self._board and self._observer):
+            return
+        record, step = self.record, loop.progress.step
+        for name, evaluation, split in (("val", record.val, data.val), ("test", record.test, data.test)):
+            if evaluation and split:
+                self._board.show_mistakes(step, name, evaluation, split.images)
+        loop.stopwatch.lap("evaluation")
         loop.account()
+        record.diagnosis = self._observer.diagnosis()
+        self._board.show_verdict(step, record.diagnosis.text, loop.progress.seconds)
 
     def _finish(self) -> dict[str, Any]:
         with explained(self.config):
@@ -187,11 +216,15 @@ class Session:
         if not self.started and isinstance(error, UserError):
             self.folder.withdraw()
             return
+        if self._observer:
+            self.record.diagnosis = self._observer.diagnosis()
         plain = isinstance(error, TrainerError | Interrupted)
         message = str(error) if plain else f"{type(error).__name__}: {error}"
         self.folder.write_summary(self.record.summary("interrupted" if interrupted else "failed", message))
         log.error(message, exc_info=None if plain else error)
         if interrupted:
+            if self.record.diagnosis.verdict != "unknown":
+                log.info(self.record.diagnosis.text)
             log.info("Continue with: %s", self.folder.resume_command)
 
 
