@@ -126,7 +126,6 @@ class Loop:
             progress.epoch_tally = Tally()
         if is_best:
             self.best_val = val
-            self.checkpointer.save_best(progress)
 
     def evaluate(self, loader: Loader) -> Evaluation:
         learner, classes = self.learner, len(self.loaders.classes)
@@ -139,13 +138,15 @@ class Loop:
             raise self._diverged("Some weights are NaN or infinite")
         self._tell(lambda listener: listener.flush())
         self.account()
-        self.checkpointer.save_last(self.progress)
+        self.checkpointer.save(self.progress)
         self.stopwatch.lap("checkpoints")
 
     def _stop_if_signalled(self) -> None:
         if number := self.strategy.largest(self.signals.received):
-            self._log()
-            self._save()
+            # After the last checkpoint the model holds the best weights, which must not replace the last ones.
+            if self.progress.step > self.progress.closed_step or not self.progress.step:
+                self._log()
+                self._save()
             raise interruption(number, f"at step {self.progress.step:,}, with a checkpoint")
 
     def account(self) -> None:

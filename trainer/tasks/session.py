@@ -108,6 +108,12 @@ class Session:
                 "train.max_steps now allow. Raise them, or leave them out."
             )
 
+        if config.train.patience and not loaders.val:
+            raise UserError(
+                "train.patience needs validation data, and this run has none. "
+                "Set dataset.val_fraction above 0, or leave train.patience out."
+            )
+
         record.progress, record.classes, record.train_samples = progress, data.classes, len(data.train)
         record.warnings = [*data.warnings, *loaders.train.warnings]
         record.facts = self._facts(data, loaders, learner)
@@ -123,6 +129,7 @@ class Session:
         inputs = describe_inputs(config, data, loaders)
         facts = {"classes": data.classes, "inputs": inputs, "data": identity, "total_steps": timeline.total_steps}
         checkpointer = Checkpointer(learner, self.folder if strategy.is_main else None, facts)
+        checkpointer.save_best(progress)  # in case the run was killed between its two files
         self.job.clock.lap("startup")
         progress.add_time(self.job.clock.read())
         stopwatch = stopwatch_for(strategy.device)
