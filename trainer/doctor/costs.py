@@ -1,0 +1,154 @@
+"""What one image costs on its way through a loader: reading, decoding and each step, on one core."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Any, TypeVar, cast
+
+import torch
+
+from trainer.datasets.base import Images, Pixels
+from trainer.datasets.decode import read_file
+from trainer.datasets.files import FileImages
+from trainer.loading.device import DeviceFinisher
+from trainer.loading.finishing import Finishing, HostFinisher
+from trainer.loading.loader import Loader
+from trainer.loading.order import Chunk, Selection, Shard
+from trainer.loading.reading import Gathered, Reader
+from trainer.loading.workers import one_torch_thread
+from trainer.transforms.step import Step
+
+Result = TypeVar("Result")
+
+FEWEST_IMAGES, MOST_IMAGES = 2, 128
+BATCHED_REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Cost:
+    name: str
+    microseconds: float  # for each image
+    how: str
+    is_step: bool = True  # of the transform
+    is_paid: bool = True  # False for a step that the fused pass does more cheaply
+
+
+def measure_costs(loader: Loader, images: Images, device: torch.device, seconds: float) -> list[Cost]:
+    """It takes about `seconds`, unless a handful of images take longer."""
+    finisher = loader.finisher
+    assert isinstance(finisher, HostFinisher | DeviceFinisher)
+    plan, meter = finisher.finishing.plan, _Meter()
+    by_image = loader.steps[: len(plan.foreign) + len(plan.sizing)]
+    # The loader's own reader does the work, so each step gets just what it gets in training.
+    foreign = tuple(replace(step, per_image=meter.timed(i, step.per_image)) for i, step in enumerate(plan.foreign))
+    sizing = tuple(cast(Step, _Spy(step, "apply_one", meter, i)) for i, step in enumerate(plan.sizing, len(foreign)))
+    source = cast(Images, _Spy(images, "read", meter, "read")) if plan.by_image else images
+
+    with one_torch_thread():
+        reader = Reader(source, replace(plan, foreign=foreign, sizing=sizing), loader.order.rows, "transform.train")
+        probed = sum(map(meter.mean, list(meter.seconds)))
+        count = min(MOST_IMAGES, max(FEWEST_IMAGES, int(seconds / (probed or 1e-9))))
+        selection = replace(loader.order, batch_size=count, shard=Shard(), drop_last=False).select(Chunk(0, range(1)))
+        meter.clear()
+        gathered = reader(selection)
+        costs = _source_costs(images, selection, meter.mean("read")) if plan.by_image else []
+        how = "image by image, through PIL" if plan.through_pil else "image by image"
+        costs += [Cost(name, 1e6 * meter.mean(index), how) for index, name in enumerate(by_image)]
+
+        names, fused = loader.steps[len(by_image) :], finisher.fused if isinstance(finisher, HostFinisher) else None
+        batched = _batched_costs(finisher.finishing, names, selection, gathered, device)
+        if fused:
+            # As long as the pass alone, when steps follow it.
+            rest = sum(cost.microseconds for cost in batched[1 + fused.length :])
+            whole, _ = _least(lambda: finisher.stage(selection, gathered), len(gathered.rows), device)
+            for index in range(1 + fused.length):
+                batched[index] = replace(batched[index], how="if it were not fused", is_paid=False)
+            batched.insert(1 + fused.length, Cost("fused pass", max(0.0, whole - rest), "in place of those", False))
+        return costs + batched[bool(plan.by_image) :]
+
+
+def _source_costs(images: Images, selection: Selection, read_seconds: float) -> list[Cost]:
+    files = getattr(images, "images", images)  # downscaling wraps them
+    if not isinstance(files, FileImages):
+        how = "your own data set" if images.runs_user_code else "image by image"
+        return [Cost("reading", 1e6 * read_seconds, how, is_step=False)]
+    meter = _Meter()
+    for row in selection.rows.tolist():
+        # The system has the file in memory by now, so a slow disk shows as what the first reading took longer.
+        meter.timed("again", images.read)(row)
+        meter.timed("bytes", read_file)(files.paths[row], files.paths[row])
+    decoding = max(0.0, min(read_seconds, meter.mean("again")) - meter.mean("bytes"))
+    return [
+        Cost("reading", 1e6 * (read_seconds - decoding), "file by file", is_step=False),
+        Cost("decoding", 1e6 * decoding, "in every epoch", is_step=False),
+    ]
+
+
+def _batched_costs(
+    finishing: Finishing, names: list[str], selection: Selection, gathered: Gathered, device: torch.device
+) -> list[Cost]:
+    """The gathering of a batch, and then each of the steps `names`."""
+    count, how = len(gathered.rows), f"batched, on {device}"
+    pixels: Pixels
+    cost, pixels = _least(lambda: gathered.pixels.take(gathered.rows, axis=0), count, device)
+    costs = [Cost("reading", cost, "from memory, already decoded", is_step=False)]
+    batch = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2)
+    drawn = finishing.plan.draw_batched(selection.noise, finishing.size)
+    for name, step, params in zip(names, finishing.plan.batched, drawn, strict=False):
+        cost, batch = _least(partial(step.apply, batch, torch.from_numpy(params).to(device)), count, device)
+        costs.append(Cost(name, cost, how))
+    if mixer := finishing.mixer:
+        labels = torch.from_numpy(finishing.labels[selection.rows]).to(device)
+        shared = mixer.draw(finishing.order.mixing_generator(0, 0), finishing.shape[1:])
+        costs.append(Cost(names[-1], _least(partial(mixer.apply, batch, labels, shared), count, device)[0], how))
+    return costs
+
+
+def _least(action: Callable[[], Result], images: int, device: torch.device) -> tuple[float, Result]:
+    """The microseconds for each image in the quickest of a few calls, and the result."""
+    durations = []
+    for _ in range(BATCHED_REPEATS):
+        start = time.perf_counter()
+        result = action()
+        wait_for(device)
+        durations.append(time.perf_counter() - start)
+    return 1e6 * min(durations) / images, result
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+class _Meter:
+    def __init__(self) -> None:
+        self.seconds: dict[int | str, list[float]] = defaultdict(list)
+
+    def timed(self, key: int | str, function: Callable[..., Result]) -> Callable[..., Result]:
+        def call(*arguments: Any) -> Result:
+            start = time.perf_counter()
+            result = function(*arguments)
+            self.seconds[key].append(time.perf_counter() - start)
+            return result
+
+        return call
+
+    def mean(self, key: int | str) -> float:
+        return fmean(self.seconds[key])
+
+    def clear(self) -> None:
+        self.seconds.clear()
+
+
+class _Spy:
+    """Stands in for `original`, and times one of its methods."""
+
+    def __init__(self, original: object, method: str, meter: _Meter, key: int | str) -> None:
+        self._original = original
+        setattr(self, method, meter.timed(key, getattr(original, method)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)

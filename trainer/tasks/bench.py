@@ -1,0 +1,168 @@
+"""Times a command's loader and model for the doctor, with some of its settings changed."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count, repeat
+
+import torch
+
+from trainer.config import Config
+from trainer.datasets import Data, load_data
+from trainer.doctor.costs import wait_for
+from trainer.doctor.search import Changes, OutOfTime
+from trainer.engine.learner import Learner
+from trainer.engine.progress import Timeline
+from trainer.engine.timing import stopwatch_for, totals
+from trainer.loading.build import Consumer
+from trainer.loading.finishing import Batch
+from trainer.loading.loader import Loader, Loaders
+from trainer.loading.order import Shard
+from trainer.reporting.diagnosis import Timings
+from trainer.strategies.devices import Placement
+from trainer.strategies.group import open_strategy
+from trainer.tasks.assembly import make_learner, make_loader, torch_settings, uses_channels_last
+
+# A GPU's queue is drained this often, or the host would run far past the end of a window.
+DRAIN_SECONDS = 0.1
+
+Feed = Callable[[Callable[[], None]], Iterator[Batch]]
+
+
+@dataclass(frozen=True)
+class Reading:
+    speed: float  # images a second
+    timings: Timings
+
+
+@dataclass
+class Bench:
+    config: Config
+    data: Data
+    placement: Placement
+    shard: Shard
+    stack: ExitStack
+    window: float  # the seconds that a measurement aims at
+    deadline: float = math.inf  # measurements that would end after it are refused
+    longest: float = 0.0  # the most seconds that a measurement has taken lately
+    _learners: dict[tuple[bool, str], Learner] = field(default_factory=dict)
+    _other_data: dict[str, Data] = field(default_factory=dict)
+    _warm: set[tuple[object, ...]] = field(default_factory=set)
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.placement.devices[0])
+
+    def speed(self, changes: Changes) -> float:
+        return self.together(changes).speed
+
+    def together(self, changes: Changes) -> Reading:
+        with self._within_budget(), self.opened(changes) as (config, loader):
+            return self._time(partial(_endless, loader), self._warm_step(config, loader), loader)
+
+    def model_alone(self, changes: Changes) -> float:
+        with self._within_budget(), self.opened(changes) as (config, loader):
+            batch = self._made_up_batch(config, loader)
+            return self._time(lambda _: repeat(batch), self._warm_step(config, loader)).speed
+
+    def loader_alone(self) -> float:
+        with self._within_budget(), self.opened({}) as (_, loader):
+            return self._time(partial(_endless, loader), lambda _: None, loader).speed
+
+    def changed(self, changes: Changes) -> Config:
+        config = self.config
+        for key, value in changes.items():
+            section, name = key.split(".")
+            config = config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
+        return config
+
+    @contextmanager
+    def opened(self, changes: Changes) -> Iterator[tuple[Config, Loader]]:
+        """The changed config, in force, and its training loader, whose workers have not started."""
+        config = self.changed(changes)
+        data, name = self.data, repr(config.dataset)
+        if config.dataset != self.config.dataset:
+            data = self._other_data[name] = self._other_data.get(name) or load_data(config.dataset)
+        consumer = Consumer(self.device, uses_channels_last(config), self.shard)
+        with (
+            torch_settings(config.train),
+            closing(make_loader(config, data.train, len(data.classes), consumer, training=True)) as loader,
+        ):
+            yield config, loader
+
+    def learner(self, config: Config, loader: Loader) -> Learner:
+        key = uses_channels_last(config), config.train.precision
+        if key not in self._learners:
+            strategy = self.stack.enter_context(open_strategy(config.strategy, self.placement, config.train.precision))
+            loaders, timeline = Loaders(loader, None, None, self.data.classes), Timeline.of(config.train, len(loader))
+            learner = make_learner(config, self.data, loaders, strategy, timeline, restoring=False)
+            # Weights that overfit one batch give denormal gradients, which a CPU is slow at.
+            learner.schedule = lambda step: 0.0
+            self._learners[key] = learner
+        return self._learners[key]
+
+    @contextmanager
+    def _within_budget(self) -> Iterator[None]:
+        start = time.perf_counter()
+        if start + self.longest > self.deadline:
+            raise OutOfTime
+        yield
+        # What was slow only once, such as building a cache, is forgotten in a few measurements.
+        took = time.perf_counter() - start
+        self.longest = max(took, (self.longest + took) / 2)
+
+    def _warm_step(self, config: Config, loader: Loader) -> Callable[[Batch], None]:
+        """A first step is slow, and workers that ran during it would get a head start. So it is taken here."""
+        learner, batches = self.learner(config, loader), count(1)
+        accumulate = config.train.accumulate
+
+        def step(batch: Batch, *, update: bool = False) -> None:
+            size, last = len(batch[0]), update or next(batches) % accumulate == 0
+            learner.backward(*batch, batch_size=size, step_size=max(1, size), last=last)
+            if last:
+                learner.update(0, measure=False)
+
+        if (key := (id(learner), torch.get_num_threads(), config.loader.batch_size)) not in self._warm:
+            self._warm.add(key)
+            step(self._made_up_batch(config, loader), update=True)
+        return step
+
+    def _made_up_batch(self, config: Config, loader: Loader) -> Batch:
+        size = len(self.shard.span(loader.order.global_size(0)))
+        layout = torch.channels_last if uses_channels_last(config) else torch.contiguous_format
+        images = torch.randn((size, *loader.shape), device=self.device).contiguous(memory_format=layout)
+        return images, torch.arange(size, device=self.device) % len(self.data.classes)
+
+    def _time(self, feed: Feed, step: Callable[[Batch], None], loader: Loader | None = None) -> Reading:
+        """From the arrival of one batch to that of another, so that workers are as far ahead at both ends."""
+        wait_for(self.device)
+        opened, stopwatch = time.perf_counter(), stopwatch_for(self.device)
+        batches = feed(partial(stopwatch.lap, "data_wait"))
+        batch = next(batches)
+        stopwatch.read()
+        start = drained = now = time.perf_counter()
+        steps = samples = 0
+        while now - start < self.window or not steps:
+            step(batch)
+            steps, samples = steps + 1, samples + len(batch[0])
+            stopwatch.lap("compute")
+            batch = next(batches)
+            stopwatch.lap("transfer")
+            if time.perf_counter() - drained >= min(DRAIN_SECONDS, self.window):
+                wait_for(self.device)
+                drained = time.perf_counter()
+            now = time.perf_counter()
+        wait_for(self.device)
+        seconds, took = totals(stopwatch.read()), time.perf_counter() - start
+        if loader and not loader.persistent and steps < len(loader):
+            # The window saw no epoch begin, so it takes its share of starting the workers.
+            took += (start - opened) * steps / len(loader)
+        return Reading(samples / took, Timings(steps, seconds))
+
+
+def _endless(loader: Loader, fetched: Callable[[], None]) -> Iterator[Batch]:
+    for epoch in count():
+        yield from loader.batches(epoch, 0, fetched)
