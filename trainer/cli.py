@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from omegaconf import OmegaConf
 
-from trainer import __version__
+from trainer import __version__, launch
 from trainer.config import import_from, validate
 from trainer.config.composition import assemble, run_named_in
 from trainer.config.groups import list_options, open_loader
@@ -21,6 +21,7 @@ from trainer.config.stored import SWEEP_FILE
 from trainer.config.tree import resolved
 from trainer.config.validation import unset_keys
 from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
+from trainer.sweeps.space import Space
 
 _GUIDE = """\
 groups (choose with GROUP=OPTION):
@@ -77,22 +78,34 @@ def _run(argv: Sequence[str] | None) -> None:
         print(f"{parser.format_help()}\n{_guide(options.config_dir)}", end="")
     elif options.version:
         print(f"trainer {__version__}")
+    elif options.cfg and options.multirun:
+        space = Space.of(options.overrides, options.config_dir)
+        _show_config(space.overrides(space.samples()[0]), options.config_dir)
     elif options.cfg:
-        config = assemble(options.overrides, options.config_dir)
-        if not unset_keys(resolved(config)):  # Looking at an option is how one learns what it needs.
-            validate(config)
-        print(OmegaConf.to_yaml(config), end="")
+        _show_config(options.overrides, options.config_dir)
     elif resumes and (folder := run_named_in(options.overrides)) and (folder / SWEEP_FILE).exists():
         importlib.import_module("trainer.tasks.sweep").resume(folder, options.overrides, options.config_dir)
     elif options.multirun:
         importlib.import_module("trainer.tasks.sweep").run(options.overrides, options.config_dir)
     else:
-        config = assemble(options.overrides, options.config_dir)
-        typed = validate(config)
-        # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
-        task = importlib.import_module(f"trainer.tasks.{typed.task}")
-        import_from([typed.working_dir])
-        task.run(config)
+        with launch.noted():
+            _run_task(options.overrides, options.config_dir)
+
+
+def _run_task(overrides: Sequence[str], config_dir: str | None) -> None:
+    config = assemble(overrides, config_dir)
+    typed = validate(config)
+    # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
+    task = importlib.import_module(f"trainer.tasks.{typed.task}")
+    import_from([typed.working_dir])
+    task.run(config)
+
+
+def _show_config(overrides: Sequence[str], config_dir: str | None) -> None:
+    config = assemble(overrides, config_dir)
+    if not unset_keys(resolved(config)):  # Looking at an option is how one learns what it needs.
+        validate(config)
+    print(OmegaConf.to_yaml(config), end="")
 
 
 def _guide(config_dir: str | None) -> str:
