@@ -1,22 +1,47 @@
 """Makes the configured model, and checks that it fits the data before the first step."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from trainer.config import build
+from trainer.config import build, import_target
 from trainer.config.schema import Component
 from trainer.errors import UserError
+from trainer.models.from_timm import timm_model, timm_normalization
+from trainer.models.from_torchvision import torchvision_model, torchvision_normalization
+from trainer.transforms.normalization import Normalization
 
 ImageShape = tuple[int, int, int]  # channels, height, width
 
+# The libraries of published models, and how each tells a model's normalization from its arguments.
+LIBRARIES: dict[object, Callable[..., Normalization]] = {
+    timm_model: timm_normalization,
+    torchvision_model: torchvision_normalization,
+}
 
-def build_model(config: Component, num_classes: int, shape: ImageShape) -> nn.Module:
-    model = build(config, "model", num_classes=num_classes, in_channels=shape[0], image_size=shape[1:])
+
+def build_model(
+    config: Component, num_classes: int, shape: ImageShape, *, restoring: bool = False, download: bool = True
+) -> nn.Module:
+    """With `restoring`, saved weights are about to replace the model's own, so it need fetch none."""
+    offered = {"num_classes": num_classes, "in_channels": shape[0], "image_size": shape[1:]}
+    model = build(config, "model", **offered, restoring=restoring, download=download)
     if not isinstance(model, nn.Module):
         raise UserError(f"model._target_={config.target} gave a {type(model).__name__}, not a torch.nn.Module.")
     return model
+
+
+def published_normalization(config: Component) -> Normalization | None:
+    """None for a model that is not from a library."""
+    look_up = LIBRARIES.get(import_target(config.target, "model"))
+    return look_up(**{"name": None, **config.arguments}) if look_up else None
+
+
+def prefers_channels_last(config: Component) -> bool:
+    target = import_target(config.target, "model")
+    return target in LIBRARIES or getattr(target, "prefers_channels_last", False)
 
 
 def logits_of(output: Any) -> Tensor:

@@ -3,27 +3,31 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from trainer.config import Config, build, import_target
+from trainer.config import Config, build
 from trainer.config.schema import TrainConfig
-from trainer.datasets import ArrayImages, Data, Split, load_data
+from trainer.datasets import Data, Split, load_data
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
 from trainer.errors import UserError
 from trainer.host import usable_cores
 from trainer.loading.build import Consumer, build_loader
 from trainer.loading.loader import Loader, Loaders
-from trainer.models.build import build_model, check_model
+from trainer.models.build import build_model, check_model, prefers_channels_last
 from trainer.models.losses import build_loss
 from trainer.reporting.log import log
 from trainer.seeding import Stream, derive_seed, seed_host
 from trainer.strategies.single import Strategy
-from trainer.transforms.build import build_pipeline
+from trainer.tasks.first_weights import load_first_weights
+from trainer.tasks.inputs import array_size, class_counts, describe_inputs, make_pipeline, settle, stored_as_float
+
+__all__ = [
+    "describe_inputs", "make_learner", "make_loader", "make_loaders", "make_model", "settle", "standalone_loaders",
+    "torch_settings", "uses_channels_last",
+]  # fmt: skip
 
 
 def standalone_loaders(config: Config, device: str | torch.device, given: Data | None = None) -> Loaders:
@@ -36,16 +40,6 @@ def standalone_loaders(config: Config, device: str | torch.device, given: Data |
     return loaders
 
 
-def settle(config: Config, data: Data) -> Config:
-    """The config with numbers in place of whatever it leaves to the data."""
-    return config
-
-
-def describe_inputs(config: Config, data: Data, loaders: Loaders) -> dict[str, Any]:
-    """What the model takes in, kept in checkpoints so that it can be used without the data."""
-    return {"shape": list(loaders.train.shape)}
-
-
 def make_loaders(config: Config, data: Data, consumer: Consumer) -> Loaders:
     train = make_loader(config, data.train, len(data.classes), consumer, training=True)
     val, test = (
@@ -56,46 +50,53 @@ def make_loaders(config: Config, data: Data, consumer: Consumer) -> Loaders:
 
 
 def make_loader(config: Config, split: Split, num_classes: int, consumer: Consumer, *, training: bool) -> Loader:
-    images = split.images
-    pixels = images.pixels if isinstance(images, ArrayImages) else None
-    pipeline = build_pipeline(
-        config.transform.train if training else config.transform.eval,
-        config.transform.normalize,
-        key="transform.train" if training else "transform.eval",
-        channels=images.channels,
-        size=None if pixels is None else (pixels.shape[1], pixels.shape[2]),
-        num_classes=num_classes,
-        stored_as_float=images.read(int(split.rows[0])).dtype != np.uint8,
-    )
+    channels, size, is_float = split.images.channels, array_size(split), stored_as_float(split)
+    pipeline = make_pipeline(config, num_classes, channels, size, is_float=is_float, training=training)
     return build_loader(split, pipeline, config.loader, consumer, seed=config.seed, training=training)
 
 
 def uses_channels_last(config: Config) -> bool:
-    if config.train.channels_last != "auto":
-        return config.train.channels_last
-    return getattr(import_target(config.model.target, "model"), "prefers_channels_last", False)
+    return prefers_channels_last(config.model) if config.train.channels_last == "auto" else config.train.channels_last
 
 
-def make_model(config: Config, loaders: Loaders, strategy: Strategy) -> nn.Module:
-    seed = derive_seed(config.seed, Stream.WEIGHTS)
-    seed_host(seed)
-    strategy.seed_devices(seed)
-    classes = len(loaders.classes)
-    model = strategy.adapt(build_model(config.model, classes, loaders.train.shape))
+def make_model(config: Config, loaders: Loaders, strategy: Strategy, *, restoring: bool = False) -> nn.Module:
+    classes, init_from = len(loaders.classes), None if restoring else config.train.init_from
+    download = config.dataset.arguments.get("download", True)
+    built: list[nn.Module] = []
+
+    def build_here() -> None:
+        seed = derive_seed(config.seed, Stream.WEIGHTS)
+        seed_host(seed)
+        strategy.seed_devices(seed)
+        shape = loaders.train.shape
+        built.append(
+            build_model(config.model, classes, shape, restoring=restoring or bool(init_from), download=download)
+        )
+
+    # The main rank goes first, so that the others find any pretrained weights in the cache.
+    strategy.from_main(build_here)
+    if not built:
+        build_here()
+    model = strategy.adapt(built[0])
     layout = torch.channels_last if uses_channels_last(config) else torch.contiguous_format
     for shape in dict.fromkeys(loader.shape for loader in (loaders.train, loaders.val, loaders.test) if loader):
         check_model(model, torch.zeros((2, *shape), device=strategy.device).contiguous(memory_format=layout), classes)
+    if init_from:
+        load_first_weights(model, init_from, config, classes)
     if layout == torch.channels_last:
         model.to(memory_format=layout)
-    return model.train()
+    model.train()
+    return model
 
 
 def make_learner(
     config: Config, data: Data, loaders: Loaders, strategy: Strategy, timeline: Timeline, *, restoring: bool
 ) -> Learner:
     """With `restoring`, a checkpoint is about to replace the weights."""
-    model = make_model(config, loaders, strategy)
-    loss = build_loss(config.loss, len(loaders.classes), strategy.device)
+    model = make_model(config, loaders, strategy, restoring=restoring)
+    loss = build_loss(config.loss, class_counts(data), strategy.device)
+    if config.loader.balanced and config.loss.arguments.get("class_weights") == "balanced":
+        log.warning("loader.balanced and loss.class_weights=balanced each even out the classes. Both overcorrect.")
     optimizer = build(config.optimizer, "optimizer", [each for each in model.parameters() if each.requires_grad])
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise UserError(f"optimizer._target_={config.optimizer.target} must give a torch.optim.Optimizer.")

@@ -1,0 +1,19 @@
+# @package _global_
+# Adapt a pretrained ResNet-18 to your own images: experiment=finetune dataset=folder dataset.root=PATH
+defaults:
+  - override /transform: imagenet
+  - override /model: timm
+  - override /optimizer: adamw
+  - override /scheduler: cosine
+
+model:
+  pretrained: true
+loader:
+  batch_size: 16
+optimizer:
+  lr: 0.0005
+scheduler:
+  warmup_fraction: 0.1
+train:
+  epochs: 10
+  log_every: 10

@@ -1,0 +1,83 @@
+import shutil
+from argparse import Namespace
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from tests.models.own_parts import Net, checkpoint, fit_sides
+from trainer.cli import main
+from trainer.errors import UserError
+
+STILL = ("optimizer.lr=0", "train.max_steps=1")
+OWN_NUMBERS = ("transform.normalize.mean=model", "transform.normalize.std=model")
+
+
+def prefixed(prefix, weights):
+    return {prefix + name: value for name, value in weights.items()}
+
+
+FORMS = {
+    "bare.pt": lambda weights: weights,
+    "parallel.pth": lambda weights: {"model": prefixed("module._orig_mod.", weights), "args": Namespace(lr=1)},
+    "lightning.ckpt": lambda weights: {"state_dict": {**prefixed("net.", weights), "loss.weight": torch.ones(3)}},
+    "hub.safetensors": lambda weights: prefixed("model.", weights),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_file_gives_the_first_weights(tmp_path, name):
+    model = Net(3, 3)
+    (save_file if name.endswith(".safetensors") else torch.save)(FORMS[name](model.state_dict()), tmp_path / name)
+    fit_sides(tmp_path / "run", f"train.init_from={tmp_path / name}", *STILL)
+    weights = checkpoint(tmp_path / "run")["model"]
+    assert all(torch.equal(weights[key], value) for key, value in model.named_parameters())
+
+
+def test_another_head_is_replaced_and_other_channels_are_adapted(tmp_path):
+    saved = Net(10, 3).state_dict()
+    torch.save({**saved, "aux.weight": torch.ones(1)}, tmp_path / "ten.pt")
+    fit_sides(tmp_path / "run", f"train.init_from={tmp_path / 'ten.pt'}", "+dataset.channels=1", *STILL)
+    weights, said = checkpoint(tmp_path / "run")["model"], (tmp_path / "run" / "train.log").read_text("utf-8")
+    assert weights["head.weight"].shape == (3, 16)
+    assert torch.equal(weights["stem.0.weight"], saved["stem.0.weight"].sum(1, keepdim=True))
+    assert "The head (head) is new" in said
+    assert "The first layer (stem.0) is adapted" in said
+    assert "no place for these layers" in said
+
+
+def test_an_earlier_run_gives_weights_and_normalization_and_may_then_be_deleted(tmp_path):
+    first, second, third = tmp_path / "first", tmp_path / "second", tmp_path / "third"
+    fit_sides(first, "transform.normalize.mean=0.3", "transform.normalize.std=0.2")
+    best = checkpoint(first, "best")
+    assert main(["task=export", f"run={first}", f"output={first / 'model.safetensors'}"]) == 0
+    for run, source in ((second, first), (third, first / "model.safetensors")):
+        fit_sides(run, f"train.init_from={source}", *OWN_NUMBERS, *STILL)
+        assert torch.equal(checkpoint(run)["model"]["head.weight"], best["model"]["head.weight"])
+    fit_sides(tmp_path / "other", f"train.init_from={first}", *STILL)
+    assert "another normalization" in (tmp_path / "other" / "train.log").read_text("utf-8")
+
+    shutil.rmtree(first)
+    assert main(["task=resume", f"run={second}", "train.max_steps=2"]) == 0
+    assert main(["task=evaluate", f"run={second}"]) == 0
+    for run in (second, third):
+        assert checkpoint(run)["inputs"]["normalize"] == {"mean": 0.3, "std": 0.2}
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("wide.pt", lambda path: torch.save(Net(3, 3, 8).state_dict(), path), r"stem.0.weight is \[8, 3, 3, 3\]"),
+        ("other.pt", lambda path: torch.save({"fc.weight": torch.ones(1)}, path), "stem.0.weight is missing"),
+        ("whole.pt", lambda path: torch.save(Net(3, 3), path), "Save the weights alone"),
+        ("list.pt", lambda path: torch.save([1], path), "holds no weights"),
+        ("empty.pt", lambda path: path.touch(), "cannot be read"),
+        ("cut.safetensors", lambda path: path.write_bytes(b"\x40" + bytes(20)), "cannot be read"),
+        ("folder", lambda path: path.mkdir(), "has no checkpoints"),
+        ("absent.pt", lambda path: None, "does not exist"),
+    ],
+)
+def test_weights_that_cannot_be_used_are_refused_by_name(tmp_path, name, write, message):
+    write(tmp_path / name)
+    with pytest.raises(UserError, match=f"train.init_from.*{name}.*{message}"):
+        fit_sides(tmp_path / "run", f"train.init_from={tmp_path / name}")

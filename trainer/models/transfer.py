@@ -1,0 +1,108 @@
+"""Reuses weights that were trained for other classes, other channels or under other names."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+
+from trainer.errors import UserError
+
+MOST_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """What became of the weights, by the names of layers."""
+
+    new: list[str]  # of the head, left as they were initialized
+    adapted: list[str]  # to the number of channels
+    unused: list[str]  # that the model lacks
+
+
+def transfer_weights(model: nn.Module, weights: Mapping[str, Tensor], num_classes: int, source: str) -> Transfer:
+    """Only the head and the first convolution may differ. `source` names the weights in messages."""
+    own = model.state_dict()
+    names = {_uncompiled(name): name for name in own}
+    weights = _without_prefix({_uncompiled(name): value for name, value in weights.items()}, names)
+    last_layer = _layers(_uncompiled(name) for name, _ in model.named_parameters())[-1]
+    first_kernel = next((name for name, full in names.items() if own[full].ndim == 4), None)
+
+    taken, new, adapted, misfits = {}, [], [], []
+    for name, full in names.items():
+        wanted, found = own[full].shape, weights[name].shape if name in weights else None
+        if found == wanted:
+            taken[full] = weights[name]
+        elif found is None and name.endswith("num_batches_tracked"):
+            continue
+        elif (_layers([name]) == [last_layer]) if found is None else (wanted == (num_classes, *found[1:])):
+            new.append(name)
+        elif found and name == first_kernel and (found[0], found[2:]) == (wanted[0], wanted[2:]):
+            taken[full] = for_channels(weights[name], wanted[1])
+            adapted.append(name)
+        else:
+            misfits.append(f"{name} is " + ("missing" if found is None else f"{list(found)}, not {list(wanted)}"))
+    if misfits or not taken:
+        raise UserError(
+            f"{source} does not fit the model {type(model).__name__}: {some_of(misfits or ['no layer fits'], '; ')}. "
+            "Choose the model, with the same arguments, that these weights come from."
+        )
+    model.load_state_dict(taken, strict=False)
+    return Transfer(_layers(new), _layers(adapted), _layers(name for name in weights if name not in names))
+
+
+def for_channels(kernel: Tensor, channels: int) -> Tensor:
+    """A first layer's kernel that answers a grey image of `channels` about as it did one of its own channels."""
+    known = kernel.shape[1]
+    if channels < known and channels == 1:
+        return kernel.sum(1, keepdim=True)
+    return kernel[:, [index % known for index in range(channels)]] * (known / channels)
+
+
+def freeze_all_but(model: nn.Module, head: Iterable[nn.Module]) -> None:
+    """Stop the other layers' weights, and their BatchNorm statistics, from changing."""
+    model.requires_grad_(False)
+    trained = {layer for part in head for layer in part.requires_grad_(True).modules()}
+    frozen = [name for name, layer in model.named_modules() if isinstance(layer, _NormBase) and layer not in trained]
+    # By name and on the model, since a conversion to SyncBatchNorm replaces the layers themselves.
+    model.train = partial(_train_except, model, frozen)  # type: ignore[method-assign]
+    model.train(model.training)
+
+
+def refuse_frozen_noise(*, freeze_backbone: bool, has_weights: bool) -> None:
+    if freeze_backbone and not has_weights:
+        raise UserError(
+            "model.freeze_backbone=true would freeze random weights. Add model.pretrained=true or train.init_from=PATH."
+        )
+
+
+def some_of(names: list[str], separator: str = ", ") -> str:
+    more = len(names) - MOST_NAMES_SHOWN
+    return separator.join(names[:MOST_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _train_except(model: nn.Module, frozen: list[str], mode: bool = True) -> nn.Module:
+    type(model).train(model, mode)
+    for name in frozen:
+        model.get_submodule(name).eval()
+    return model
+
+
+def _without_prefix(weights: dict[str, Tensor], names: Mapping[str, str]) -> dict[str, Tensor]:
+    """Strip whichever prefix, such as `module.` or `model.backbone.`, leaves the most names that the model has."""
+    votes: Counter[str] = Counter({"": 0})
+    for name in weights:
+        starts = [0, *(index + 1 for index, letter in enumerate(name) if letter == ".")]
+        votes.update(name[:start] for start in starts if name[start:] in names)
+    prefix = max(votes, key=votes.__getitem__)
+    return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
+
+
+def _layers(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(name.rpartition(".")[0] or name for name in names))
+
+
+def _uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")

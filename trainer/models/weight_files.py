@@ -1,0 +1,63 @@
+"""Reads weights from the files that other programs, and this one, write."""
+
+import json
+import pickle
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainer.errors import UserError
+from trainer.extras import import_extra
+
+# Where checkpoints keep their weights. An average, where there is one, is the better model.
+WEIGHT_KEYS = ("ema", "state_dict_ema", "model", "state_dict", "model_state_dict", "model_state", "net")
+
+
+@dataclass(frozen=True)
+class WeightFile:
+    weights: dict[str, Tensor]
+    inputs: dict[str, Any] | None  # what the model took in, if trainer wrote the file
+
+
+def read_weight_file(path: Path) -> WeightFile:
+    if not path.is_file():
+        raise UserError(f"{path} does not exist. Give a run's folder, or a .pt or .safetensors file.")
+    content = _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read_torch(path)
+    if not isinstance(content, Mapping):
+        content = {}
+    weights = next((content[key] for key in WEIGHT_KEYS if isinstance(content.get(key), Mapping)), content)
+    tensors = {str(name): value for name, value in weights.items() if isinstance(value, Tensor)}
+    if not tensors:
+        raise UserError(f"{path} holds no weights. Save them with torch.save(model.state_dict(), path).")
+    return WeightFile(tensors, content.get("inputs") if "format_version" in content else None)
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    safetensors = import_extra("safetensors", "export", f"Reading {path}")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            ours = {key: json.loads(metadata[key]) for key in ("format_version", "inputs") if "inputs" in metadata}
+            return {"model": {name: file.get_tensor(name) for name in names}, **ours}
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError) as error:
+        raise UserError(f"{path} cannot be read as a safetensors file ({error}). Copy or download it again.") from error
+
+
+def _read_torch(path: Path) -> object:
+    try:
+        # Many training scripts save their arguments beside the weights.
+        with torch.serialization.safe_globals([Namespace]):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{path} is not a file of plain weights, and other Python objects are not loaded because they could run "
+            "code. Save the weights alone, with torch.save(model.state_dict(), path)."
+        ) from error
+    except Exception as error:  # on damaged input torch raises nearly anything
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise UserError(f"{path} cannot be read as a weights file ({cause}). Copy or download it again.") from error
