@@ -1,0 +1,105 @@
+"""Label photos with an exported model, without torch: pip install onnxruntime pillow
+
+python predict_onnx.py model.onnx photo.jpg another.png
+"""
+
+import csv
+import json
+import math
+import sys
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+FILTERS = {"bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC, "nearest-exact": Image.NEAREST}
+
+
+def read(path, channels):
+    """Upright height × width × channels uint8, with transparency on white."""
+    image = ImageOps.exif_transpose(Image.open(path))
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white
+        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.atleast_3d(image.convert("RGB" if channels == 3 else "L"))
+
+
+def resize(pixels, size, max_size=None, interpolation="bilinear", antialias=True):
+    if interpolation not in FILTERS or not antialias:
+        sys.exit(f"Pillow has no resizing like this model's: {interpolation}, antialias={antialias}.")
+    if not isinstance(size, list):
+        short, long = sorted(pixels.shape[:2])
+        if size:
+            short, long = size, int(size * long / short)
+        if max_size and (not size or long > max_size):
+            short, long = int(max_size * short / long), max_size
+        size = (short, long) if pixels.shape[0] < pixels.shape[1] else (long, short)
+    planes = [Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1)]
+    return np.dstack([plane.resize(size[::-1], FILTERS[interpolation]) for plane in planes])
+
+
+def downscale(pixels, shorter_side):
+    return resize(pixels, shorter_side) if min(pixels.shape[:2]) > shorter_side else pixels
+
+
+def fit(pixels, size):
+    rows, columns = pixels.shape[:2]
+    height, width = min(rows, math.ceil(columns * size[0] / size[1])), min(columns, math.ceil(rows * size[1] / size[0]))
+    top, left = (rows - height) // 2, (columns - width) // 2
+    return resize(pixels[top : top + height, left : left + width], size)
+
+
+def center_crop(pixels, size):
+    missing = [max(0, wanted - side) for wanted, side in zip(size, pixels.shape[:2], strict=True)]
+    pixels = pad(pixels, [(each // 2, each - each // 2) for each in missing])
+    top, left = (round((side - wanted) / 2) for wanted, side in zip(size, pixels.shape[:2], strict=True))
+    return pixels[top : top + size[0], left : left + size[1]]
+
+
+def pad(pixels, padding, mode="constant", fill=0):
+    planes = zip(pixels.transpose(2, 0, 1), np.broadcast_to(fill, pixels.shape[2]), strict=True)
+    if mode == "constant":
+        return np.dstack([np.pad(plane, padding, constant_values=value) for plane, value in planes])
+    return np.pad(pixels, [*padding, (0, 0)], mode)
+
+
+def grayscale(pixels, channels):
+    grey = pixels @ np.float32([[0.2989], [0.587], [0.114]]) if pixels.shape[2] == 3 else pixels
+    return grey.astype(pixels.dtype).repeat(channels, axis=2)
+
+
+def scale(pixels, factor, offset):
+    return pixels * np.float32(factor) + np.float32(offset)
+
+
+def normalize(pixels, mean, std):
+    return (pixels - np.float32(mean)) / np.float32(std)
+
+
+OPS = {op.__name__: op for op in (downscale, fit, resize, center_crop, pad, grayscale, scale, normalize)}
+
+
+def preprocess(path, recipe):
+    pixels = read(path, recipe["channels"])
+    for step in recipe["steps"]:
+        if step["op"] not in OPS:
+            sys.exit(f"Add this step to the script: {step}")
+        pixels = OPS[step["op"]](pixels, **{key: value for key, value in step.items() if key != "op"})
+    return pixels.transpose(2, 0, 1)
+
+
+def main(model, *paths):
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    metadata = session.get_modelmeta().custom_metadata_map
+    classes, recipe = json.loads(metadata["classes"]), json.loads(metadata["preprocessing"])
+    table = csv.writer(sys.stdout, lineterminator="\n")
+    table.writerow(["path", "label", "confidence"])
+    for path in paths:
+        logits = session.run(["logits"], {"images": preprocess(path, recipe)[None]})[0][0]
+        table.writerow([path, classes[logits.argmax()], f"{1 / np.exp(logits - logits.max()).sum():.6f}"])
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -1,0 +1,103 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import trainer
+from tests.models.own_parts import checkpoint, fit_sides, write_photos
+from tests.running import fit, loaders
+from trainer.engine.evaluation import Evaluation
+from trainer.errors import UserError
+from trainer.models.lenet import LeNet
+from trainer.reporting.scores import describe_scores, scores_of
+from trainer.tasks import evaluate
+
+
+def scores(run, *overrides):
+    return evaluate.run(trainer.compose(["task=evaluate", f"run={run}", *overrides]))
+
+
+@pytest.fixture(scope="module")
+def grey_run(tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    fit_sides(run, "+dataset.channels=1")
+    return run
+
+
+def test_the_runs_own_scores_come_out_again(tmp_path, capsys):
+    extras = ("train.ema_decay=0.9", "loss.class_weights=balanced", "transform.normalize.mean=auto")
+    summary = fit(tmp_path, *extras)
+    for split, report in (("test", scores(tmp_path)), ("val", scores(tmp_path, "split=val"))):
+        assert (report["split"], report["samples"]) == (split, summary[split]["samples"])
+        assert report["accuracy"] == summary[split]["accuracy"]
+        assert report["loss"] == pytest.approx(summary[split]["loss"])
+    assert "Weights: the best by validation accuracy" in capsys.readouterr().out
+
+    last = scores(tmp_path, "weights=last", f"output={tmp_path / 'scores.json'}")
+    assert json.loads((tmp_path / "scores.json").read_text("utf-8")) == last
+    assert last["weights"] == {"file": "checkpoints/last.pt", "step": summary["steps"], "ema": True}
+    model = LeNet(10, 3, (32, 32))
+    model.load_state_dict(checkpoint(tmp_path)["ema"])
+    with loaders(*extras) as made:
+        hits = sum((model(images).topk(5).indices == labels[:, None]).sum() for images, labels in made.test)
+    assert last["top5_accuracy"] == int(hits) / 50
+
+
+def test_other_data_is_scored_whole_with_classes_matched_by_name(grey_run, tmp_path):
+    photos = write_photos(tmp_path, ["right", "top"], count=10)
+    report = scores(grey_run, "dataset=folder", f"dataset.root={photos}")
+    assert (report["split"], report["confusion"]) == ("all", [[0, 0, 0], [0, 10, 0], [0, 0, 10]])
+
+
+def test_the_runs_own_data_keeps_its_held_out_rows_when_it_moves(tmp_path, capsys):
+    photos, run = write_photos(tmp_path / "photos", count=4), tmp_path / "run"
+    folder = ("dataset=folder", f"dataset.root={photos}", "dataset.val_fraction=0.5", "dataset.split_seed=3")
+    summary = fit_sides(run, *folder, "transform=imagenet", "train.epochs=1")
+    moved = shutil.copytree(photos, tmp_path / "moved")
+    report = scores(run, "dataset=folder", f"dataset.root={moved}")
+    assert (report["split"], report["samples"], report["loss"]) == ("val", 6, pytest.approx(summary["val"]["loss"]))
+
+    (photos / "top" / "0.jpg").unlink()
+    scores(run)
+    assert "have changed since the run" in capsys.readouterr().out
+
+
+def test_mistakes_are_refused(grey_run, tmp_path):
+    photos = ("dataset=folder", f"dataset.root={write_photos(tmp_path, names={'top': 'tops'})}")
+    for overrides, message in (
+        (photos, "not trained on: tops. Did you mean top"),
+        ((*photos, "split=test"), "has only train"),
+        (("dataset.channels=4",), "1 channels, and these have 4"),
+        ((f"input={tmp_path}",), "dataset=folder"),
+        ((f"output={grey_run / 'summary.json'}",), "already exists"),
+    ):
+        with pytest.raises(UserError, match=message):
+            scores(grey_run, *overrides)
+    with pytest.raises(UserError, match="run=FOLDER"):
+        evaluate.run(trainer.compose(["task=evaluate"]))
+
+
+def evaluation(classes, labels, predicted):
+    labels, predicted = np.array(labels), np.array(predicted)
+    return Evaluation(
+        1.0, classes, np.arange(len(labels)), labels, predicted, np.ones(len(labels)), labels != predicted
+    )
+
+
+def test_precision_recall_and_f1():
+    report = scores_of(evaluation(4, [0, 0, 0, 1, 2], [0, 0, 1, 1, 1]), list("abcd"))
+    assert {name: list(each.values()) for name, each in report["per_class"].items()} == {
+        "a": [1, 2 / 3, 0.8, 3],
+        "b": [1 / 3, 1, 0.5, 1],
+        "c": [None, 0, 0, 1],
+        "d": [None, None, None, 0],
+    }
+    assert ["0", "a", "2", "1", "0", "0"] in [line.split() for line in describe_scores(report).splitlines()]
+
+
+def test_many_classes_show_the_weakest_and_the_commonest_mistakes():
+    report = scores_of(evaluation(50, [*range(50), 49], [*range(49), 7, 7]), [f"c{index}" for index in range(50)])
+    lines = [line.split() for line in describe_scores(report).splitlines()]
+    assert lines[-1] == ["c49", "as", "c7", "2"]
+    assert next(line for line in lines if line and line[0].startswith("c"))[0] == "c49"

@@ -1,0 +1,117 @@
+import codecs
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from torchvision.transforms import v2
+
+import trainer
+from tests.models.own_parts import SIDES, Net, checkpoint, fit_sides, lit, write_photos
+from trainer.errors import UserError
+from trainer.tasks import predict
+
+NAMES = {"left": "左边", "right": "=1+1", "top": "-1"}
+
+
+def predictions(run, source, *overrides):
+    output = predict.run(trainer.compose(["task=predict", f"run={run}", f"input={source}", *overrides]))
+    with output.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def photo_run(tmp_path_factory):
+    """Moved since it was trained, on photos that are gone."""
+    root = tmp_path_factory.mktemp("photos")
+    photos = write_photos(root / "photos", count=4, names=NAMES)
+    small = ("transform.train.crop.size=16", "transform.eval.resize.size=18", "transform.eval.crop.size=16")
+    whole = ("transform.train.flip=null", "transform.train.crop.scale=[0.9,1]", "dataset.val_fraction=0")
+    fit_sides(
+        root / "run",
+        "dataset=folder",
+        f"dataset.root={photos}",
+        "transform=imagenet",
+        *small,
+        *whole,
+        "train.epochs=15",
+    )
+    shutil.rmtree(photos)
+    return (root / "run").rename(root / "moved")
+
+
+@pytest.mark.parametrize("stored", [[], ["+dataset.channels=1"], ["+dataset.channels=1", "+dataset.white=3"]])
+def test_a_model_of_small_arrays_labels_photos_of_any_size(tmp_path, stored):
+    fit_sides(tmp_path / "run", *stored, "transform.normalize.mean=auto")
+    rows = predictions(tmp_path / "run", write_photos(tmp_path / "photos", count=4), "loader.batch_size=5")
+    assert [row["label"] for row in rows] == [side for side in SIDES for _ in range(4)]
+    assert all(Path(row["path"]).parent.name == row["label"] for row in rows)
+
+
+def test_the_confidence_is_the_models_on_torchvisions_pixels(photo_run):
+    photo = Image.fromarray(lit("left", 50, 77))
+    photo.save("photo.png")
+    steps = [v2.ToImage(), v2.Resize(18), v2.CenterCrop(16), v2.ToDtype(torch.float32, scale=True)]
+    image = v2.Compose([*steps, v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])])(photo)
+    model = Net(3, 3).eval()
+    model.load_state_dict(checkpoint(photo_run)["model"])
+    (row,) = predictions(photo_run, "photo.png")
+    assert row["path"] == "photo.png"
+    assert float(row["confidence"]) == pytest.approx(model(image[None]).softmax(1).max().item(), abs=1e-5)
+
+
+def test_excel_keeps_chinese_and_runs_no_formula(photo_run):
+    write_photos(Path("@照片, new"), count=1)
+    rows = predictions(photo_run, "@照片, new")
+    assert Path("predictions.csv").read_bytes().startswith(codecs.BOM_UTF8 + b"path,label,confidence\r\n")
+    assert [row["label"] for row in rows] == ["左边", "'=1+1", "-1"]
+    assert all(row["path"].startswith(".") and Path(row["path"]).is_file() for row in rows)
+
+
+def test_unreadable_files_are_listed_and_passed_over(photo_run, capsys):
+    photos = write_photos(Path("photos"), count=1)
+    (photos / "cut.jpg").write_bytes((photos / "top" / "0.jpg").read_bytes()[:900])
+    (photos / "notes.txt").touch()
+    assert len(predictions(photo_run, photos)) == 3
+    said = capsys.readouterr().out
+    assert "cut.jpg" in said
+    assert "1 .txt" in said
+    assert "Wrote 3 predictions" in said
+
+
+def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(photo_run, tmp_path):
+    photos, earlier = write_photos(Path("photos"), count=1), Path("predictions.csv")
+    earlier.write_text("mine")
+    Path("empty.jpg").touch()
+    with pytest.raises(UserError, match="overwrite=true"):
+        predictions(photo_run, photos)
+    with pytest.raises(UserError, match="nothing was written"):
+        predictions(photo_run, "empty.jpg", "overwrite=true")
+    assert earlier.read_text() == "mine"
+    assert len(predictions(photo_run, photos, "overwrite=true")) == 3
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["empty.jpg", "photos", "predictions.csv"]
+
+
+@pytest.mark.parametrize(
+    ("source", "overrides", "message"),
+    [
+        ("absent", [], "does not exist"),
+        ("empty", [], "no images"),
+        ("photos", ["input=null"], "input=PATH"),
+        ("photos", ["output=photos"], "is a folder"),
+        ("photos", ["output=photos/top/0.jpg", "overwrite=true"], "must end in .csv"),
+        ("photos", ["output=photos/top/0.jpg/a.csv"], "cannot be written"),
+    ],
+)
+def test_mistakes_are_refused(photo_run, source, overrides, message):
+    write_photos(Path("photos"), count=1)
+    Path("empty").mkdir()
+    with pytest.raises(UserError, match=message):
+        predictions(photo_run, source, *overrides)
