@@ -5,7 +5,7 @@ defaults:
 
 name: folder
 _target_: trainer.datasets.folder.load_folder
-root: data
+root: ???                # the folder that holds the classes or the splits
 channels: 3              # 3 for colour, 1 for grey
 skip_unreadable: false   # leave out files that cannot be decoded, and count them
 cache: auto              # keep the decoded images: true, false, or auto for when there is room

@@ -31,6 +31,10 @@ class Images(ABC):
     def fingerprint(self) -> str:
         """Changes when the images do, and not when they merely move to another folder."""
 
+    def name(self, row: int) -> str:
+        """How a user would find the image."""
+        return f"image {row}"
+
 
 class ArrayImages(Images):
     """Images of one size in one C-contiguous array, in memory or mapped. Whole batches are gathered from it."""
@@ -59,8 +63,8 @@ class Split:
     groups: Indices | None = None  # like `labels`; rows with the same number are held out together
 
     @classmethod
-    def whole(cls, images: Images, labels: Indices) -> "Split":
-        return cls(images, labels, np.arange(len(images), dtype=np.int64))
+    def whole(cls, images: Images, labels: Indices, groups: Indices | None = None) -> "Split":
+        return cls(images, labels, np.arange(len(images), dtype=np.int64), groups)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -75,3 +79,14 @@ class Data:
     source: str = ""  # where the data was read from, for the start-up summary
     warnings: list[str] = field(default_factory=list)  # shown once and kept in the summary
     details: dict[str, Any] = field(default_factory=dict)  # JSON facts to record with the run, such as downscaling
+
+    @classmethod
+    def of(
+        cls, classes: list[str], splits: dict[str, Split], source: str, warnings: list[str], **details: Any
+    ) -> "Data":
+        return cls(classes, splits["train"], splits.get("val"), splits.get("test"), source, warnings, details)
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """Those that it has, by name."""
+        return {name: each for name, each in (("train", self.train), ("val", self.val), ("test", self.test)) if each}

@@ -83,6 +83,9 @@ class Downscaled(Images):
         image = Image.fromarray(short if self.channels == 1 else short.reshape(height, -1, self.channels))
         return np.array(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(height, width, self.channels)
 
+    def name(self, row: int) -> str:
+        return self.images.name(row)
+
     def fingerprint(self) -> str:
         return f"{self.images.fingerprint()}, downscaled to {self.shorter_side}"
 

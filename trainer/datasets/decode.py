@@ -108,7 +108,11 @@ def _decode_any(data: bytes, channels: int) -> Pixels:
     image = _open(data)
     _check_size(*image.size)
     image.load()
-    turn = _upright_turn(image)  # asked after loading, which turns a TIFF by itself
+    return viewed_pixels(image, channels, _upright_turn(image))  # asked after loading, which turns a TIFF by itself
+
+
+def viewed_pixels(image: Image.Image, channels: int, turn: Image.Transpose | None = None) -> Pixels:
+    """Height × width × `channels` uint8 from an image of any mode."""
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
     if image.has_transparency_data:

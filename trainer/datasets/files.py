@@ -61,6 +61,9 @@ class FileImages(Images):
         except UnreadableImage as error:
             raise UnreadableImage(f"{error} {self.advice}".rstrip()) from error
 
+    def name(self, row: int) -> str:
+        return self.paths[row]
+
     def fingerprint(self) -> str:
         """From the files' contents, which are read again only when `cache_key` has changed."""
         return remembered(f"fingerprint {self.cache_key}", self._hash_contents)

@@ -1,7 +1,7 @@
 """Images in a folder for each class, with or without split folders above them."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -10,7 +10,7 @@ from trainer.datasets.base import Data, Indices, Split
 from trainer.datasets.cache import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
 from trainer.datasets.decode import HEIC_EXTENSIONS
 from trainer.datasets.files import FileImages
-from trainer.datasets.folder_scan import scan_folder
+from trainer.datasets.folder_scan import LabelledFiles, scan_folder
 from trainer.errors import UserError
 
 
@@ -25,32 +25,44 @@ def load_folder(
 ) -> Data:
     scan = scan_folder(root)
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
+    splits, details = load_files(scan.splits, scan.classes, channels, skip_unreadable, decoded_cache, scan.warnings)
+    return Data.of(scan.classes, splits, str(scan.root), scan.warnings, **details, passed_over=scan.passed_over)
+
+
+def load_files(
+    listed: dict[str, LabelledFiles],
+    classes: list[str],
+    channels: int,
+    skip_unreadable: bool,
+    decoded_cache: DecodedCache,
+    warnings: list[str],
+) -> tuple[dict[str, Split], dict[str, Any]]:
+    """The splits, and the details to record with the run."""
     advice = "" if skip_unreadable else "To pass over such files, set dataset.skip_unreadable=true."
-    warnings = list(scan.warnings)
     splits: dict[str, Split] = {}
     skipped: dict[str, int] = {}
-    for name, found in scan.splits.items():
-        files, labels = FileImages(found.paths, channels, advice), found.labels
+    for name, found in listed.items():
+        files, labels, groups = FileImages(found.paths, channels, advice), found.labels, found.groups
         if skip_unreadable and (problems := files.unreadable()):
             skipped[name] = len(problems)
             first = next(iter(problems.values()))
             warnings.append(f"Skipped {len(problems):,} of {len(files):,} {name} images. The first: {first}")
             files = FileImages((path for row, path in enumerate(files.paths) if row not in problems), channels)
             labels = np.delete(labels, list(problems))
-            _check_what_is_left(name, labels, scan.classes, first)
+            groups = None if groups is None else np.delete(groups, list(problems))
+            _check_what_is_left(name, labels, classes, first)
         _try_one_heic(files)
         images, cache_warnings = decoded_cache.apply(files, files.cache_key, name)
         warnings += cache_warnings
-        splits[name] = Split.whole(images, labels)
-    details = {**decoded_cache.details, "passed_over": scan.passed_over, "skipped_unreadable": skipped}
-    return Data(scan.classes, splits["train"], splits.get("val"), splits.get("test"), str(scan.root), warnings, details)
+        splits[name] = Split.whole(images, labels, groups)
+    return splits, {**decoded_cache.details, "skipped_unreadable": skipped}
 
 
 def _check_what_is_left(split: str, labels: Indices, classes: list[str], first_problem: str) -> None:
     if not len(labels):
         raise UserError(f"None of the {split} images can be read. {first_problem}")
     if split == "train" and len(lost := np.setdiff1d(np.arange(len(classes)), labels)):
-        raise UserError(f"No training image of the class {classes[lost[0]]} can be read. Replace or remove its folder.")
+        raise UserError(f"No training image of the class {classes[lost[0]]} can be read. Replace or remove them.")
 
 
 def _try_one_heic(files: FileImages) -> None:

@@ -12,13 +12,14 @@ import numpy as np
 from trainer.datasets.base import Indices
 from trainer.datasets.decode import IMAGE_EXTENSIONS
 from trainer.datasets.files import PathArray
+from trainer.datasets.wording import listed
 from trainer.errors import UserError, did_you_mean
 
 SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 LAYOUT = "Put each class's images in a folder of its own, such as cats/1.jpg or train/cats/1.jpg."
 
-_SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_OF)})(?![a-z])", re.IGNORECASE)  # as in seg_train or test1
+SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_OF)})(?![a-z])", re.IGNORECASE)  # as in seg_train or test1
 _NOT_A_CLASS = re.compile(
     r"(test|val)(ing|id|idation)?[\W_]*(\d*|images|set)|images?|unknown|unlabell?ed", re.IGNORECASE
 )
@@ -29,6 +30,7 @@ _SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$r
 class LabelledFiles:
     paths: PathArray
     labels: Indices
+    groups: Indices | None = None
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,8 @@ class _Scanner:
         named = {
             split: [path for path in subfolders if path.name.lower() in SPLIT_NAMES[split]] for split in SPLIT_NAMES
         }
-        others = [path for path in subfolders if path.name.lower() not in _SPLIT_OF]
-        only_splits = bool(subfolders) and all(_SPLIT_WORD.search(path.name) for path in subfolders)
+        others = [path for path in subfolders if path.name.lower() not in SPLIT_OF]
+        only_splits = bool(subfolders) and all(SPLIT_WORD.search(path.name) for path in subfolders)
         # Among cars and planes, a folder of images named "train" is a class.
         candidates = [path for paths in named.values() for path in paths]
         if not (only_splits or len(candidates) > 1 or any(len(_list(path)[0]) > 1 for path in candidates)):
@@ -120,7 +122,7 @@ class _Scanner:
                 raise UserError(f"The name of the class folder {str(folder / name)!a} is not UTF-8. Rename it.")
         if empty := [folder / name for name in found if name not in by_class]:
             self.warnings.append(f"Folders in {folder} without images are not classes: {_names(empty)}.")
-        if all("train" in {_SPLIT_OF.get(path.name.lower()) for path in _list(folder / name)[0]} for name in by_class):
+        if all("train" in {SPLIT_OF.get(path.name.lower()) for path in _list(folder / name)[0]} for name in by_class):
             self.warnings.append(
                 f"Each class folder in {folder} has splits inside it, and all of them count as training data. "
                 "To keep them apart, put the splits first, as in train/cats/1.jpg."
@@ -198,6 +200,5 @@ def _counts(extensions: Counter[str]) -> str:
     return ", ".join(f"{count:,} {extension}" for extension, count in extensions.most_common())
 
 
-def _names(paths: Iterable[Path], most: int = 8) -> str:
-    names = [path.name for path in paths]
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def _names(paths: Iterable[Path]) -> str:
+    return listed(path.name for path in paths)

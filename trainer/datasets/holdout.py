@@ -51,7 +51,7 @@ def _move(data: Data, held: Mask) -> Data:
 
 
 def _unit(split: Split) -> str:
-    return "images" if split.groups is None else "groups"
+    return "images" if len(_groups(split)[1]) == len(split) else "groups"
 
 
 def _groups(split: Split) -> tuple[Indices, Indices]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainer.datasets.base import Images, Pixels
-from trainer.datasets.damage import reading
+from trainer.datasets.damage import DOWNLOAD_AGAIN, reading
 from trainer.datasets.decode import decode_image
 
 
@@ -22,33 +22,59 @@ class ImageTable:
     classes: list[str] | None  # if the file records them
 
 
+@dataclass(frozen=True)
+class Survey:
+    """What a file's footer tells."""
+
+    columns: list[str]
+    image_columns: list[str]
+    classes: dict[str, list[str]]  # for each column whose class names are recorded
+    rows: int
+    unpacked_bytes: int
+
+
+def survey(path: Path, advice: str = DOWNLOAD_AGAIN) -> Survey:
+    with reading(path, "a Parquet file", pa.ArrowException, advice=advice), path.open("rb") as stream:
+        file = pq.ParquetFile(stream)
+        schema, footer = file.schema_arrow, file.metadata
+        size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
+        images = [column.name for column in schema if _holds_images(column.type)]
+        return Survey(schema.names, images, _class_names(schema), footer.num_rows, size)
+
+
 def read_table(path: Path, label_column: str) -> ImageTable | None:
     """None when the file is sound but has no column of images, or no `label_column`."""
-    with reading(path, "a Parquet file", pa.ArrowException), path.open("rb") as stream:
+    found = survey(path)
+    if not found.image_columns or label_column not in found.columns:
+        return None
+    return read_columns(path, found.image_columns[0], label_column)
+
+
+def read_columns(path: Path, image_column: str, label_column: str, advice: str = DOWNLOAD_AGAIN) -> ImageTable:
+    with reading(path, "a Parquet file", pa.ArrowException, advice=advice), path.open("rb") as stream:
         file = pq.ParquetFile(stream)
         schema = file.schema_arrow
-        image_column = next((column.name for column in schema if _holds_images(column.type)), None)
-        if image_column is None or label_column not in schema.names:
-            return None
+        if image_column not in schema.names or not _holds_images(kind := schema.field(image_column).type):
+            raise ValueError(f"it has no column {image_column} that holds image files")
         table = file.read([image_column, label_column], use_threads=False)
-        images = table.flatten()[f"{image_column}.bytes"]
+        images = table.flatten()[f"{image_column}.bytes"] if pa.types.is_struct(kind) else table[image_column]
         if not len(images) or images.null_count:
             raise ValueError("it has no rows, or rows without an image")
-        return ImageTable(path, images, table[label_column].to_numpy(), _class_names(schema, label_column))
+        return ImageTable(path, images, table[label_column].to_numpy(), _class_names(schema).get(label_column))
 
 
 def _holds_images(kind: Any) -> bool:
-    return pa.types.is_struct(kind) and any(
-        field.name == "bytes" and field.type in (pa.binary(), pa.large_binary()) for field in kind
-    )
+    if pa.types.is_struct(kind):
+        return any(field.name == "bytes" and _holds_images(field.type) for field in kind)
+    return kind in (pa.binary(), pa.large_binary())
 
 
-def _class_names(schema: Any, label_column: str) -> list[str] | None:
+def _class_names(schema: Any) -> dict[str, list[str]]:
     try:
-        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label_column]["names"]
-        return [str(name) for name in names]
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {column: [str(name) for name in each["names"]] for column, each in features.items() if "names" in each}
     except (KeyError, TypeError):
-        return None
+        return {}
 
 
 class TableImages(Images):
@@ -64,9 +90,16 @@ class TableImages(Images):
         return int(self.starts[-1])
 
     def read(self, row: int) -> Pixels:
+        table, inner = self._locate(row)
+        return decode_image(table.images[inner].as_py(), self.channels, f"in {self.name(row)}")
+
+    def name(self, row: int) -> str:
+        table, inner = self._locate(row)
+        return f"row {inner} of {table.path}"
+
+    def _locate(self, row: int) -> tuple[ImageTable, int]:
         number = np.searchsorted(self.starts, row, side="right") - 1
-        table, row = self.tables[number], row - int(self.starts[number])
-        return decode_image(table.images[row].as_py(), self.channels, f"in row {row} of {table.path}")
+        return self.tables[number], row - int(self.starts[number])
 
     def fingerprint(self) -> str:
         return self._fingerprint

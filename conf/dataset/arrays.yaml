@@ -1,0 +1,15 @@
+# NumPy arrays: an .npz file or a folder of .npy files, with names such as x_train and y_train.
+defaults:
+  - override /transform@_global_.transform: normalize
+  - override /model@_global_.model: convnet
+
+name: arrays
+_target_: trainer.datasets.arrays.load_arrays
+file: ???
+labels_file: null        # the labels, when file is an .npy file of images with a name of your own
+layout: auto             # NHWC or NCHW, when the shape does not tell
+classes: null            # names for the labels 0, 1, ...
+val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
+split_seed: 0            # which ones
+root: null               # unused here; every dataset accepts root and download
+download: true

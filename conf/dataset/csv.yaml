@@ -1,0 +1,27 @@
+# A table (CSV, TSV or .xlsx) with a row for each image: its file and its label, or its pixels and its label.
+defaults:
+  - override /transform@_global_.transform: imagenet
+  - override /model@_global_.model: convnet
+
+name: csv
+_target_: trainer.datasets.table.load_table
+file: ???
+val_file: null           # further tables, when the splits have one each
+test_file: null
+root: null               # where the images are, if their paths do not start from the table's folder
+image_column: auto       # auto, a name, or a position from 1
+label_column: auto
+split_column: auto       # train, val or test in each row; null ignores such a column
+group_column: auto       # rows with the same value are held out together; null ignores such a column
+encoding: null           # such as gbk or cp1252; null detects it
+sheet: null              # of a workbook; null takes the first that has the columns
+similar_labels: refuse   # labels that differ only in case or spacing: refuse, merge or keep
+image_shape: null        # for a table of pixels that are not a grey square: [H,W], [H,W,3] or [3,H,W]
+channels: 3              # of image files: 3 for colour, 1 for grey
+skip_unreadable: false   # leave out files that are missing or cannot be decoded, and count them
+cache: auto              # keep the decoded images: true, false, or auto for when there is room
+cache_limit_gb: 20       # for all decoded data sets together; the least recently used go first
+downscale: null          # shrink larger images to this shorter side, such as 256
+val_fraction: 0.1        # share of the training images held out when there are no val rows; 0 for none
+split_seed: 0            # which ones
+download: true           # unused here; every dataset accepts it

@@ -1,0 +1,15 @@
+# Your own map-style Dataset: dataset._target_=my_file.MyDataset. Add its arguments with +dataset.NAME=VALUE.
+defaults:
+  - override /transform@_global_.transform: normalize
+  - override /model@_global_.model: convnet
+
+name: custom
+_target_: ???
+root: data               # root and download are passed if it accepts them; null passes nothing
+download: true
+val_args: null           # the arguments that differ for a validation split, such as {split:val}
+test_args: null          # likewise; a class that accepts train gets train=false for its test split
+layout: auto             # NHWC or NCHW, when an item's shape does not tell
+preload: false           # read every item once into memory: much faster, but random items stop varying
+val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
+split_seed: 0            # which ones

@@ -1,0 +1,17 @@
+# A Hugging Face image data set that is on disk: train-*.parquet, beside validation-* and test-* if it has them.
+defaults:
+  - override /transform@_global_.transform: imagenet
+  - override /model@_global_.model: convnet
+
+name: parquet
+_target_: trainer.datasets.hugging_face.load_parquet
+root: ???                # the folder, or one file
+image_column: auto
+label_column: auto
+channels: 3              # 3 for colour, 1 for grey
+cache: auto              # keep the decoded images: true, false, or auto for when there is room
+cache_limit_gb: 20       # for all decoded data sets together; the least recently used go first
+downscale: null          # shrink larger images to this shorter side, such as 256
+val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
+split_seed: 0            # which ones
+download: true           # unused here; every dataset accepts it

@@ -1,0 +1,63 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.datasets.image_files import all_pixels, encode, noise
+from trainer.config import compose, validate
+from trainer.datasets import load_data
+from trainer.errors import UserError
+
+
+def write(path, seeds, names=None, **columns):
+    table = pa.table({"img": [{"bytes": encode(noise(seed)), "path": None} for seed in seeds], **columns})
+    if names:
+        features = {"img": {"_type": "Image"}, **{name: {"names": names, "_type": "ClassLabel"} for name in columns}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+    path.parent.mkdir(exist_ok=True)
+    pq.write_table(table, path)
+    return path
+
+
+def load(root, *overrides):
+    return load_data(validate(compose(["dataset=parquet", f"dataset.root={root}", *overrides])).dataset)
+
+
+@pytest.mark.parametrize("cache", ["true", "false"])
+def test_shards_splits_and_class_names(tmp_path, cache):
+    write(tmp_path / "data/train-00000-of-00002.parquet", [0, 1], ["rust", "healthy"], labels=[0, 1])
+    write(tmp_path / "data/train-00001-of-00002.parquet", [2], ["rust", "healthy"], labels=[1])
+    write(tmp_path / "data/validation-00000-of-00001.parquet", [3], ["healthy"], labels=[0])
+    write(tmp_path / "data/test-00000-of-00001.parquet", [4], ["rust", "healthy"], labels=[-1])
+    data = load(tmp_path, f"dataset.cache={cache}")
+    assert (data.classes, data.train.labels.tolist(), data.val.labels.tolist()) == (["rust", "healthy"], [0, 1, 1], [1])
+    assert all_pixels(data.train.images) == [noise(seed).tolist() for seed in range(3)]
+    assert data.test is None and data.warnings == ["Passed over the test split: its 1 images have no labels."]
+
+
+def test_one_file_with_names_for_labels(tmp_path):
+    data = load(write(tmp_path / "pets.parquet", range(3), id=[7, 8, 9], Class=["dog", "cat", "dog"]))
+    assert (data.classes, data.train.labels.tolist()) == (["cat", "dog"], [1, 0, 1])
+
+
+def test_two_label_columns_need_a_choice(tmp_path):
+    write(tmp_path / "train.parquet", [0, 1], ["a", "b"], fine=[0, 1], coarse=[1, 0])
+    with pytest.raises(UserError, match=r"columns are img, fine, coarse. Set dataset\.label_column"):
+        load(tmp_path)
+    assert load(tmp_path, "dataset.label_column=coarse").train.labels.tolist() == [1, 0]
+
+
+def test_missing_shards_other_versions_and_damage_are_reported(tmp_path):
+    with pytest.raises(UserError, match=r"has no \.parquet files"):
+        load(tmp_path)
+    shard = write(tmp_path / "a/train-00000-of-00003.parquet", [0, 1], label=[0, 1])
+    assert "speaks of 3" in load(tmp_path).warnings[0]
+    write(tmp_path / "b/train-00000-of-00001.parquet", [0, 1], label=[0, None])
+    with pytest.raises(UserError, match="one version's folder"):
+        load(tmp_path)
+    with pytest.raises(UserError, match="train labels include nan"):
+        load(tmp_path / "b")
+    shard.write_bytes(shard.read_bytes()[:-9])
+    with pytest.raises(UserError, match=r"Cannot read .*of-00003\.parquet"):
+        load(tmp_path / "a")

@@ -1,0 +1,131 @@
+"""Images and labels in NumPy's .npz and .npy files."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.config.paths import absolute
+from trainer.datasets.base import ArrayImages, Data, Split
+from trainer.datasets.damage import check_unpacked_size, reading
+from trainer.datasets.folder_scan import SPLIT_OF
+from trainer.datasets.labels import number_labels, plain_labels
+from trainer.datasets.pixels import Layout, as_pixels
+from trainer.datasets.wording import listed
+from trainer.errors import UserError
+
+MAX_NPZ_BYTES = 64 * 2**30
+NAMING = "Name them x_train and y_train (or train_images and train_labels), likewise for val and test, or x and y."
+
+_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_OF, key=len, reverse=True)))
+_ROLES = {
+    "images": re.compile(r"x|images?|imgs?|data|features|arr0"),
+    "labels": re.compile(r"y|labels?|targets?|arr1"),
+    "classes": re.compile(r"classes|classnames|labelnames|targetnames"),
+}
+Key = tuple[str, str]  # a split and a role
+
+
+def load_arrays(
+    file: Path,
+    labels_file: Path | None = None,
+    layout: Layout = "auto",
+    classes: list[str | int] | None = None,
+    root: Path | None = None,  # unused, like `download`, but scripts pass them to every data set
+    download: bool = False,
+) -> Data:
+    path = absolute(file)
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Set dataset.file to an .npz file, an .npy file or a folder of them.")
+    warnings: list[str] = []
+    if labels_file:
+        found = {("train", "images"): _read_npy(path), ("train", "labels"): _read_npy(absolute(labels_file))}
+    elif path.is_dir() or not _is_zip(path):
+        found = _read_npy_files(path, warnings)
+    else:
+        check_unpacked_size(path, MAX_NPZ_BYTES, advice="Save the arrays as .npy files, which are not loaded whole.")
+        with _as_numpy(path), path.open("rb") as stream, np.load(stream) as archive:
+            found = _pick(path, archive.files, archive.__getitem__, warnings)
+
+    stored_names = found.get(("train", "classes"))
+    names = classes or (None if stored_names is None else plain_labels(stored_names, "class name"))
+    pixels = as_pixels({split: each for (split, role), each in found.items() if role == "images"}, layout, warnings)
+    images = {split: ArrayImages(each) for split, each in pixels.items()}
+    labels = {split: plain_labels(found[split, "labels"], split) for split in images}
+    return labelled_data(images, labels, names, str(path), warnings)
+
+
+def labelled_data(
+    images: Mapping[str, Any],
+    labels: Mapping[str, list[Any]],
+    names: Sequence[Any] | None,
+    source: str,
+    warnings: list[str],
+) -> Data:
+    """From each split's `Images` and plain labels."""
+    for split, each in images.items():
+        if len(each) != len(labels[split]):
+            raise UserError(f"There are {len(each):,} {split} images and {len(labels[split]):,} labels. Give one each.")
+    classes, numbers = number_labels(labels, None if names is None else [str(name) for name in names], warnings)
+    return Data.of(
+        classes, {split: Split.whole(images[split], each) for split, each in numbers.items()}, source, warnings
+    )
+
+
+def _is_zip(path: Path) -> bool:
+    with _as_numpy(path), path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
+def _read_npy_files(path: Path, warnings: list[str]) -> dict[Key, NDArray[Any]]:
+    """The files of a folder, or those beside a file of training images, found by their names."""
+    folder = path if path.is_dir() else path.parent
+    files = {each.stem: each for each in sorted(folder.glob("*.npy")) if not each.name.startswith(".")}
+    if not path.is_dir():
+        _read_npy(path)
+        files[path.stem] = path
+        if _key(path.stem) != ("train", "images") or ("train", "labels") not in map(_key, files):
+            raise UserError(
+                f"{path} holds one array. If it is the images, add dataset.labels_file=PATH for the labels."
+            )
+    return _pick(folder, list(files), lambda name: _read_npy(files[name]), warnings)
+
+
+def _read_npy(path: Path) -> NDArray[Any]:
+    with _as_numpy(path):
+        # Copy-on-write, because torch warns about read-only arrays.
+        return np.asarray(np.lib.format.open_memmap(path, mode="c"))
+
+
+def _as_numpy(path: Path) -> Any:
+    errors = (EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error)
+    return reading(path, "NumPy arrays", *errors, advice="Save plain numeric or text arrays with np.savez or np.save.")
+
+
+def _key(name: str) -> Key | None:
+    plain = re.sub(r"[\W_]", "", name.lower())
+    split = SPLIT_OF[word[0]] if (word := _SPLIT_WORD.search(plain)) else "train"
+    rest = _SPLIT_WORD.sub("", plain, count=1)
+    return next(((split, role) for role, pattern in _ROLES.items() if pattern.fullmatch(rest)), None)
+
+
+def _pick(place: Path, names: list[str], read: Callable[[str], Any], warnings: list[str]) -> dict[Key, NDArray[Any]]:
+    chosen: dict[Key, str] = {}
+    for name in names:
+        if (key := _key(name)) and chosen.setdefault(key, name) != name:
+            raise UserError(f"Both {chosen[key]} and {name} in {place} could be the {' '.join(key)}. Remove one.")
+    if not {("train", "images"), ("train", "labels")} <= chosen.keys():
+        raise UserError(
+            f"Cannot tell the images and labels among {listed(names, 20) or 'no arrays'} in {place}. {NAMING}"
+        )
+    complete = {(split, role): name for (split, role), name in chosen.items() if (split, "labels") in chosen}
+    complete = {(split, role): name for (split, role), name in complete.items() if (split, "images") in chosen}
+    if unused := [name for name in names if name not in complete.values()]:
+        warnings.append(f"Passed over arrays in {place} that are not a pair of images and labels: {listed(unused)}.")
+    return {key: np.asarray(read(name)) for key, name in complete.items()}

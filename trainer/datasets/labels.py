@@ -1,0 +1,103 @@
+"""One numbering of the classes for all splits, whatever form the labels come in."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.datasets.base import Indices
+from trainer.datasets.wording import listed
+from trainer.errors import UserError, did_you_mean
+
+UNLABELLED = -1  # how Hugging Face and torchvision mark a test split whose labels are secret
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """An array, from a tensor on any device too."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (values.float() if "bfloat" in str(values.dtype) else values).numpy()
+    return np.asarray(values)
+
+
+def plain_labels(values: Any, split: str) -> list[Any]:
+    """A whole number or a name for each image, from those or from one-hot rows."""
+    try:
+        array = as_array(values)
+    except ValueError as error:
+        raise UserError(f"The {split} labels differ in length. Give one class for each image.") from error
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim == 2 and array.dtype.kind in "biuf" and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
+        array = array.argmax(1)
+    if array.ndim != 1:
+        raise UserError(
+            f"The {split} labels have the shape {array.shape} and are not one-hot. Give one class for each image."
+        )
+    labels = array.tolist()
+    plain = {label: _plain(label, split) for label in dict.fromkeys(labels)}
+    return [plain[label] for label in labels]
+
+
+def named(labels: list[Any], names: Sequence[str], split: str) -> list[Any]:
+    """Names in place of numbers, so that splits that number their classes differently still agree."""
+    if set(labels) == {UNLABELLED}:
+        return labels
+    if outside := sorted({each for each in labels if isinstance(each, int) and not 0 <= each < len(names)}):
+        raise UserError(
+            f"The {split} labels include {listed(outside)}, but there are {len(names)} class names. "
+            f"Labels must be from 0 to {len(names) - 1}."
+        )
+    return [names[label] if isinstance(label, int) else label for label in labels]
+
+
+def number_labels(
+    labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
+) -> tuple[list[str], dict[str, Indices]]:
+    """The classes and each split's numbers. Without `names`, the classes are the training labels, sorted.
+
+    A validation or test split that has no labels is left out.
+    """
+    if names is not None:
+        if len(set(names)) < len(names):
+            raise UserError(f"The class names must differ from each other: {listed(names)}.")
+        labels = {split: named(each, names, split) for split, each in labels.items()}
+    classes = list(names) if names is not None else _sorted({str(label) for label in set(labels["train"])})
+    if len(classes) < 2:
+        raise UserError(
+            f"The training labels hold only the class {listed(classes)}, and a classifier needs two or more."
+        )
+    index = {name: number for number, name in enumerate(classes)}
+    numbered = {}
+    for split, each in labels.items():
+        distinct = set(each)
+        if split != "train" and distinct == {UNLABELLED} and str(UNLABELLED) not in index:
+            warnings.append(f"Passed over the {split} split: its {len(each):,} images have no labels.")
+            continue
+        if unknown := sorted({str(label) for label in distinct} - index.keys()):
+            raise UserError(
+                f"The {split} labels include {listed(unknown)}, and the classes are {listed(classes)}."
+                f"{did_you_mean(unknown[0], classes)} Correct them, or add training images for them."
+            )
+        numbers = {label: index[str(label)] for label in distinct}
+        numbered[split] = np.fromiter(map(numbers.__getitem__, each), np.int64, len(each))
+    if names is None and isinstance(labels["train"][0], int) and classes != [str(n) for n in range(len(classes))]:
+        warnings.append(f"The labels {listed(classes)} are the class names, and batches number them from 0.")
+    return classes, numbered
+
+
+def _plain(label: Any, split: str) -> int | str:
+    if isinstance(label, bytes):
+        label = label.decode(errors="backslashreplace")
+    if isinstance(label, str) and label.strip():
+        return label
+    if isinstance(label, int | float | np.number) and float(label).is_integer():
+        return int(label)
+    raise UserError(f"The {split} labels include {label!r}. Each label must be a whole number or a class name.")
+
+
+def _sorted(names: set[str]) -> list[str]:
+    numeric = all(re.fullmatch(r"-?\d{1,30}", name) for name in names)
+    return sorted(sorted(names), key=int) if numeric else sorted(names)
