@@ -17,6 +17,16 @@ def interruption(number: int, when: str) -> Interrupted:
     return Interrupted(f"Stopped by {signal.Signals(number).name} {when}.", number)
 
 
+@contextmanager
+def held_back() -> Iterator[None]:
+    """A process started in here inherits the block, so no stop signal reaches it before it can ignore them."""
+    with ExitStack() as stack:
+        if hasattr(signal, "pthread_sigmask"):
+            previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, previous)
+        yield
+
+
 class Signals:
     """A signal raises `Interrupted` at once, except within `deferred`, where it only sets `received`."""
 
@@ -33,6 +43,8 @@ class Signals:
                     previous = signal.signal(number, self._handle)
                     stack.callback(signal.signal, number, signal.SIG_DFL if previous is None else previous)
             yield self
+        if self.received:  # too late to stop this run, but whatever was to follow it must not start
+            raise interruption(self.received, "as the run finished")
 
     @contextmanager
     def deferred(self) -> Iterator[None]:

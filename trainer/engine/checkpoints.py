@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,12 @@ def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
     # Through memory, because torch reports a full disk as a failed internal check.
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **tree_map_only(Tensor, Tensor.cpu, content)}, buffer)
+    buffer.seek(0)
+    if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
+        raise UserError(
+            f"The state of the model or the optimizer holds {', '.join(sorted(unsafe))}, so its checkpoint could not "
+            "be loaded safely. Keep only tensors, numbers, strings, lists and dicts there."
+        )
     write_atomically(path, buffer.getbuffer())
 
 
@@ -30,10 +37,10 @@ def load_checkpoint(path: Path, required: tuple[str, ...] = ("model",)) -> dict[
         with zipfile.ZipFile(path) as archive:
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"{damaged} fails its checksum")
-    except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError) as error:
-        raise UserError(f"{path} is cut short, damaged or not a checkpoint ({error}). {restore}") from error
     except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}. {restore}") from error
+        raise UserError(f"{path} cannot be read: {error.strerror or error}. {restore}") from error
+    except Exception as error:  # zipfile raises whatever the damaged field leads it to
+        raise UserError(f"{path} is cut short, damaged or not a checkpoint ({error}). {restore}") from error
 
     foreign = UserError(f"{path} is not a checkpoint that trainer wrote for this purpose. {restore}")
     try:
@@ -57,12 +64,15 @@ def bare_weights(model: nn.Module) -> dict[str, Any]:
 
 def load_weights(model: nn.Module, weights: Mapping[str, Any]) -> None:
     """Load weights saved from this model, whether or not DataParallel, DDP or torch.compile wrapped either."""
-    names = {_uncompiled(name): name for name in model.state_dict()}
+    own = model.state_dict()
+    names = {_uncompiled(name): name for name in own}
     weights = {_uncompiled(name): value for name, value in weights.items()}
     while weights and weights.keys() != names.keys() and all(name.startswith("module.") for name in weights):
         weights = {name.removeprefix("module."): value for name, value in weights.items()}
+    state = OrderedDict((names.get(name, name), value) for name, value in weights.items())
+    vars(state).update(vars(own))  # the layers' versions, without which some convert or refuse the weights
     try:
-        model.load_state_dict({names.get(name, name): value for name, value in weights.items()})
+        model.load_state_dict(state)
     except RuntimeError as error:
         raise UserError(f"The saved weights do not fit the model; restore its code as it was. {error}") from error
 

@@ -58,7 +58,7 @@ class Learner:
         return loss.detach(), logits.detach()
 
     def update(self, step: int, *, measure: bool) -> None:
-        factor = self.schedule(step)
+        factor = float(self.schedule(step))  # a NumPy number would end up in the checkpoint
         for group, rate in zip(self.optimizer.param_groups, self.base_rates, strict=True):
             group["lr"] = rate * factor
         self.grad_norm = self._measure_and_clip() if measure or self.config.clip_norm else None

@@ -52,11 +52,6 @@ class RunFolder:
         return self.path / "checkpoints" / "best.pt"
 
     @property
-    def launchers(self) -> Path:
-        """Names the torchrun agents of the run, by which a restarted worker finds the folder again."""
-        return self.path / ".launchers"
-
-    @property
     def _reserve(self) -> Path:
         return self.path / ".reserve"
 
@@ -76,9 +71,12 @@ class RunFolder:
         return {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        self._reserve.unlink(missing_ok=True)
-        content = {"format_version": SUMMARY_FORMAT_VERSION, **summary}
-        write_atomically(self.summary, json.dumps(content, indent=2, allow_nan=False) + "\n")
+        text = json.dumps({"format_version": SUMMARY_FORMAT_VERSION, **summary}, indent=2, allow_nan=False) + "\n"
+        try:
+            write_atomically(self.summary, text)
+        except OSError:
+            self._reserve.unlink(missing_ok=True)
+            write_atomically(self.summary, text)
 
     @contextmanager
     def locked(self) -> Iterator["RunFolder"]:
@@ -87,7 +85,8 @@ class RunFolder:
         try:
             with _writing_to(self.path):
                 lock.acquire(timeout=LOCK_WAIT_SECONDS)
-                # Given back before the summary is written, so that a full disk can still be reported there.
+            # Room for the summary that reports a full disk. Random, since a file system may compress zeros.
+            with suppress(OSError):
                 self._reserve.write_bytes(os.urandom(RESERVE_BYTES))
             yield self
         finally:
@@ -96,8 +95,8 @@ class RunFolder:
                 lock.release()
 
     def withdraw(self) -> None:
-        """Remove what a run that never started wrote, so that the corrected command can use the same folder."""
-        for file in (self.config, self.log, self.summary, self.launchers):
+        """Remove what marks the folder as a run's, so that the corrected command can use it."""
+        for file in (self.config, self.summary):
             file.unlink(missing_ok=True)
 
 
@@ -120,7 +119,7 @@ def claim(path: Path | None, label: str, config_text: str) -> Iterator[RunFolder
             yield folder
     finally:
         with suppress(OSError):
-            if made and {entry.name for entry in folder.path.iterdir()} <= {LOCK}:
+            if made and {entry.name for entry in folder.path.iterdir()} <= {LOCK, folder.log.name}:
                 shutil.rmtree(folder.path)
 
 
@@ -145,5 +144,6 @@ def _writing_to(path: Path) -> Iterator[None]:
     except OSError as error:
         cause = "a file is in its way" if isinstance(error, FileExistsError | NotADirectoryError) else error.strerror
         raise UserError(
-            f"The output folder {path} cannot be written: {cause}. Mend that, or name another with hydra.run.dir=PATH."
+            f"The output folder {path} cannot be written: {cause}. Mend that, or use another place: "
+            "hydra.run.dir=PATH for a new run, or a copy of the folder to resume."
         ) from error

@@ -1,32 +1,35 @@
 """Lets workers that torchrun has restarted find the folder that they were writing."""
 
+import hashlib
 import os
-import socket
-import uuid
+import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from trainer.runs.files import write_atomically
-from trainer.runs.folder import OUTPUTS, RunFolder
+from trainer.runs.folder import RunFolder
+
+# A script may train one config several times, and each time is a run of its own.
+_runs_begun: Counter[str] = Counter()
 
 
-def launcher_name() -> str:
-    """The same for every worker that one torchrun agent starts, and for no other."""
-    # Each agent makes one temporary folder, and puts <attempt>/<rank>/error.json in it.
-    parents = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parents
-    return f"{socket.gethostname()}:{parents[2].name}" if len(parents) > 3 else uuid.uuid4().hex
+class RestartNote:
+    """The path of a run's folder, left in torchrun's own folder, which lasts as long as its agent does."""
 
+    def __init__(self, config_text: str) -> None:
+        name = hashlib.sha256(ascii((sys.argv, config_text)).encode()).hexdigest()
+        _runs_begun[name] += 1
+        # The variable names <the agent's folder>/<attempt>/<rank>/error.json.
+        parents = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parents
+        rank = os.environ.get("LOCAL_RANK")
+        self._file = parents[2] / f"trainer-{name}-{_runs_begun[name]}-{rank}" if len(parents) > 3 else None
 
-def note_launchers(folder: RunFolder, launchers: set[str]) -> None:
-    write_atomically(folder.launchers, "\n".join(sorted(launchers)))
+    def read(self) -> RunFolder | None:
+        with suppress(FileNotFoundError):
+            if self._file and (path := self._file.read_bytes()):
+                return RunFolder(Path(os.fsdecode(path)))
+        return None
 
-
-def folder_to_continue(path: Path | None, launchers: set[str], config_text: str) -> RunFolder | None:
-    """The run of this config, at `path` or else under outputs/, that one of `launchers` began."""
-    for candidate in [path] if path else sorted(OUTPUTS.absolute().glob("*"), reverse=True):
-        folder = RunFolder(candidate)
-        with suppress(OSError):
-            noted = folder.launchers.read_text(encoding="utf-8").splitlines()
-            if launchers.intersection(noted) and folder.config.read_text(encoding="utf-8") == config_text:
-                return folder
-    return None
+    def write(self, folder: RunFolder) -> None:
+        if self._file:
+            self._file.write_bytes(os.fsencode(folder.path))

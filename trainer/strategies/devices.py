@@ -69,6 +69,8 @@ def place(config: StrategyConfig, machine: Machine, launched_ranks: int | None =
     indices = _gpu_indices(name, wanted, machine)
     if name == "auto":
         name = "dp" if len(indices) > 1 else "single"
+    if name == "dp" and config.sync_batchnorm:
+        raise UserError("DataParallel cannot keep strategy.sync_batchnorm=true. Use strategy=ddp.")
     return Placement(name, tuple(f"cuda:{index}" for index in indices))
 
 
@@ -95,5 +97,7 @@ def _gpu_indices(name: str, wanted: int | list[int] | str, machine: Machine) -> 
 
 
 def check_precision(precision: Precision, device: torch.device) -> None:
-    if precision == "bf16" and device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
-        raise UserError(f"{torch.cuda.get_device_name(device)} has no bfloat16. Use train.precision=fp16.")
+    if precision == "bf16" and device.type == "cuda":
+        with torch.cuda.device(device):
+            if not torch.cuda.is_bf16_supported(including_emulation=False):
+                raise UserError(f"{torch.cuda.get_device_name()} has no bfloat16. Use train.precision=fp16.")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from trainer.config.schema import Precision, StrategyConfig
-from trainer.errors import TrainerError
+from trainer.errors import TrainerError, UserError
 from trainer.loading.order import Shard
 from trainer.strategies.replica import batch_norms, running_statistics
 from trainer.strategies.single import Strategy, Value
@@ -27,7 +27,7 @@ class Distributed(Strategy):
         self._config, self._host_group = config, host_group
 
     def adapt(self, model: nn.Module) -> nn.Module:
-        return super().adapt(nn.SyncBatchNorm.convert_sync_batchnorm(model) if self._config.sync_batchnorm else model)
+        return super().adapt(synchronized(model) if self._config.sync_batchnorm else model)
 
     def for_training(self, model: nn.Module) -> nn.Module:
         wrapped = DistributedDataParallel(
@@ -35,18 +35,21 @@ class Distributed(Strategy):
             device_ids=[self.device] if self.device.type == "cuda" else None,
             find_unused_parameters=self._config.find_unused_parameters,
         )
-        if self.device.type == "cpu" or torch.are_deterministic_algorithms_enabled():
+        if self.shard.ranks > 2 and (self.device.type == "cpu" or torch.are_deterministic_algorithms_enabled()):
             wrapped.register_comm_hook(None, _average_in_rank_order)
         return wrapped
 
     def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Tensor:
-        if self._config.sync_batchnorm and global_size > 1:
+        synchronizes = self._config.sync_batchnorm
+        if synchronizes and global_size >= max(2, self.shard.ranks):
             return wrapped(images)
-        if len(images) and not self._config.sync_batchnorm:
+        if len(images) and not synchronizes:
             return super().forward(wrapped, images, global_size)
-        # A rank without samples must still join the backward pass, so it runs a blank image that counts for nothing.
+        # A rank without samples must still join the backward pass, so it runs an image that counts for nothing.
+        # That is noise, since a model that divides by a norm would make NaN of zeros.
+        stand_in = images if len(images) else torch.rand((1, *images.shape[1:]), device=images.device)
         with running_statistics(batch_norms(wrapped)):
-            return wrapped(images if len(images) else images.new_zeros((1, *images.shape[1:])))[: len(images)]
+            return wrapped(stand_in)[: len(images)]
 
     def accumulating(self, wrapped: nn.Module) -> AbstractContextManager[object]:
         assert isinstance(wrapped, DistributedDataParallel)
@@ -79,6 +82,17 @@ class Distributed(Strategy):
         if isinstance(outcome[0], TrainerError):
             raise outcome[0]
         return outcome[0]
+
+
+def synchronized(model: nn.Module) -> nn.Module:
+    """The model with SyncBatchNorm layers. torch would also convert subclasses, and drop what they add."""
+    for layer in batch_norms(model.train()):
+        if type(layer).forward not in (nn.BatchNorm2d.forward, nn.SyncBatchNorm.forward):
+            raise UserError(
+                f"strategy.sync_batchnorm=true would replace {type(layer).__name__}, and lose whatever else that "
+                "layer does. Set it to false, or let your model convert its own layers."
+            )
+    return nn.SyncBatchNorm.convert_sync_batchnorm(model)
 
 
 def _average_in_rank_order(_state: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:

@@ -34,9 +34,12 @@ def open_strategy(
 ) -> Iterator[Strategy]:
     """Ranks meet in `store_file` when it is given, and otherwise where the launcher's environment says."""
     devices = [torch.device(name) for name in placement.devices]
-    device = devices[int(os.environ["LOCAL_RANK"]) if placement.name == "ddp" else 0]
+    if placement.name == "ddp":
+        devices = [devices[int(os.environ["LOCAL_RANK"])]]
+    for each in devices:
+        check_precision(precision, each)
+    device = devices[0]
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
-        check_precision(precision, device)
         if placement.name == "ddp":
             with _process_group(device, timedelta(minutes=config.timeout_minutes), store_file) as host_group:
                 yield Distributed(config, device, precision, host_group)

@@ -1,6 +1,7 @@
 """Turns the failures that every long run can meet into messages that say what to change."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,13 +11,16 @@ from trainer.config import Config
 from trainer.errors import RunError, TrainerError, UserError
 
 NO_ROOM = {errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)}
+# As CUDA and MPS, cuBLAS and cuDNN, and the CPU allocators of POSIX and Windows put it.
+NO_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED|can('t|not) allocate memory|not enough memory", re.IGNORECASE)
+LOST_RANK = re.compile(r"gloo.*(closed by peer|reset by peer|broken pipe)", re.IGNORECASE)
 
 
 @contextmanager
 def explained(config: Config) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, MemoryError, OSError, EOFError) as error:
+    except (RuntimeError, MemoryError, OSError) as error:
         if explanation := _explain(error, config):
             raise explanation from error
         raise
@@ -25,11 +29,12 @@ def explained(config: Config) -> Iterator[None]:
 def _explain(error: Exception, config: Config) -> TrainerError | None:
     text = str(error)
     first_line = text.strip().partition("\n")[0] or type(error).__name__
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in text:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or NO_MEMORY.search(text):
         size, accumulate = config.loader.batch_size, config.train.accumulate
+        halved = f"loader.batch_size={size // 2} train.accumulate={accumulate * 2}, which keeps the samples per step"
         return RunError(
-            f"Out of memory: {first_line}\nTry loader.batch_size={max(1, size // 2)} train.accumulate={accumulate * 2}"
-            ", which keeps the samples per step. On a GPU, train.precision=bf16 and loader.resident=false help too."
+            f"Out of memory: {first_line}\nStart a new run with {halved if size > 1 else 'a smaller model or images'}. "
+            "On a GPU, train.precision=bf16 and loader.resident=false help too."
         )
     if isinstance(error, OSError) and error.errno in NO_ROOM:
         return RunError(
@@ -41,6 +46,13 @@ def _explain(error: Exception, config: Config) -> TrainerError | None:
             f"A loader worker died: {first_line}\nThe usual cause is too little memory, so lower loader.num_workers or "
             "loader.prefetch_factor. With loader.num_workers=0 a crash in a transform shows where it is."
         )
+    if LOST_RANK.search(text):
+        return RunError(
+            "Another rank has stopped, or the network to it has. Its own output says why. "
+            "task=resume continues from the last checkpoint."
+        )
+    if "Expected to have finished reduction" in text:
+        return UserError("The model leaves some parameters out of a step. Add strategy.find_unused_parameters=true.")
     if "does not have a deterministic implementation" in text:
         operation = text.partition(" does not have")[0]
         return UserError(

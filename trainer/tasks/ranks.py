@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,112 +17,164 @@ from typing import Any, NamedTuple, NoReturn
 
 import psutil
 
-from trainer.errors import Interrupted, RunError, TrainerError
+from trainer.engine.state import load_last
+from trainer.errors import Interrupted, RunError, TrainerError, UserError
+from trainer.reporting.log import log, logging_to
 from trainer.reporting.summary import Record
 from trainer.runs.files import write_atomically
+from trainer.runs.folder import RunFolder
 from trainer.signals import Signals, interruption
 from trainer.strategies.group import open_strategy
+from trainer.tasks.failures import explained
 from trainer.tasks.session import Job, Session
 
 POLL_SECONDS = 0.05
-# After one rank fails, the time that the others get to say why, or to write the summary.
-GRACE_SECONDS = 5.0
+# After one rank stops, the time that the others get to say why, or to write the summary.
+GRACE_SECONDS = 10.0
+
+Rank = subprocess.Popen[bytes]
+Stop = TrainerError | Interrupted
 
 
 class Outcome(NamedTuple):
-    at: float
-    value: dict[str, Any] | TrainerError | Interrupted
+    value: dict[str, Any] | Stop
+    started: bool = True
+    at: float = 0.0
 
 
 def run_in_ranks(job: Job, signals: Signals) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(prefix="trainer-") as scratch:
-        exchange = Path(scratch)
+    try:
+        with explained(job.config), tempfile.TemporaryDirectory(prefix="trainer-") as exchange:
+            value, started, _ = _launch(job, signals, Path(exchange))
+    except (RunError, Interrupted) as error:
+        value, started = error, True
+    if isinstance(value, dict):
+        return value
+    with suppress(OSError):
+        if started or not isinstance(value, UserError):
+            _record_stop(job.folder, value)
+        elif not job.resumes:
+            job.folder.withdraw()
+    raise value
+
+
+def _launch(job: Job, signals: Signals, exchange: Path) -> Outcome:
+    try:
         (exchange / "job").write_bytes(pickle.dumps(job))
-        ranks: list[subprocess.Popen[bytes]] = []
-        try:
-            with signals.deferred():
-                for rank in range(len(job.placement.devices)):
-                    ranks.append(_start(rank, len(job.placement.devices), exchange))
-                _watch(ranks, signals)
-            ended = {rank: each.returncode for rank, each in enumerate(ranks) if each.returncode is not None}
-        finally:
-            for process in ranks:
-                _end(process)
-        result = _result(ended, exchange, signals.received)
-    if isinstance(result, dict):
-        return result
-    if isinstance(result, RunError):
-        with suppress(OSError):
-            summary = job.folder.read_summary() or Record(job.folder.path).summary("failed")
-            job.folder.write_summary({**summary, "status": "failed", "error": str(result)})
-    raise result
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        return Outcome(_unsendable(error), started=False)
+    count = len(job.placement.devices)
+    running: dict[int, Rank] = {}
+    try:
+        with signals.deferred():
+            for rank in range(count):
+                running[rank] = _start(rank, count, exchange)
+            statuses = _watch(running, signals)
+    finally:
+        for process in running.values():
+            _end(process)
+    outcomes = [_outcome(rank, status, exchange, signals.received) for rank, status in statuses.items()]
+    # One failure makes the other ranks fail in their next exchange, so the first one is the cause.
+    return min(outcomes, key=lambda outcome: (isinstance(outcome.value, dict), outcome.at))
 
 
-def _start(rank: int, ranks: int, exchange: Path) -> subprocess.Popen[bytes]:
+def _start(rank: int, ranks: int, exchange: Path) -> Rank:
     places = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
     # Gloo would listen on whatever the host name resolves to, if it resolves.
     names = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
     loopback = {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
     environment = {**loopback, **os.environ, **{key: str(value) for key, value in places.items()}}
+    # Not multiprocessing, which would run the caller's script again in each rank.
     start = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as ranks; ranks.serve(sys.argv[1])"
-    # In a session of its own, a rank hears each Ctrl-C once: from this process.
     command = [sys.executable, "-c", start, str(exchange), *sys.path]
+    # In a session of its own, a rank hears each Ctrl-C once: from this process.
     return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, start_new_session=True)
 
 
-def _watch(ranks: list[subprocess.Popen[bytes]], signals: Signals) -> None:
+def _watch(running: dict[int, Rank], signals: Signals) -> dict[int, int]:
+    """Take ranks out of `running` as they exit, and return their exit statuses."""
+    statuses: dict[int, int] = {}
     deadline, told = float("inf"), False
-    while None in (statuses := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
-        if any(statuses):
-            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+    while running and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
         if signals.received and not told:
             told = True
-            for rank in ranks:
-                assert rank.stdin
+            for process in running.values():
+                assert process.stdin
                 with suppress(OSError):
-                    os.write(rank.stdin.fileno(), bytes([signals.received]))
-        time.sleep(POLL_SECONDS)
+                    os.write(process.stdin.fileno(), bytes([signals.received]))
+        for rank, process in list(running.items()):
+            if (status := process.poll()) is not None:
+                statuses[rank] = status
+                _end(running.pop(rank))
+        if any(statuses.values()):
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+    return statuses
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """End the rank and its loader workers, which outlive it when it is killed."""
-    with suppress(OSError, psutil.Error):
-        if hasattr(os, "killpg"):
-            os.killpg(process.pid, signal.SIGKILL)
-        else:
-            for member in [*psutil.Process(process.pid).children(recursive=True), psutil.Process(process.pid)]:
-                member.kill()
+def _end(process: Rank) -> None:
+    _kill_with_workers(process.pid)
     process.communicate()
 
 
-def _result(ended: dict[int, int], exchange: Path, received: int) -> dict[str, Any] | TrainerError | Interrupted:
-    """One failure makes the other ranks fail in their next exchange, so the first one is the cause."""
-    outcomes: dict[int, Outcome] = {
-        rank: pickle.loads(file.read_bytes()) for rank in ended if (file := exchange / f"outcome-{rank}").exists()
-    }
-    for rank, status in ended.items():
-        if rank in outcomes:
-            continue
-        if received:
-            return interruption(received, "outside training")
-        cause = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        return RunError(
-            f"Rank {rank} {cause}, so the others were stopped. If the system did that, memory ran out: lower "
-            "strategy.devices or loader.num_workers. task=resume continues from the last checkpoint."
+def _kill_with_workers(pid: int) -> None:
+    with suppress(OSError, psutil.Error):
+        if hasattr(os, "killpg"):
+            os.killpg(pid, signal.SIGKILL)
+        else:
+            for member in [*psutil.Process(pid).children(recursive=True), psutil.Process(pid)]:
+                member.kill()
+
+
+def _outcome(rank: int, status: int, exchange: Path, received: int) -> Outcome:
+    if (file := exchange / f"outcome-{rank}").exists():
+        return pickle.loads(file.read_bytes())
+    if received and status in (-received, 128 + received):  # it was still importing
+        return Outcome(interruption(received, "outside training"))
+    cause = f"exited with status {status}" if status >= 0 else f"died of signal {-status} ({signal.strsignal(-status)})"
+    return Outcome(
+        RunError(
+            f"Rank {rank} {cause}, so the others were stopped. The system kills a process when memory runs out; if "
+            "that was it, lower strategy.devices or loader.num_workers. task=resume continues from the last checkpoint."
         )
-    return min(outcomes.values(), key=lambda outcome: (isinstance(outcome.value, dict), outcome.at)).value
+    )
+
+
+def _record_stop(folder: RunFolder, stop: Stop) -> None:
+    """Rank 0 may have died first, or have seen only that another rank was gone."""
+    summary = folder.read_summary()
+    if summary.get("status") == "finished" or summary.get("error") == str(stop):
+        return
+    summary = summary or Record(folder.path).summary("failed")
+    with suppress(UserError):
+        if checkpoint := load_last(folder):
+            summary["steps"] = max(summary["steps"], checkpoint["step"])
+    status = "interrupted" if isinstance(stop, Interrupted) else "failed"
+    folder.write_summary({**summary, "status": status, "error": str(stop)})
+    with logging_to(folder.log):
+        log.error(str(stop))
+
+
+def _unsendable(error: Exception) -> UserError:
+    return UserError(
+        f"The data set cannot be sent to the ranks: {error}. Define it at the top level of a module that they can "
+        "import, or start your script with torchrun."
+    )
 
 
 def serve(exchange: str) -> NoReturn:
     """Be one rank."""
-    rank, folder = int(os.environ["RANK"]), Path(exchange)
-    job: Job = pickle.loads((folder / "job").read_bytes())
-    config, session = job.config, None
-    value: dict[str, Any] | TrainerError | Interrupted
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    rank, folder, session = int(os.environ["RANK"]), Path(exchange), None
+    value: dict[str, Any] | Stop
+    sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     try:
         with Signals().handled() as signals:
-            threading.Thread(target=_follow_launcher, daemon=True).start()
+            threading.Thread(target=_follow_launcher, args=(signals, folder), daemon=True).start()
+            try:
+                job: Job = pickle.loads((folder / "job").read_bytes())
+            except (AttributeError, ImportError) as error:
+                raise _unsendable(error) from error
+            config = job.config
             with open_strategy(config.strategy, job.placement, config.train.precision, str(folder / "store")) as ddp:
                 session = Session(job, ddp, signals)
                 value = session.run()
@@ -129,15 +182,15 @@ def serve(exchange: str) -> NoReturn:
         value = error
     except BaseException:
         value = RunError(f"Rank {rank} failed, so the others were stopped.\n{traceback.format_exc().rstrip()}")
-    write_atomically(folder / f"outcome-{rank}", pickle.dumps(Outcome(time.time(), value)))
-    sys.stdout.flush()
-    # Ranks that were interrupted together all finish saving. A normal exit could wait for a rank that is gone.
-    saved = isinstance(value, Interrupted) and session is not None and session.started
-    os._exit(0 if isinstance(value, dict) or saved else 1)
+    outcome = Outcome(value, session is not None and session.started, time.time())
+    write_atomically(folder / f"outcome-{rank}", pickle.dumps(outcome))
+    os._exit(0 if isinstance(value, dict) else 1)  # a normal exit could wait for a rank that is gone
 
 
-def _follow_launcher() -> None:
+def _follow_launcher(signals: Signals, exchange: Path) -> None:
     """Signals come down a pipe, which works on every platform. When it closes the launcher is gone."""
     while number := os.read(sys.stdin.fileno(), 1):
-        signal.raise_signal(number[0])
-    os._exit(1)
+        if not signals.received:  # a scheduler signals every process, and that is still one Ctrl-C
+            signal.raise_signal(number[0])
+    shutil.rmtree(exchange, ignore_errors=True)
+    _kill_with_workers(os.getpid())

@@ -1,13 +1,12 @@
 """task=resume: continue a run in its own folder."""
 
-from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from trainer.config import Config, changed_keys, load_stored, pin_paths, validate
+from trainer.config import changed_keys, load_stored, pin_paths, validate
 from trainer.config.checking import show
 from trainer.console import console
 from trainer.datasets import Data
@@ -16,21 +15,26 @@ from trainer.runs.folder import RunFolder
 from trainer.tasks.train import execute
 
 LENGTH = ("train.epochs", "train.max_steps")
+# These belong to other tasks, so the run keeps the values it had.
+UNRELATED = ["input", "output", "overwrite", "weights", "split", "doctor", "sweep"]
 # How the run is carried out and where its data lies. The data itself is compared once it is read.
 MAY_CHANGE = (
     *("task", "run", "working_dir", "strategy.*", *LENGTH),
     *(f"train.{key}" for key in ("threads", "deterministic", "checkpoint_every", "log_every", "profile")),
     *(f"loader.{key}" for key in ("num_workers", "prefetch_factor", "persistent_workers", "start_method")),
     *("loader.pin_memory", "loader.resident"),
-    *(f"dataset.{key}" for key in ("root", "file", "download", "timeout", "sources*", "cache", "cache_limit_gb")),
+    *(f"dataset.{key}" for key in ("root", "file", "val_file", "test_file", "labels_file")),
+    *(f"dataset.{key}" for key in ("download", "timeout", "sources*", "cache", "cache_limit_gb")),
 )
 
 
 def run(config: DictConfig, data: Data | None = None) -> dict[str, Any]:
-    typed = validate(pin_paths(config))
-    assert typed.run
-    folder = RunFolder(Path(typed.run))
-    changes = changed_keys(validate(load_stored(folder.path)), typed)
+    config = pin_paths(config)
+    folder = RunFolder(Path(config.run))
+    stored = load_stored(folder.path)
+    config.merge_with(OmegaConf.masked_copy(stored, UNRELATED))
+    typed = validate(config)
+    changes = changed_keys(validate(stored), typed)
     if typed.output_dir == typed.run:
         changes.pop("output_dir", None)
     _refuse_changes(changes)
@@ -43,11 +47,7 @@ def run(config: DictConfig, data: Data | None = None) -> dict[str, Any]:
         if not changes.keys() & LENGTH:
             console.print(f"The run in {folder.path} is finished. To train on, raise train.epochs or train.max_steps.")
             return summary
-
-    def lock(_config: Config, _text: str) -> AbstractContextManager[RunFolder]:
-        return folder.locked()
-
-    return execute(config, lock, data)
+    return execute(config, lambda _config, _text: folder.locked(), data)
 
 
 def _refuse_changes(changes: dict[str, tuple[Any, Any]]) -> None:

@@ -7,11 +7,12 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from trainer import launch
 from trainer.config import Config, pin_paths, validate
 from trainer.datasets import Data
 from trainer.engine.timing import Stopwatch
 from trainer.runs.folder import RunFolder, claim
-from trainer.runs.restarts import folder_to_continue, launcher_name, note_launchers
+from trainer.runs.restarts import RestartNote
 from trainer.signals import Signals
 from trainer.strategies.devices import Machine, place
 from trainer.strategies.group import launched_ranks, open_strategy
@@ -28,7 +29,7 @@ def run(config: DictConfig, data: Data | None = None) -> dict[str, Any]:
 
 def execute(config: DictConfig, open_folder: OpenFolder, data: Data | None) -> dict[str, Any]:
     """`open_folder` gets the typed config and the text to store, and locks the run's folder."""
-    clock = Stopwatch()
+    clock = Stopwatch(since=launch.began())
     pinned = pin_paths(config)
     typed = validate(pinned)
     # What is stored starts the same run afresh, in a folder of its own.
@@ -53,21 +54,18 @@ def execute(config: DictConfig, open_folder: OpenFolder, data: Data | None) -> d
 
 def _claim(config: Config, text: str) -> AbstractContextManager[RunFolder]:
     label = f"{config.dataset.name}_{config.model.target.rpartition('.')[2].lower()}"
-    return claim(_output_dir(config), label, text)
+    return claim(Path(config.output_dir) if config.output_dir else None, label, text)
 
 
 def _claim_or_continue(config: Config, text: str, strategy: Strategy, stack: ExitStack) -> tuple[RunFolder, bool]:
     """torchrun restarts its workers with the command they began with. That counts as a resume."""
-    launchers = set(strategy.gather(launcher_name()))
+    note = RestartNote(text)
+    noted = strategy.gather(note.read())  # rank 0 may be on another machine this time
 
     def enter() -> tuple[RunFolder, bool]:
-        earlier = folder_to_continue(_output_dir(config), launchers, text)
-        folder = stack.enter_context(earlier.locked() if earlier else _claim(config, text))
-        note_launchers(folder, launchers)
-        return folder, earlier is not None
+        earlier = next((folder for folder in noted if folder and folder.holds_a_run()), None)
+        return stack.enter_context(earlier.locked() if earlier else _claim(config, text)), earlier is not None
 
-    return strategy.from_main(enter)
-
-
-def _output_dir(config: Config) -> Path | None:
-    return Path(config.output_dir) if config.output_dir else None
+    folder, resumes = strategy.from_main(enter)
+    note.write(folder)
+    return folder, resumes
