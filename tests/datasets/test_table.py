@@ -86,7 +86,6 @@ FORMS = {
     "no header, label first": lines("{label},{name}"),
     "no header, title": "Pets\n" + lines("{name},{label}"),
     "no header, ids": lines("{n},{label}"),
-    "unknown names": lines("{name},{label}", "Aufnahme,Tier"),
     "no extension": CLEAN.replace(".jpg", ""),
     "zeros dropped": lines("{n},{label}", "id,breed"),
     "ids as floats": lines("{n}.0,{label}", "id,label"),
@@ -179,7 +178,7 @@ def test_paths_start_from_the_root_or_the_table_in_any_spelling(tmp_path):
 REFUSALS = {
     CLEAN + "9.jpg,cat\n,dog\n": r"2 of 10 images .* '9.jpg' \(row 10\), '' \(row 11\)",
     "9,cat\n" + lines("{n},{label}"): r"'9' \(row 1\)",
-    "x9,bird\n" + lines("{n},{label}") + "1,bird\n": "row",
+    CLEAN.replace("2.jpg,cat", "2.jpg,cat."): r"'cat\.' in row 3",
     CLEAN + "1,cat\n": r"00001.jpg is 'dog' in row 2 and 'cat' in row 10",
     CLEAN.replace("2.jpg,cat", "2.jpg,Cat"): r"'cat' in rows 5, 7, 9 and 'Cat' in row 3",
     CLEAN.replace("2.jpg,cat", "2.jpg,c at"): r"'c at' in row 3",
@@ -217,6 +216,30 @@ def test_rows_that_are_left_out_are_reported(folder):
         warnings, ["rows 10, 11, for want", "'9' (row 13)", "row 12, for repeating"], strict=True
     ):
         assert expected in warning
+
+
+def test_what_is_assumed_is_announced(folder):
+    pairs, (warning,) = read(save(folder, lines("{name},{label}", "Aufnahme,Tier")))
+    assert pairs == PAIRS and "'Aufnahme', 'Tier' for the header, and 'Tier' for the label" in warning
+    pairs, (warning,) = read(save(folder, CLEAN + "Total,8\n"))
+    assert pairs == PAIRS and "row 10, which is a total" in warning
+    _, warnings = read(save(folder, CLEAN + CLEAN + "9,cta\n"), skip_missing=True)
+    assert "may be slips: 'cta' in row 19" in warnings[0]
+
+
+def test_numbered_labels_are_not_taken_for_numbered_files(folder):
+    content = lines("{label},{n}").replace("cat", "1").replace("dog", "2")
+    assert read(save(folder, content))[0] == [(name, "1" if label == "cat" else "2") for name, label in PAIRS]
+
+
+def test_pixels_follow_their_numbers_and_may_be_saved_by_numpy(tmp_path):
+    order = sorted(range(25), key=str)
+    rows = [["label", *(f"pixel{n}" for n in order)], [0, *order], [1, *order]]
+    data = load(save(tmp_path, "\n".join(",".join(map(str, row)) for row in rows)))
+    assert data.train.images.read(0).ravel().tolist() == list(range(25))
+    np.savetxt(tmp_path / "saved.csv", [[label, *range(25)] for label in (0, 12)], delimiter=",")
+    saved = load(tmp_path / "saved.csv")
+    assert saved.classes == ["0", "12"] and all_pixels(saved.train.images) == all_pixels(data.train.images)
 
 
 def test_similar_labels_are_merged_or_kept_on_request(folder):

@@ -34,7 +34,7 @@ IS_VALID_VALUES = {"true": "val", "1": "val", "false": "train", "0": "train"}  #
 FEWEST_PIXELS = 16
 
 _PIXEL_NAME = re.compile(r"(pixel|px|pix)\d+|\d+x\d+")
-_NUMBER = re.compile(r"[\d.]+")
+_NUMBER = re.compile(r"-?[\d.]+([eE][+-]\d+)?")
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,10 @@ class Columns:
 
     def name(self, position: int) -> str:
         return self.header[position] if position < len(self.header) and self.header[position] else str(position + 1)
+
+    @property
+    def label_has_usual_name(self) -> bool:
+        return bool(_by_name([self.name(self.label)], "label", "auto"))
 
     @property
     def split_values(self) -> dict[str, str]:
@@ -111,7 +115,9 @@ def _by_name(header: list[str], role: str, choice: Choice) -> list[int]:
 
 
 def _pixel_columns(header: list[str]) -> list[int]:
+    """In the order of their numbers, since a table sorted by heading has pixel10 before pixel2."""
     found = [at for at, cell in enumerate(header) if _PIXEL_NAME.fullmatch(plain(cell))]
+    found.sort(key=lambda at: [int(number) for number in re.findall(r"\d+", header[at])])
     return found if len(found) >= FEWEST_PIXELS else []
 
 
@@ -199,6 +205,8 @@ class _Survey:
         counts = {at: sum(map(bool, paths)) for at, paths in found.items()}
         labels = self._named("label", list(found))
         real = [at for at in found if counts[at] and counts[at] * 2 >= len(found[at]) and at not in labels]
+        most = max((len(set(found[at])) for at in real), default=0)
+        real = [at for at in real if len(set(found[at])) * 2 > most]  # labels that are numbers match few files
         spelt_out = [at for at in real if has_image_extension(self.values[at][0])]
         named = self._named("image", list(found))
         if named and plain(self.header[named[0]]) not in ("id", "name"):

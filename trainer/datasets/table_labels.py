@@ -14,6 +14,7 @@ from trainer.errors import UserError
 SimilarLabels = Literal["refuse", "merge", "keep"]
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_SAVED_BY_NUMPY = re.compile(r"-?\d\.\d+[eE]\+0\d")
 _EXCEL_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 _MAYBE_MISSING = {"na", "n/a", "nan", "null", "-", "?", "\\n"}
 
@@ -22,7 +23,9 @@ def clean_cells(cells: Sequence[str]) -> list[str]:
     """Trimmed, with one form of accents, 3.0 as 3, and nothing where a formula failed."""
 
     def clean(cell: str) -> str:
-        text = unicodedata.normalize("NFC", trim(cell))
+        text = unicodedata.normalize("NFC", trim(cell)).replace("\u00a0", " ")
+        if _SAVED_BY_NUMPY.fullmatch(text):
+            text = str(float(text))
         if whole := _WHOLE_NUMBER.fullmatch(text):
             return whole[1]
         return "" if _EXCEL_ERROR.fullmatch(text) else text
@@ -40,15 +43,20 @@ def settle_labels(
         return f"{label!r} in {row_list(n for n, each in zip(numbers, labels, strict=True) if each == label)}"
 
     spellings = defaultdict(list)
-    for label, _ in Counter(labels).most_common():
+    counts = Counter(labels)
+    for label, _ in counts.most_common():
         spellings[_essence(label)].append(label)
+    lone = [each[0] for each in spellings.values() if len(each) == counts[each[0]] == 1]
+    if lone and len(labels) > 3 * len(spellings):
+        shown = ", ".join(map(where, lone[:5])) + ", and more" * (len(lone) > 5)
+        warnings.append(f"{path} has labels that occur once, and may be slips: {shown}.")
     for essence in sorted(_MAYBE_MISSING & spellings.keys()):
         warnings.append(f"{path}: {where(spellings[essence][0])} is taken as a class. Empty the cell if it means none.")
     clashes = [each for each in spellings.values() if len(each) > 1]
     if not clashes or similar == "keep":
         return labels
-    shown = "; ".join(" and ".join(map(where, each[:4])) for each in clashes[:5])
-    problem = f"{path} has labels that differ only in case or spacing: {shown}{'; and more' * (len(clashes) > 5)}."
+    shown = "; ".join(" and ".join(map(where, each[:4])) for each in clashes[:5]) + "; and more" * (len(clashes) > 5)
+    problem = f"{path} has labels that differ only in case, spacing or a full stop: {shown}."
     if similar == "refuse":
         raise UserError(
             f"{problem} Set dataset.similar_labels=merge to make them one class, or dataset.similar_labels=keep."
@@ -70,5 +78,5 @@ def read_splits(path: Path, cells: list[str], numbers: Sequence[int], values: di
 
 
 def _essence(label: str) -> str:
-    text = "".join(unicodedata.normalize("NFKC", label).casefold().split())
+    text = "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
     return text.lstrip("0") if text.isdecimal() else text

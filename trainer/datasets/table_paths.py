@@ -71,9 +71,8 @@ class _Listing:
 
 def _loose(name: str) -> str:
     """What survives Windows, macOS and Excel: no letter case, one form of accents, and numbers without padding."""
-    if number := _NUMBER.fullmatch(name):
-        return number[1]
-    return unicodedata.normalize("NFC", name).casefold()
+    name = unicodedata.normalize("NFKC", name)
+    return number[1] if (number := _NUMBER.fullmatch(name)) else name.casefold()
 
 
 def _locate(folder: str) -> str:

@@ -16,6 +16,8 @@ from trainer.datasets.table_rows import open_sheets, trim
 from trainer.datasets.wording import listed, row_list
 from trainer.errors import UserError
 
+_TOTALS = ("total", "total:", "grand total", "sum", "合计", "总计")
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -50,6 +52,9 @@ class TableReader:
             samples, split_cells = _collect(columns)
         self._announce(path, columns, [each.name for each in sheets if each.name != columns.sheet.name], samples)
 
+        if columns.image is not None and samples.images and samples.images[-1].casefold() in _TOTALS:
+            self.warnings.append(f"{path}: left out row {samples.numbers[-1]}, which is a total.")
+            samples = samples.take(list(range(len(samples.images) - 1)))
         labelled = [at for at, label in enumerate(samples.labels) if label]
         if not labelled:
             raise UserError(f"{path} has no label in its column {columns.name(columns.label)}. Add the labels.")
@@ -79,6 +84,11 @@ class TableReader:
             self.warnings.append(
                 f"{path} is not UTF-8, and was read as {encoding}, which gives labels such as {shown}. "
                 "If they look wrong, set dataset.encoding."
+            )
+        if columns.header and self.choices.label == "auto" and not columns.label_has_usual_name:
+            self.warnings.append(
+                f"{path}: took {listed(map(repr, columns.header))} for the header, and {used['label']!r} for the "
+                "label. dataset.label_column chooses the column."
             )
         if other_sheets:
             self.warnings.append(
