@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install train test lint format tensorboard
+.PHONY: help install train test test-browser lint format tensorboard bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -22,6 +22,9 @@ train: $(INSTALLED) ## Train and evaluate; pass overrides as ARGS="dataset=cifar
 test: $(INSTALLED) ## Run the tests; they need no network and no GPU
 	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)
 
+test-browser: $(INSTALLED) ## Check the dashboard in Chromium, which must be on the PATH
+	$(BIN)/python -m pytest -m browser tests/browser $(ARGS)
+
 lint: $(INSTALLED) ## Check style everywhere and types in trainer/
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -33,3 +36,6 @@ format: $(INSTALLED) ## Fix what ruff can fix
 
 tensorboard: $(INSTALLED) ## Show the runs in outputs/
 	$(BIN)/tensorboard --logdir outputs $(ARGS)
+
+bench: $(INSTALLED) ## Time the data path beside its peers; see docs/performance.md
+	$(BIN)/python -m benchmarks $(ARGS)

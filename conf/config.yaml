@@ -16,7 +16,7 @@ input: null              # predict: an image or a folder of them
 output: null             # the file that predict, export or evaluate writes
 overwrite: false         # let that file replace an existing one
 weights: best            # best or last, for evaluate, predict and export
-split: auto              # evaluate: train, val or test; auto: test where there is one
+split: auto              # evaluate: train, val or test; auto: test, else val, else all of it
 output_dir: null         # the new run's folder (hydra.run.dir sets it too); null makes one under outputs/
 working_dir: null        # where your own _target_ modules are found; null is the current folder
 seed: 0                  # weights, sample order and augmentation
@@ -37,7 +37,7 @@ train:
   checkpoint_every: null # steps between checkpoints, besides each epoch's end
   log_every: 50          # steps between points in TensorBoard
   profile: false         # write a torch.profiler trace of a few steps
-  init_from: null        # start from the weights of an earlier run's folder, or of a file
+  init_from: null        # start from the weights of an earlier run's folder, or of a .pt or .safetensors file
 
 doctor:
   budget_seconds: 60     # how long task=doctor may take

@@ -1,5 +1,7 @@
 import multiprocessing
 import random
+import subprocess
+import sys
 import threading
 import tracemalloc
 
@@ -11,6 +13,7 @@ from torchvision.transforms import v2
 
 import trainer
 from tests.loading.making import SPECKLE, epoch_of, loader_of, noise_images, same, write_photos
+from tests.running import environment
 from trainer import UserError
 from trainer.loading import build, processes
 from trainer.loading.order import Shard
@@ -272,3 +275,15 @@ def test_photos_of_mixed_sizes_need_a_step_that_sizes_them(tmp_path):
     overrides = write_photos(tmp_path, [(30, 26), (25, 40)])
     with pytest.raises(UserError, match=r"cannot share a batch.*transform=imagenet"):
         trainer.build_loaders(trainer.compose([*overrides, "transform=none"]))
+
+
+def test_small_images_under_a_transform_for_photos_get_a_warning():
+    assert "32×32 images are enlarged to 224×224" in loader_of(noise_images(), "transform=imagenet").warnings[0]
+    assert not loader_of(noise_images(), "transform=cifar").warnings
+
+
+def test_a_script_that_never_closes_its_loader_exits(tmp_path):
+    script = "from tests.loading.making import *; loader = loader_of(noise_images(), SPECKLE, 'loader.num_workers=2')"
+    command = [sys.executable, "-c", f"{script}; print(len(next(iter(loader))[0]))"]
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=120, check=False)
+    assert (result.returncode, result.stdout.strip(), result.stderr) == (0, "16", "")

@@ -60,8 +60,8 @@ def test_training_is_the_textbook_loop(tmp_path):
 
 
 def test_the_defaults_learn(tmp_path):
-    overrides = "model=convnet", "model.widths=[16,32,32]", "dataset.train_size=2000", "dataset.test_size=300"
-    assert fit(tmp_path, *overrides, "train.epochs=5")["test"]["accuracy"] > 0.25
+    overrides = "model=convnet", "dataset.train_size=2500", "dataset.test_size=300", "train.epochs=4"
+    assert fit(tmp_path, *overrides)["test"]["accuracy"] > 0.25
 
 
 @pytest.mark.parametrize("path", [[], [SPECKLE]], ids=["fused", "per-image"])

@@ -9,6 +9,7 @@ import torch
 from torchvision.transforms import v2
 
 from tests.running import environment
+from trainer.loading.buffers import BufferPool
 from trainer.loading.plan import draw_in_turn
 from trainer.transforms.forms import batched_form
 from trainer.transforms.fused import FusedPass
@@ -39,6 +40,8 @@ def random_recipe(rng, channels, size):
     padding = [int(each) for each in rng.integers(0, 25 if mode in ("constant", "edge") else min(size), 4)]
     fill = [int(each) for each in rng.integers(0, 256, channels)] if mode == "constant" else 0
     cropped = sides((size[0] + padding[1] + padding[3], size[1] + padding[0] + padding[2]))
+    if cropped[1] > 16 and rng.random() < 0.4:
+        cropped[1] -= cropped[1] % 16  # a width that streams
     recipe = [
         v2.RandomVerticalFlip(),
         v2.RandomHorizontalFlip(),
@@ -71,7 +74,8 @@ def test_any_recipe_gives_exactly_what_its_steps_give(channels, planar):
 
         fused = FusedPass(steps, size, channels)
         fused.compile(planar=planar)
-        guarded = np.full(len(expected) + 2 * GUARD, np.nan, np.float32)
+        guarded = BufferPool().take((len(expected) + 2 * GUARD,), np.float32)
+        guarded.fill(np.nan)
         fused.run(pixels, rows, params, guarded[GUARD:-GUARD])
 
         assert fused.length == len(steps)
@@ -107,7 +111,7 @@ for start in (0, 2 * page):
     assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
 windows = np.array([[0, -9, 1, 1], [0, 9, 1, 1], [0, 22, 1, -1], [0, 40, 1, -1]] * 2, np.int32)
 rows = np.repeat([0, page // 1024 - 1], 4)
-kernel = fused_kernel(1, True)
+kernel = fused_kernel(1, True, False)
 kernel(memory[page:-page], (32, 32), rows, windows, 0, windows[:0], np.ones((4, 16), "f"), np.empty(8192, "f"), (32, 32))
 print(sum(kernel.stats.cache_hits.values()))
 """

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-CACHE_LINE = 64
+from trainer.transforms.fused import ALIGNMENT
+
 SPARE_BUFFERS = 4
 
 
@@ -34,8 +35,8 @@ class BufferPool:
             buffer = None
         if buffer is None or len(buffer) < needed:
             self._capacity = capacity = max(self._capacity, needed)
-            memory = np.empty(capacity + CACHE_LINE, np.uint8)
-            buffer = memory[-memory.ctypes.data % CACHE_LINE :].data
+            memory = np.empty(capacity + ALIGNMENT, np.uint8)
+            buffer = memory[-memory.ctypes.data % ALIGNMENT :].data
         # NumPy points every view at this array, since what lies behind it is not an array. Tensors hold their view.
         lease = np.frombuffer(buffer, dtype, count)
         weakref.finalize(lease, self._spare.append, buffer).atexit = False

@@ -22,11 +22,14 @@ from trainer.loading.workers import Inline, Itinerary, Threads, Workers
 from trainer.transforms.fused import FusedPass
 from trainer.transforms.pipeline import Pipeline
 
-# Enough work for each job to hide the cost of handing it over, and little enough to stay in the last-level cache.
-CHUNK_BYTES = 8 << 20
+# A few milliseconds of the fused pass. Waking a thread and passing it the GIL can take one.
+CHUNK_BYTES = 32 << 20
 RESIDENT_CHUNK_SAMPLES = 1 << 16
 MOST_CHUNK_BATCHES = 256
+ENLARGEMENT = 4  # of a side, from which on a user is warned
 MOST_AUTO_WORKERS = 16
+# Each thread holds chunks of its own, and a few of them already fill the memory bus.
+MOST_AUTO_CHUNK_WORKERS = 4
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,9 @@ def build_loader(
     count = 0 if resident else _worker_count(config, plan, consumer.device)
     workers, warnings = _choose_workers(count, reader, finishing, finisher, itinerary, config, consumer)
 
+    if training and isinstance(split.images, ArrayImages):
+        warnings += _enlargement_warning(split.images, shape)
+
     by_image = f"image by image, as {plan.reason}, then " if plan.by_image else ""
     path = "stock" if plan.through_pil else "per-image" if plan.by_image else "fused" if fused else "batched"
     description = f"{by_image}{finisher.description} ({workers.description})"
@@ -89,6 +95,16 @@ def _finished_shape(plan: Plan, reader: Reader) -> tuple[int, int, int]:
         images = step.apply(images, torch.from_numpy(step_params))
     _, channels, height, width = images.shape
     return channels, height, width
+
+
+def _enlargement_warning(images: ArrayImages, shape: tuple[int, int, int]) -> list[str]:
+    _, height, width, _ = images.pixels.shape
+    if shape[1] < ENLARGEMENT * height:
+        return []
+    return [
+        f"The {height}×{width} images are enlarged to {shape[1]}×{shape[2]}, which is slow and only helps a pretrained "
+        "model. Otherwise use transform=normalize or transform=cifar."
+    ]
 
 
 def _choose_finisher(finishing: Finishing, reader: Reader, config: LoaderConfig, device: torch.device) -> Finisher[Any]:
@@ -116,7 +132,8 @@ def _worker_count(config: LoaderConfig, plan: Plan, device: torch.device) -> int
     cores = usable_cores()
     if config.num_workers == "auto":
         # A GPU needs one core to keep it fed with work.
-        return min(cores if device.type == "cpu" else max(1, cores - 1), MOST_AUTO_WORKERS)
+        spare = cores if device.type == "cpu" else max(1, cores - 1)
+        return min(spare, MOST_AUTO_WORKERS if plan.by_image else MOST_AUTO_CHUNK_WORKERS)
     # Steps that work image by image may wait on a disk. For the others, more threads than cores only take turns.
     return config.num_workers if plan.by_image else min(config.num_workers, cores)
 

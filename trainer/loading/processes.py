@@ -1,6 +1,7 @@
 """`DataLoader` worker processes, for steps that hold the GIL or draw from the global generators."""
 
 import multiprocessing
+import os
 import pickle
 import shutil
 import signal
@@ -11,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.process import BaseProcess
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, Generic
 
@@ -26,6 +28,7 @@ from trainer.host import local_ranks
 from trainer.loading.order import Chunk, SampleOrder, Selection
 from trainer.loading.reading import Gathered, Reader
 from trainer.loading.workers import Itinerary, Result, Workers
+from trainer.signals import STOP_SIGNALS, held_back
 
 SHARED_MEMORY = Path("/dev/shm")
 SHUTDOWN_SECONDS = 1.0
@@ -82,7 +85,7 @@ class Processes(Workers[Result], Generic[Result]):
         config: LoaderConfig,
         ignored_signals: tuple[int, ...],
     ) -> None:
-        """Workers outlive `ignored_signals`, so that the run can save a checkpoint. It must then call `close`."""
+        """Workers outlive `ignored_signals`, so that the run can save a checkpoint."""
         self.description = f"{count} process{'es' * (count > 1)}"
         self._source, self._stage, self._count, self._config = source, stage, count, config
         self._ignored_signals = ignored_signals
@@ -90,7 +93,7 @@ class Processes(Workers[Result], Generic[Result]):
         self._loader: DataLoader[Parcel] | None = None
         self._parcels: Iterator[Parcel] = iter(())
         self._upcoming: Iterator[Chunk] = iter(())
-        self._processes: set[BaseProcess] = set()
+        self._stop: Callable[[], object] | None = None
 
     def get(self, chunk: Chunk) -> Result:
         if next(self._upcoming, None) != chunk:
@@ -106,52 +109,47 @@ class Processes(Workers[Result], Generic[Result]):
         return self._stage(self._source.order.select(chunk), Gathered(pixels, np.arange(len(pixels), dtype=np.int64)))
 
     def close(self) -> None:
-        if self._loader is None:
-            return
-        shut_down = getattr(self._parcels, "_shutdown_workers", lambda: None)
+        stop, self._stop = self._stop, None
         self._loader, self._parcels, self._upcoming = None, iter(()), iter(())
-        impatience = threading.Timer(SHUTDOWN_SECONDS, self._kill)
-        impatience.start()
-        try:
-            with suppress(RuntimeError):  # how DataLoader reports the kill
-                shut_down()  # it leaves this to garbage collection, which a traceback delays
-        finally:
-            impatience.cancel()
-            self._kill()
-            while self._processes:
-                self._processes.pop().join()
-
-    def _kill(self) -> None:
-        for process in list(self._processes):
-            process.kill()
+        if stop:
+            stop()
 
     def _start(self, chunk: Chunk) -> None:
         self._route.start = chunk
+        if self._loader is None:
+            self._launch()
+        else:
+            self._parcels = iter(self._loader)
         self._upcoming = iter(self._route)
         next(self._upcoming)
+
+    def _launch(self) -> None:
         others = set(multiprocessing.active_children())
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")  # start-up shows workers and cores
-            self._loader = self._loader or DataLoader(
+            loader = DataLoader(
                 self._source,
                 batch_size=None,
                 sampler=self._route,
                 num_workers=self._count,
                 collate_fn=_unchanged,
-                worker_init_fn=partial(_ignore, self._ignored_signals),
+                worker_init_fn=partial(_prepare_worker, self._ignored_signals),
                 multiprocessing_context=self._start_method(),
                 generator=torch.Generator(),  # or it would draw from the global one
                 prefetch_factor=self._config.prefetch_factor,
                 persistent_workers=True,
             )
             try:
-                self._parcels = iter(self._loader)
+                with held_back():  # until the workers have chosen which to ignore
+                    self._loader, self._parcels = loader, iter(loader)
+                    workers = set(multiprocessing.active_children()) - others
+                    # Also runs when this object is collected, and at exit, but never in a forked child.
+                    self._stop = Finalize(self, _shut_down, (self._parcels, workers), exitpriority=20)
             except (pickle.PicklingError, AttributeError, TypeError) as error:
                 raise UserError(
                     f"The transform or the data set cannot be sent to a worker process: {error}. "
                     "Define it at the top level of a module, or use loader.num_workers=0."
                 ) from error
-        self._processes |= set(multiprocessing.active_children()) - others
 
     def _start_method(self) -> str | None:
         method, available = self._config.start_method, multiprocessing.get_all_start_methods()
@@ -160,10 +158,39 @@ class Processes(Workers[Result], Generic[Result]):
         return method
 
 
+def _shut_down(parcels: Any, workers: set[BaseProcess]) -> None:
+    """DataLoader would wait five seconds for each worker that is busy."""
+
+    def kill() -> None:
+        for worker in workers:
+            worker.kill()
+
+    impatience = threading.Timer(SHUTDOWN_SECONDS, kill)
+    with suppress(RuntimeError):  # no thread can start once Python is exiting
+        impatience.start()
+    with suppress(RuntimeError):  # how DataLoader reports the kill
+        parcels._shutdown_workers()
+    impatience.cancel()
+    kill()
+    for worker in workers:
+        worker.join()
+
+
 def _unchanged(parcel: Any) -> Parcel:
     return parcel
 
 
-def _ignore(signals: tuple[int, ...], _worker: int) -> None:
+def _prepare_worker(signals: tuple[int, ...], _worker: int) -> None:
     for number in (signal.SIGINT, *signals):
         signal.signal(number, signal.SIG_IGN)
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # or Python could not end the worker at exit
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """An orphan would keep what it inherited: the run's lock, and the sockets by which ranks notice a death."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.config.schema import Component, NormalizeConfig
+from trainer.config.schema import Component
 from trainer.errors import UserError
 from trainer.transforms.color import Grayscale
 from trainer.transforms.forms import batched_form
 from trainer.transforms.mixing import Mix, Option, mixes, options_of
+from trainer.transforms.normalization import Normalization
 from trainer.transforms.per_image import Fed, Singly, adapt
 from trainer.transforms.pipeline import NamedStep, Pipeline
 from trainer.transforms.step import Constant, Images, NoBatchedForm, Size
@@ -34,7 +35,7 @@ CLIPPING = (
 
 def build_pipeline(
     steps: dict[str, Component | None],
-    normalize: NormalizeConfig | None,
+    normalize: Normalization | None,
     *,
     key: str,
     channels: int,
@@ -73,7 +74,7 @@ class _Chain:
 
     key: str
     images: Images
-    pending: NormalizeConfig | None
+    pending: Normalization | None
     steps: list[NamedStep] = field(default_factory=list)
     normalized: bool = False
 

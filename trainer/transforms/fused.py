@@ -10,6 +10,8 @@ from trainer.transforms.step import Params, Size, Step
 from trainer.transforms.values import Erase, Scale
 from trainer.transforms.window import Border, Window, placed
 
+ALIGNMENT = 64  # bytes
+
 
 class FusedPass:
     """Windows, then scales, then one erasure, from stored uint8 images of `size`. It covers `length` steps."""
@@ -60,17 +62,21 @@ class FusedPass:
         spread = np.repeat if planar else np.tile
         self._table = np.stack([spread(np.full(self.channels, each, np.float32), LANES) for each in values])
         self._border = get_args(Border).index(padding.border)
-        self._kernel = fused_kernel(self.channels, planar)
+        self._sizes = self.size, self.out_size
+        if not self.windows and not self.erase:
+            self._sizes = ((1, self.size[0] * self.size[1]),) * 2  # nothing moves, so an image is one long line
+        # Streaming pays only when whole vectors write each pixel once.
+        self._streams = self._sizes[1][1] % LANES == 0 and padding.border == "constant" and not self.erase
+        self._kernel = fused_kernel(self.channels, planar, self._streams)
         # The first call does the loading, which the first batch should not wait for.
         self.run(np.empty(0, np.uint8), np.empty(0, np.int64), [placed(0)] * self.length, np.empty(0, np.float32))
 
     def run(
         self, pixels: NDArray[np.uint8], rows: NDArray[np.int64], params: Sequence[Params], out: NDArray[np.float32]
     ) -> None:
-        """Fill `out` with the transformed `pixels[rows]`. It releases the GIL."""
-        size, out_size = self.size, self.out_size
-        if not self.windows and not self.erase:
-            size = out_size = (1, size[0] * size[1])  # nothing moves, so an image is one long line
+        """Fill `out`, which starts at a multiple of ALIGNMENT, with the transformed `pixels[rows]`. It releases the GIL."""
+        assert not (self._streams and out.size and out.ctypes.data % ALIGNMENT)
+        size, out_size = self._sizes
         windows = _one_window(params[: self.windows], len(rows))
         boxes = (params[self.length - 1] if self.erase else np.empty((0, 4))).astype(np.int32, order="C")
         self._kernel(

@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from trainer.host import cache_dir
 
 LANES = 16  # pixels converted at a time
+VECTOR_BYTES = 4 * LANES
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # in the order of window.Border
 SCALE, BIAS, FILL, ERASED = range(4)  # the rows of the table of values
 
@@ -24,22 +25,22 @@ def _convert_lanes(
     _context: Any,
     source: Any,
     start: Any,
+    mirrored: Any,
+    inside: Any,
+    table: Any,
     out: Any,
     target: Any,
     plane: Any,
-    first: Any,
-    last: Any,
-    table: Any,
     channels: Any,
     planar: Any,
-    mirrored: Any,
+    streaming: Any,
 ) -> Any:
     """Scale LANES pixels from `source[start:]` into `out[target:]`, mirrored and split into planes on request.
-    Output pixels before `first`, and from `last` on, get the fill instead.
+    Output pixels outside the range `inside` get the fill instead.
 
     LLVM will not vectorise lines this short by itself. Its generic vector operations suit any processor.
     """
-    if not all(isinstance(each, types.Literal) for each in (channels, planar, mirrored)):
+    if not all(isinstance(each, types.Literal) for each in (channels, planar, streaming)):
         return None
     depth, split = channels.literal_value, planar.literal_value
     written = [(pixel, channel) for pixel in range(LANES) for channel in range(depth)]
@@ -47,32 +48,51 @@ def _convert_lanes(
     floats, integers = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(argument: int, offset: Any, vector: Any) -> Any:
-            data = context.make_array(signature.args[argument])(context, builder, arguments[argument]).data
+        source, start, mirrored, inside, table, out, target, plane = zip(signature.args[:8], arguments, strict=False)
+
+        def address(array: Any, offset: Any, vector: Any) -> Any:
+            data = context.make_array(array[0])(context, builder, array[1]).data
             return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
         def in_every_lane(number: Any) -> Any:
             one = builder.insert_element(integers(None), builder.trunc(number, integers.element), cgutils.int32_t(0))
             return builder.shuffle_vector(one, one, integers(None))
 
-        stored = builder.load(address(0, arguments[1], ir.VectorType(ir.IntType(8), len(written))), align=1)
-        lower, upper = in_every_lane(arguments[5]), in_every_lane(arguments[6])
-        stride = arguments[4] if split else cgutils.intp_t(LANES)
+        stored = builder.load(address(source, start[1], ir.VectorType(ir.IntType(8), len(written))), align=1)
+        lower, upper = map(in_every_lane, cgutils.unpack_tuple(builder, inside[1]))
+        stride = plane[1] if split else cgutils.intp_t(LANES)
         for part, lanes in enumerate(vectors):
             scale, bias, fill = (
-                builder.load(address(7, cgutils.intp_t((row * depth + part) * LANES), floats), align=4)
+                builder.load(address(table, cgutils.intp_t((row * depth + part) * LANES), floats), align=4)
                 for row in (SCALE, BIAS, FILL)
             )
-            read = [(LANES - 1 - x if mirrored.literal_value else x) * depth + channel for x, channel in lanes]
-            values = builder.uitofp(builder.shuffle_vector(stored, stored, integers(read)), floats)
+            backward, forward = (
+                builder.shuffle_vector(
+                    stored, stored, integers([abs(end - x) * depth + channel for x, channel in lanes])
+                )
+                for end in (LANES - 1, 0)
+            )
+            values = builder.uitofp(builder.select(mirrored[1], backward, forward), floats)
             xs = integers([x for x, _ in lanes])
-            inside = builder.and_(builder.icmp_signed(">=", xs, lower), builder.icmp_signed("<", xs, upper))
-            result = builder.select(inside, builder.fadd(builder.fmul(values, scale), bias), fill)
-            offset = builder.add(arguments[3], builder.mul(stride, cgutils.intp_t(part)))
-            builder.store(result, address(2, offset, floats), align=4)
+            shown = builder.and_(builder.icmp_signed(">=", xs, lower), builder.icmp_signed("<", xs, upper))
+            result = builder.select(shown, builder.fadd(builder.fmul(values, scale), bias), fill)
+            place = address(out, builder.add(target[1], builder.mul(stride, cgutils.intp_t(part))), floats)
+            store = builder.store(result, place, align=VECTOR_BYTES if streaming.literal_value else 4)
+            if streaming.literal_value:
+                store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
 
-    index = types.intp
-    return types.void(source, index, out, index, index, index, index, table, channels, planar, mirrored), generate
+    index, span = types.intp, types.UniTuple(types.intp, 2)
+    return types.void(source, index, types.bool_, span, table, out, index, index, channels, planar, streaming), generate
+
+
+@intrinsic
+def _fence(_context: Any) -> Any:
+    """Make streamed stores visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
 
 
 @intrinsic
@@ -106,8 +126,12 @@ def _fold(index: int, length: int, border: int) -> int:
 
 
 @cache
-def fused_kernel(channels: int, planar: bool) -> Callable[..., None]:
-    """The kernel for one channel count and output layout: N×C×H×W when `planar`, else N×H×W×C."""
+def fused_kernel(channels: int, planar: bool, streaming: bool) -> Callable[..., None]:
+    """The kernel for one channel count and output layout: N×C×H×W when `planar`, else N×H×W×C.
+
+    A `streaming` kernel writes past the cache, so it need not read the old contents of its output first.
+    Each line of that output must start at a multiple of VECTOR_BYTES.
+    """
     pixel_step = 1 if planar else channels
 
     def kernel(
@@ -146,14 +170,9 @@ def fused_kernel(channels: int, planar: bool) -> Callable[..., None]:
                 while ahead < out_width:
                     x = min(ahead, out_width - LANES)
                     at = result + (y * out_width + x) * pixel_step
-                    if right > 0:
-                        start = line + x * channels
-                        _convert_lanes(
-                            source, start, out, at, plane, first - x, end - x, table, channels, planar, False
-                        )
-                    else:
-                        start = line - (x + LANES - 1) * channels
-                        _convert_lanes(source, start, out, at, plane, first - x, end - x, table, channels, planar, True)
+                    start = line + (x if right > 0 else 1 - x - LANES) * channels
+                    inside = first - x, end - x
+                    _convert_lanes(source, start, right < 0, inside, table, out, at, plane, channels, planar, streaming)
                     _prefetch(source, start + to_next_image)
                     ahead += LANES
 
@@ -176,6 +195,7 @@ def fused_kernel(channels: int, planar: bool) -> Callable[..., None]:
                         at = result + (y * out_width + x) * pixel_step
                         for channel in range(channels):
                             out[at + channel * channel_step] = table[ERASED, channel * table_step]
+        _fence()
 
     return _compile(kernel)
 
