@@ -21,7 +21,7 @@ def loader_of(pixels, *overrides, training=True, labels=None, **consumer):
     """Unless `labels` are given, each image's label is its row."""
     config = validate(trainer.compose(["loader.batch_size=16", "loader.num_workers=0", *overrides]))
     split = Split.whole(ArrayImages(pixels), np.arange(len(pixels)) if labels is None else labels)
-    return make_loader(config, split, len(pixels), Consumer(**consumer), training=training)
+    return make_loader(config, split, len(pixels), Consumer(**{"model_cores": 0, **consumer}), training=training)
 
 
 def epoch_of(batches):

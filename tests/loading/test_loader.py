@@ -287,3 +287,9 @@ def test_a_script_that_never_closes_its_loader_exits(tmp_path):
     command = [sys.executable, "-c", f"{script}; print(len(next(iter(loader))[0]))"]
     result = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=120, check=False)
     assert (result.returncode, result.stdout.strip(), result.stderr) == (0, "16", "")
+
+
+@pytest.mark.parametrize(("model_cores", "workers"), [(0, 4), (3, 1), (4, 0)])
+def test_the_fused_pass_takes_only_the_cores_that_the_model_leaves(model_cores, workers):
+    assert loader_of(noise_images(), "loader.num_workers=8", model_cores=model_cores).num_workers == workers
+    assert loader_of(noise_images(), SPECKLE, "loader.num_workers=8", model_cores=model_cores).num_workers == 8

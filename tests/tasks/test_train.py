@@ -66,7 +66,7 @@ def test_the_defaults_learn(tmp_path):
 
 @pytest.mark.parametrize("path", [[], [SPECKLE]], ids=["fused", "per-image"])
 def test_the_seed_alone_decides_the_weights(tmp_path, path):
-    common = "model=convnet", "model.widths=[4,8]", "model.dropout=0.2", *path
+    common = "model=convnet", "model.widths=[4,8]", "model.dropout=0.2", "train.threads=1", *path
     for workers in (0, 1, 4):
         fit(tmp_path / str(workers), *common, f"loader.num_workers={workers}", f"train.log_every={workers + 1}")
     fit(tmp_path / "other", *common, "seed=1")

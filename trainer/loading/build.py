@@ -23,7 +23,8 @@ from trainer.transforms.fused import FusedPass
 from trainer.transforms.pipeline import Pipeline
 
 # A few milliseconds of the fused pass. Waking a thread and passing it the GIL can take one.
-CHUNK_BYTES = 32 << 20
+THREAD_CHUNK_BYTES = 32 << 20
+INLINE_CHUNK_BYTES = 12 << 20
 RESIDENT_CHUNK_SAMPLES = 1 << 16
 MOST_CHUNK_BATCHES = 256
 ENLARGEMENT = 4  # of a side, from which on a user is warned
@@ -40,6 +41,8 @@ class Consumer:
     channels_last: bool = False
     shard: Shard = field(default_factory=Shard)
     handled_signals: tuple[int, ...] = ()
+    # Kept busy by a model on the CPU. A run has set torch's threads by the time it makes its loaders.
+    model_cores: int = field(default_factory=torch.get_num_threads)
 
 
 def build_loader(
@@ -70,9 +73,10 @@ def build_loader(
 
     resident = isinstance(finisher, DeviceFinisher) and finisher.resident is not None
     fused = isinstance(finisher, HostFinisher) and finisher.fused is not None
+    only_fused = isinstance(finisher, HostFinisher) and finisher.only_fused and not plan.by_image
+    count = 0 if resident else _worker_count(config, plan, consumer, only_fused)
     across_epochs = training and config.persistent_workers
-    itinerary = Itinerary(len(order), _chunk_length(finishing, resident), across_epochs)
-    count = 0 if resident else _worker_count(config, plan, consumer.device)
+    itinerary = Itinerary(len(order), _chunk_length(finishing, resident, count), across_epochs)
     workers, warnings = _choose_workers(count, reader, finishing, finisher, itinerary, config, consumer)
 
     if training and isinstance(split.images, ArrayImages):
@@ -80,7 +84,8 @@ def build_loader(
 
     by_image = f"image by image, as {plan.reason}, then " if plan.by_image else ""
     path = "stock" if plan.through_pil else "per-image" if plan.by_image else "fused" if fused else "batched"
-    description = f"{by_image}{finisher.description} ({workers.description})"
+    why_inline = ", as the model uses every core" if only_fused and config.num_workers and not count else ""
+    description = f"{by_image}{finisher.description} ({workers.description}{why_inline})"
     return Loader(
         order, itinerary, workers, finisher, config.persistent_workers, shape, pipeline.names, path, count, description,
         warnings,
@@ -121,18 +126,22 @@ def _choose_finisher(finishing: Finishing, reader: Reader, config: LoaderConfig,
     return DeviceFinisher(finishing, Uplink(device, config.pin_memory), resident)
 
 
-def _chunk_length(finishing: Finishing, resident: bool) -> int:
+def _chunk_length(finishing: Finishing, resident: bool, workers: int) -> int:
     if finishing.plan.by_image:
         return 1
-    samples = RESIDENT_CHUNK_SAMPLES if resident else CHUNK_BYTES // (4 * math.prod(finishing.shape))
+    chunk_bytes = THREAD_CHUNK_BYTES if workers else INLINE_CHUNK_BYTES
+    samples = RESIDENT_CHUNK_SAMPLES if resident else chunk_bytes // (4 * math.prod(finishing.shape))
     return min(max(1, samples // finishing.order.batch_size), MOST_CHUNK_BATCHES)
 
 
-def _worker_count(config: LoaderConfig, plan: Plan, device: torch.device) -> int:
+def _worker_count(config: LoaderConfig, plan: Plan, consumer: Consumer, only_fused: bool) -> int:
     cores = usable_cores()
+    if only_fused:
+        # The pass is brief, and a thread that displaces one of the model's holds up all the others.
+        cores = max(0, cores - consumer.model_cores)
     if config.num_workers == "auto":
         # A GPU needs one core to keep it fed with work.
-        spare = cores if device.type == "cpu" else max(1, cores - 1)
+        spare = cores if consumer.device.type == "cpu" else max(1, cores - 1)
         return min(spare, MOST_AUTO_WORKERS if plan.by_image else MOST_AUTO_CHUNK_WORKERS)
     # Steps that work image by image may wait on a disk. For the others, more threads than cores only take turns.
     return config.num_workers if plan.by_image else min(config.num_workers, cores)

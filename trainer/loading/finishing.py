@@ -70,6 +70,7 @@ class HostFinisher(Finisher[list[Batch]]):
         self._pool = BufferPool()
         self._done = fused.length if fused else 0
         self._rest = finishing.plan.batched[self._done :]
+        self.only_fused = bool(fused) and not self._rest and not finishing.mixer
         self.description = "batched torch operations" if self._rest else "stacked"
         if fused:
             self.description = "one fused pass" + (f", then {self.description}" if self._rest else "")
@@ -81,7 +82,7 @@ class HostFinisher(Finisher[list[Batch]]):
         labels = finishing.labels[selection.rows]
         # Slicing in NumPy gives each batch a storage of its own, so saving one does not save the chunk.
         batches = [(torch.from_numpy(images[part]), torch.from_numpy(labels[part])) for part in selection.batches]
-        if self.fused and not self._rest and not finishing.mixer:
+        if self.only_fused:
             return batches
         epoch, indices = selection.chunk
         return [
