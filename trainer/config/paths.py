@@ -10,6 +10,9 @@ from trainer.config.tree import resolved, to_config
 PATH_KEYS = (
     "dataset.root",
     "dataset.file",
+    "dataset.val_file",
+    "dataset.test_file",
+    "dataset.labels_file",
     "train.init_from",
     "run",
     "input",

@@ -75,7 +75,7 @@ def _axis(text: str, parser: OverridesParser) -> HydraOverride | None:
     attempts = [text] if not is_bare else [as_text] if key in PATH_KEYS else [text, as_text]
     for attempt in attempts:
         try:
-            parsed = parser.parse_override(attempt)
+            (parsed,) = parser.parse_overrides([attempt])
         except HydraException as error:
             if typed.partition("(")[0] in parser.functions.functions and "(" in typed and key not in PATH_KEYS:
                 raise UserError(f"Cannot read {text}: {str(error).splitlines()[0]}") from error

@@ -55,11 +55,11 @@ def job_name(number: int, total: int, values: dict[str, Any]) -> str:
     words = [f"{number:0{len(str(total - 1))}}"]
     for key, value in values.items():
         name = short[key] if list(short.values()).count(short[key]) == 1 else key
-        words.append(re.sub(r"[^\w.]+", "-", f"{name}-{brief(value)}").strip("-"))
+        words.append("-".join(re.findall(r"[\w.-]+", f"{name} {brief(value)}")))
     # File systems count bytes, and Windows drops a final dot.
     return "_".join(words).encode()[:LONGEST_NAME].decode(errors="ignore").rstrip(".-_")
 
 
 def brief(value: Any) -> str:
     """A value for people, without the seventeen digits that a search gives a number."""
-    return f"{value:g}" if isinstance(value, float) else show(value)
+    return f"{value:g}".replace("e+", "e") if isinstance(value, float) else show(value)

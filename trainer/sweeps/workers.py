@@ -1,5 +1,6 @@
 """What a job does about the launcher that started its process: share the machine, and stop in good order."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -32,6 +33,7 @@ def take_share(folder: Path, workers: int, gpus: int) -> BaseFileLock:
     if gpus:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[slot % gpus] if visible else str(slot % gpus)
+    multiprocessing.set_start_method(None, force=True)  # joblib's own cannot start loader workers
     # If Ctrl-C ended a worker between two jobs, joblib would kill the others before their checkpoints.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     return lock

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from trainer.config import changed_keys, import_from, validate
+from trainer.config import changed_keys, import_from, import_target, validate
 from trainer.config.composition import assemble, assemble_job
 from trainer.config.edits import apply_override
 from trainer.config.overrides import parse_override
@@ -28,7 +28,7 @@ from trainer.sweeps.report import closing
 from trainer.sweeps.space import Choices, Space, key_of
 from trainer.sweeps.state import Job, Sweep
 from trainer.tasks.resume import LENGTH, MAY_CHANGE
-from trainer.tasks.sweep_job import Runner, forget_data
+from trainer.tasks.sweep_job import Runner, forget_data, is_built_in
 from trainer.transforms.targets import instantiate
 
 # Stands in for the size of the images, which is not known before they are read.
@@ -200,7 +200,11 @@ def _check(sweep: Sweep, job: Job) -> None:
     config = validate(job.read_config())
     import_from([config.working_dir])
     try:
-        for key in ("dataset", "model", "loss", "optimizer", "scheduler"):
+        if is_built_in(config.dataset):
+            check_arguments(config.dataset, "dataset")
+        else:
+            import_target(config.dataset.target, "dataset")  # not all of its keys are arguments
+        for key in ("model", "loss", "optimizer", "scheduler"):
             check_arguments(getattr(config, key), key)
         for key, steps in (("transform.train", config.transform.train), ("transform.eval", config.transform.eval)):
             for name, step in steps.items():

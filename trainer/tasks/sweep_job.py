@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from omegaconf import DictConfig
 
-from trainer.config import Config, build, import_from, load_stored, validate
+from trainer.config import Component, Config, build, import_from, load_stored, validate
 from trainer.config.composition import assemble
 from trainer.config.tree import escape
 from trainer.console import console
@@ -103,6 +103,10 @@ class Runner:
         return True
 
 
+def is_built_in(dataset: Component) -> bool:
+    return dataset.target.startswith("trainer.datasets.")
+
+
 def forget_data() -> None:
     _last_read.clear()
 
@@ -116,7 +120,7 @@ def _train(config: DictConfig) -> dict[str, Any]:
 def _shared_data(config: Config) -> Data | None:
     """The data of the previous job, if it is the same. None leaves the reading to the job."""
     # Ranks read faster than they could be sent the data, and a user's own data set may change as it is used.
-    if config.strategy.name == "ddp" or not config.dataset.target.startswith("trainer."):
+    if config.strategy.name == "ddp" or not is_built_in(config.dataset):
         return None
     source = repr((config.dataset.target, config.dataset.arguments))
     if source not in _last_read:
