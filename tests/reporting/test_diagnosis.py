@@ -78,6 +78,12 @@ def test_a_pause_at_each_epochs_start():
     assert diagnose(paused, SETUP).findings == []
 
 
+def test_the_default_worker_count_is_not_advised_to_a_run_that_has_it():
+    starved = timings([0.1] * 50)
+    assert diagnose(starved, SETUP).overrides == ["loader.num_workers=auto"]
+    assert diagnose(starved, replace(SETUP, workers_are_auto=True)).overrides == []
+
+
 def test_more_workers_than_cores():
     crowded = diagnose(timings([0.0] * 50), replace(SETUP, workers=6))
     assert (crowded.findings, crowded.overrides) == (["more_workers_than_cores"], ["loader.num_workers=auto"])

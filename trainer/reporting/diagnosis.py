@@ -35,6 +35,7 @@ class Setup:
     mixed_precision: bool = False
     path_is_forced: bool = False  # loader.path rules out a faster one
     workers: int = 1
+    workers_are_auto: bool = False
     cores: int = 1
     persistent_workers: bool = True
     uncached: bool = False  # files are decoded in every epoch, by choice
@@ -153,7 +154,7 @@ def _fixes(verdict: Verdict, timings: Timings, setup: Setup) -> Iterator[str]:
     if verdict == "input-bound":
         if setup.path_is_forced:
             yield "loader.path=auto"
-        if setup.workers < setup.cores - setup.on_gpu:
+        if not setup.workers_are_auto and setup.workers < setup.cores - setup.on_gpu:
             yield "loader.num_workers=auto"
         if setup.uncached:
             yield "dataset.cache=true"

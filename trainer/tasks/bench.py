@@ -72,12 +72,22 @@ class Bench:
         with self._within_budget(), self.opened({}) as (_, loader):
             return self._time(partial(_endless, loader), lambda _: None, loader).speed
 
+    def widen(self, measurements: int, most: float) -> None:
+        """Lengthen the window, by `most` times at most, as far as still leaves time for that many measurements."""
+        spare = (self.deadline - time.perf_counter()) / measurements - self.longest
+        extra = min(max(0.0, spare), (most - 1) * self.window)
+        self.window, self.longest = self.window + extra, self.longest + extra
+
     def changed(self, changes: Changes) -> Config:
         config = self.config
         for key, value in changes.items():
             section, name = key.split(".")
             config = config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
         return config
+
+    def effective(self, changes: Changes) -> Changes:
+        """Without those that the command already has."""
+        return {key: value for key, value in changes.items() if self.changed({key: value}) != self.config}
 
     @contextmanager
     def opened(self, changes: Changes) -> Iterator[tuple[Config, Loader]]:
@@ -86,12 +96,10 @@ class Bench:
         data, name = self.data, repr(config.dataset)
         if config.dataset != self.config.dataset:
             data = self._other_data[name] = self._other_data.get(name) or load_data(config.dataset)
-        consumer = Consumer(self.device, uses_channels_last(config), self.shard)
-        with (
-            torch_settings(config.train),
-            closing(make_loader(config, data.train, len(data.classes), consumer, training=True)) as loader,
-        ):
-            yield config, loader
+        with torch_settings(config.train):
+            consumer = Consumer(self.device, uses_channels_last(config), self.shard)
+            with closing(make_loader(config, data.train, len(data.classes), consumer, training=True)) as loader:
+                yield config, loader
 
     def learner(self, config: Config, loader: Loader) -> Learner:
         key = uses_channels_last(config), config.train.precision
@@ -142,10 +150,15 @@ class Bench:
         opened, stopwatch = time.perf_counter(), stopwatch_for(self.device)
         batches = feed(partial(stopwatch.lap, "data_wait"))
         batch = next(batches)
+        starting = time.perf_counter() - opened
+        # Workers that take a batch each deliver in rounds, and the first round is late by their start.
+        round_length = loader.num_workers if loader and loader.itinerary.chunk_length == 1 else 0
+        for _ in range(round_length):
+            batch = next(batches)
         stopwatch.read()
         start = drained = now = time.perf_counter()
         steps = samples = 0
-        while now - start < self.window or not steps:
+        while not steps or now - start < self.window * (2 if round_length and steps % round_length else 1):
             step(batch)
             steps, samples = steps + 1, samples + len(batch[0])
             stopwatch.lap("compute")
@@ -159,7 +172,7 @@ class Bench:
         seconds, took = totals(stopwatch.read()), time.perf_counter() - start
         if loader and not loader.persistent and steps < len(loader):
             # The window saw no epoch begin, so it takes its share of starting the workers.
-            took += (start - opened) * steps / len(loader)
+            took += starting * steps / len(loader)
         return Reading(samples / took, Timings(steps, seconds))
 
 

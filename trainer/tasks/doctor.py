@@ -39,6 +39,8 @@ SHORTEST_WINDOW = 0.02
 # The most of the remaining time that confirming the result, or filling the cache, may take.
 CONFIRMING_SHARE, CACHING_SHARE = 0.35, 0.4
 CLOSING_SECONDS = 0.5
+# The rounds of before and after, the ceiling, and two changes that alter the result.
+CLOSING_MEASUREMENTS = 2 * CONFIRMING_ROUNDS + 3
 MOST_WORKERS = 32
 UNSTEADY = 1.5
 
@@ -127,11 +129,13 @@ def _examine(bench: Bench, deadline: float) -> Examination:
 
 def _treat(bench: Bench, found: Examination, deadline: float, notes: list[str]) -> Report:
     search = Search(found.together)
-    to_confirm = (2 * CONFIRMING_ROUNDS + 3) * bench.longest
+    to_confirm = CLOSING_MEASUREMENTS * bench.longest
     bench.deadline = deadline - min(to_confirm, CONFIRMING_SHARE * max(0.0, deadline - time.perf_counter()))
     for knob in _knobs(bench, search, found, notes):
         search.turn(knob, bench.speed)
     bench.deadline = deadline
+    bench.widen(CLOSING_MEASUREMENTS + 1, most=3)
+    search.best = bench.effective(search.best)
     outcome = search.confirm(bench.speed)
     if max(outcome.before, found.together) >= UNSTEADY * min(outcome.before, found.together):
         notes.append(
@@ -156,10 +160,10 @@ def _knobs(bench: Bench, search: Search, found: Examination, notes: list[str]) -
 
 def _loader_knobs(bench: Bench, search: Search, found: Examination, notes: list[str]) -> Iterator[Knob]:
     given, on_cpu = bench.config.loader, bench.device.type == "cpu"
-    # The stock preset also restarts its workers in every epoch, so leaving it undoes both.
-    lasting: Changes = {} if given.persistent_workers else {"loader.persistent_workers": True}
+    # Workers that suited one path, or that restart in every epoch as the stock preset's do, could hide another's gain.
+    usual = bench.effective({"loader.num_workers": "auto", "loader.persistent_workers": True})
     paths = list(dict.fromkeys(["auto", *["batched"] * on_cpu, given.path]))
-    yield Knob([{"loader.path": path, **lasting} for path in paths], paths.index(given.path))
+    yield Knob([{"loader.path": path, **usual} for path in paths], paths.index(given.path))
 
     if bench.config.dataset.arguments.get("cache") is False:
         reading = sum(cost.microseconds for cost in found.costs if cost.name in ("reading", "decoding")) / 1e6
@@ -172,7 +176,12 @@ def _loader_knobs(bench: Bench, search: Search, found: Examination, notes: list[
     if not on_cpu and given.resident is not True and isinstance(bench.data.train.images, ArrayImages):
         yield knob_for("loader.resident", [given.resident, True], given.resident)
 
-    yield _workers_knob(bench, search.best)
+    with bench.opened(search.best | {"loader.num_workers": "auto"}) as (_, loader):
+        automatic, by_image = loader.num_workers, loader.path in ("per-image", "stock")
+    if not automatic:
+        notes.append(f"Workers and prefetch were not tried, as this loader has no use for them: {loader.description}.")
+        return
+    yield _workers_knob(bench.changed(search.best).loader.num_workers, automatic, by_image=by_image)
     config = bench.changed(search.best).loader
     if config.num_workers:
         depth = config.prefetch_factor or 2
@@ -180,14 +189,8 @@ def _loader_knobs(bench: Bench, search: Search, found: Examination, notes: list[
         yield knob_for("loader.persistent_workers", [config.persistent_workers, True], config.persistent_workers)
 
 
-def _workers_knob(bench: Bench, best: Changes) -> Knob:
-    cores = usable_cores()
-    with bench.opened(best | {"loader.num_workers": "auto"}) as (_, loader):
-        automatic, by_image = loader.num_workers, loader.path in ("per-image", "stock")
-    given = bench.changed(best).loader.num_workers
-    current = automatic if given == "auto" else given
-    if not automatic:  # the images are on the device, and workers have nothing to do
-        return knob_for("loader.num_workers", [given], given)
+def _workers_knob(given: int | str, automatic: int, *, by_image: bool) -> Knob:
+    cores, current = usable_cores(), automatic if isinstance(given, str) else given
     # Only work that is done image by image can be waiting for something, and so gain from spare workers.
     spare = [count for count in (2 * cores, 4 * cores) if by_image and count <= MOST_WORKERS]
     counts = sorted({0, max(1, automatic // 2), automatic, current, *spare})

@@ -66,6 +66,7 @@ def setup_of(config: Config, loader: Loader, model: nn.Module, strategy: Strateg
         mixed_precision=config.train.precision != "fp32",
         path_is_forced=config.loader.path == "stock" or (config.loader.path == "batched" and not on_gpu),
         workers=loader.num_workers,
+        workers_are_auto=config.loader.num_workers == "auto",
         cores=usable_cores(),
         persistent_workers=config.loader.persistent_workers,
         uncached=config.dataset.arguments.get("cache") is False,
