@@ -53,6 +53,7 @@ CORES = usable_cores()
 # The likeliest winner comes first: the other choices are tried beside it, and it is the one that starts cold.
 WORKERS = list(dict.fromkeys([CORES, 0, 1, 2, 4]))
 THREADS = list(dict.fromkeys([CORES, 1]))
+LIMITS = ("limit", "limit-1")[: len(THREADS)]
 STOCK: Choices = {"workers": WORKERS, "transforms": ["v1", "v2"]}
 LENET_CHOICES: Choices = {"threads": THREADS[::-1], **STOCK, "channels_last": [True, False]}
 MLP_CHOICES = {"workers": sorted(WORKERS), "threads": THREADS}
@@ -74,8 +75,12 @@ def ours(start: str, *workers: int, name: str = "ours", **fixed: Any) -> list[Co
     ]
 
 
-def limit(start: str, note: str) -> Contender:
-    return Contender("limit", f"limits.{start}", {"threads": THREADS}, role="limit", note=note)
+def limits(start: str, note: str) -> list[Contender]:
+    """Every thread count runs in every round. One unlucky calibration would lower the limit, and flatter us."""
+    return [
+        Contender(name, f"limits.{start}", {"threads": [threads]}, role="limit", note=note)
+        for name, threads in zip(LIMITS, THREADS, strict=True)
+    ]
 
 
 def tf_data(start: str, choices: Choices, name: str = "tf.data", note: str = "") -> Contender:
@@ -92,7 +97,7 @@ def training(torch_choices: Choices, keras_choices: Choices, replay_note: str) -
         Contender("stock", "pytorch.train", torch_choices),
         Contender("lightning", "lightning_fit.train", torch_choices, package="lightning", environment="torch"),
         Contender("keras", "keras_fit.train", keras_choices, package="keras", environment="tf"),
-        limit("replay", replay_note),
+        *limits("replay", replay_note),
     ]
 
 
@@ -100,7 +105,7 @@ def four_workers(name: str = "ours", others: Sequence[int] = ()) -> Target:
     return Target(f"{name}-4", (name, *(f"{name}-{count}" for count in [*others, 4])), 0.9)
 
 
-COPY = limit("copy", "one sequential uint8-to-float copy")
+COPY = limits("copy", "one sequential uint8-to-float copy")
 
 READ = Job(
     "read",
@@ -115,12 +120,12 @@ READ = Job(
         tf_data("load_floats", {"prefetch": [True, False]}, note="less work: no shuffle, already floats"),
         tf_data("load", {"pipeline": ["gather"]}, "tf.data-gather", "hand-written gather of whole batches"),
         ffcv(normalize=["torch"]),  # FFCV's own normalization takes only RGB.
-        COPY,
+        *COPY,
     ),
     targets=(
         Target("ours", ("stock",), 100),
         Target("ours", ("tf.data",), 5),
-        Target("ours", ("limit",)),
+        Target("ours", LIMITS),
         four_workers(),
     ),
 )
@@ -136,12 +141,12 @@ AUGMENT = Job(
         Contender("pil-free", "pytorch.load_without_pil", {"workers": WORKERS}),
         tf_data("load", {"pipeline": ["gather", "batch-then-map", "map-then-batch"]}),
         ffcv(),
-        COPY,
+        *COPY,
     ),
     targets=(
         Target("ours", ("stock",), 100),
         Target("ours", ("ffcv",), 8),
-        Target("ours", ("limit",)),
+        Target("ours", LIMITS),
         four_workers(others=[0, 1, 2]),
     ),
 )
@@ -175,7 +180,7 @@ LENET = Job(
     model="lenet",
     window_seconds=1.5,
     contenders=(*ours("train", 4), *training(LENET_CHOICES, KERAS, "one batch replayed, channels_last, fused SGD")),
-    targets=(Target("ours", ("limit",), 0.9), Target("ours", ("lightning",), 3), four_workers()),
+    targets=(Target("ours", LIMITS, 0.9), Target("ours", ("lightning",), 3), four_workers()),
 )
 MLP = Job(
     "mlp",
@@ -189,7 +194,7 @@ MLP = Job(
         *ours("train", 4),
         *training(MLP_CHOICES, {**KERAS, "source": ["tf.data", "arrays"]}, "one batch replayed, fused SGD"),
     ),
-    targets=(Target("ours", ("limit",), 0.8), Target("ours", ("keras",), 2), four_workers()),
+    targets=(Target("ours", LIMITS, 0.8), Target("ours", ("keras",), 2), four_workers()),
 )
 SCALE = Job(
     "scale",

@@ -74,7 +74,7 @@ def _target_row(name: str, job: Record, target: Record) -> list[str]:
     return [
         name,
         target["contender"],
-        "the best setting" if len(target["against"]) > 1 else target["against"][0],
+        "the best setting" if target["contender"] in target["against"] else target["against"][0],
         _spread(measured, "×") if measured else "not measured",
         f"{least:.3g}×" if least else "",
         ("yes" if median(measured) >= least else "no") if measured and least else "",
