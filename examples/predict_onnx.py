@@ -12,7 +12,10 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
-FILTERS = {"bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC, "nearest-exact": Image.NEAREST}
+FILTERS = {
+    "bilinear": lambda x: np.maximum(1 - x, 0),
+    "bicubic": lambda x: np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * np.minimum(x - 2, 0) ** 2),
+}
 
 
 def read(path, channels):
@@ -24,9 +27,24 @@ def read(path, channels):
     return np.atleast_3d(image.convert("RGB" if channels == 3 else "L"))
 
 
+def stretch(pixels, length, kernel):
+    """Resize the first axis, rounding as torch does. Pillow is one level off here and there, which can tip a tie."""
+    step = len(pixels) / length
+    reach, centres = max(step, 1), (np.arange(length)[:, None] + 0.5) * step
+    taps = (centres - 2 * reach).astype(int) + np.arange(math.ceil(4 * reach) + 2)
+    weights = kernel(abs(taps + 0.5 - centres) / reach) * ((taps >= 0) & (taps < len(pixels)))
+    weights /= weights.sum(1, keepdims=True)
+    if pixels.dtype == np.uint8:
+        unit = 2 ** max(bits for bits in range(23) if weights.max() * 2**bits + 0.5 < 2**15)
+        weights = np.floor(weights * unit + 0.5) / unit
+    columns = zip(taps.T, weights.T, strict=True)
+    total = sum(pixels.take(tap, 0, mode="clip") * weight[:, None, None] for tap, weight in columns if weight.any())
+    return ((total + 0.5).clip(0, 255) if pixels.dtype == np.uint8 else total).astype(pixels.dtype)
+
+
 def resize(pixels, size, max_size=None, interpolation="bilinear", antialias=True):
     if interpolation not in FILTERS or not antialias:
-        sys.exit(f"Pillow has no resizing like this model's: {interpolation}, antialias={antialias}.")
+        sys.exit(f"Add this resizing to the script: {interpolation}, antialias={antialias}.")
     if not isinstance(size, list):
         short, long = sorted(pixels.shape[:2])
         if size:
@@ -34,12 +52,15 @@ def resize(pixels, size, max_size=None, interpolation="bilinear", antialias=True
         if max_size and (not size or long > max_size):
             short, long = int(max_size * short / long), max_size
         size = (short, long) if pixels.shape[0] < pixels.shape[1] else (long, short)
-    planes = [Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1)]
-    return np.dstack([plane.resize(size[::-1], FILTERS[interpolation]) for plane in planes])
+    narrow = stretch(pixels.swapaxes(0, 1), size[1], FILTERS[interpolation]).swapaxes(0, 1)
+    return stretch(narrow, size[0], FILTERS[interpolation])
 
 
 def downscale(pixels, shorter_side):
-    return resize(pixels, shorter_side) if min(pixels.shape[:2]) > shorter_side else pixels
+    shorter = min(pixels.shape[:2])
+    height, width = (side * min(shorter_side, shorter) // shorter for side in pixels.shape[:2])
+    image = Image.fromarray(pixels.squeeze(2) if pixels.shape[2] == 1 else pixels)
+    return np.atleast_3d(image.resize((image.width, height), Image.BILINEAR).resize((width, height), Image.BILINEAR))
 
 
 def fit(pixels, size):

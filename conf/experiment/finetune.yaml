@@ -11,9 +11,9 @@ model:
 loader:
   batch_size: 16
 optimizer:
-  lr: 0.0005
+  lr: 0.001
 scheduler:
   warmup_fraction: 0.1
 train:
-  epochs: 10
+  epochs: 8
   log_every: 10

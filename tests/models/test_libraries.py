@@ -68,8 +68,9 @@ def test_a_frozen_backbone_stays_as_published_and_is_never_fetched_again(tmp_pat
     assert not torch.equal(weights["fc.weight"], first["model"]["fc.weight"])
 
 
-@pytest.mark.parametrize(("library", "kernel"), [(TIMM, "conv1.0.weight"), (TORCHVISION, "conv1.0.weight")])
-def test_grey_images_get_the_sum_of_the_colour_kernels(tmp_path, library, kernel):
+@pytest.mark.parametrize("library", [TIMM, TORCHVISION])
+def test_grey_images_get_the_sum_of_the_colour_kernels(tmp_path, library):
+    kernel = "conv1.0.weight"
     published, _ = publish(library, tmp_path)
     fit_sides(tmp_path / "run", *library, *PRETRAINED, "+dataset.channels=1", "optimizer.lr=0")
     torch.testing.assert_close(checkpoint(tmp_path / "run")["model"][kernel], published[kernel].sum(1, keepdim=True))

@@ -67,7 +67,7 @@ def test_onnx_takes_any_batch_and_a_script_without_torch_agrees_with_predict(run
     theirs = list(csv.DictReader(subprocess.check_output(command, encoding="utf-8").splitlines()))
     assert [row["label"] for row in theirs] == [row["label"] for row in ours]
     confidences = ([float(row["confidence"]) for row in rows] for rows in (ours, theirs))
-    assert next(confidences) == pytest.approx(next(confidences), abs=0.005)
+    assert next(confidences) == pytest.approx(next(confidences), abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -77,6 +77,7 @@ def test_onnx_takes_any_batch_and_a_script_without_torch_agrees_with_predict(run
         [STEP("pad", "Pad,padding:[1,2,3,4],fill:9"), STEP("grey", "Grayscale,num_output_channels:3")],
         [STEP("pad", "Pad,padding:2,padding_mode:reflect"), STEP("crop", "CenterCrop,size:[23,13]")],
         ["dataset=folder", "dataset.downscale=80", "transform=imagenet", "transform.eval.resize.max_size=300"],
+        ["dataset=folder", "dataset.channels=1", "transform=imagenet", "transform.eval.resize.interpolation=bicubic"],
     ],
 )
 def test_the_recorded_steps_give_the_models_input(tmp_path, photos, overrides):
@@ -88,8 +89,7 @@ def test_the_recorded_steps_give_the_models_input(tmp_path, photos, overrides):
     images = Conformed(FileImages(paths, recipe["channels"]), trained.inputs)
     for row, path in enumerate(paths):
         expected = transform_one(trained.pipeline(), torch.from_numpy(images.read(row)).permute(2, 0, 1))
-        # Pillow and torch may round a resized pixel differently: by two levels at most, of about 0.018 each.
-        np.testing.assert_allclose(preprocess(path, recipe), expected, atol=0.04)
+        np.testing.assert_allclose(preprocess(path, recipe), expected, atol=1e-5)
 
 
 def test_safetensors_holds_the_best_weights_the_classes_and_the_preprocessing(run, tmp_path):

@@ -46,7 +46,7 @@ def timm_model(
     return model
 
 
-def timm_normalization(name: str, **_: Any) -> Normalization:
+def timm_normalization(name: str, **_others: Any) -> Normalization:
     _, published = _look_up(name)
     return Normalization(list(published.mean), list(published.std))
 

@@ -51,7 +51,7 @@ def torchvision_model(
     return model
 
 
-def torchvision_normalization(name: str, weights: str = "DEFAULT", **_: Any) -> Normalization:
+def torchvision_normalization(name: str, weights: str = "DEFAULT", **_others: Any) -> Normalization:
     preset = _look_up(name, weights).transforms()
     return Normalization(0.5, 0.5) if name in INCEPTIONS else Normalization(list(preset.mean), list(preset.std))
 

@@ -34,7 +34,8 @@ def standalone_loaders(config: Config, device: str | torch.device, given: Data |
     data = load_data(config.dataset, given)
     config = settle(config, data)
     # A user's model may call .view(), so the layout changes only when the config says so outright.
-    loaders = make_loaders(config, data, Consumer(torch.device(device), config.train.channels_last is True))
+    consumer = Consumer(torch.device(device), config.train.channels_last is True, model_cores=0)
+    loaders = make_loaders(config, data, consumer)
     for warning in [*data.warnings, *loaders.train.warnings]:
         log.warning(warning)
     return loaders

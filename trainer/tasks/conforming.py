@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from trainer.datasets import Images
+from trainer.datasets import ArrayImages, Images
 from trainer.datasets.base import Pixels
 from trainer.datasets.cache import Downscaled
 from trainer.errors import UserError
@@ -23,14 +23,16 @@ class Conformed(Images):
                 f"The model takes images of {inputs.channels} channels, and these have {images.channels}. "
                 "Give it arrays like those it was trained on, with task=evaluate."
             )
-        self.images = Downscaled(images, inputs.downscale) if inputs.downscale else images
-        self.inputs, self.channels, self.runs_user_code = inputs, inputs.channels, images.runs_user_code
+        self.images, self.inputs = images, inputs
+        self.channels, self.runs_user_code = inputs.channels, images.runs_user_code
 
     def __len__(self) -> int:
         return len(self.images)
 
     def read(self, row: int) -> Pixels:
         pixels, inputs = self.images.read(row), self.inputs
+        if inputs.downscale and pixels.dtype == np.uint8:
+            pixels = Downscaled(ArrayImages(pixels[None]), inputs.downscale).read(0)
         if pixels.shape[2] != self.channels:
             pixels = pixels.repeat(3, axis=2) if self.channels == 3 else _grey(pixels)
         if inputs.size and list(pixels.shape[:2]) != inputs.size:

@@ -55,8 +55,8 @@ def settle(config: Config, data: Data, recorded: Mapping[str, Any] | None = None
     }
     numbers = {key: getattr(sources[word], key) for key, word in words.items()}
     origins = {"auto": "the training images", "model": "the model's weights"}
-    found = (f"{key} {numbers[key]} from {origins[word]}" for key, word in words.items())
-    log.info("Normalizing with %s.", " and ".join(found))
+    found = " and ".join(f"{key} {value}" for key, value in numbers.items())
+    log.info("Normalizing with %s, from %s.", found, " and ".join(origins[word] for word in sources))
     return settle_as_recorded(config, numbers)
 
 

@@ -82,7 +82,7 @@ def _predictions(trained: Trained, strategy: Strategy, paths: PathArray) -> Iter
     prepared = _prepared(trained, paths)
     shapes: set[torch.Size] = set()
     while batch := dict(islice(prepared, trained.config.loader.batch_size)):
-        answers = {}
+        answers: dict[int, tuple[int, float]] = {}
         # A transform that keeps the proportions gives photos of several shapes.
         for shape in {image.shape for image in batch.values()}:
             if shape not in shapes:

@@ -62,7 +62,7 @@ class Trained:
         with torch_settings(config.train), open_strategy(wanted, placement, config.train.precision) as strategy:
             strategy.adapt(self.model)
             if uses_channels_last(config):
-                self.model.to(memory_format=self.layout)  # type: ignore[call-overload]
+                self.model.to(memory_format=self.layout)
             yield strategy
 
 
