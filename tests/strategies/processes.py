@@ -1,14 +1,17 @@
-"""Real processes at little cost: they are forked from a server that has imported torch and done nothing else."""
+"""Real processes at little cost: they are forked from a server that has done nothing but import."""
 
+import gc
 import multiprocessing
 import os
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -16,8 +19,16 @@ import pytest
 from tests.running import TINY, environment
 from tests.strategies.probes import wait_until
 from trainer import cli
+from trainer.tasks import ranks
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+# What a run imports as it goes.
+PRELOADED = [
+    *("torch._dynamo", "torch.distributed.run", "torchvision.transforms.v2", "numba.np.arraymath", "numba.np.linalg"),
+    *("trainer.tasks.resume", "trainer.transforms.kernel", "hydra._internal.core_plugins.basic_sweeper", __name__),
+]
+if os.name == "posix":  # now, before any test starts the server
+    multiprocessing.set_forkserver_preload(PRELOADED)
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 
@@ -26,7 +37,6 @@ class Child:
 
     def __init__(self, function, *arguments, gpus=False, **variables):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["torch._dynamo", "torch.distributed.run", "trainer.tasks.resume", "pytest"])
         self._scratch = tempfile.TemporaryDirectory()
         self._output = Path(self._scratch.name) / "output"
         variables = environment(**LOOPBACK, **variables, **({} if gpus else {"CUDA_VISIBLE_DEVICES": ""}))
@@ -62,6 +72,8 @@ class Child:
 
 def _enter(function, arguments, variables, output):
     os.setsid()
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    gc.freeze()
     multiprocessing.set_start_method(None, force=True)
     os.environ.clear()
     os.environ.update(variables)
@@ -69,6 +81,22 @@ def _enter(function, arguments, variables, output):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     sys.exit(function(*arguments))
+
+
+def launch_forking(arguments):
+    """The command, whose launcher is as usual except that its ranks skip the new interpreter and its imports."""
+
+    def fork_rank(command, env, **options):
+        def serve():
+            os.closerange(3, 1024)
+            os.environ.update(env)
+            sys.stdin = os.fdopen(0)
+            ranks.serve(command[3])
+
+        return subprocess.Popen(command, preexec_fn=serve, **options)  # noqa: PLW1509
+
+    ranks.subprocess = SimpleNamespace(Popen=fork_rank, PIPE=subprocess.PIPE)
+    return cli.main(arguments)
 
 
 def free_port():

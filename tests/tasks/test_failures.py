@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import pytest
@@ -6,7 +7,7 @@ import torch
 
 from tests.running import fit
 from tests.strategies.probes import EVERYTHING, NET, Net, cue
-from tests.strategies.processes import Child, all_end, posix_only, resuming, run, training
+from tests.strategies.processes import Child, all_end, posix_only, resuming, training
 from tests.strategies.results import assert_same_run, checkpoint, summary
 from trainer import cli, compose
 from trainer.config import validate
@@ -52,18 +53,15 @@ def with_file_limit(size, arguments):
 @posix_only
 def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path):
     folder = tmp_path / "run"
-    run(1, training(tmp_path / "unbroken", *EVERYTHING))
-    run(1, training(folder, *EVERYTHING), 143, **cue(tmp_path, "SIGTERM", 2))
-    child = Child(
-        with_file_limit,
-        (folder / "checkpoints" / "last.pt").stat().st_size // 2,
-        resuming(folder, "loader.num_workers=0"),
-    )
+    fit(folder, "model=mlp", "train.epochs=1", "strategy=cpu")  # 6 MB a checkpoint, so nothing else meets the limit
+    spared = shutil.copytree(folder, tmp_path / "spared")
+    child = Child(with_file_limit, 1 << 20, resuming(folder, "train.epochs=2"))
     assert child.wait() == 1, child.output
     assert_failed(folder, child.output, "The disk is full", "task=resume")
-    assert ([file.name for file in (folder / "checkpoints").iterdir()], checkpoint(folder)["step"]) == (["last.pt"], 2)
-    run(1, resuming(folder))
-    assert_same_run(folder, tmp_path / "unbroken")
+    assert (summary(folder)["steps"], checkpoint(folder)["step"]) == (12, 6)
+    assert {file.name for file in (folder / "checkpoints").iterdir()} == {"last.pt", "best.pt"}
+    assert cli.main(resuming(folder)) == cli.main(resuming(spared, "train.epochs=2")) == 0
+    assert_same_run(folder, spared)
 
 
 @posix_only

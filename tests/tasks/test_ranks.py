@@ -1,4 +1,4 @@
-"""The two launchers, trainer's own and torchrun, with ranks that are new interpreters."""
+"""The two launchers, trainer's own and torchrun. In the last two tests the ranks are new interpreters."""
 
 import csv
 import os
@@ -13,7 +13,7 @@ from tests.datasets.file_server import serving
 from tests.datasets.published_files import gzipped, idx_files, md5, samples
 from tests.running import TINY
 from tests.strategies.probes import EVERYTHING, cue, journal
-from tests.strategies.processes import Child, all_end, free_port, posix_only, resuming, run, training
+from tests.strategies.processes import Child, all_end, free_port, launch_forking, posix_only, resuming, run, training
 from tests.strategies.results import assert_same_run, checkpoint, shown_steps, summary
 from trainer import cli
 
@@ -33,7 +33,7 @@ def paused(tmp_path):
     """A launcher whose rank 1 waits in step 6, two steps after a checkpoint, and all the processes below it."""
     (tmp_path / "temp").mkdir()
     variables = {**cue(tmp_path, "pause", 6, rank=1), "TMPDIR": str(tmp_path / "temp")}
-    launcher = Child(cli.main, training(tmp_path / "run", *EVERYTHING, *TWO_RANKS), **variables)
+    launcher = Child(launch_forking, training(tmp_path / "run", *EVERYTHING, *TWO_RANKS), **variables)
     launcher.reaches(tmp_path / "met")
     family = launcher.family()
     assert len(family) >= 4  # two ranks, each with a worker
@@ -82,10 +82,19 @@ def test_a_killed_launcher_leaves_no_rank(tmp_path, paused, unbroken):
 
 
 def test_a_bug_on_one_rank_is_shown_and_its_echo_on_the_other_is_not(tmp_path):
-    output = run(1, training(tmp_path / "run", *EVERYTHING, *TWO_RANKS), 1, **cue(tmp_path, "bug", 2, rank=1))
-    assert "Rank 1 failed" in output
-    assert output.count("Traceback") == 1
+    arguments = training(tmp_path / "run", *EVERYTHING, *TWO_RANKS)
+    launcher = Child(launch_forking, arguments, **cue(tmp_path, "bug", 2, rank=1))
+    assert launcher.wait() == 1
+    assert "Rank 1 failed" in launcher.output
+    assert launcher.output.count("Traceback") == 1
     assert summary(tmp_path / "run")["error"].endswith("ZeroDivisionError: a bug in the model")
+
+
+def test_a_mistake_that_the_ranks_find_is_shown_once_and_leaves_no_folder(tmp_path):
+    launcher = Child(launch_forking, training(tmp_path / "run", *TWO_RANKS, "model=custom", "model._target_=no.Net"))
+    assert launcher.wait() == 2
+    assert launcher.output.count("there is no module no") == 1
+    assert not (tmp_path / "run").exists()
 
 
 def sweep_and_count_children(arguments):

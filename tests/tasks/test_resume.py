@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+from multiprocessing import resource_tracker
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 import trainer
 from tests.datasets.image_files import encode, noise
 from tests.running import fit, identical, scalars, weights
-from tests.strategies.probes import EVERYTHING, NET, cue, journal
+from tests.strategies.probes import EVERYTHING, NET, cue, journal, wait_until
 from tests.strategies.processes import Child, all_end, posix_only, resuming, run, training
 from tests.strategies.results import assert_same_run, checkpoint, contents, distance, shown_steps, summary
 from trainer import cli
@@ -103,14 +104,17 @@ def test_a_signal_to_the_whole_group_spares_the_workers_until_the_checkpoint(tmp
     assert_same_run(folder, unbroken(1))
 
 
-def signalled_as_workers_start(arguments):
-    os.register_at_fork(after_in_child=lambda: os.killpg(0, signal.SIGTERM))
+def without_a_resource_tracker(arguments):
+    """As a new interpreter is. One from the fork server has inherited its parent's."""
+    resource_tracker._resource_tracker._fd = None
     return cli.main(arguments)
 
 
-def test_a_signal_to_the_group_while_a_worker_starts(tmp_path):
-    child = Child(signalled_as_workers_start, training(tmp_path, *EVERYTHING))
-    assert child.wait() == 143, child.output
+def test_ctrl_c_while_a_worker_is_still_importing(tmp_path):
+    child = Child(without_a_resource_tracker, training(tmp_path, *EVERYTHING, "loader.start_method=spawn"))
+    wait_until(lambda: any("--multiprocessing-fork" in process.cmdline() for process in child.family()))
+    os.killpg(child.pid, signal.SIGINT)
+    assert child.wait() == 130, child.output
     assert checkpoint(tmp_path)["step"] == summary(tmp_path)["steps"]
 
 
