@@ -113,6 +113,6 @@ def _balanced(classes: Indices, source: np.random.Generator) -> Indices:
     shuffled = source.permutation(len(classes))
     by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
     _, starts, counts = np.unique(classes[by_class], return_index=True, return_counts=True)
-    turn, member = np.divmod(np.arange(len(classes)), len(counts))
+    turn, member = divmod(np.arange(len(classes), dtype=np.int64), len(counts))
     member = source.permutation(len(counts))[member]
     return by_class[starts[member] + turn % counts[member]]

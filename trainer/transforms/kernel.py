@@ -81,7 +81,7 @@ def _convert_lanes(
             if streaming.literal_value:
                 store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
 
-    index, span = types.intp, types.UniTuple(types.intp, 2)
+    index, span = types.intp, types.containers.UniTuple(types.intp, 2)
     return types.void(source, index, types.bool_, span, table, out, index, index, channels, planar, streaming), generate
 
 
