@@ -139,6 +139,8 @@ class Processes(Workers[Result], Generic[Result]):
                 prefetch_factor=self._config.prefetch_factor,
                 persistent_workers=True,
             )
+            # Under spawn the first lock starts a helper process, which would lift the block below.
+            multiprocessing.get_context(self._start_method()).Lock()
             try:
                 with held_back():  # until the workers have chosen which to ignore
                     self._loader, self._parcels = loader, iter(loader)
