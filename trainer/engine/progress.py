@@ -49,21 +49,35 @@ class Tally:
 
 
 class Meter:
-    """Keeps each batch's results on their device until they are logged, since reading one stalls a GPU."""
+    """Adds up each batch's results on their device until they are logged, since reading one stalls a GPU.
+
+    In place, because small tensors kept between the model's large ones fragment the heap.
+    """
 
     def __init__(self) -> None:
-        self._batches: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._sums: tuple[Tensor, Tensor] | None = None
+        self._samples = 0
 
     def add(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
+        if self._sums is None:
+            self._sums = loss.new_zeros((), dtype=torch.float32), logits.new_zeros((), dtype=torch.int64)
+        loss_sum, correct = self._sums
+        count = logits.shape[0]
+        loss_sum.add_(loss, alpha=count)
         # A mixed sample counts as its larger part.
-        self._batches.append((loss, logits.argmax(1), labels if labels.ndim == 1 else labels.argmax(1)))
+        correct.add_((logits.argmax(1) == (labels if labels.ndim == 1 else labels.argmax(1))).sum())
+        self._samples += count
 
     def read(self) -> Tally:
-        losses, predicted, labels = zip(*self._batches, strict=True)
-        self._batches = []
-        sizes = [each.shape[0] for each in labels]
-        loss_sum = sum(loss * size for loss, size in zip(torch.stack(losses).tolist(), sizes, strict=True))
-        return Tally(loss_sum, int((torch.cat(predicted) == torch.cat(labels)).sum()), sum(sizes))
+        """What was added since the last reading."""
+        if self._sums is None:
+            return Tally()
+        loss_sum, correct = self._sums
+        tally = Tally(float(loss_sum), int(correct), self._samples)
+        loss_sum.zero_()
+        correct.zero_()
+        self._samples = 0
+        return tally
 
 
 @dataclass
