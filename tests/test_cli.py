@@ -1,37 +1,32 @@
-import os
+import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
-from types import SimpleNamespace
+from typing import get_args
 
 import pytest
 import yaml
 
 import trainer
+from tests.running import ROOT, TINY, environment
+from tests.sweeps.tools import tripwire
 from trainer.cli import main
-from trainer.config import import_target
-from trainer.errors import Interrupted, RunError, UserError
+from trainer.config import Config
+from trainer.config.checking import field_types
+from trainer.config.groups import list_options, open_loader
 
 
 @pytest.fixture
-def set_task(monkeypatch):
-    """Put a function in a task's place, to see what the command line hands over and makes of the outcome."""
+def train(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
-    return lambda name, run: monkeypatch.setitem(sys.modules, f"trainer.tasks.{name}", SimpleNamespace(run=run))
-
-
-def raising(error):
-    def run(config):
-        raise error
-
-    return run
+    return lambda *overrides: main([*TINY, "output_dir=run", *overrides])
 
 
 def command(*arguments, cwd, python_flags=(), **variables):
-    env = os.environ | {"PYTHONPATH": str(Path(trainer.__file__).parents[1])} | variables
     line = [sys.executable, *python_flags, "-m", "trainer", *arguments]
+    env = environment(**variables)
     return subprocess.run(line, cwd=cwd, env=env, capture_output=True, encoding="utf-8", check=False)
 
 
@@ -82,40 +77,52 @@ def test_version_and_a_misspelt_flag(capsys):
     assert "Did you mean --config-dir?" in capsys.readouterr().err
 
 
-def test_the_task_gets_the_config_and_the_users_modules(set_task, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "beside_the_command.py").write_text("value = 7")
-    seen = []
-    set_task("train", lambda config: seen.extend([config.seed, import_target("beside_the_command.value", "model")]))
-    assert main(["seed=3"]) == 0
-    assert seen == [3, 7]
+def test_cfg_shows_the_first_job_of_a_sweep(capsys):
+    assert main(["seed=1", "-m", "optimizer.lr=0.1,0.2", "--cfg", "job"]) == 0
+    shown = yaml.safe_load(capsys.readouterr().out)
+    assert (shown["seed"], shown["optimizer"]["lr"]) == (1, 0.1)
 
 
-def test_multirun_hands_over_the_overrides_as_typed(set_task):
-    seen = []
-    set_task("sweep", lambda *arguments: seen.extend(arguments))
-    assert main(["seed=1", "-m", "optimizer.lr=0.1,0.2"]) == 0
-    assert seen == [["seed=1", "optimizer.lr=0.1,0.2"], None]
+def test_the_help_and_the_manual_name_every_task_option_and_key(capsys):
+    assert main(["--help"]) == 0
+    shown, manual = capsys.readouterr().out, (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
+    tasks = get_args(field_types(Config)["task"])
+    assert [task for task in tasks if f"\n  {task} " not in shown] == []
+    with open_loader() as loader:
+        options = [name for names in list_options(loader).values() for name in names]
+    keys = [key for name, kind in field_types(Config).items() for key in field_types(kind) or [name]]
+    names = {*tasks, *options, *keys} - {"name"}
+    assert [name for name in names if not re.search(rf"[`.]{name}[`.]", manual)] == []
+
+
+def test_a_run_finds_the_users_modules(train, tmp_path):
+    (tmp_path / "beside_the_command.py").write_text("from trainer.models.lenet import LeNet as Net")
+    assert train("model=custom", "model._target_=beside_the_command.Net", "seed=3") == 0
+    assert yaml.safe_load((tmp_path / "run/config.yaml").read_text(encoding="utf-8"))["seed"] == 3
 
 
 @pytest.mark.parametrize(
-    ("error", "status", "shown"),
+    ("overrides", "status", "shown"),
     [
-        (UserError("no such file"), 2, "Error: no such file\n"),
-        (RunError("the loss is NaN"), 1, "Error: the loss is NaN\n"),
-        (Interrupted("Stopped at step 3.", signal.SIGTERM), 143, "Stopped at step 3.\n"),
-        (KeyboardInterrupt(), 130, "Interrupted.\n"),
+        (["model._target_=nowhere.Net"], 2, "Error: model._target_=nowhere.Net: there is no module"),
+        (["optimizer.lr=1e12"], 1, "Error: The training loss is nan"),
+        (tripwire("flag", "SIGTERM"), 128 + signal.SIGTERM, "Stopped by SIGTERM at step 8"),
     ],
 )
-def test_a_known_failure_is_one_message(set_task, capsys, error, status, shown):
-    set_task("train", raising(error))
-    assert main([]) == status
-    assert capsys.readouterr() == ("", shown)
+def test_a_known_failure_is_one_message(train, capsys, overrides, status, shown):
+    assert train(*overrides) == status
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(shown)
 
 
-def test_tracebacks_are_for_bugs_and_for_those_who_ask(set_task, capsys, monkeypatch):
-    set_task("train", raising(KeyError("bug")))
-    assert main([]) == 1
+def test_ctrl_c_outside_a_run_is_one_word(train, tmp_path, capsys):
+    (tmp_path / "slow_to_import.py").write_text("raise KeyboardInterrupt")
+    assert train("-m", "model._target_=slow_to_import.Net") == 130
+    assert capsys.readouterr() == ("", "Interrupted.\n")
+
+
+def test_tracebacks_are_for_bugs_and_for_those_who_ask(train, capsys, monkeypatch):
+    assert train(*tripwire("flag", "raise")) == 1
     assert "Traceback" in capsys.readouterr().err
     monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
     assert main(["seed=-1"]) == 2

@@ -27,6 +27,15 @@ _GUIDE = """\
 groups (choose with GROUP=OPTION):
 {groups}
 
+tasks (choose with task=NAME):
+  train                 the default
+  resume                continue the run or the sweep in run=FOLDER
+  evaluate              score run=FOLDER, on its own data or on another dataset
+  predict               label the images in input=PATH with run=FOLDER
+  export                write run=FOLDER as output=FILE.onnx or FILE.safetensors
+  check                 read all the data and say what it holds
+  doctor                find what holds a command back, and settings that are faster
+
 main keys (set with KEY=VALUE; --cfg job shows them all):
   dataset.root          the folder that holds the data, or will
   loader.batch_size     images in a batch, over all devices
@@ -44,7 +53,11 @@ examples:
   trainer dataset=cifar10 model=resnet18 optimizer=adamw train.epochs=30
   trainer dataset=folder dataset.root=photos
   trainer model=custom model._target_=my_file.Net
+  trainer experiment=finetune dataset=folder dataset.root=photos
+  trainer -m optimizer.lr=0.01,0.03,0.1 model=lenet,convnet
   trainer task=resume run=FOLDER
+  trainer task=predict run=FOLDER input=new_photos output=predictions.csv
+  trainer task=doctor dataset=cifar10
 """
 
 
@@ -127,7 +140,7 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument("--version", action="store_true", help="show the version")
         self.add_argument("-c", "--cfg", choices=["job"], help="print the config instead of running it")
         self.add_argument("-cd", "--config-dir", metavar="DIR", help="a folder of your own GROUP/OPTION.yaml files")
-        self.add_argument("-m", "--multirun", action="store_true", help="run every combination of KEY=A,B values")
+        self.add_argument("-m", "--multirun", action="store_true", help="train and rank every combination of KEY=A,B")
 
     def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
         options, unknown = self.parse_known_intermixed_args(argv)

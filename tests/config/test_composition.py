@@ -38,7 +38,9 @@ def test_every_shipped_option_composes(option):
     assert "hydra" not in config
     group, name = option.split("=")
     if group != "experiment":
-        assert set(OmegaConf.load(SHIPPED / group / f"{name}.yaml")) - {"defaults"} <= set(config[group])
+        file = SHIPPED / group / f"{name}.yaml"
+        section = config if file.read_text(encoding="utf-8").startswith("# @package _global_") else config[group]
+        assert set(OmegaConf.load(file)) - {"defaults"} <= set(section)
 
 
 @pytest.mark.parametrize("option", [option for option in OPTIONS if option.startswith(("dataset=", "experiment="))])

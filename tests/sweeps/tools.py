@@ -70,7 +70,9 @@ class Tripwire(torch.nn.CrossEntropyLoss):
                 raise KeyError("a bug of the user's")
             if self.action == "stop_sweep":
                 os.kill(os.getppid(), signal.SIGTERM)
-                time.sleep(1.5)  # for the request to come back to this worker
+                deadline = time.monotonic() + 60
+                while not signal.getsignal(signal.SIGTERM).__self__.received and time.monotonic() < deadline:
+                    time.sleep(0.05)  # until the request has come back to this worker
             else:
                 signal.raise_signal(signal.Signals[self.action])
         return super().forward(logits, labels)

@@ -151,3 +151,14 @@ def test_a_mistake_in_any_job_is_found_before_anything_is_written(tmp_path, caps
     assert sweep("sweep", *overrides) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("group", ["dataset", "transform", "model", "optimizer", "scheduler"])
+def test_the_check_before_a_sweep_passes_every_shipped_option(tmp_path, capsys, group):
+    (tmp_path / "taken").touch()
+    paths = ["dataset.root=here", "+dataset.file=here"]
+    lines = [[f"{group}=glob(*,exclude=[custom,csv,arrays])", paths[0]]]
+    lines += [["dataset=csv,arrays", *paths]] if group == "dataset" else []
+    for line in lines:
+        assert main(["-m", *line, "hydra.sweep.dir=taken"]) == 2
+        assert "cannot be made" in capsys.readouterr().err  # which is found only after all jobs have passed

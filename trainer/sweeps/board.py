@@ -1,12 +1,11 @@
 """Follows the jobs of a sweep through their folders: says what has changed, and keeps results.csv current."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
 from trainer.console import console
 from trainer.runs.files import write_atomically
 from trainer.sweeps.folder import Outcome, SweepFolder
+from trainer.sweeps.polling import polling
 from trainer.sweeps.ranking import Ranking, Result, metrics_of
 from trainer.sweeps.report import describe, results_csv
 from trainer.sweeps.state import Job, Sweep
@@ -42,24 +41,9 @@ class Board:
                 write_atomically(self._folder.results, results_csv(self.ranking()))
                 self._written = dict(self._outcomes)
 
-    @contextmanager
-    def following(self, also: Callable[[], None]) -> Iterator[None]:
-        """Refresh, and call `also`, while this thread waits for jobs in other processes."""
-        done = threading.Event()
-
-        def follow() -> None:
-            while not done.wait(POLL_SECONDS):
-                with suppress(OSError):
-                    also()
-                    self.refresh()
-
-        thread = threading.Thread(target=follow, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+    def following(self) -> AbstractContextManager[None]:
+        """Keep refreshing while this thread waits for jobs in other processes."""
+        return polling(self.refresh, POLL_SECONDS)
 
     def _announce(self, job: Job, outcome: Outcome) -> None:
         name = f"Job {job.number} ({' '.join(job.choices)})" if job.choices else f"Job {job.number}"

@@ -28,7 +28,8 @@ def results_csv(ranking: Ranking) -> str:
         }
         for result in configuration.results:
             job, outcome = result.job, result.outcome
-            row = {"rank": rank, "job": job.number, **{key: _cell(value) for key, value in job.values.items()}}
+            row: dict[str, Any] = {"rank": rank, "job": job.number}
+            row |= {key: _cell(value) for key, value in job.values.items()}
             row |= {"status": outcome.status, **result.metrics, **(shared if ranking.repeats else {})}
             rows.append(row | {"folder": _cell(job.folder), "error": outcome.error and _cell(outcome.error)})
     text = io.StringIO()

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from itertools import cycle
 from pathlib import Path
@@ -15,6 +15,7 @@ import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
 from trainer.errors import Interrupted
+from trainer.sweeps.polling import polling
 
 POLL_SECONDS = 0.2
 # SLURM's usual wait between SIGTERM and SIGKILL.
@@ -43,24 +44,15 @@ def is_called_off(request: Path, parent: int) -> bool:
     return request.exists() or parent not in [each.pid for each in psutil.Process().parents()]
 
 
-@contextmanager
-def stopping_with(request: Path, parent: int) -> Iterator[None]:
+def stopping_with(request: Path, parent: int) -> AbstractContextManager[None]:
     """Signal this process once the file `request` appears, or the sweep's own process is gone."""
-    done = threading.Event()
 
-    def watch() -> None:
-        while not done.wait(POLL_SECONDS):
-            if is_called_off(request, parent):
-                signal.raise_signal(signal.SIGTERM)
-                return
+    def look() -> bool:
+        if called_off := is_called_off(request, parent):
+            signal.raise_signal(signal.SIGTERM)
+        return called_off
 
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+    return polling(look, POLL_SECONDS)
 
 
 @contextmanager

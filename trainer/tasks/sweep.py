@@ -20,9 +20,10 @@ from trainer.signals import Signals, interruption
 from trainer.strategies.devices import Machine, place
 from trainer.strategies.group import launched_ranks
 from trainer.sweeps import engines
-from trainer.sweeps.board import Board
+from trainer.sweeps.board import POLL_SECONDS, Board
 from trainer.sweeps.folder import SweepFolder, claim
 from trainer.sweeps.planning import in_job, plan, plan_job
+from trainer.sweeps.polling import polling
 from trainer.sweeps.ranking import metrics_of, objective_column
 from trainer.sweeps.report import closing
 from trainer.sweeps.space import Choices, Space, key_of
@@ -111,7 +112,7 @@ class _Sweeping:
         launch = partial(engines.launch, self.sweep, self.folder.path, jobs, at_once)
         if engines.is_queued(self.sweep):
             try:
-                with self.board.following(lambda: None):
+                with self.board.following():
                     launch(self.runner.in_queue)
             except Exception as error:
                 raise RunError(
@@ -135,7 +136,7 @@ class _Sweeping:
 
         crash = None
         try:
-            with self.signals.deferred(), self.board.following(pass_on):
+            with self.signals.deferred(), self.board.following(), polling(pass_on, POLL_SECONDS):
                 yield
         except Exception as error:
             crash = error
