@@ -69,6 +69,10 @@ def test_a_pattern_in_negligible_waits_is_not_a_stall():
     assert diagnose(timings([1e-4, 0, 0] * 50, opening=3), SETUP).findings == ["slow_start"]
 
 
+def test_a_wait_at_each_epochs_end_is_not_a_stall():
+    assert diagnose(timings(([0.0] * 10 + [0.2]) * 6, epochs=6), SETUP).stall_period is None
+
+
 def test_a_pause_at_each_epochs_start():
     paused = timings([0.0] * 100, epochs=5, opening=0.4)
     diagnosis = diagnose(paused, replace(SETUP, persistent_workers=False, workers=4))

@@ -78,9 +78,7 @@ def diagnose(timings: Timings, setup: Setup) -> Diagnosis:
     if timings.steps < FEWEST_STEPS or not training_seconds(timings.seconds):
         return Diagnosis()
     verdict = classify(timings, setup)
-    batch_seconds = training_seconds(timings.seconds) / (timings.steps * setup.accumulate)
-    keeps_waiting = verdict == "input-bound" and sum(timings.waits) >= NOTABLE * batch_seconds * len(timings.waits)
-    period = stall_period(timings.waits) if keeps_waiting else None
+    period = _costly_period(timings, setup) if verdict == "input-bound" else None
     rank, rank_findings = _slow_rank(timings)
     findings = [
         *rank_findings,
@@ -123,6 +121,15 @@ def stall_period(waits: Sequence[float]) -> int | None:
     peaks = np.where(likeness - np.minimum.accumulate(likeness) >= 0.4, likeness, 0)
     # Multiples of the period score as well as it does.
     return int(np.argmax(peaks >= 0.7 * peaks.max())) if peaks.max() >= 0.4 else None
+
+
+def _costly_period(timings: Timings, setup: Setup) -> int | None:
+    batches = timings.steps * setup.accumulate
+    if sum(timings.waits) < NOTABLE * training_seconds(timings.seconds) / batches * len(timings.waits):
+        return None
+    period = stall_period(timings.waits)
+    # What comes only once in an epoch belongs to its start or its end.
+    return period if period and 2 * period * len(timings.opening_waits) <= batches else None
 
 
 def _batch_is_too_small(timings: Timings, setup: Setup) -> bool:

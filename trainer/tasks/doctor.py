@@ -42,7 +42,7 @@ CLOSING_SECONDS = 0.5
 # The rounds of before and after, the ceiling, and two changes that alter the result.
 CLOSING_MEASUREMENTS = 2 * CONFIRMING_ROUNDS + 3
 MOST_WORKERS = 32
-UNSTEADY = 1.5
+UNSTEADY = 1.3
 
 
 def run(config: DictConfig) -> dict[str, Any]:
@@ -137,11 +137,10 @@ def _treat(bench: Bench, found: Examination, deadline: float, notes: list[str]) 
     bench.widen(CLOSING_MEASUREMENTS + 1, most=3)
     search.best = bench.effective(search.best)
     outcome = search.confirm(bench.speed)
-    if max(outcome.before, found.together) >= UNSTEADY * min(outcome.before, found.together):
-        notes.append(
-            f"The same settings gave {found.together:,.0f} and later {outcome.before:,.0f} images/s, so something "
-            "else is using this machine. Do not trust these figures."
-        )
+    drift = max(outcome.before / found.together, found.together / outcome.before)
+    # A loader cannot speed the model up, so that is drift too.
+    if max(drift, found.together / found.model_alone) >= UNSTEADY:
+        notes.append("This machine's speed changed between measurements. Run the doctor again when it is idle.")
     search.speed, ceiling = outcome.after, found.model_alone
     with suppress(OutOfTime):
         if any(key.startswith("train.") for key in outcome.changes) and outcome.gain >= MARGIN:
