@@ -90,7 +90,7 @@ def _with_data(
     replaced = tree["dataset"]
     tree["dataset"] = resolved(blank)["dataset"] | {key: replaced[key] for key in _KEPT_KEYS if key in replaced}
     data = from_objects(splits, classes, tree["dataset"]["layout"], "from Python")
-    if replaced["name"] == "shapes" and tree["transform"] == resolved(compose())["transform"]:
+    if replaced.get("name") == "shapes" and tree["transform"] == resolved(compose())["transform"]:
         note = "The images are cropped and flipped, by transform=cifar. Compose with dataset=given to start without it."
         data = replace(data, warnings=[*data.warnings, note])
     return to_config(tree), data

@@ -93,6 +93,11 @@ def test_dicts_names_and_grey_among_colour():
     assert all_pixels(data.train.images) == np.full((3, 5, 6, 3), 255).tolist()
 
 
+def test_a_list_of_palette_images_gives_their_colours():
+    image = Image.new("RGB", (6, 5), "red").quantize()
+    assert wrap(([image, image], [0, 1])).train.images.read(1)[0, 0].tolist() == [255, 0, 0]
+
+
 def test_an_item_outside_the_range_of_the_others_is_named():
     items = [(image / 255, label) for image, label in zip(PIXELS, LABELS, strict=True)]
     items[1] = (PIXELS[1] * 1.0, 1)

@@ -33,7 +33,7 @@ def test_the_shipped_options_load_a_folder(root, option):
     assert data.train.labels.tolist() == [0] * 5 + [1] * 5
     assert isinstance(data.train.images, ArrayImages)
     assert all_pixels(data.train.images) == [noise(seed).tolist() for seed in range(10)]
-    config = compose([f"dataset={option}"])
+    config = compose([f"dataset={option}", f"dataset.root={root}"])
     assert config.dataset.name == option
     assert config.transform == compose(["transform=imagenet"]).transform
 

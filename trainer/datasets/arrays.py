@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.config.paths import absolute
-from trainer.datasets.base import ArrayImages, Data, Split
+from trainer.datasets.base import ArrayImages, Data, Images, Split
 from trainer.datasets.damage import check_unpacked_size, reading
 from trainer.datasets.folder_scan import SPLIT_OF
 from trainer.datasets.labels import number_labels, plain_labels
@@ -62,7 +62,7 @@ def load_arrays(
 
 
 def labelled_data(
-    images: Mapping[str, Any],
+    images: Mapping[str, Images],
     labels: Mapping[str, list[Any]],
     names: Sequence[Any] | None,
     source: str,

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
@@ -37,7 +38,16 @@ class PathArray:
         return os.fsdecode(self._text[self._bounds[row] : self._bounds[row + 1]])
 
     def __iter__(self) -> Iterator[str]:
-        return (os.fsdecode(self._text[start:end]) for start, end in pairwise(self._bounds))
+        return (os.fsdecode(self._text[start:end]) for start, end in pairwise(self._bounds.data))
+
+    def first_ending_in(self, endings: Iterable[str]) -> int | None:
+        """The row of the first path with one of these endings, in any letter case."""
+        pattern = re.compile(b"|".join(re.escape(ending.encode()) for ending in endings), re.IGNORECASE)
+        for match in pattern.finditer(self._text):
+            after = int(np.searchsorted(self._bounds, match.end()))
+            if self._bounds[after] == match.end():
+                return after - 1
+        return None
 
     def digest(self) -> bytes:
         return hashlib.sha256(self._text + self._bounds.tobytes()).digest()

@@ -67,8 +67,5 @@ def _check_what_is_left(split: str, labels: Indices, classes: list[str], first_p
 
 def _try_one_heic(files: FileImages) -> None:
     """Report a missing HEIC decoder now, not when an epoch reaches the first such photo."""
-    extensions = tuple(HEIC_EXTENSIONS)
-    for row, path in enumerate(files.paths):
-        if path.lower().endswith(extensions):
-            files.read(row)
-            return
+    if (row := files.paths.first_ending_in(HEIC_EXTENSIONS)) is not None:
+        files.read(row)

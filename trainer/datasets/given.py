@@ -12,7 +12,7 @@ from trainer.datasets.arrays import labelled_data
 from trainer.datasets.base import ArrayImages, Data, Images
 from trainer.datasets.labels import as_array, named, plain_labels
 from trainer.datasets.pixels import Layout, as_pixels
-from trainer.datasets.user_images import UserImages, class_names, is_map_style
+from trainer.datasets.user_images import UserImages, class_names, image_array, is_map_style
 from trainer.errors import UserError
 
 
@@ -29,7 +29,8 @@ def from_objects(splits: Mapping[str, Any], classes: Sequence[Any] | None, layou
         elif is_map_style(given) and not isinstance(given, np.ndarray | Tensor):
             images[split] = wrapped = UserImages(given, split, layout)
             labels[split] = wrapped.labels()
-            warnings += [wrapped.scale.warning] * (bool(wrapped.scale.warning) and split == "train")
+            if wrapped.scale.warning and split == "train":
+                warnings.append(wrapped.scale.warning)
             if classes is None and (own := class_names(given)) and (split == "train" or names):
                 names = names or own
                 labels[split] = named(labels[split], own, split)
@@ -63,7 +64,7 @@ def _is_pair(given: Any) -> bool:
 
 def _stacked(images: Any, split: str) -> np.ndarray:
     try:
-        return np.stack([as_array(each) for each in images]) if isinstance(images, list) else as_array(images)
+        return np.stack([image_array(each) for each in images]) if isinstance(images, list) else as_array(images)
     except ValueError as error:
         raise UserError(
             f"The {split} images do not form one array ({error}). For mixed sizes, give list(zip(images, labels))."

@@ -119,12 +119,19 @@ class UserImages(Images):
         return item[0], as_array(item[1]).tolist()
 
     def _array(self, image: Any, row: int) -> Pixels:
-        if isinstance(image, Image.Image):
-            try:
-                return viewed_pixels(image, 1 if Image.getmodebase(image.mode) == "L" else 3)
-            except (OSError, ValueError) as error:  # Pillow decodes only now
-                raise UserError(f"Cannot read {self.name(row)}: {error}.") from error
-        return channels_last(as_array(image)[None], self.layout, f"The pixels of {self.name(row)}, as a batch,")[0]
+        try:
+            array = image_array(image)
+        except (OSError, ValueError) as error:  # Pillow decodes only now
+            raise UserError(f"Cannot read {self.name(row)}: {error}.") from error
+        layout: Layout = "NHWC" if isinstance(image, Image.Image) else self.layout
+        return channels_last(array[None], layout, f"The pixels of {self.name(row)}, as a batch,")[0]
+
+
+def image_array(image: Any) -> Pixels:
+    """NumPy alone would take a palette's indices for grey levels."""
+    if isinstance(image, Image.Image):
+        return viewed_pixels(image, 1 if Image.getmodebase(image.mode) == "L" else 3)
+    return as_array(image)
 
 
 def class_names(dataset: Any) -> list[str] | None:
