@@ -5,7 +5,7 @@ defaults:
 
 name: shapes
 _target_: trainer.datasets.shapes.load_shapes
-train_size: 20000
+train_size: 14000
 test_size: 2000
 val_fraction: 0.1        # share of the training images held out for validation; 0 for none
 split_seed: 0            # which ones

@@ -55,7 +55,7 @@ CLUTTER: list[Callable[[Floats, Floats], Floats]] = [
 
 
 def load_shapes(
-    train_size: PositiveInt = 20_000,
+    train_size: PositiveInt = 14_000,
     test_size: NonNegativeInt = 2_000,
     root: Path | None = None,
     download: bool = False,
