@@ -53,14 +53,15 @@ def with_file_limit(size, arguments):
 @posix_only
 def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path):
     folder = tmp_path / "run"
-    fit(folder, "model=mlp", "train.epochs=1", "strategy=cpu")  # 6 MB a checkpoint, so nothing else meets the limit
+    # Only a checkpoint, of 6 MB, meets the limit. At this rate the first epoch stays the best.
+    fit(folder, "model=mlp", "optimizer.lr=1e-7", "strategy=cpu")
     spared = shutil.copytree(folder, tmp_path / "spared")
-    child = Child(with_file_limit, 1 << 20, resuming(folder, "train.epochs=2"))
+    child = Child(with_file_limit, 1 << 20, resuming(folder, "train.epochs=3"))
     assert child.wait() == 1, child.output
     assert_failed(folder, child.output, "The disk is full", "task=resume")
-    assert (summary(folder)["steps"], checkpoint(folder)["step"]) == (12, 6)
+    assert (summary(folder)["steps"], checkpoint(folder)["step"]) == (18, 12)
     assert {file.name for file in (folder / "checkpoints").iterdir()} == {"last.pt", "best.pt"}
-    assert cli.main(resuming(folder)) == cli.main(resuming(spared, "train.epochs=2")) == 0
+    assert cli.main(resuming(folder)) == cli.main(resuming(spared, "train.epochs=3")) == 0
     assert_same_run(folder, spared)
 
 

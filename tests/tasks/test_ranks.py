@@ -108,7 +108,7 @@ def test_a_sweep_of_two_ranks_makes_a_folder_a_job_and_downloads_once(tmp_path):
         source = (f"dataset.sources.torchvision.url='{server.url}'", f"dataset.sources.torchvision.files=[{files}]")
         data = ("dataset=mnist", f"dataset.root={tmp_path / 'data'}", "dataset.sources.lecun=null", *source)
         jobs = ("-m", "seed=0,1", f"hydra.sweep.dir={tmp_path / 'sweep'}", "model=mlp", "train.epochs=1")
-        sweep = Child(sweep_and_count_children, [*data, *jobs, *TWO_RANKS])
+        sweep = Child(sweep_and_count_children, [*data, *jobs, *TWO_RANKS, "loader.path=batched"])
         assert sweep.wait() == 0, sweep.output
     assert sorted(path for path, _ in server.requests) == sorted(f"/{name}" for name in server.files)
     with (tmp_path / "sweep" / "results.csv").open(encoding="utf-8-sig") as file:
