@@ -4,10 +4,10 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install train test test-browser lint format tensorboard bench
+.PHONY: help install train test test-browser lint format tensorboard bench bench-accuracy gpu-check
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(INSTALLED) ## Make the environment (the other targets do this when they need it)
 
@@ -39,3 +39,12 @@ tensorboard: $(INSTALLED) ## Show the runs in outputs/
 
 bench: $(INSTALLED) ## Time the data path beside its peers; see docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-accuracy: $(INSTALLED) ## Race experiment=cifar10_cpu against PyTorch's tutorial; needs ARGS=CIFAR_ROOT
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+# It installs nothing where the dependencies are importable already, as on a cluster without a network.
+gpu-check: ## Run the GPU tests, benchmarks and record recipe, and write one report; ARGS="--cifar ROOT"
+	@if test ! -e $(INSTALLED) && $(PYTHON) -c "import pytest, torch, trainer.cli" 2>/dev/null; \
+	then $(PYTHON) -m benchmarks.gpu_check $(ARGS); \
+	else $(MAKE) --silent install && $(BIN)/python -m benchmarks.gpu_check $(ARGS); fi

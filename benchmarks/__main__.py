@@ -1,4 +1,4 @@
-"""Time each job beside the installed peers and its limit, on the CPU."""
+"""Time each job beside the installed peers and its limit."""
 
 import argparse
 import signal
@@ -22,6 +22,7 @@ def parser() -> argparse.ArgumentParser:
     add("--photos", type=Path, metavar="FOLDER", help="a folder of JPEG files (default: generated ones)")
     add("--peers", type=Path, metavar="DIR", default=".venv-peers", help="where install_peers.sh put the peers")
     add("--only", metavar="NAME,...", help="run just these contenders, such as ours,stock,limit")
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="cuda leaves out the peers that are not plain PyTorch")
     add("--rounds", type=int, metavar="N", default=5, help="turns that each contender takes (default: %(default)s)")
     add(
         "--out",
@@ -33,9 +34,14 @@ def parser() -> argparse.ArgumentParser:
     return parser
 
 
-def select(names: Sequence[str], only: str | None) -> list[Job]:
+def select(names: Sequence[str], only: str | None, device: str = "cpu") -> list[Job]:
     _require_known("job", names, list(JOBS))
     jobs = [JOBS[name] for name in dict.fromkeys(names or JOBS)]
+    if device != "cpu":
+        jobs = [
+            replace(job, device=device, contenders=tuple(entry for entry in job.contenders if not entry.environment))
+            for job in jobs
+        ]
     if only is None:
         return jobs
     wanted = [name.strip() for name in only.split(",")]
@@ -51,7 +57,7 @@ def _require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> Non
 
 
 def run(arguments: argparse.Namespace) -> int:
-    jobs = select(arguments.jobs, arguments.only)
+    jobs = select(arguments.jobs, arguments.only, arguments.device)
     if arguments.rounds < 1:
         raise UserError(f"--rounds is {arguments.rounds}. Make it 1 or more.")
     for option, folder in [("--cifar", arguments.cifar), ("--photos", arguments.photos)]:

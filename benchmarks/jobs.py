@@ -47,6 +47,7 @@ class Job:
     model: Model | None = None
     window_seconds: float = 0.75
     reports_memory: bool = False
+    device: str = "cpu"
 
 
 CORES = usable_cores()

@@ -23,13 +23,13 @@ def for_data(data: Data, root: Path) -> list[str]:
         f"dataset.root={root}",
         "dataset.download=false",
         "dataset.val_fraction=0",
-        "strategy=cpu",
     ]
 
 
 def for_workload(workload: Workload, workers: int | str) -> list[str]:
     return [
         *for_data(workload.data, workload.folder),
+        "strategy=cpu" if workload.device == "cpu" else "strategy=single",
         f"transform={TRANSFORMS[workload.data]}",
         f"loader.batch_size={workload.batch_size}",
         f"loader.num_workers={workers}",

@@ -34,7 +34,7 @@ class Race:
 
     def workload(self, contender: Contender) -> Workload:
         job = self.job
-        return Workload(job.data, job.images * contender.size, job.batch_size, job.model, str(self.scratch))
+        return Workload(job.data, job.images * contender.size, job.batch_size, job.model, str(self.scratch), job.device)
 
     def running(self) -> list[Contender]:
         return [contender for contender in self.job.contenders if contender.name in self.workers]
@@ -44,7 +44,9 @@ class Race:
         for contender in self.job.contenders:
             cache = self.scratch / "caches" / (contender.shares_cache_of or contender.name)
             cache.mkdir(parents=True, exist_ok=True)
-            environment = {"XDG_CACHE_HOME": str(cache), "NUMBA_CACHE_DIR": str(cache), "CUDA_VISIBLE_DEVICES": "-1"}
+            environment = {"XDG_CACHE_HOME": str(cache), "NUMBA_CACHE_DIR": str(cache)}
+            if self.job.device == "cpu":
+                environment["CUDA_VISIBLE_DEVICES"] = "-1"
             command: list[str | Path] = [interpreter(contender, peers), "-m", "benchmarks.worker"]
             worker = Worker(command, logs / f"{self.job.name}-{contender.name}.log", environment)
             self.workers[contender.name] = stack.enter_context(closing(worker))
@@ -109,7 +111,7 @@ def run(job: Job, sources: Sources, peers: Path, logs: Path, rounds: int, say: C
     return {
         "description": f"{job.description}; {job.images:,} images, batch {job.batch_size:,}; {source}",
         "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        "machine": f"{processor()}, {CORES} cores, {platform.system()}, Python {platform.python_version()}",
+        "machine": machine() + ("" if job.device == "cpu" else f"; on {job.device}"),
         "rounds": rounds,
         "contenders": race.records,
         "targets": [asdict(target) for target in job.targets],
@@ -123,6 +125,10 @@ def interpreter(contender: Contender, peers: Path) -> Path:
         if python.exists():
             return python.absolute()
     return Path(sys.executable)
+
+
+def machine() -> str:
+    return f"{processor()}, {CORES} cores, {platform.system()}, Python {platform.python_version()}"
 
 
 def processor() -> str:

@@ -55,14 +55,14 @@ def markdown(jobs: dict[str, Record]) -> str:
     targets = [_target_row(name, job, target) for name, job in jobs.items() for target in job["targets"]]
     sections = [
         "Figures are medians, with the lowest and highest round in brackets. A ratio is taken within each round.",
-        _table(["Job", "Speed of", "Against", "Ratio", "Target", "Met"], targets),
+        table(["Job", "Speed of", "Against", "Ratio", "Target", "Met"], targets),
     ]
     for name, job in jobs.items():
         heading = ["Contender", "Images/s", "Ours ÷ this", "Cold start (s)", "Settings", "Note"]
         sections += [
             f"### {name}",
             _text(f"{job['description']}. Rounds: {job['rounds']}. Machine: {job['machine']}."),
-            _table(heading, (_contender_row(job, contender) for contender in job["contenders"])),
+            table(heading, (_contender_row(job, contender) for contender in job["contenders"])),
         ]
         if memory := {key: entry["bytes"] for key, entry in job["contenders"].items() if "bytes" in entry}:
             sections.append(_growth_table(job, memory))
@@ -108,7 +108,7 @@ def _growth_table(job: Record, memory: dict[str, Record]) -> str:
     rows = [[name, *map(_number, values)] for name, values in figures.items()]
     if len(figures) == 2:
         rows.append(["growth", *(f"{large / small - 1:+.0%}" for small, large in zip(*figures.values(), strict=True))])
-    return _table(["Contender", "µs per image", "Peak MiB beyond the data", "Steady MiB beyond the data"], rows)
+    return table(["Contender", "µs per image", "Peak MiB beyond the data", "Steady MiB beyond the data"], rows)
 
 
 def _number(value: float) -> str:
@@ -125,5 +125,5 @@ def _text(text: str) -> str:
     return re.sub(r"[\\`*|<\[]|(?<!\w)_", r"\\\g<0>", " ".join(text.split()))
 
 
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(_text, row))} |" for row in [heading, ["---"] * len(heading), *rows])

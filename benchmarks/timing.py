@@ -37,7 +37,7 @@ class Stream:
     """Takes batches from one endless iterator, so that each window goes on where the last one stopped."""
 
     def __init__(self, workload: Workload, batches: Iterator[Batch], **expected: Any) -> None:
-        self.batches = batches
+        self.workload, self.batches = workload, batches
         # A window ends in the phase in which it began, with as much work in flight as it inherited.
         self.stride = workload.batches_per_epoch if workload.batches_per_epoch <= SHORT_EPOCH else BURST
         workload.check(next(batches), **expected)
@@ -46,6 +46,7 @@ class Stream:
         images, deadline = 0, perf_counter() + seconds
         while not images or perf_counter() < deadline:
             images += sum(len(next(self.batches)[0]) for _ in range(self.stride))
+        self.workload.wait()
         return Window(images)
 
 

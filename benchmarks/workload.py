@@ -35,6 +35,7 @@ class Workload:
     batch_size: int
     model: Model | None
     data_root: str
+    device: str = "cpu"
 
     @property
     def folder(self) -> Path:
@@ -62,11 +63,19 @@ class Workload:
         paths = sorted(self.folder.glob("train/*/*.jpg"))
         return [str(path) for path in paths], [int(path.parent.name) for path in paths]
 
+    def wait(self) -> None:
+        """Until the device has done what was queued on it."""
+        if self.device != "cpu":
+            import torch  # TensorFlow's environment has none
+
+            torch.cuda.synchronize()
+
     def check(
         self, batch: Sequence[Any], *, channels_axis: int = 1, dtype: str = "float32", scaled: bool = True
     ) -> None:
         """Refuse a first batch that is not what the job asks for, since its speed would mean nothing."""
-        images, labels = np.moveaxis(np.asarray(batch[0]), channels_axis, 1), batch[1]
+        on_host = batch[0] if self.device == "cpu" else batch[0].cpu()
+        images, labels = np.moveaxis(np.asarray(on_host), channels_axis, 1), batch[1]
         shape = (min(self.batch_size, self.images), *self.shape)
         if images.shape != shape or images.dtype != dtype or len(labels) != len(images):
             raise ValueError(

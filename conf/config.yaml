@@ -1,10 +1,10 @@
 defaults:
   - _self_
   - transform: normalize
-  - model: convnet
-  - loss: cross_entropy
   - optimizer: sgd
   - scheduler: cosine
+  - model: convnet
+  - loss: cross_entropy
   - loader: default
   - strategy: auto
   - dataset: shapes
@@ -20,6 +20,7 @@ split: auto              # evaluate: train, val or test; auto: test, else val, e
 output_dir: null         # the new run's folder (hydra.run.dir sets it too); null makes one under outputs/
 working_dir: null        # where your own _target_ modules are found; null is the current folder
 seed: 0                  # weights, sample order and augmentation
+tta: none                # average the logits over views wherever the model is scored: none, flip or flip_shift
 
 train:
   epochs: 8
@@ -29,6 +30,7 @@ train:
   clip_norm_type: 2      # 1 or 2
   precision: fp32        # fp32, or bf16 or fp16 for mixed precision
   channels_last: auto    # auto: on for the built-in convolutional models
+  compile: false         # torch.compile the training pass: true, or one of its modes
   threads: auto          # torch's CPU threads; auto: the cores this process may use
   deterministic: false   # repeat a GPU run exactly, or name the operation that cannot
   monitor: accuracy      # accuracy, balanced_accuracy, macro_f1 or loss, on validation data

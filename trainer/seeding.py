@@ -19,6 +19,7 @@ class Stream(IntEnum):
     ORDER = 2
     SAMPLES = 3
     MIXING = 4
+    ALTERNATION = 5
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -13,8 +13,10 @@ from benchmarks.workload import Workload
 def copy(workload: Workload, threads: int) -> Stream:
     """Convert the images to floats in their stored order, batch by batch, into one buffer."""
     torch.set_num_threads(threads)
-    images, labels = (torch.from_numpy(array).split(workload.batch_size) for array in workload.arrays())
-    buffer = torch.empty(images[0].shape)
+    images, labels = (
+        torch.from_numpy(array).to(workload.device).split(workload.batch_size) for array in workload.arrays()
+    )
+    buffer = torch.empty(images[0].shape, device=workload.device)
 
     def batches() -> Iterator[Batch]:
         for pixels, classes in cycle(zip(images, labels, strict=True)):
@@ -28,5 +30,5 @@ def replay(workload: Workload, threads: int) -> Stream:
     torch_training.prepare(threads)
     images, labels = (torch.from_numpy(array[: workload.batch_size]) for array in workload.arrays())
     mean, std = map(torch.from_numpy, workload.statistics(255))
-    batch = ((images - mean) / std).permute(0, 3, 1, 2), labels
+    batch = ((images - mean) / std).permute(0, 3, 1, 2).to(workload.device), labels.to(workload.device)
     return Stream(workload, torch_training.steps(workload, repeat(batch), channels_last=True))

@@ -16,7 +16,9 @@ from benchmarks.workload import Workload
 
 def load(workload: Workload, workers: int | str, cache: bool | None = None) -> Stream:
     caching = [] if cache is None else [f"dataset.cache={cache}"]
-    loaders = trainer.build_loaders(trainer.compose([*for_workload(workload, workers), *caching]))
+    loaders = trainer.build_loaders(
+        trainer.compose([*for_workload(workload, workers), *caching]), device=workload.device
+    )
     return Stream(workload, epochs(loaders.train))
 
 

@@ -1,6 +1,6 @@
 """Plain PyTorch: a dataset that yields one image at a time, a `DataLoader` and a hand-written loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torchvision.io import decode_image
 from torchvision.transforms import v2
 
 from benchmarks.contenders import torch_training
-from benchmarks.timing import Stream, epochs
+from benchmarks.timing import Batch, Stream, epochs
 from benchmarks.workload import PADDING, Workload
 
 
@@ -31,7 +31,7 @@ class Images(Dataset[tuple[Any, int]]):
 
 
 def load(workload: Workload, **settings: Any) -> Stream:
-    return Stream(workload, epochs(stock_loader(workload, **settings)))
+    return Stream(workload, _delivered(workload, stock_loader(workload, **settings)))
 
 
 def load_without_pil(workload: Workload, workers: int) -> Stream:
@@ -43,12 +43,12 @@ def load_without_pil(workload: Workload, workers: int) -> Stream:
         planes = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()
         dataset = Images(planes, labels.tolist(), [] if workload.data == "digits" else steps)
     expected = {"dtype": "uint8", "scaled": False} if workload.data == "digits" else {}
-    return Stream(workload, epochs(_loader(workload, dataset, workers)), **expected)
+    return Stream(workload, _delivered(workload, _loader(workload, dataset, workers)), **expected)
 
 
 def train(workload: Workload, threads: int, channels_last: bool = False, **loading: Any) -> Stream:
     torch_training.prepare(threads)
-    batches = epochs(stock_loader(workload, **loading))
+    batches = _delivered(workload, stock_loader(workload, **loading))
     return Stream(workload, torch_training.steps(workload, batches, channels_last))
 
 
@@ -69,7 +69,12 @@ def stock_loader(workload: Workload, workers: int, transforms: str = "v1") -> Da
 
 
 def _loader(workload: Workload, dataset: Dataset[Any], workers: int) -> DataLoader[Any]:
-    return DataLoader(dataset, workload.batch_size, shuffle=True, num_workers=workers, persistent_workers=workers > 0)
+    settings = {"num_workers": workers, "persistent_workers": workers > 0, "pin_memory": workload.device != "cpu"}
+    return DataLoader(dataset, workload.batch_size, shuffle=True, **settings)
+
+
+def _delivered(workload: Workload, loader: DataLoader[Any]) -> Iterator[Batch]:
+    return ([part.to(workload.device, non_blocking=True) for part in batch] for batch in epochs(loader))
 
 
 def _augment(workload: Workload, library: Any) -> list[nn.Module]:

@@ -15,12 +15,17 @@ def prepare(threads: int) -> None:
     # Momentum decays into denormal numbers, on which some processors are many times slower.
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark = True
 
 
 def network(workload: Workload) -> nn.Module:
     if workload.model == "mlp":
         inputs = math.prod(workload.shape)
         return nn.Sequential(nn.Flatten(), nn.Linear(inputs, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, CLASSES))
+    return lenet()
+
+
+def lenet() -> nn.Module:
     return nn.Sequential(
         *(nn.Conv2d(3, 6, 5), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
@@ -42,7 +47,7 @@ def memory_format(channels_last: bool) -> torch.memory_format:
 def steps(workload: Workload, batches: Iterator[Batch], channels_last: bool) -> Iterator[Batch]:
     """Yield each batch once the model has trained on it."""
     layout = memory_format(channels_last)
-    model = network(workload).to(memory_format=layout)
+    model = network(workload).to(workload.device, memory_format=layout)
     optimizer = sgd(model)
     for images, labels in batches:
         optimizer.zero_grad()

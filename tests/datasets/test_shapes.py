@@ -54,7 +54,7 @@ def test_mean_colour_does_not_give_the_class_away():
 
 
 def test_a_target_that_returns_something_else_is_refused():
-    with pytest.raises(UserError, match="returned a dict"):
+    with pytest.raises(UserError, match="data is a dict"):
         load("dataset._target_=builtins.dict")
 
 

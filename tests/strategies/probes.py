@@ -10,6 +10,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from trainer.models.speednet import SpeedNet
+
 NET = ("model=custom", "model._target_=tests.strategies.probes.Net")
 # Everything that a resume could lose. With tests.running.TINY it takes 12 steps, 6 an epoch.
 EVERYTHING = (
@@ -70,6 +72,15 @@ class Net(nn.Module):
         if (self.batches, own_rank) == (batch, rank) and not met.exists():
             met.touch()
             _meet(action, Path(folder))
+
+
+class ProbedSpeedNet(SpeedNet):
+    batches = 0
+
+    def forward(self, images):
+        if self.training and "PROBE" in os.environ:
+            Net._probe(self, images, **json.loads(os.environ["PROBE"]))
+        return super().forward(images)
 
 
 def _meet(action, folder):

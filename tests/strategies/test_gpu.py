@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from tests.running import command, fit, identical, weights
-from tests.strategies.probes import NET, Net
-from tests.strategies.processes import training
+from tests.strategies.probes import NET, Net, cue
+from tests.strategies.processes import resuming, training
 from tests.strategies.results import distance, summary
+from trainer.errors import UserError
 from trainer.strategies.data_parallel import DataParallel
 from trainer.strategies.single import Strategy
 
@@ -91,3 +92,23 @@ def test_nccl_ranks_with_sync_batchnorm_match_one_device(tmp_path, pair):
     assert done.returncode == 0, done.stderr
     assert summary(tmp_path / "two")["strategy"]["devices"] == [f"cuda:{index}" for index in sorted(set(pair))]
     assert distance(tmp_path / "one", tmp_path / "two") < 1e-3
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_a_deterministic_run_resumes_exactly(tmp_path, resident):
+    overrides = (*NET, "+model.batchnorm=true", "optimizer=muon", "train.precision=fp16", "train.deterministic=true")
+    overrides += ("strategy=single", f"loader.resident={resident}")
+    assert command(*training(tmp_path / "unbroken", *overrides), cwd=tmp_path).returncode == 0
+    assert (
+        command(*training(tmp_path / "run", *overrides), cwd=tmp_path, **cue(tmp_path, "SIGTERM", 4)).returncode == 143
+    )
+    assert command(*resuming(tmp_path / "run"), cwd=tmp_path).returncode == 0
+    assert identical(weights(tmp_path / "run"), weights(tmp_path / "unbroken"))
+
+
+def test_the_record_recipe_trains_under_data_parallel_but_not_compiled(tmp_path, pair):
+    recipe = ("experiment=cifar10_94", "dataset=shapes", "model=speednet", "model.widths=[8,8]", "train.precision=fp16")
+    recipe += ("strategy=dp", f"strategy.devices={pair}")
+    assert fit(tmp_path / "eager", *recipe, "train.compile=false")["status"] == "finished"
+    with pytest.raises(UserError, match="strategy=ddp"):
+        fit(tmp_path / "compiled", *recipe)

@@ -112,7 +112,8 @@ for start in (0, 2 * page):
 windows = np.array([[0, -9, 1, 1], [0, 9, 1, 1], [0, 22, 1, -1], [0, 40, 1, -1]] * 2, np.int32)
 rows = np.repeat([0, page // 1024 - 1], 4)
 kernel = fused_kernel(1, True, False)
-kernel(memory[page:-page], (32, 32), rows, windows, 0, windows[:0], np.ones((4, 16), "f"), np.empty(8192, "f"), (32, 32))
+table, out = np.ones((4, 16), "f"), np.empty(8192, "f")
+kernel(memory[page:-page], (32, 32), rows, windows, 0, windows[:0], table, out, (32, 32))
 print(sum(kernel.stats.cache_hits.values()))
 """
     variables = environment(XDG_CACHE_HOME=str(tmp_path))

@@ -70,7 +70,7 @@ def _unknown_key(tree: Tree, override: Override, groups: Iterable[str], node: An
     elif siblings:
         message += f" {parent or 'The config'} has {', '.join(siblings)}."
     takes_new_keys = isinstance(node, dict) and (
-        "_target_" in node or parent in ("transform.train", "transform.eval") or parts[0] == "hydra"
+        "_target_" in node or parent in ("transform.train", "transform.eval") or parts[0] in ("hydra", "optimizer")
     )
     if takes_new_keys and override.prefix != "~":
         message += f" To add it, write {shell_word(f'+{override}')}"

@@ -11,6 +11,8 @@ Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "loss"]
 Precision = Literal["fp32", "bf16", "fp16"]
+Views = Literal["none", "flip", "flip_shift"]
+CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 _PRECISION_SPELLINGS = {
     "fp32": ("fp32", "32", "32-true", "float32"),
@@ -45,6 +47,31 @@ class DatasetConfig(Component):
     split_seed: NonNegativeInt = 0
     fold: NonNegativeInt | None = None
     folds: Annotated[int, Field(ge=2)] = 5
+
+
+class GroupConfig(Section):
+    """Without a `_target_`, the other keys replace some of the optimizer's arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    select: str | Annotated[list[str], Field(min_length=1)]
+    target: str | None = Field(None, alias="_target_")
+    until: Annotated[float, Field(gt=0, le=1)] = 1
+
+
+class OptimizerConfig(Component):
+    groups: dict[str, GroupConfig | None] = {}
+
+    def keyed_groups(self) -> dict[str, GroupConfig]:
+        return {f"optimizer.groups.{name}": group for name, group in self.groups.items() if group}
+
+    def components(self) -> dict[str, Component]:
+        """What makes the main optimizer and each group's, by their keys."""
+        components: dict[str, Component] = {"optimizer": self}
+        for key, group in self.keyed_groups().items():
+            base = {"_target_": group.target} if group.target else {"_target_": self.target, **self.arguments}
+            components[key] = Component.model_validate(base | (group.model_extra or {}))
+        return components
 
 
 class NormalizeConfig(Section):
@@ -88,6 +115,7 @@ class TrainConfig(Section):
     clip_norm_type: Literal[1, 2] = 2
     precision: Annotated[Precision, BeforeValidator(_respell_precision)] = "fp32"
     channels_last: bool | Auto = "auto"
+    compile: bool | CompileMode = False
     threads: PositiveInt | Auto = "auto"
     deterministic: bool = False
     monitor: Metric = "accuracy"
@@ -118,12 +146,13 @@ class Config(Section):
     output_dir: str | None = None
     working_dir: str | None = None
     seed: NonNegativeInt = 0
+    tta: Views = "none"
     dataset: DatasetConfig
     transform: TransformConfig = TransformConfig()
     loader: LoaderConfig = LoaderConfig()
     model: Component
     loss: Component
-    optimizer: Component
+    optimizer: OptimizerConfig
     scheduler: Component
     strategy: StrategyConfig = StrategyConfig()
     train: TrainConfig = TrainConfig()

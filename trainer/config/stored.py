@@ -15,7 +15,7 @@ from trainer.config.tree import resolved, to_config
 from trainer.errors import UserError
 
 SWEEP_FILE = "sweep.json"
-_ORDERED = ("transform.train", "transform.eval")
+_ORDERED = ("transform.train", "transform.eval", "optimizer.groups")
 
 
 def load_stored(folder: str | Path) -> DictConfig:

@@ -9,10 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from trainer.config.schema import Views
 from trainer.datasets.base import Indices
 from trainer.loading.loader import Loader
 from trainer.loading.order import Chunk
 from trainer.models.losses import Loss
+from trainer.models.tta import with_views
 from trainer.strategies.single import Strategy
 
 
@@ -82,10 +84,11 @@ def evaluate(
     strategy: Strategy,
     num_classes: int,
     after_batch: Callable[[], None] = lambda: None,
+    tta: Views = "none",
 ) -> Evaluation:
     """Every pass is epoch 0 of the loader, so that even a random transform scores the same weights the same."""
     strategy.share_buffers(model)
-    forward = strategy.for_evaluation(model)
+    forward = with_views(strategy.for_evaluation(model), tta)
     rows = loader.order.select(Chunk(0, range(len(loader)))).rows
     loss_sum = torch.zeros((), device=strategy.device)
     labels, predicted, ranks = torch.empty((3, len(rows)), dtype=torch.int64, device=strategy.device)

@@ -1,6 +1,7 @@
 """The model with everything that changes its weights."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from trainer.engine.checkpoints import bare_weights, load_weights
 from trainer.models.losses import Loss
 from trainer.optim.ema import MovingAverage
 from trainer.optim.schedules import Schedule
+from trainer.seeding import host_generators_restored
 from trainer.strategies.single import Strategy
 
 
@@ -20,11 +22,12 @@ class Learner:
         model: nn.Module,
         loss: Loss,
         optimizer: torch.optim.Optimizer,
-        schedule: Schedule,
+        schedules: Sequence[Schedule],
         strategy: Strategy,
         config: TrainConfig,
     ) -> None:
-        self.model, self.loss, self.optimizer, self.schedule = model, loss, optimizer, schedule
+        """`schedules` has one for each of the optimizer's parameter groups."""
+        self.model, self.loss, self.optimizer, self.schedules = model, loss, optimizer, schedules
         self.strategy, self.config = strategy, config
         self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=config.precision == "fp16")
         self.average = MovingAverage(model, config.ema_decay) if config.ema_decay else None
@@ -58,16 +61,28 @@ class Learner:
         return loss.detach(), logits.detach()
 
     def update(self, step: int, *, measure: bool) -> None:
-        factor = float(self.schedule(step))  # a NumPy number would end up in the checkpoint
-        for group, rate in zip(self.optimizer.param_groups, self.base_rates, strict=True):
-            group["lr"] = rate * factor
+        for group, rate, schedule in zip(self.optimizer.param_groups, self.base_rates, self.schedules, strict=True):
+            group["lr"] = rate * float(schedule(step))  # a NumPy number would end up in the checkpoint
         self.grad_norm = self._measure_and_clip() if measure or self.config.clip_norm else None
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        for parameter in self._parameters:
-            parameter.grad = None
+        self._drop_gradients()
         if self.average:
             self.average.update(step)
+
+    @contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Passes made in here leave nothing in the gradients, the buffers or the generators."""
+        buffers = [buffer.clone() for buffer in self.model.buffers()]
+        with host_generators_restored():
+            yield
+        self._drop_gradients()
+        for buffer, before in zip(self.model.buffers(), buffers, strict=True):
+            buffer.copy_(before)
+
+    def _drop_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
 
     def _measure_and_clip(self) -> Tensor:
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]

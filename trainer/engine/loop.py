@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from trainer.config.schema import TrainConfig
+from trainer.config.schema import TrainConfig, Views
 from trainer.engine.evaluation import Evaluation, evaluate
 from trainer.engine.events import EpochResult, Interval, Listener
 from trainer.engine.learner import Learner
@@ -17,6 +17,7 @@ from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader, Loaders
 from trainer.seeding import SEEDS, Stream, derive_seed
 from trainer.signals import Signals, interruption
+from trainer.strategies.replica import replica_in
 from trainer.strategies.single import Strategy
 
 
@@ -27,6 +28,7 @@ class Loop:
     strategy: Strategy
     config: TrainConfig
     seed: int
+    tta: Views
     timeline: Timeline
     progress: Progress
     checkpointer: Checkpointer
@@ -40,8 +42,8 @@ class Loop:
     def __post_init__(self) -> None:
         self._first_step = self._logged_step = self.progress.step
         self._first_seed = derive_seed(self.seed, Stream.STEPS, self.strategy.shard.rank)
-        has_peers = self.strategy.shard.ranks > 1
-        self._forward_timer = ForwardTimer(self.learner.model, self.strategy.device) if has_peers else None
+        replica, has_peers = replica_in(self.learner.wrapped), self.strategy.shard.ranks > 1
+        self._forward_timer = ForwardTimer(replica, self.strategy.device) if has_peers else None
 
     def run(self) -> None:
         while self.progress.closed_step < self.timeline.total_steps and not self.out_of_patience:
@@ -128,8 +130,8 @@ class Loop:
             self.best_val = val
 
     def evaluate(self, loader: Loader) -> Evaluation:
-        learner, classes = self.learner, len(self.loaders.classes)
-        evaluation = evaluate(learner.result, learner.loss, loader, self.strategy, classes, self._stop_if_signalled)
+        model, loss, classes = self.learner.result, self.learner.loss, len(self.loaders.classes)
+        evaluation = evaluate(model, loss, loader, self.strategy, classes, self._stop_if_signalled, self.tta)
         self.stopwatch.lap("evaluation")
         return evaluation
 

@@ -57,6 +57,7 @@ def build_loader(
         drop_last=training and config.drop_last,
         shard=consumer.shard,
         noise_width=plan.noise_width,
+        alternating=tuple(np.flatnonzero(plan.alternating).tolist()),
         classes=split.labels[split.rows] if training and config.balanced else None,
         with_partner=pipeline.mixer is not None,
     )
@@ -87,9 +88,18 @@ def build_loader(
     why_inline = ", as the model uses every core" if only_fused and config.num_workers and not count else ""
     description = f"{by_image}{finisher.description} ({workers.description}{why_inline})"
     return Loader(
-        order, itinerary, workers, finisher, config.persistent_workers, shape, pipeline.names, path, count, description,
-        warnings,
-    )  # fmt: skip
+        order=order,
+        itinerary=itinerary,
+        workers=workers,
+        finisher=finisher,
+        persistent=config.persistent_workers,
+        shape=shape,
+        steps=pipeline.names,
+        path=path,
+        num_workers=count,
+        description=description,
+        warnings=warnings,
+    )
 
 
 def _finished_shape(plan: Plan, reader: Reader) -> tuple[int, int, int]:

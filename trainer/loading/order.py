@@ -5,9 +5,11 @@ without the ones before it, which is what makes runs repeatable and lets them re
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trainer.datasets.base import Indices
 from trainer.seeding import Stream, generator
@@ -51,6 +53,8 @@ class SampleOrder:
     drop_last: bool = False
     shard: Shard = field(default_factory=Shard)
     noise_width: int = 0
+    # The columns of the noise that stay with a sample, and move to the other half of 0..1 in each epoch.
+    alternating: tuple[int, ...] = ()
     # Put the preceding sample of the global batch in front of each batch, for mixing.
     with_partner: bool = False
     # The class of each of `rows`, when every class is to fill an equal share of an epoch.
@@ -67,7 +71,7 @@ class SampleOrder:
     def select(self, chunk: Chunk) -> Selection:
         start = chunk.batches.start * self.batch_size
         rows = self._epoch_rows(chunk.epoch)[start : chunk.batches.stop * self.batch_size]
-        noise = self._noise(chunk.epoch, start, len(rows))
+        noise = self._noise(chunk.epoch, start, rows)
         parts, batches, taken = [], [], 0
         for batch in chunk.batches:
             size = self.global_size(batch)
@@ -99,13 +103,21 @@ class SampleOrder:
             self._shuffled = known
         return known[epoch]
 
-    def _noise(self, epoch: int, start: int, count: int) -> Noise:
+    def _noise(self, epoch: int, start: int, rows: Indices) -> Noise:
         if not self.noise_width:
-            return np.empty((count, 0))
+            return np.empty((len(rows), 0))
         source = generator(self.seed, Stream.SAMPLES, epoch)
         assert isinstance(source.bit_generator, np.random.PCG64)
         source.bit_generator.advance(start * self.noise_width)
-        return source.random((count, self.noise_width))
+        noise = source.random((len(rows), self.noise_width))
+        if self.alternating:
+            noise[:, self.alternating] = (self._first_halves[rows] ^ (epoch % 2)) / 2
+        return noise
+
+    @cached_property
+    def _first_halves(self) -> NDArray[np.uint8]:
+        shape = self.rows.max() + 1, len(self.alternating)
+        return generator(self.seed, Stream.ALTERNATION).integers(2, size=shape, dtype=np.uint8)
 
 
 def _balanced(classes: Indices, source: np.random.Generator) -> Indices:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from trainer.datasets.base import ArrayImages, Images
 from trainer.transforms.pipeline import NamedStep, Pipeline
@@ -27,8 +28,23 @@ class Plan:
 
     @property
     def noise_width(self) -> int:
-        """Each sample's noise holds its seed, if it needs one, then the columns of each step in turn."""
-        return self.seeded + sum(step.noise_width for step in self.sizing + self.batched)
+        return len(self.alternating)
+
+    @cached_property
+    def alternating(self) -> list[bool]:
+        """For each column of a sample's noise: its seed, if it needs one, then the columns of each step in turn."""
+        foreign = [True for step in self.foreign if step.alternates]
+        own = [step.alternates for step in self.sizing + self.batched for _ in range(step.noise_width)]
+        return [False] * self.seeded + foreign + own
+
+    def foreign_due(self, noise: Noise) -> tuple[list[NamedStep], Noise]:
+        """The foreign steps whose turn it is for one sample, and the noise that is left after their columns."""
+        due = []
+        for step in self.foreign:
+            if not step.alternates or noise[0, 0] < 0.5:
+                due.append(step)
+            noise = noise[:, 1:] if step.alternates else noise
+        return due, noise
 
     def draw_batched(self, noise: Noise, size: Size) -> list[Params]:
         first = self.noise_width - sum(step.noise_width for step in self.batched)

@@ -1,5 +1,6 @@
 """The first half of a job: gets a selection's images into one array, running the steps that work image by image."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from trainer.loading.buffers import BufferPool
 from trainer.loading.order import Selection
 from trainer.loading.plan import Plan, draw_in_turn
 from trainer.seeding import SEEDS, host_generators_restored, seed_host
+from trainer.transforms.pipeline import NamedStep
 from trainer.transforms.step import Noise
 
 PROBED_SAMPLES = 8
@@ -60,7 +62,8 @@ class Reader:
             noise = noise[:, 1:]
         pixels = self.images.read(row)
         if self.plan.foreign:
-            pixels = self._run_foreign(pixels, row)
+            steps, noise = self.plan.foreign_due(noise)
+            pixels = self._run_foreign(steps, pixels, row)
         if not self.plan.sizing:
             return pixels
         image = torch.from_numpy(pixels if pixels.flags.writeable else pixels.copy()).permute(2, 0, 1)
@@ -68,14 +71,14 @@ class Reader:
             image = step.apply_one(image, params[0])
         return image.permute(1, 2, 0).numpy()
 
-    def _run_foreign(self, pixels: Pixels, row: int) -> Pixels:
+    def _run_foreign(self, steps: Sequence[NamedStep], pixels: Pixels, row: int) -> Pixels:
         image: Any
         if self.plan.through_pil and pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
             image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
         else:
             # A copy, since a user's step may write to its input.
             image = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
-        for step in self.plan.foreign:
+        for step in steps:
             try:
                 image = step.per_image(image)
             except (TrainerError, MemoryError):

@@ -49,6 +49,10 @@ def onecycle(
     return lambda index: _ease(initial_factor, 1, index / peak) if index < peak else descent(index)
 
 
+def ending_at(end: int, schedule: Schedule) -> Schedule:
+    return lambda index: schedule(index) if index < end else 0.0
+
+
 def _after_warmup(decay: Callable[[float], float], total_steps: int, fraction: float, steps: int | None) -> Schedule:
     """Climb in a straight line, then follow `decay` of the share of the remaining steps that is done."""
     warmup = _warmup_length(total_steps, fraction, steps)

@@ -13,6 +13,8 @@ from trainer.loading.order import Shard
 from trainer.strategies.replica import Replica
 from trainer.strategies.single import Strategy
 
+CANNOT_COMPILE = "DataParallel cannot replicate a model under torch.compile. Use strategy=ddp, or strategy=single."
+
 
 def split_batch(size: int, devices: int) -> list[int]:
     """Near-equal shares. Devices sit out rather than take one sample, on which BatchNorm cannot train."""
@@ -22,7 +24,7 @@ def split_batch(size: int, devices: int) -> list[int]:
 
 def check_replicable(model: nn.Module) -> None:
     if any(hasattr(layer, "_orig_mod") or layer._compiled_call_impl is not None for layer in model.modules()):
-        raise UserError("DataParallel cannot replicate a model under torch.compile. Use strategy=ddp.")
+        raise UserError(CANNOT_COMPILE)
 
 
 class _EvenlySplit(nn.DataParallel[Replica]):

@@ -1,6 +1,6 @@
 """What runs on each device: the user's model, in the configured precision, giving float32 logits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
@@ -20,12 +20,26 @@ class Replica(nn.Module):
         super().__init__()
         self.model = model
         self.dtype = AUTOCAST.get(precision)
+        self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
+
+    def compile_for(self, batch_size: int, mode: str) -> None:
+        """Other sizes, such as an epoch's last batch, stay eager, as each would cost a compilation of its own."""
+        self._compiled[batch_size] = torch.compile(self._logits, mode=mode, dynamic=False)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self._compiled and len(images) in self._compiled:
+            return self._compiled[len(images)](images)
+        return self._logits(images)
+
+    def _logits(self, images: Tensor) -> Tensor:
         if self.dtype is None:
             return logits_of(self.model(images))
         with torch.autocast(images.device.type, self.dtype):
             return logits_of(self.model(images)).float()
+
+
+def replica_in(wrapped: nn.Module) -> Replica:
+    return next(module for module in wrapped.modules() if isinstance(module, Replica))
 
 
 def batch_norms(model: nn.Module) -> list[_BatchNorm]:

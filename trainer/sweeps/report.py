@@ -2,13 +2,13 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from trainer.config.checking import show
 from trainer.config.overrides import shell_word
+from trainer.reporting.spreadsheet import as_text
 from trainer.reporting.text import duration, labelled, table
 from trainer.sweeps.ranking import Configuration, Ranking, Result
 from trainer.sweeps.space import key_of
@@ -117,5 +117,4 @@ def _figure(column: str, value: float | None) -> str:
 
 
 def _cell(value: Any) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) else show(value)
+    return as_text(show(value)) if isinstance(value, str) else show(value)

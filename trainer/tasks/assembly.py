@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from trainer.config import Config, build
-from trainer.config.schema import TrainConfig
+from trainer.config.schema import LoaderConfig, TrainConfig
 from trainer.datasets import Data, Split, load_data
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
@@ -18,16 +20,18 @@ from trainer.loading.build import Consumer, build_loader
 from trainer.loading.loader import Loader, Loaders
 from trainer.models.build import build_model, check_model, prefers_channels_last
 from trainer.models.losses import build_loss
+from trainer.models.whitening import Whitening
+from trainer.optim.groups import as_one, build_groups
+from trainer.optim.schedules import Schedule, ending_at
 from trainer.reporting.log import log
 from trainer.seeding import Stream, derive_seed, seed_host
 from trainer.strategies.single import Strategy
+from trainer.tasks.compiling import compile_training
 from trainer.tasks.first_weights import load_first_weights
-from trainer.tasks.inputs import array_size, class_counts, describe_inputs, make_pipeline, settle, stored_as_float
+from trainer.tasks.inputs import array_size, class_counts, make_pipeline, settle, stored_as_float
 
-__all__ = [
-    "describe_inputs", "make_learner", "make_loader", "make_loaders", "make_model", "settle", "standalone_loaders",
-    "torch_settings", "uses_channels_last",
-]  # fmt: skip
+WHITENING_IMAGES = 5000
+WHITENING_PIXELS = WHITENING_IMAGES * 32 * 32
 
 
 def standalone_loaders(config: Config, device: str | torch.device, given: Data | None = None) -> Loaders:
@@ -95,16 +99,43 @@ def make_learner(
 ) -> Learner:
     """With `restoring`, a checkpoint is about to replace the weights."""
     model = make_model(config, loaders, strategy, restoring=restoring)
+    if not restoring and not config.train.init_from:
+        for layer in model.modules():
+            if isinstance(layer, Whitening):
+                layer.weight.copy_(strategy.from_main(partial(_whitening_filters, layer, config, data, loaders)))
     loss = build_loss(config.loss, class_counts(data), strategy.device)
     if config.loader.balanced and config.loss.arguments.get("class_weights") == "balanced":
         log.warning("loader.balanced and loss.class_weights=balanced each even out the classes. Both overcorrect.")
-    optimizer = build(config.optimizer, "optimizer", [each for each in model.parameters() if each.requires_grad])
-    if not isinstance(optimizer, torch.optim.Optimizer):
-        raise UserError(f"optimizer._target_={config.optimizer.target} must give a torch.optim.Optimizer.")
-    schedule = build(config.scheduler, "scheduler", total_steps=timeline.total_steps)
+    groups = build_groups(config.optimizer, model)
+    if groups[0].key != "optimizer":
+        log.warning("optimizer.groups take every parameter, so optimizer.lr has no effect. Set a group's lr.")
+    schedules = [_schedule(config, group.until, timeline) for group in groups for _ in group.optimizer.param_groups]
+    learner = Learner(model, loss, as_one(groups), schedules, strategy, config.train)
+    if config.train.compile:
+        compile_training(learner, loaders.train)
+    return learner
+
+
+def _whitening_filters(layer: Whitening, config: Config, data: Data, loaders: Loaders) -> Tensor:
+    """From training images, evenly spaced since a folder lists them by class, under the evaluation transform."""
+    channels, height, width = loaders.train.shape
+    if layer.in_channels != channels:
+        raise UserError(f"A Whitening layer must come first in the model, and take the images' {channels} channels.")
+    rows = data.train.rows
+    count = max(1, min(WHITENING_IMAGES, WHITENING_PIXELS // (height * width)))
+    sample = replace(data.train, rows=rows[:: -(-len(rows) // count)].copy())
+    # Batches of their own, so that the sums round alike whatever the run's loader settings are.
+    inline = config.model_copy(update={"loader": LoaderConfig(num_workers=0)})
+    with closing(make_loader(inline, sample, len(data.classes), Consumer(), training=False)) as loader:
+        return layer.filters_for(images for images, _ in loader)
+
+
+def _schedule(config: Config, until: float, timeline: Timeline) -> Schedule:
+    steps = max(1, round(until * timeline.total_steps))
+    schedule = build(config.scheduler, "scheduler", total_steps=steps)
     if not callable(schedule):
         raise UserError(f"scheduler._target_={config.scheduler.target} must give a function from step to rate factor.")
-    return Learner(model, loss, optimizer, schedule, strategy, config.train)
+    return ending_at(steps, schedule)
 
 
 @contextmanager

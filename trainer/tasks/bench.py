@@ -108,7 +108,7 @@ class Bench:
             loaders, timeline = Loaders(loader, None, None, self.data.classes), Timeline.of(config.train, len(loader))
             learner = make_learner(config, self.data, loaders, strategy, timeline, restoring=False)
             # Weights that overfit one batch give denormal gradients, which a CPU is slow at.
-            learner.schedule = lambda step: 0.0
+            learner.schedules = [lambda step: 0.0] * len(learner.schedules)
             self._learners[key] = learner
         return self._learners[key]
 

@@ -15,7 +15,8 @@ from trainer.datasets.census import Census, identical_images, take_census
 from trainer.errors import UserError
 from trainer.loading.build import Consumer
 from trainer.reporting.text import counted, labelled, table
-from trainer.tasks.assembly import make_loader, settle
+from trainer.tasks.assembly import make_loader
+from trainer.tasks.inputs import settle
 
 MOST_LINES = 20
 SIZES_TRIED = 32

@@ -28,9 +28,10 @@ from trainer.runs.files import write_atomically
 from trainer.runs.folder import OUTPUTS, fresh_folder
 from trainer.strategies.devices import Machine, Placement, place
 from trainer.strategies.group import launched_ranks
-from trainer.tasks.assembly import settle, torch_settings, uses_channels_last
+from trainer.tasks.assembly import torch_settings, uses_channels_last
 from trainer.tasks.bench import Bench
 from trainer.tasks.failures import explained
+from trainer.tasks.inputs import settle
 from trainer.tasks.overview import setup_of
 
 # The budget is divided into this many windows. A full search takes about 30, and needs the rest to set them up.

@@ -52,10 +52,10 @@ def run(config: DictConfig) -> dict[str, Any]:
             progress_bar(title, len(loader)) as advance,
         ):
             trained.check(loader.shape, strategy.device)
-            evaluation = evaluate(trained.model, loss, loader, strategy, len(classes), lambda: advance(1))
+            evaluation = evaluate(trained.model, loss, loader, strategy, len(classes), lambda: advance(1), typed.tta)
 
-    about = {"run": typed.run, "weights": trained.weights, "source": data.source, "split": name, "classes": classes}
-    report = {"format_version": FORMAT_VERSION, **about, **scores_of(evaluation, classes)}
+    about = {"run": typed.run, "weights": trained.weights, "tta": typed.tta, "source": data.source, "split": name}
+    report = {"format_version": FORMAT_VERSION, **about, "classes": classes, **scores_of(evaluation, classes)}
     console.print(describe_scores(report))
     if output:
         with writing(output, overwrite=typed.overwrite) as draft:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import torch
 from omegaconf import DictConfig
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainer.console import console
 from trainer.engine.checkpoints import bare_weights
 from trainer.errors import RunError, UserError
 from trainer.extras import import_extra
 from trainer.models.build import check_model
+from trainer.models.tta import with_views
 from trainer.seeding import host_generators_restored, seed_host
 from trainer.strategies.replica import Replica
 from trainer.tasks.outputs import output_path, writing
@@ -52,6 +53,7 @@ def run(config: DictConfig) -> Path:
         "preprocessing": preprocessing,
         "model": typed.model.model_dump(by_alias=True),
         "weights": trained.weights,
+        "tta": typed.tta,
         "inputs": asdict(inputs),
     }
     metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in facts.items()}
@@ -85,7 +87,7 @@ def _write_safetensors(trained: Trained, metadata: dict[str, str], path: Path) -
 
 
 def _write_onnx(trained: Trained, examples: Tensor, metadata: dict[str, str], path: Path) -> None:
-    model = Replica(trained.model, "fp32").eval()
+    model = with_views(Replica(trained.model, "fp32").eval(), trained.config.tta)
     try:
         with _exporter_hushed():
             program = torch.onnx.export(
@@ -110,7 +112,7 @@ def _write_onnx(trained: Trained, examples: Tensor, metadata: dict[str, str], pa
     _compare(model, examples, path)
 
 
-def _compare(model: Replica, examples: Tensor, path: Path) -> None:
+def _compare(model: nn.Module, examples: Tensor, path: Path) -> None:
     """On batch sizes that the exporter has not seen."""
     import onnxruntime
 

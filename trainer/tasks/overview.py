@@ -19,7 +19,7 @@ def describe_run(config: Config, placement: Placement, record: Record, loaders: 
     splits = {"train": train, "val": loaders.val, "test": loaders.test}
     sizes = ", ".join(f"{loader.samples:,} {name}" for name, loader in splits.items() if loader)
     source = record.facts["dataset"]["source"]
-    layout = ", channels_last" * model["channels_last"]
+    layout = ", channels_last" * model["channels_last"] + ", compiled" * bool(config.train.compile)
 
     device = f"{', '.join(strategy['devices'])} (strategy={strategy['name']}, {counted(strategy['threads'], 'thread')})"
     batch = f"batch {config.loader.batch_size}"
@@ -27,6 +27,8 @@ def describe_run(config: Config, placement: Placement, record: Record, loaders: 
         batch += f" ({' or '.join(map(str, sorted(set(shares))))} per device)"
     if config.train.accumulate > 1:
         batch += f", {config.train.accumulate} batches a step"
+    if config.tta != "none":
+        batch += f"; scored with tta={config.tta}"
 
     rows = [
         (
@@ -48,7 +50,7 @@ def describe_schedule_change(config: Config, learner: Learner, step: int, old_to
     if old_total == timeline.total_steps:
         return resuming
     before = build(config.scheduler, "scheduler", total_steps=old_total)(min(step, old_total - 1))
-    old_rate, new_rate = (learner.base_rates[0] * factor for factor in (before, learner.schedule(step)))
+    old_rate, new_rate = (learner.base_rates[0] * factor for factor in (before, learner.schedules[0](step)))
     return (
         f"{resuming} The learning-rate schedule was laid over {old_total:,} steps and now spans "
         f"{timeline.total_steps:,}, so the rate goes on from {new_rate:.3g} where it was {old_rate:.3g}."

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -19,6 +18,8 @@ from trainer.datasets.cache_threads import map_rows
 from trainer.datasets.files import FileImages, PathArray
 from trainer.datasets.folder_scan import find_images
 from trainer.errors import UserError
+from trainer.models.tta import with_views
+from trainer.reporting.spreadsheet import as_text, looks_like_a_formula
 from trainer.reporting.text import counted
 from trainer.seeding import host_generators_restored, seed_host
 from trainer.strategies.single import Strategy
@@ -27,8 +28,6 @@ from trainer.tasks.outputs import output_path, writing
 from trainer.tasks.trained import Trained, config_of_run, open_trained, transform_one
 
 DEFAULT_OUTPUT = "predictions.csv"
-FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
 def run(config: DictConfig) -> Path:
@@ -50,7 +49,7 @@ def run(config: DictConfig) -> Path:
         table = csv.writer(file)
         table.writerow(["path", "label", "confidence"])
         for path, label, confidence in _predictions(trained, strategy, paths):
-            table.writerow([_path_cell(path), _label_cell(label), f"{confidence:.6f}"])
+            table.writerow([_path_cell(path), as_text(label), f"{confidence:.6f}"])
             written += 1
         if not written:
             raise UserError(f"No image of input={typed.input} can be used, so nothing was written.")
@@ -78,7 +77,7 @@ def _find(given: str) -> PathArray:
 
 @torch.no_grad()
 def _predictions(trained: Trained, strategy: Strategy, paths: PathArray) -> Iterator[tuple[str, str, float]]:
-    forward = strategy.for_evaluation(trained.model)
+    forward = with_views(strategy.for_evaluation(trained.model), trained.config.tta)
     prepared = _prepared(trained, paths)
     shapes: set[torch.Size] = set()
     while batch := dict(islice(prepared, trained.config.loader.batch_size)):
@@ -121,8 +120,4 @@ def _prepared(trained: Trained, paths: PathArray) -> Iterator[tuple[int, Tensor]
 
 def _path_cell(path: str) -> str:
     """Starting from the current folder keeps the path valid, where an apostrophe would not."""
-    return os.curdir + os.sep + path if FORMULA.match(path) else path
-
-
-def _label_cell(label: str) -> str:
-    return f"'{label}" if FORMULA.match(label) and not NEGATIVE_NUMBER.fullmatch(label) else label
+    return os.curdir + os.sep + path if looks_like_a_formula(path) else path

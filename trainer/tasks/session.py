@@ -1,6 +1,5 @@
 """One process's part in a run, from reading the data to the summary."""
 
-import zlib
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,15 +31,10 @@ from trainer.runs.folder import RunFolder
 from trainer.signals import STOP_SIGNALS, Signals
 from trainer.strategies.devices import Placement
 from trainer.strategies.single import Strategy
-from trainer.tasks.assembly import (
-    describe_inputs,
-    make_learner,
-    make_loaders,
-    settle,
-    torch_settings,
-    uses_channels_last,
-)
+from trainer.tasks.assembly import make_learner, make_loaders, torch_settings, uses_channels_last
+from trainer.tasks.data_identity import identify, refuse_other_data
 from trainer.tasks.failures import explained
+from trainer.tasks.inputs import describe_inputs, settle
 from trainer.tasks.overview import describe_run, describe_schedule_change, setup_of
 
 
@@ -93,9 +87,9 @@ class Session:
         checkpoint = strategy.from_main(lambda: load_last(self.folder)) if self.job.resumes else None
         data = load_data(self.config.dataset, self.job.data)
         config = settle(self.config, data, checkpoint["inputs"] if checkpoint else None)
-        identity = strategy.from_main(lambda: _identify(data))
+        identity = strategy.from_main(lambda: identify(data))
         if checkpoint:
-            _refuse_other_data(checkpoint["data"], identity)
+            refuse_other_data(checkpoint["data"], identity)
 
         consumer = Consumer(strategy.device, uses_channels_last(config), strategy.shard, STOP_SIGNALS)
         loaders = stack.enter_context(make_loaders(config, data, consumer))
@@ -132,11 +126,21 @@ class Session:
         checkpointer.save_best(progress)  # in case the run was killed between its two files
         self.job.clock.lap("startup")
         progress.add_time(self.job.clock.read())
-        stopwatch = stopwatch_for(strategy.device)
-        return Loop(
-            learner, loaders, strategy, config.train, config.seed, timeline, progress, checkpointer, self.signals,
-            stopwatch, listeners,
-        ), data  # fmt: skip
+        loop = Loop(
+            learner=learner,
+            loaders=loaders,
+            strategy=strategy,
+            config=config.train,
+            seed=config.seed,
+            tta=config.tta,
+            timeline=timeline,
+            progress=progress,
+            checkpointer=checkpointer,
+            signals=self.signals,
+            stopwatch=stopwatch_for(strategy.device),
+            listeners=listeners,
+        )
+        return loop, data
 
     def _begin_writing(self, stack: ExitStack, config: Config, timeline: Timeline, setup: Setup) -> list[Listener]:
         if self.job.resumes:
@@ -159,6 +163,7 @@ class Session:
         config, train = self.config, loaders.train
         return {
             "seed": config.seed,
+            "tta": config.tta,
             "dataset": {"name": config.dataset.name, "source": data.source, **data.details},
             "loader": {"path": train.path, "workers": train.num_workers, "transform": train.steps},
             "model": {
@@ -179,7 +184,8 @@ class Session:
         record, loaders, train = self.record, loop.loaders, self.config.train
         loaders.train.close()
         if loop.out_of_patience:
-            log.info("Stopped early: validation %s has not improved in %s.", train.monitor, _epochs(loop.progress))
+            epochs = text.counted(loop.progress.stale_epochs, "epoch")
+            log.info("Stopped early: validation %s has not improved in %s.", train.monitor, epochs)
         path, checkpoint = self.strategy.from_main(lambda: result_weights(self.folder))
         load_weights(loop.learner.result, checkpoint["model"])
         loop.stopwatch.lap("checkpoints")
@@ -233,28 +239,3 @@ class Session:
             if self.record.diagnosis.verdict != "unknown":
                 log.info(self.record.diagnosis.text)
             log.info("Continue with: %s", self.folder.resume_command)
-
-
-def _epochs(progress: Progress) -> str:
-    return text.counted(progress.stale_epochs, "epoch")
-
-
-def _identify(data: Data) -> dict[str, Any]:
-    identity: dict[str, Any] = {"class names": data.classes}
-    fingerprints: dict[int, str] = {}
-    for name, split in (("training", data.train), ("validation", data.val), ("test", data.test)):
-        if split and id(split.images) not in fingerprints:
-            fingerprints[id(split.images)] = split.images.fingerprint()
-        identity[f"{name} images"] = (
-            f"{fingerprints[id(split.images)]}:{zlib.crc32(split.rows.data)}" if split else None
-        )
-        identity[f"{name} labels"] = zlib.crc32(split.labels[split.rows].data) if split else None
-    return identity
-
-
-def _refuse_other_data(saved: dict[str, Any], found: dict[str, Any]) -> None:
-    if changed := [name for name in saved if saved[name] != found.get(name)]:
-        raise UserError(
-            f"The data has changed since this run began: its {', '.join(changed)} differ. "
-            "Point dataset.root at the original data, or start a new run."
-        )

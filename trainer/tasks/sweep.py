@@ -205,8 +205,9 @@ def _check(sweep: Sweep, job: Job) -> None:
             check_arguments(config.dataset, "dataset")
         else:
             import_target(config.dataset.target, "dataset")  # not all of its keys are arguments
-        for key in ("model", "loss", "optimizer", "scheduler"):
-            check_arguments(getattr(config, key), key)
+        parts = {"model": config.model, "loss": config.loss, "scheduler": config.scheduler}
+        for key, component in (parts | config.optimizer.components()).items():
+            check_arguments(component, key)
         for key, steps in (("transform.train", config.transform.train), ("transform.eval", config.transform.eval)):
             for name, step in steps.items():
                 if step:

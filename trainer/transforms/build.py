@@ -12,6 +12,7 @@ import torch
 from trainer.config.schema import Component
 from trainer.errors import UserError
 from trainer.transforms.color import Grayscale
+from trainer.transforms.flips import AlternatingFlip, mirrored
 from trainer.transforms.forms import batched_form
 from trainer.transforms.mixing import Mix, Option, mixes, options_of
 from trainer.transforms.normalization import Normalization
@@ -92,6 +93,10 @@ class _Chain:
             self.convert(name, scale=getattr(transform, "scale", True))
         elif kind == "Normalize":
             self._normalize(name, transform.mean, transform.std)
+        elif isinstance(transform, AlternatingFlip):
+            if self.key.endswith("eval"):
+                raise UserError("AlternatingFlip belongs in transform.train. To score both sides, set tta=flip.")
+            self.steps.append(NamedStep(name, mirrored, transform))
         else:
             self._transform(name, transform)
 

@@ -74,7 +74,7 @@ class FusedPass:
     def run(
         self, pixels: NDArray[np.uint8], rows: NDArray[np.int64], params: Sequence[Params], out: NDArray[np.float32]
     ) -> None:
-        """Fill `out`, which starts at a multiple of ALIGNMENT, with the transformed `pixels[rows]`. It releases the GIL."""
+        """Fill `out`, which starts at a multiple of ALIGNMENT, with the transformed `pixels[rows]`, GIL free."""
         assert not (self._streams and out.size and out.ctypes.data % ALIGNMENT)
         size, out_size = self._sizes
         windows = _one_window(params[: self.windows], len(rows))

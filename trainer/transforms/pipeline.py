@@ -19,6 +19,11 @@ class NamedStep:
     batched: Step | None
     why_not_batched: str = ""
 
+    @property
+    def alternates(self) -> bool:
+        """Whether `per_image` applies to a sample only in every other epoch."""
+        return self.batched is not None and self.batched.alternates
+
 
 class Mixer(ABC):
     """Blends every sample of a global batch with the one before it, as MixUp and CutMix do."""

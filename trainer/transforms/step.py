@@ -39,6 +39,8 @@ class Step(ABC):
     noise_width = 0
     # True when the output has one size whatever the input's.
     fixes_size = False
+    # True when a sample's noise is not drawn afresh, but goes from one half of 0..1 to the other each epoch.
+    alternates = False
 
     def output_size(self, size: Size) -> Size:
         return size

@@ -11,6 +11,7 @@ from trainer.config import build, import_target
 from trainer.config.checking import check
 from trainer.config.schema import Component
 from trainer.errors import UserError, did_you_mean
+from trainer.transforms.flips import AlternatingFlip
 from trainer.transforms.step import Size
 
 SUCCESSORS = {"RandomSizedCrop": "RandomResizedCrop", "Scale": "Resize"}
@@ -52,7 +53,7 @@ def instantiate(component: Component, key: str, data_size: Size | None) -> Any:
     if _takes_an_image(target, arguments, key):
         return partial(target, **arguments) if arguments else target
     transform = build(Component.model_validate({"_target_": component.target, **arguments}), key)
-    if not callable(transform):
+    if not callable(transform) and not isinstance(transform, AlternatingFlip):
         raise UserError(
             f"{key}: {component.target} gave a {type(transform).__name__}, which cannot transform an image."
         )

@@ -1,0 +1,54 @@
+import subprocess
+import sys
+
+import trainer
+from benchmarks import gpu_check
+from benchmarks.__main__ import parser, select
+from benchmarks.accuracy import Result, markdown
+from benchmarks.gpu_check import Stage
+from tests.running import ROOT, environment
+from trainer import cli
+
+
+def test_without_a_gpu_it_says_so_and_fails(tmp_path):
+    command = [sys.executable, "-m", "benchmarks.gpu_check", "--out", tmp_path]
+    hidden = environment(CUDA_VISIBLE_DEVICES="")
+    done = subprocess.run(command, cwd=ROOT, env=hidden, capture_output=True, encoding="utf-8", check=False)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "finds no CUDA GPU" in done.stderr
+
+
+def test_every_stage_gets_its_turn_and_its_place_in_the_report(tmp_path):
+    endless = Stage("endless", ["timeit", "import time; time.sleep(600)"], 0.005)
+    planned = [endless, Stage("broken", ["no_such_module"], 0.5), Stage("fine", ["this"], 1, lambda: "**found**")]
+    assert not gpu_check.check(planned, tmp_path, "A machine.", budget=100)
+    report = (tmp_path / "report.md").read_text(encoding="utf-8")
+    for part in (
+        "| endless | out of time |",
+        "| broken | failed |",
+        "no_such_module",
+        "| fine | passed |",
+        "**found**",
+    ):
+        assert part in report
+    assert gpu_check.check(planned[2:], tmp_path, "A machine.")
+
+
+def test_the_planned_commands_are_valid(tmp_path):
+    tests, race, recipe = gpu_check.stages(tmp_path, None)
+    assert str(ROOT / "tests" / "strategies" / "test_gpu.py") in tests.arguments
+
+    asked = parser().parse_intermixed_args(race.arguments[1:])
+    for job in select(asked.jobs, asked.only, asked.device):
+        assert job.device == "cuda"
+        assert {contender.role for contender in job.contenders} == {"ours", "peer", "limit"}
+
+    small = ["dataset.train_size=20", "dataset.test_size=10", "loader.batch_size=10", "model.widths=[4]"]
+    assert cli.main([*recipe.arguments[1:], *small, "train.epochs=1", "train.compile=false", "strategy=cpu"]) == 0
+    assert recipe.findings().count("| shapes |") == 3
+    assert trainer.compose(gpu_check.stages(tmp_path, tmp_path)[2].arguments[2:4]).dataset.root == str(tmp_path)
+
+
+def test_the_accuracy_race_sets_mean_against_mean():
+    rounds = [(Result(0.5, 100), Result(0.8, 40)), (Result(0.6, 300), Result(0.9, 60))]
+    assert "| mean | 55.00% in 200.0 s | 85.00% in 50.0 s | 25% |" in markdown(rounds)

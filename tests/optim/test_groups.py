@@ -1,0 +1,80 @@
+import pytest
+import torch
+
+import trainer
+from tests.running import fit, scalars, weights
+from trainer.config import validate
+from trainer.errors import UserError
+from trainer.models.speednet import SpeedNet
+from trainer.optim.groups import build_groups
+
+SMALL = ("model=speednet", "model.widths=[8]", "model.whitening_bias=true")
+
+
+def division(*overrides):
+    model = SpeedNet(10, 3, (32, 32), widths=[8], depth=1, whitening_bias=True)
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    return {
+        group.key.rpartition(".")[2]: (
+            type(group.optimizer).__name__,
+            {key: group.optimizer.defaults[key] for key in ("lr", "weight_decay")},
+            [names[parameter] for parameter in group.optimizer.param_groups[0]["params"]],
+        )
+        for group in build_groups(validate(trainer.compose(overrides)).optimizer, model)
+    }
+
+
+def test_a_group_takes_the_optimizers_arguments_but_for_its_own():
+    found = division("optimizer.lr=0.3", "+optimizer.groups.plain={select: vectors, weight_decay: 0}")
+    assert found == {
+        "optimizer": ("SGD", {"lr": 0.3, "weight_decay": 0.0005}, ["body.1.weight", "head.weight"]),
+        "plain": ("SGD", {"lr": 0.3, "weight_decay": 0}, ["whitening.bias", "body.3.bias"]),
+    }
+
+
+def test_the_last_group_to_select_a_parameter_gets_it():
+    found = division("experiment=cifar10_94")
+    assert {key: (kind, names) for key, (kind, _, names) in found.items()} == {
+        "optimizer": ("Muon", ["body.1.weight"]),
+        "biases": ("SGD", ["body.3.bias"]),
+        "whitening": ("SGD", ["whitening.bias"]),
+        "head": ("SGD", ["head.weight"]),
+    }
+
+
+def test_a_group_that_ends_early_stops_changing(tmp_path):
+    early = (*SMALL, "scheduler=constant", "+optimizer.groups.early={select: whitening, _target_: torch.optim.SGD}")
+    early += ("+optimizer.groups.early.lr=0.5",)
+    fit(tmp_path / "half", *early, "train.epochs=1")
+    fit(tmp_path / "whole", *early, "+optimizer.groups.early.until=0.5")
+    half, whole = weights(tmp_path / "half"), weights(tmp_path / "whole")
+    assert half["whitening.bias"].any()
+    assert not torch.equal(half["head.weight"], whole["head.weight"])
+    assert torch.equal(half["whitening.bias"], whole["whitening.bias"])
+
+
+def test_several_optimizers_share_one_loss_scaler_and_one_clip(tmp_path):
+    summary = fit(tmp_path, *SMALL, "train.precision=fp16", "train.clip_norm=1", "train.epochs=1")
+    assert summary["status"] == "finished"
+    assert 0 < scalars(tmp_path)["train/grad_norm"][-1][1] < 100
+
+
+def test_muon_on_a_model_without_convolutions_says_whose_rate_counts(tmp_path):
+    fit(tmp_path, "model=mlp", "optimizer=muon", "train.max_steps=1")
+    assert "optimizer.lr has no effect" in (tmp_path / "train.log").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["+optimizer.groups.top.select=haed"], "top.select=haed matches no parameter.*Did you mean head"),
+        (["+optimizer.groups.top.lr=0.1"], "optimizer.groups.top.select"),
+        (["+optimizer.groups.top={select: head, lrr: 1}"], "optimizer.groups.top.lrr is not an argument.*lr"),
+        (["+optimizer.groups.top={select: head, lr: -1}"], "optimizer.groups.top.lr=-1"),
+        (["+optimizer.groups.top={select: head, until: 2}"], "optimizer.groups.top.until=2"),
+        (["optimizer=muon", "optimizer.groups.rest=null"], "Muon cannot train biases"),
+    ],
+)
+def test_a_mistake_is_named(overrides, message):
+    with pytest.raises(UserError, match=message):
+        division(*overrides)

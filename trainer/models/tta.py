@@ -1,0 +1,30 @@
+"""Test-time augmentation: a model's logits, averaged over views of each image."""
+
+import torch
+from torch import Tensor, nn
+
+from trainer.config.schema import Views
+
+
+class Averaged(nn.Module):
+    def __init__(self, model: nn.Module, *, shift: bool) -> None:
+        super().__init__()
+        self.model, self.shift = model, shift
+
+    def forward(self, images: Tensor) -> Tensor:
+        layout = torch.contiguous_format if images.is_contiguous() else torch.channels_last
+        logits = self._with_mirror(images, layout)
+        if not self.shift:
+            return logits
+        padded = nn.functional.pad(images, (1, 1, 1, 1), "reflect")
+        up_left, down_right = (self._with_mirror(view, layout) for view in (padded[..., 2:, 2:], padded[..., :-2, :-2]))
+        return logits / 2 + (up_left + down_right) / 4
+
+    def _with_mirror(self, images: Tensor, layout: torch.memory_format) -> Tensor:
+        plain, mirrored = (self.model(view.contiguous(memory_format=layout)) for view in (images, images.flip(3)))
+        return (plain + mirrored) / 2
+
+
+def with_views(model: nn.Module, views: Views) -> nn.Module:
+    """`model` must return logits alone, and be in evaluation mode."""
+    return model if views == "none" else Averaged(model, shift=views == "flip_shift").eval()

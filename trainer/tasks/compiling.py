@@ -1,0 +1,42 @@
+"""train.compile: compiles the training pass before the first step, so that start-up bears the cost."""
+
+import torch
+
+from trainer.config.schema import TrainConfig
+from trainer.engine.learner import Learner
+from trainer.errors import UserError
+from trainer.loading.loader import Loader
+from trainer.reporting.log import log
+from trainer.strategies.data_parallel import CANNOT_COMPILE
+from trainer.strategies.replica import replica_in
+
+# CUDA graphs run once to warm up, and are recorded on the second pass.
+REHEARSALS = 2
+
+
+def compile_mode(config: TrainConfig, device_type: str, ranks: int) -> str:
+    """CUDA graphs write each pass's gradients over the last one's, and cannot record DDP's communication."""
+    if isinstance(config.compile, str):
+        return config.compile
+    return "reduce-overhead" if device_type == "cuda" and config.accumulate == ranks == 1 else "default"
+
+
+def compile_training(learner: Learner, loader: Loader) -> None:
+    strategy, size = learner.strategy, loader.order.global_size(0)
+    if strategy.name == "dp":
+        raise UserError(f"train.compile: {CANNOT_COMPILE}")
+    if size < 2 * strategy.shard.ranks:
+        raise UserError("train.compile needs two images or more for each device. Raise loader.batch_size.")
+    mode = compile_mode(learner.config, strategy.device.type, strategy.shard.ranks)
+    log.info("Compiling the model (mode %s), which may take a minute or two the first time.", mode)
+    # torch stops compiling a function that has met a few models, as it would in a sweep.
+    torch.compiler.reset()
+    images, labels = next(loader.batches(0))
+    replica_in(learner.wrapped).compile_for(len(images), mode)
+    try:
+        for _ in range(REHEARSALS):
+            with learner.rehearsing():
+                learner.backward(images, labels, batch_size=size, step_size=size, last=True)
+    except torch._dynamo.exc.TorchDynamoException as error:
+        cause = str(error).strip().partition("\n\n")[0]
+        raise UserError(f"torch.compile failed: {cause}\nMend that, or set train.compile=false.") from error

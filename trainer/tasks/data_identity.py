@@ -1,0 +1,28 @@
+"""Recognizes a run's data on a resume, wherever it has moved."""
+
+import zlib
+from typing import Any
+
+from trainer.datasets import Data
+from trainer.errors import UserError
+
+
+def identify(data: Data) -> dict[str, Any]:
+    identity: dict[str, Any] = {"class names": data.classes}
+    fingerprints: dict[int, str] = {}
+    for name, split in (("training", data.train), ("validation", data.val), ("test", data.test)):
+        if split and id(split.images) not in fingerprints:
+            fingerprints[id(split.images)] = split.images.fingerprint()
+        identity[f"{name} images"] = (
+            f"{fingerprints[id(split.images)]}:{zlib.crc32(split.rows.data)}" if split else None
+        )
+        identity[f"{name} labels"] = zlib.crc32(split.labels[split.rows].data) if split else None
+    return identity
+
+
+def refuse_other_data(saved: dict[str, Any], found: dict[str, Any]) -> None:
+    if changed := [name for name in saved if saved[name] != found.get(name)]:
+        raise UserError(
+            f"The data has changed since this run began: its {', '.join(changed)} differ. "
+            "Point dataset.root at the original data, or start a new run."
+        )
