@@ -9,7 +9,9 @@ from trainer import cli
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-COMMAND = re.compile(r'^(?:(?:python -m |torchrun .* -m )?trainer(?= |$)|make train(?: ARGS="|\b))([^"\n]*)', re.MULTILINE)
+COMMAND = re.compile(
+    r'^(?:(?:python -m |torchrun .* -m )?trainer(?= |$)|make train(?: ARGS="|\b))([^"\n]*)', re.MULTILINE
+)
 
 
 def blocks(page):

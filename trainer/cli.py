@@ -50,6 +50,7 @@ main keys (set with KEY=VALUE; --cfg job shows them all):
 examples:
   trainer                                     generated shapes, with no download
   trainer dataset=cifar10 loader.num_workers=4
+  trainer experiment=cifar10_cpu              the most accuracy for a laptop's time
   trainer dataset=cifar10 model=resnet18 optimizer=adamw train.epochs=30
   trainer dataset=folder dataset.root=photos
   trainer model=custom model._target_=my_file.Net

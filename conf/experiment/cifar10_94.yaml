@@ -27,6 +27,7 @@ model:
   stride: 1
   whitening_bias: true
   activation: gelu
+  pool: max
   norm_momentum: 0.4
   norm_eps: 1.0e-12
 loss:

@@ -4,12 +4,13 @@ defaults:
   - override /scheduler@_global_.scheduler: linear
 
 _target_: trainer.models.speednet.SpeedNet
-widths: [64, 128]      # one block for each; every block halves the image
+widths: [48, 96]       # one block for each; every block halves the image
 depth: 2               # convolutions in a block
 patch: 2               # the side of the whitening layer's patches
 stride: 2              # and the distance between them
 whitening_bias: false  # without it, no gradient has to reach the first layer
-activation: relu       # relu or gelu
+activation: silu       # relu, gelu or silu
+pool: quadrants        # what the head sees: the mean of each quadrant, or the max of the whole
 identity_init: true
 norm_momentum: 0.4     # of BatchNorm
 norm_eps: 1.0e-5

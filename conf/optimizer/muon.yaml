@@ -1,6 +1,6 @@
 # Muon for the convolutions, and another optimizer for the rest.
 _target_: trainer.optim.muon.Muon
-lr: 0.1
+lr: 0.08
 momentum: 0.6
 nesterov: true
 iterations: 3      # of Newton-Schulz

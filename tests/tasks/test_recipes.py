@@ -17,6 +17,7 @@ from tests.strategies.results import distance, summary
 from trainer import cli
 from trainer.config.schema import TrainConfig
 from trainer.errors import UserError
+from trainer.tasks import evaluate
 from trainer.tasks.compiling import compile_mode
 
 SHAPES = ("dataset=shapes", "dataset.train_size=40", "dataset.test_size=10", "loader.batch_size=8", "strategy=cpu")
@@ -62,7 +63,7 @@ def test_views_count_alike_in_training_evaluation_prediction_and_onnx(tmp_path):
     folder = tmp_path / "run"
     result = fit(folder, "model=speednet", "model.widths=[8]", "transform=none", "tta=flip_shift")
     for tta, same in (("flip_shift", True), ("none", False)):
-        report = trainer.fit(trainer.compose(["task=evaluate", f"run={folder}", f"tta={tta}"]))
+        report = evaluate.run(trainer.compose(["task=evaluate", f"run={folder}", f"tta={tta}"]))
         assert (report["loss"] == pytest.approx(result["test"]["loss"], rel=1e-5)) == same
 
     ((images, labels),) = loaders("transform=none", "loader.batch_size=50").test

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import product
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -9,8 +10,9 @@ from torch import Tensor, nn
 
 from trainer.errors import UserError
 from trainer.models.whitening import Whitening
+from trainer.models.winograd import WinogradConv2d
 
-Counts = Annotated[Sequence[PositiveInt], Field(min_length=1)]
+ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU}
 
 
 class SpeedNet(nn.Sequential):
@@ -21,47 +23,52 @@ class SpeedNet(nn.Sequential):
         num_classes: int,
         in_channels: int,
         image_size: tuple[int, int],
-        widths: Counts = (64, 128),
+        widths: Annotated[Sequence[PositiveInt], Field(min_length=1)] = (48, 96),
         depth: PositiveInt = 2,
         patch: PositiveInt = 2,
         stride: PositiveInt = 2,
         whitening_bias: bool = False,
-        activation: Literal["relu", "gelu"] = "relu",
+        activation: Literal["relu", "gelu", "silu"] = "silu",
+        pool: Literal["max", "quadrants"] = "quadrants",
         identity_init: bool = True,
         norm_momentum: Annotated[float, Field(gt=0, le=1)] = 0.4,
         norm_eps: PositiveFloat = 1e-5,
     ) -> None:
         if min(image_size) < patch:
             raise UserError(f"model.patch={patch} is larger than the {image_size[0]}×{image_size[1]} images. Lower it.")
+        whitening = Whitening(in_channels, patch, stride, bias=whitening_bias)
+        channels, side = whitening.out_channels, (min(image_size) - patch) // stride + 1
 
-        def activated(*layers: nn.Module) -> list[nn.Module]:
-            return [*layers, nn.ReLU(inplace=True) if activation == "relu" else nn.GELU()]
-
-        def unit(inputs: int, outputs: int, *, pool: bool) -> list[nn.Module]:
-            conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        body: list[nn.Module] = [ACTIVATIONS[activation]()]
+        for width, position in product(widths, range(depth)):
+            conv, norm = WinogradConv2d(channels, width), nn.BatchNorm2d(width, norm_eps, norm_momentum)
             if identity_init:
                 start_as_identity(conv)
-            norm = nn.BatchNorm2d(outputs, norm_eps, norm_momentum)
-            norm.weight.requires_grad_(False)
-            return activated(conv, *[nn.MaxPool2d(2)] * pool, norm)
+            norm.weight.requires_grad_(False)  # the next convolution can scale its inputs
+            halves = position == 0 and side >= 4
+            body += [conv, *[nn.MaxPool2d(2)] * halves, norm, ACTIVATIONS[activation]()]
+            channels, side = width, side // 2 if halves else side
 
-        whitening = Whitening(in_channels, patch, stride, bias=whitening_bias)
-        body, channels, side = activated(), whitening.out_channels, (min(image_size) - patch) // stride + 1
-        for width in widths:
-            for position in range(depth):
-                body += unit(channels, width, pool=position == 0 and side > 1)
-                channels = width
-            side //= 2
-        head = nn.Linear(channels, num_classes, bias=False)
-        nn.init.normal_(head.weight, std=1 / channels)
-        super().__init__(OrderedDict(whitening=whitening, body=nn.Sequential(*body), pool=GlobalMaxPool(), head=head))
+        by_quadrant = pool == "quadrants" and side > 1
+        head = nn.Linear(4 * channels if by_quadrant else channels, num_classes, bias=False)
+        nn.init.normal_(head.weight, std=1 / head.in_features)
+        pooling = QuadrantMeans() if by_quadrant else GlobalMax()
+        super().__init__(OrderedDict(whitening=whitening, body=nn.Sequential(*body), pool=pooling, head=head))
 
 
-class GlobalMaxPool(nn.Module):
-    """AdaptiveMaxPool2d has no deterministic gradient on a GPU."""
-
+# torch's adaptive pooling has no deterministic gradient on a GPU.
+class GlobalMax(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return nn.functional.max_pool2d(features, features.shape[2:]).flatten(1)
+
+
+class QuadrantMeans(nn.Module):
+    """Keeps roughly where a feature is, which a shallow network has no other way to know."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        sides = features.shape[2:]
+        kernel, stride = [side - side // 2 for side in sides], [side // 2 for side in sides]
+        return nn.functional.avg_pool2d(features, kernel, stride).flatten(1)
 
 
 def start_as_identity(conv: nn.Conv2d) -> None:
