@@ -3,8 +3,8 @@ defaults:
   - transform: normalize
   - optimizer: sgd
   - scheduler: cosine
-  - model: convnet
   - loss: cross_entropy
+  - model: convnet
   - loader: default
   - strategy: auto
   - dataset: shapes

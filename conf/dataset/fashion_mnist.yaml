@@ -1,7 +1,7 @@
 # Fashion-MNIST (Zalando Research): 60,000 + 10,000 grey images of 28×28, 10 kinds of clothing.
 defaults:
   - override /transform@_global_.transform: normalize
-  - override /model@_global_.model: speednet
+  - override /model@_global_.model: speednet_small
 
 name: fashion_mnist
 _target_: trainer.datasets.mnist.load_fashion_mnist

@@ -1,7 +1,7 @@
 # MNIST (LeCun, Cortes and Burges): 60,000 + 10,000 grey images of 28×28, the 10 digits.
 defaults:
   - override /transform@_global_.transform: normalize
-  - override /model@_global_.model: speednet
+  - override /model@_global_.model: speednet_small
 
 name: mnist
 _target_: trainer.datasets.mnist.load_mnist

@@ -4,6 +4,7 @@ defaults:
   - override /transform: flip
   - override /optimizer: muon
   - override /scheduler: linear
+  - override /loss: smoothed
   - override /model: speednet
   - override /dataset: cifar10
 
@@ -11,8 +12,6 @@ dataset:
   val_fraction: 0          # the last epoch is always the best; give it a share before you tune anything
 loader:
   batch_size: 192
-loss:
-  label_smoothing: 0.3
 optimizer:
   lr: 0.1
 scheduler:

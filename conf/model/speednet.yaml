@@ -2,6 +2,7 @@
 defaults:
   - override /optimizer@_global_.optimizer: muon
   - override /scheduler@_global_.scheduler: linear
+  - override /loss@_global_.loss: smoothed
 
 _target_: trainer.models.speednet.SpeedNet
 widths: [48, 96]       # one block for each; every block halves the image
@@ -11,6 +12,7 @@ stride: 2              # and the distance between them
 whitening_bias: false  # without it, no gradient has to reach the first layer
 activation: silu       # relu, gelu or silu
 pool: quadrants        # what the head sees: the mean of each quadrant, or the max of the whole
+keep_edges: true       # halving an odd side rounds up
 identity_init: true
 norm_momentum: 0.4     # of BatchNorm
 norm_eps: 1.0e-5

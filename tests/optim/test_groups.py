@@ -1,5 +1,8 @@
+import copy
+
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 
 import trainer
 from tests.running import fit, scalars, weights
@@ -78,3 +81,22 @@ def test_muon_on_a_model_without_convolutions_says_whose_rate_counts(tmp_path):
 def test_a_mistake_is_named(overrides, message):
     with pytest.raises(UserError, match=message):
         division(*overrides)
+
+
+def test_the_record_recipes_rates_take_the_steps_of_its_published_ones():
+    config = validate(trainer.compose(["experiment=cifar10_94"]))
+    torch.manual_seed(0)
+    ours = SpeedNet(10, 3, (6, 6), [256], depth=1, whitening_bias=True, pool="max").double()
+    theirs = copy.deepcopy(ours)
+    theirs.head.weight.data *= 256
+    rates = [(0.053, [theirs.whitening.bias, theirs.body[2].bias]), (0.67, [theirs.head.weight])]
+    published = [{"params": weights, "lr": rate, "weight_decay": 0.004 / rate} for rate, weights in rates]
+    optimizers = [group.optimizer for group in build_groups(config.optimizer, ours)[1:]]
+    optimizers.append(torch.optim.SGD(published, momentum=0.85, nesterov=True))
+    images, labels = torch.randn(2000, 3, 6, 6).double(), torch.randint(10, (2000,))
+    for _ in range(2):
+        (cross_entropy(ours(images), labels) + cross_entropy(theirs(images) / 256, labels, reduction="sum")).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    torch.testing.assert_close(ours(images), theirs(images) / 256, rtol=0, atol=1e-4)

@@ -107,7 +107,7 @@ def test_a_deterministic_run_resumes_exactly(tmp_path, resident):
 
 
 def test_the_record_recipe_trains_under_data_parallel_but_not_compiled(tmp_path, pair):
-    recipe = ("experiment=cifar10_94", "dataset=shapes", "model=speednet", "model.widths=[8,8]", "train.precision=fp16")
+    recipe = ("experiment=cifar10_94", "dataset=shapes", "model=airbench", "model.widths=[8,8]", "train.precision=fp16")
     recipe += ("strategy=dp", f"strategy.devices={pair}")
     assert fit(tmp_path / "eager", *recipe, "train.compile=false")["status"] == "finished"
     with pytest.raises(UserError, match="strategy=ddp"):

@@ -21,7 +21,7 @@ from trainer.tasks import evaluate
 from trainer.tasks.compiling import compile_mode
 
 SHAPES = ("dataset=shapes", "dataset.train_size=40", "dataset.test_size=10", "loader.batch_size=8", "strategy=cpu")
-RECORD = ("experiment=cifar10_94", "dataset=shapes", "model=speednet", "model.widths=[8,8]", "strategy.devices=auto")
+RECORD = ("experiment=cifar10_94", "dataset=shapes", "model=airbench", "model.widths=[8,8]", "strategy.devices=auto")
 RECORD += ("train.precision=fp32", "train.compile=false", "train.threads=1", "dataset.val_fraction=0.1")
 needs_a_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 

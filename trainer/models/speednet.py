@@ -30,6 +30,7 @@ class SpeedNet(nn.Sequential):
         whitening_bias: bool = False,
         activation: Literal["relu", "gelu", "silu"] = "silu",
         pool: Literal["max", "quadrants"] = "quadrants",
+        keep_edges: bool = True,
         identity_init: bool = True,
         norm_momentum: Annotated[float, Field(gt=0, le=1)] = 0.4,
         norm_eps: PositiveFloat = 1e-5,
@@ -46,8 +47,8 @@ class SpeedNet(nn.Sequential):
                 start_as_identity(conv)
             norm.weight.requires_grad_(False)  # the next convolution can scale its inputs
             halves = position == 0 and side >= 4
-            body += [conv, *[nn.MaxPool2d(2)] * halves, norm, ACTIVATIONS[activation]()]
-            channels, side = width, side // 2 if halves else side
+            body += [conv, *[nn.MaxPool2d(2, ceil_mode=keep_edges)] * halves, norm, ACTIVATIONS[activation]()]
+            channels, side = width, (side + keep_edges) // 2 if halves else side
 
         by_quadrant = pool == "quadrants" and side > 1
         head = nn.Linear(4 * channels if by_quadrant else channels, num_classes, bias=False)
