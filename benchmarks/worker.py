@@ -45,6 +45,7 @@ def version(package: str) -> str:
 
 
 def main() -> None:
+    bytes(31 << 20)  # as trainer.host.reuse_freed_memory, or we alone would be spared the page faults
     # Libraries print, some from native code, so the replies get the real standard output to themselves.
     channel = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
     os.dup2(2, 1)

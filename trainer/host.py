@@ -47,3 +47,11 @@ def _cgroup_numbers(*names: str) -> list[int]:
     except OSError:
         return []
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+
+
+def reuse_freed_memory() -> None:
+    """glibc keeps freed blocks up to the largest size that it has seen freed, if that is under 32 MiB.
+
+    Larger ones go back to the system, and a model's activations would be faulted in afresh at every step.
+    """
+    bytes(31 << 20)

@@ -6,6 +6,7 @@ defaults:
   - override /scheduler: linear
   - override /loss: smoothed
   - override /model: airbench
+  - override /strategy: one
   - override /dataset: cifar10
 
 tta: flip_shift
@@ -16,8 +17,6 @@ loader:
   drop_last: true
 scheduler:
   warmup_fraction: 0.0
-strategy:
-  devices: 1
 train:
   epochs: 8
   precision: bf16

@@ -50,3 +50,11 @@ def test_it_replaces_the_flip_of_a_preset_and_leaves_the_crops_random(pixels):
 def test_it_is_refused_in_evaluation(pixels):
     with pytest.raises(UserError, match=r"belongs in transform\.train"):
         loader_of(pixels, "+transform.eval.flip._target_=trainer.transforms.flips.AlternatingFlip", training=False)
+
+
+def test_it_is_refused_inside_another_step(pixels):
+    inner = "[{_target_: trainer.transforms.flips.AlternatingFlip}]"
+    with pytest.raises(UserError, match="a step of its own"):
+        loader_of(
+            pixels, f"+transform.train.x={{_target_: torchvision.transforms.v2.RandomApply, transforms: {inner}}}"
+        )

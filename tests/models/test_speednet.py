@@ -25,6 +25,7 @@ def test_weights_from_an_earlier_run_keep_their_whitening(tmp_path):
     fit(tmp_path / "first", *SMALL)
     fit(tmp_path / "second", *SMALL, "dataset.train_size=100", f"train.init_from={tmp_path / 'first'}")
     assert torch.equal(*(weights(tmp_path / name)["whitening.weight"] for name in ("first", "second")))
+    assert "optimizer.rescale=false" in (tmp_path / "second" / "train.log").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(3, 5), (5, 5), (5, 3)])
@@ -52,5 +53,6 @@ def test_the_views_and_their_weights():
     left_column[1].weight.data = torch.tensor([[0.0, 0, 0, 1, 0, 0, 0, 0, 0]])  # reads the middle of the left column
     assert with_views(left_column, "none")(images) == 3
     assert with_views(left_column, "flip")(images**2) == (9 + 25) / 2
+    assert with_views(nn.Flatten(), "flip_shift")(torch.ones(1, 1, 1, 2)).tolist() == [[1, 1]]
     # Shifted one way the middle row is 7 8 7, and the other way 1 0 1.
     assert with_views(left_column, "flip_shift")(images**2) == (9 + 25) / 4 + 49 / 4 + 1 / 4

@@ -15,6 +15,7 @@ def test_the_result_and_both_gradients_are_torchs(size, layout):
     )
     gradient = torch.randn(3, 7, *size)
     results = convolve(features, weight), nn.functional.conv2d(features, weight, padding=1)
+    assert results[0].is_contiguous(memory_format=layout)
     for ours, theirs in zip(
         *([each, *torch.autograd.grad(each, (features, weight), gradient)] for each in results), strict=True
     ):

@@ -35,6 +35,20 @@ def test_a_group_takes_the_optimizers_arguments_but_for_its_own():
     }
 
 
+def test_a_group_without_a_target_keeps_each_parameter_with_its_kind_of_optimizer():
+    config = validate(trainer.compose(["optimizer=muon", "+optimizer.groups.slow={select: [head, body.1], lr: 0.001}"]))
+    groups = build_groups(config.optimizer, SpeedNet(10, 3, (32, 32), widths=[8]))
+    found = [(type(group.optimizer).__name__, group.optimizer.defaults["lr"]) for group in groups]
+    assert found == [("Muon", 0.08), ("AdamW", 0.01), ("AdamW", 0.001), ("Muon", 0.001)]
+
+
+def test_muon_gets_kernels_and_nothing_else_of_their_shape():
+    model = torch.nn.Conv2d(2, 2, 1, bias=False)
+    model.layer_scale = torch.nn.Parameter(torch.ones(2, 1, 1))
+    muon, rest = build_groups(validate(trainer.compose(["optimizer=muon"])).optimizer, model)
+    assert [group.optimizer.param_groups[0]["params"][0].ndim for group in (muon, rest)] == [4, 3]
+
+
 def test_the_last_group_to_select_a_parameter_gets_it():
     found = division("experiment=cifar10_94")
     assert {key: (kind, names) for key, (kind, _, names) in found.items()} == {

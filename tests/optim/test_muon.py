@@ -37,6 +37,8 @@ def test_a_convolution_steps_as_torchs_muon_steps_its_matrix(nesterov, layout):
 def test_rescaling_gives_the_norm_of_unit_rows_and_zeros_stay_finite():
     kernel, zeros = nn.Parameter(7 * torch.randn(9, 4, 3, 3)), nn.Parameter(torch.zeros(2, 2))
     kernel.grad, zeros.grad = torch.zeros_like(kernel), torch.zeros_like(zeros)
+    Muon([kernel], lr=0).step()
+    assert kernel.norm() > 100
     Muon([kernel, zeros], lr=0.1).step()
     assert kernel.detach().norm() == pytest.approx(3)
     assert not zeros.any()

@@ -21,7 +21,7 @@ from trainer.tasks import evaluate
 from trainer.tasks.compiling import compile_mode
 
 SHAPES = ("dataset=shapes", "dataset.train_size=40", "dataset.test_size=10", "loader.batch_size=8", "strategy=cpu")
-RECORD = ("experiment=cifar10_94", "dataset=shapes", "model=airbench", "model.widths=[8,8]", "strategy.devices=auto")
+RECORD = ("experiment=cifar10_94", "dataset=shapes", "model=airbench", "model.widths=[8,8]", "strategy=auto")
 RECORD += ("train.precision=fp32", "train.compile=false", "train.threads=1", "dataset.val_fraction=0.1")
 needs_a_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 
@@ -31,6 +31,11 @@ def test_a_recipe_takes_a_few_steps_on_the_cpu(tmp_path, name):
     overrides = [f"experiment={name}", *SHAPES, "train.max_steps=3", "train.compile=false", f"output_dir={tmp_path}"]
     result = trainer.fit(trainer.compose(overrides))
     assert (result["status"], result["steps"], result["test"]["samples"]) == ("finished", 3, 10)
+
+
+def test_the_record_recipe_takes_one_gpu_unless_another_strategy_is_chosen():
+    configs = (trainer.compose(["experiment=cifar10_94", *more]) for more in ([], ["strategy=ddp"]))
+    assert [config.strategy.devices for config in configs] == [1, "auto"]
 
 
 def test_a_model_brings_its_optimizer_and_takes_it_along():
@@ -87,7 +92,8 @@ def test_views_count_alike_in_training_evaluation_prediction_and_onnx(tmp_path):
         ({}, "cuda", 2, "default"),
         ({"accumulate": 2}, "cuda", 1, "default"),
         ({}, "cpu", 1, "default"),
-        ({"compile": "max-autotune"}, "cpu", 1, "max-autotune"),
+        ({"compile": "max-autotune"}, "cuda", 1, "max-autotune"),
+        ({"compile": "max-autotune"}, "cuda", 2, "max-autotune-no-cudagraphs"),
     ],
 )
 def test_cuda_graphs_are_used_where_they_are_safe(settings, device, ranks, mode):
@@ -101,6 +107,15 @@ def test_a_compiled_run_follows_an_eager_one(tmp_path):
     run(1, training(tmp_path / "eager", *model))
     run(1, training(tmp_path / "compiled", *model, "train.compile=true"))
     assert 0 < distance(tmp_path / "eager", tmp_path / "compiled") < 1e-4
+
+
+def test_a_resume_may_drop_compiling_and_the_doctor_does(tmp_path):
+    fit(tmp_path / "run", *NET, "train.epochs=1")
+    config = tmp_path / "run" / "config.yaml"
+    config.write_text(config.read_text(encoding="utf-8").replace("compile: false", "compile: true"), encoding="utf-8")
+    assert cli.main(resuming(tmp_path / "run", "train.epochs=2", "train.compile=false")) == 0
+    assert cli.main(training(tmp_path, *NET, "task=doctor", "doctor.budget_seconds=1", "train.compile=true")) == 0
+    assert "without train.compile" in (tmp_path / "doctor.json").read_text(encoding="utf-8")
 
 
 def test_a_missing_compiler_is_one_message(tmp_path, monkeypatch):

@@ -50,7 +50,7 @@ class DatasetConfig(Component):
 
 
 class GroupConfig(Section):
-    """Without a `_target_`, the other keys replace some of the optimizer's arguments."""
+    """Without a `_target_`, the other keys replace arguments of the optimizer that the parameters had."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -58,20 +58,16 @@ class GroupConfig(Section):
     target: str | None = Field(None, alias="_target_")
     until: Annotated[float, Field(gt=0, le=1)] = 1
 
+    def based_on(self, optimizer: Component) -> Component:
+        base = {"_target_": self.target} if self.target else {"_target_": optimizer.target, **optimizer.arguments}
+        return Component.model_validate(base | (self.model_extra or {}))
+
 
 class OptimizerConfig(Component):
     groups: dict[str, GroupConfig | None] = {}
 
     def keyed_groups(self) -> dict[str, GroupConfig]:
         return {f"optimizer.groups.{name}": group for name, group in self.groups.items() if group}
-
-    def components(self) -> dict[str, Component]:
-        """What makes the main optimizer and each group's, by their keys."""
-        components: dict[str, Component] = {"optimizer": self}
-        for key, group in self.keyed_groups().items():
-            base = {"_target_": group.target} if group.target else {"_target_": self.target, **self.arguments}
-            components[key] = Component.model_validate(base | (group.model_extra or {}))
-        return components
 
 
 class NormalizeConfig(Section):

@@ -16,7 +16,7 @@ class Averaged(nn.Module):
         logits = self._with_mirror(images, layout)
         if not self.shift:
             return logits
-        padded = nn.functional.pad(images, (1, 1, 1, 1), "reflect")
+        padded = nn.functional.pad(images, (1, 1, 1, 1), "reflect" if min(images.shape[2:]) > 1 else "replicate")
         up_left, down_right = (self._with_mirror(view, layout) for view in (padded[..., 2:, 2:], padded[..., :-2, :-2]))
         return logits / 2 + (up_left + down_right) / 4
 

@@ -61,7 +61,8 @@ def convolve(features: Tensor, weight: Tensor) -> Tensor:
     points = points.view(len(kernel), -1, inputs).bmm(kernel)
     points = from_columns.expand(rows, -1, -1).bmm(points.view(rows, columns, -1))
     result = (from_rows @ points.view(rows, -1)).view(height, width, count, outputs)
-    return result.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+    layout = torch.contiguous_format if features.is_contiguous() else torch.channels_last
+    return result.permute(2, 3, 0, 1).contiguous(memory_format=layout)
 
 
 @cache

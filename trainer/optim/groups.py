@@ -1,22 +1,19 @@
 """Divides a model's parameters between `optimizer` and `optimizer.groups`, each with an optimizer of its own."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.conv import _ConvNd
 
 from trainer.config import build
-from trainer.config.schema import OptimizerConfig
+from trainer.config.schema import Component, OptimizerConfig
 from trainer.errors import UserError, did_you_mean
 
-KINDS: dict[str, Callable[[nn.Parameter], bool]] = {
-    "vectors": lambda parameter: parameter.ndim < 2,
-    "matrices": lambda parameter: parameter.ndim == 2,
-    "convolutions": lambda parameter: parameter.ndim > 2,
-}
+KINDS = ("vectors", "matrices", "convolutions")
 
 
 @dataclass(frozen=True)
@@ -26,33 +23,54 @@ class Group:
     until: float  # the share of the run that it trains for
 
 
+@dataclass(frozen=True, eq=False)
+class _Owner:
+    key: str
+    component: Component
+    until: float = 1.0
+
+
 def build_groups(config: OptimizerConfig, model: nn.Module) -> list[Group]:
     """A parameter belongs to the last group that selects it. A group that gets none is left out."""
-    trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-    owners = dict.fromkeys(trainable, "optimizer")
-    shares = {"optimizer": 1.0}
+    kinds, parameters = _kinds(model), dict(model.named_parameters())
+    everyone = [_Owner("optimizer", config)]
+    owners = dict.fromkeys(kinds, everyone[0])
     for key, group in config.keyed_groups().items():
-        shares[key] = group.until
-        for selector in [group.select] if isinstance(group.select, str) else group.select:
-            owners |= dict.fromkeys(_selected(selector, trainable, key), key)
+        # A group that only changes arguments keeps each parameter with the kind of optimizer that it had.
+        heirs: dict[_Owner | None, _Owner] = {}
+        selectors = [group.select] if isinstance(group.select, str) else group.select
+        for name in dict.fromkeys(name for selector in selectors for name in _selected(selector, kinds, key)):
+            heir = _Owner(key, group.based_on(owners[name].component), group.until)
+            owners[name] = heirs.setdefault(None if group.target else owners[name], heir)
+        everyone += heirs.values()
 
     groups = []
-    for key, component in config.components().items():
-        if parameters := [trainable[name] for name, owner in owners.items() if owner == key]:
-            optimizer = build(component, key, parameters)
+    for owner in everyone:
+        if owned := [parameters[name] for name in kinds if owners[name] is owner]:
+            optimizer = build(owner.component, owner.key, owned)
             if not isinstance(optimizer, torch.optim.Optimizer):
-                raise UserError(f"{key}._target_={component.target} must give a torch.optim.Optimizer.")
-            groups.append(Group(key, optimizer, shares[key]))
+                raise UserError(f"{owner.key}._target_={owner.component.target} must give a torch.optim.Optimizer.")
+            groups.append(Group(owner.key, optimizer, owner.until))
     return groups
 
 
-def _selected(selector: str, parameters: Mapping[str, nn.Parameter], key: str) -> list[str]:
+def _kinds(model: nn.Module) -> dict[str, str]:
+    """Of each parameter that trains, by its name."""
+    kernels = {id(layer.weight) for layer in model.modules() if isinstance(layer, _ConvNd)}
+    return {
+        name: "convolutions" if id(parameter) in kernels else "matrices" if parameter.ndim > 1 else "vectors"
+        for name, parameter in model.named_parameters()
+        if parameter.requires_grad
+    }
+
+
+def _selected(selector: str, kinds: Mapping[str, str], key: str) -> list[str]:
     if selector in KINDS:
-        return [name for name, parameter in parameters.items() if KINDS[selector](parameter)]
-    names = [name for name in parameters if fnmatchcase(name, selector) or fnmatchcase(name, f"{selector}.*")]
+        return [name for name, kind in kinds.items() if kind == selector]
+    names = [name for name in kinds if fnmatchcase(name, selector) or fnmatchcase(name, f"{selector}.*")]
     if not names:
-        layers = list(dict.fromkeys(name.partition(".")[0] for name in parameters))
-        hint = did_you_mean(selector, [*KINDS, *layers, *parameters])
+        layers = list(dict.fromkeys(name.partition(".")[0] for name in kinds))
+        hint = did_you_mean(selector, [*KINDS, *layers, *kinds])
         raise UserError(
             f"{key}.select={selector} matches no parameter that trains.{hint} Give {', '.join(KINDS)}, or a pattern "
             f"for the names, which start with {', '.join(layers)}. {key}=null drops the group."

@@ -15,7 +15,7 @@ from trainer.datasets import Data, Split, load_data
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
 from trainer.errors import UserError
-from trainer.host import usable_cores
+from trainer.host import reuse_freed_memory, usable_cores
 from trainer.loading.build import Consumer, build_loader
 from trainer.loading.loader import Loader, Loaders
 from trainer.models.build import build_model, check_model, prefers_channels_last
@@ -109,6 +109,9 @@ def make_learner(
     groups = build_groups(config.optimizer, model)
     if groups[0].key != "optimizer":
         log.warning("optimizer.groups take every parameter, so optimizer.lr has no effect. Set a group's lr.")
+    is_trained = config.train.init_from or config.model.arguments.get("pretrained")
+    if is_trained and any(group.optimizer.defaults.get("rescale") for group in groups):
+        log.warning("Muon resets the norm of the loaded weights. Unless it trained them, set optimizer.rescale=false.")
     schedules = [_schedule(config, group.until, timeline) for group in groups for _ in group.optimizer.param_groups]
     learner = Learner(model, loss, as_one(groups), schedules, strategy, config.train)
     if config.train.compile:
@@ -126,8 +129,11 @@ def _whitening_filters(layer: Whitening, config: Config, data: Data, loaders: Lo
     sample = replace(data.train, rows=rows[:: -(-len(rows) // count)].copy())
     # Batches of their own, so that the sums round alike whatever the run's loader settings are.
     inline = config.model_copy(update={"loader": LoaderConfig(num_workers=0)})
-    with closing(make_loader(inline, sample, len(data.classes), Consumer(), training=False)) as loader:
-        return layer.filters_for(images for images, _ in loader)
+    try:
+        with closing(make_loader(inline, sample, len(data.classes), Consumer(), training=False)) as loader:
+            return layer.filters_for(images for images, _ in loader)
+    except UserError as error:
+        raise UserError(f"The whitening layer is fitted to training images under transform.eval. {error}") from error
 
 
 def _schedule(config: Config, until: float, timeline: Timeline) -> Schedule:
@@ -141,6 +147,7 @@ def _schedule(config: Config, until: float, timeline: Timeline) -> Schedule:
 @contextmanager
 def torch_settings(config: TrainConfig) -> Iterator[None]:
     """Set torch's process-wide switches for a run, and put them back for whatever runs next."""
+    reuse_freed_memory()
     cudnn, threads = torch.backends.cudnn, torch.get_num_threads()
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, threads)

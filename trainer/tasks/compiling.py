@@ -12,13 +12,13 @@ from trainer.strategies.replica import replica_in
 
 # CUDA graphs run once to warm up, and are recorded on the second pass.
 REHEARSALS = 2
+WITHOUT_GRAPHS = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 
 
 def compile_mode(config: TrainConfig, device_type: str, ranks: int) -> str:
     """CUDA graphs write each pass's gradients over the last one's, and cannot record DDP's communication."""
-    if isinstance(config.compile, str):
-        return config.compile
-    return "reduce-overhead" if device_type == "cuda" and config.accumulate == ranks == 1 else "default"
+    mode = config.compile if isinstance(config.compile, str) else "reduce-overhead"
+    return mode if device_type == "cuda" and config.accumulate == ranks == 1 else WITHOUT_GRAPHS.get(mode, mode)
 
 
 def compile_training(learner: Learner, loader: Loader) -> None:

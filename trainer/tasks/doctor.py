@@ -57,6 +57,9 @@ def run(config: DictConfig) -> dict[str, Any]:
 
     with explained(typed), ExitStack() as stack:
         placement, shard, notes = _one_rank(place(typed.strategy, Machine.detect()), stack)
+        if typed.train.compile:
+            typed = typed.model_copy(update={"train": typed.train.model_copy(update={"compile": False})})
+            notes.append("These are the figures without train.compile, as each trial would have to compile anew.")
         data = load_data(typed.dataset)
         for warning in data.warnings:
             console.print(f"Warning: {warning}", style="yellow")

@@ -20,7 +20,7 @@ UNRELATED = ["input", "output", "overwrite", "weights", "split", "doctor", "swee
 # How the run is carried out and where its data lies. The data itself is compared once it is read.
 MAY_CHANGE = (
     *("task", "run", "working_dir", "strategy.*", *LENGTH),
-    *(f"train.{key}" for key in ("threads", "deterministic", "checkpoint_every", "log_every", "profile")),
+    *(f"train.{key}" for key in ("threads", "compile", "deterministic", "checkpoint_every", "log_every", "profile")),
     *(f"loader.{key}" for key in ("num_workers", "prefetch_factor", "persistent_workers", "start_method")),
     *("loader.pin_memory", "loader.resident"),
     *(f"dataset.{key}" for key in ("root", "file", "val_file", "test_file", "labels_file")),

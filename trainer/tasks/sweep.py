@@ -205,9 +205,13 @@ def _check(sweep: Sweep, job: Job) -> None:
             check_arguments(config.dataset, "dataset")
         else:
             import_target(config.dataset.target, "dataset")  # not all of its keys are arguments
-        parts = {"model": config.model, "loss": config.loss, "scheduler": config.scheduler}
-        for key, component in (parts | config.optimizer.components()).items():
-            check_arguments(component, key)
+        for key in ("model", "loss", "optimizer", "scheduler"):
+            check_arguments(getattr(config, key), key)
+        groups = config.optimizer.keyed_groups()
+        for key, group in groups.items():
+            # Among several kinds of optimizer, only the model tells whose arguments a group changes.
+            if group.target or not any(other.target for other in groups.values()):
+                check_arguments(group.based_on(config.optimizer), key)
         for key, steps in (("transform.train", config.transform.train), ("transform.eval", config.transform.eval)):
             for name, step in steps.items():
                 if step:

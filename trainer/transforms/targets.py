@@ -71,7 +71,10 @@ def flatten(name: str, transform: Any) -> Iterator[tuple[str, Any]]:
 
 def _nested(value: Any, key: str, data_size: Size | None) -> Any:
     if isinstance(value, dict) and "_target_" in value:
-        return instantiate(check(value, Component, key), key, data_size)
+        inner = instantiate(check(value, Component, key), key, data_size)
+        if isinstance(inner, AlternatingFlip):
+            raise UserError(f"{key}: AlternatingFlip cannot run inside another step. Make it a step of its own.")
+        return inner
     if isinstance(value, list):
         return [_nested(item, f"{key}.{position}", data_size) for position, item in enumerate(value)]
     return value

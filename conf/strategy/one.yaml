@@ -1,0 +1,3 @@
+# auto, but on one device at most.
+name: auto
+devices: 1
