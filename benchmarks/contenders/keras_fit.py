@@ -50,8 +50,8 @@ def network(workload: Workload) -> Any:
         body = [layers.Flatten(), layers.Dense(HIDDEN, "relu")]
     else:
         body = [
-            *(layers.Conv2D(6, 5, activation="relu"), layers.MaxPool2D()),
-            *(layers.Conv2D(16, 5, activation="relu"), layers.MaxPool2D()),
+            *(layers.Conv2D(6, 5), layers.MaxPool2D(), layers.ReLU()),
+            *(layers.Conv2D(16, 5), layers.MaxPool2D(), layers.ReLU()),
             *(layers.Flatten(), layers.Dense(120, "relu"), layers.Dense(84, "relu")),
         ]
     return keras.Sequential([keras.Input((*size, channels)), *body, layers.Dense(CLASSES)])

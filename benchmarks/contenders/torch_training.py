@@ -27,8 +27,8 @@ def network(workload: Workload) -> nn.Module:
 
 def lenet() -> nn.Module:
     return nn.Sequential(
-        *(nn.Conv2d(3, 6, 5), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(3, 6, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
         nn.Flatten(),
         *(nn.Linear(16 * 5 * 5, 120), nn.ReLU()),
         *(nn.Linear(120, 84), nn.ReLU()),

@@ -85,7 +85,7 @@ def test_normalization_can_be_given_where_the_option_has_none():
         ("experimnt=tutorial", "Did you mean experiment?"),
         ("dataset=cifar_10", "Did you mean cifar10?"),
         ("scheduler=null", "The options are constant"),
-        ("model=模型", "The options are convnet"),
+        ("model=模型", "The options are airbench, convnet"),
         ("+loader.batchsize=4", "loader.batchsize is not a key. Did you mean batch_size?"),
         ("hydra.run.dri=x", "Did you mean hydra.run.dir?"),
         ("hydra.run=x", "such as hydra.run.dir"),

@@ -164,8 +164,12 @@ def _batch(rows: object, labels: object) -> tuple[Pixels, object]:
 
 
 def _interleave(batches: list[Pixels]) -> Pixels:
-    """Join NCHW batches as NHWC. Copying plane by plane is several times faster than copying a transposed view."""
+    """Join NCHW batches as NHWC, emptying the list on the way so that the data is never held twice."""
     pixels = np.empty((sum(map(len, batches)), 32, 32, 3), np.uint8)
-    for channel in range(3):
-        np.concatenate([batch[:, channel] for batch in batches], out=pixels[..., channel])
+    rest = pixels
+    while batches:
+        batch = batches.pop(0)
+        for channel in range(3):  # several times faster than copying a transposed view
+            rest[: len(batch), ..., channel] = batch[:, channel]
+        rest = rest[len(batch) :]
     return pixels

@@ -19,11 +19,11 @@ class LeNet(nn.Sequential):
         height, width = (((side - 4) // 2 - 4) // 2 for side in image_size)
         super().__init__(
             nn.Conv2d(in_channels, 6, 5),
+            nn.MaxPool2d(2),  # the same result as after the ReLU, and leaves it a quarter of the work
             nn.ReLU(inplace=True),
-            nn.MaxPool2d(2),
             nn.Conv2d(6, 16, 5),
-            nn.ReLU(inplace=True),
             nn.MaxPool2d(2),
+            nn.ReLU(inplace=True),
             nn.Flatten(),
             nn.Linear(16 * height * width, 120),
             nn.ReLU(inplace=True),
