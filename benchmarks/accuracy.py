@@ -42,18 +42,14 @@ def ours(root: Path, seed: int) -> Result:
         return Result(json.loads(Path(folder, "summary.json").read_bytes())["test"]["accuracy"], seconds)
 
 
-def markdown(rounds: list[tuple[Result, Result]]) -> str:
-    named = {str(seed): pair for seed, pair in enumerate(rounds)}
-    named["mean"] = tuple(Result(*map(mean, zip(*side, strict=True))) for side in zip(*rounds, strict=True))
+def markdown(theirs: Result, seeds: list[Result]) -> str:
+    results = {"The tutorial": theirs, **{f"cifar10_cpu, seed {seed}": each for seed, each in enumerate(seeds)}}
+    results["cifar10_cpu, mean"] = Result(*map(mean, zip(*seeds, strict=True)))
     rows = [
-        [
-            name,
-            *(f"{each.accuracy:.2%} in {each.seconds:.1f} s" for each in pair),
-            f"{pair[1].seconds / pair[0].seconds:.0%}",
-        ]
-        for name, pair in named.items()
+        [name, f"{each.accuracy:.2%}", f"{each.seconds:.1f}", f"{each.seconds / theirs.seconds:.0%}"]
+        for name, each in results.items()
     ]
-    return table(["Seed", "The tutorial", "cifar10_cpu", "Share of the tutorial's time"], rows)
+    return table(["Process", "Test accuracy", "Seconds", "Share of the tutorial's time"], rows)
 
 
 def main() -> None:
@@ -63,8 +59,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if not (arguments.root / "cifar-10-batches-py").is_dir():
         parser.error(f"{arguments.root} does not hold cifar-10-batches-py, which torchvision needs. Unpack it there.")
-    rounds = [(tutorial(arguments.root), ours(arguments.root, seed)) for seed in range(arguments.seeds)]
-    print(f"Test accuracy and time. Machine: {machine()}.\n\n{markdown(rounds)}")
+    theirs, seeds = tutorial(arguments.root), [ours(arguments.root, seed) for seed in range(arguments.seeds)]
+    print(f"Machine: {machine()}.\n\n{markdown(theirs, seeds)}")
 
 
 if __name__ == "__main__":

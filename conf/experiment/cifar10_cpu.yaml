@@ -17,4 +17,4 @@ optimizer:
 scheduler:
   warmup_fraction: 0.0
 train:
-  epochs: 5
+  epochs: 4

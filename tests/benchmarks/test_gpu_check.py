@@ -49,6 +49,5 @@ def test_the_planned_commands_are_valid(tmp_path):
     assert trainer.compose(gpu_check.stages(tmp_path, tmp_path)[2].arguments[2:4]).dataset.root == str(tmp_path)
 
 
-def test_the_accuracy_race_sets_mean_against_mean():
-    rounds = [(Result(0.5, 100), Result(0.8, 40)), (Result(0.6, 300), Result(0.9, 60))]
-    assert "| mean | 55.00% in 200.0 s | 85.00% in 50.0 s | 25% |" in markdown(rounds)
+def test_the_accuracy_race_sets_the_mean_against_the_tutorial():
+    assert "mean | 85.00% | 50.0 | 25% |" in markdown(Result(0.5, 200), [Result(0.8, 40), Result(0.9, 60)])
