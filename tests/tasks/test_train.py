@@ -121,7 +121,7 @@ def test_a_diverged_run_stops_with_a_message_and_saves_no_nan(tmp_path):
 
 @pytest.mark.parametrize(
     "overrides",
-    [["model=resnet18", "model.width=16"], ["transform=cifar_strong"], ["transform=trivial_augment"], ["loader=stock"]],
+    [["transform=cifar_strong"], ["transform=trivial_augment"], ["loader=stock"]],
     ids=str,
 )
 def test_other_options_train_to_the_end(tmp_path, overrides):

@@ -20,6 +20,7 @@ from trainer.loading.build import Consumer, build_loader
 from trainer.loading.loader import Loader, Loaders
 from trainer.models.build import build_model, check_model, prefers_channels_last
 from trainer.models.losses import build_loss
+from trainer.models.narrow_convs import unstride_narrow_convs
 from trainer.models.whitening import Whitening
 from trainer.optim.groups import as_one, build_groups
 from trainer.optim.schedules import Schedule, ending_at
@@ -90,6 +91,8 @@ def make_model(config: Config, loaders: Loaders, strategy: Strategy, *, restorin
         load_first_weights(model, init_from, config, classes)
     if layout == torch.channels_last:
         model.to(memory_format=layout)
+    if strategy.device.type == "cpu":
+        unstride_narrow_convs(model)
     model.train()
     return model
 
