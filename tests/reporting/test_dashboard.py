@@ -38,9 +38,9 @@ def board(runs, summary):
     for epochs in (2, 3):
         shutil.copytree(runs / "saved", runs / "resumed" / "checkpoints", dirs_exist_ok=True)
         trainer.fit(trainer.compose(["task=resume", f"run={runs / 'resumed'}", f"train.epochs={epochs}"]))
+    (runs / "odd").mkdir()
     odd = TensorBoardReporter(runs / "odd", None, None, ODD_NAMES, None)
     odd.show_verdict(1, "loader.num_workers=auto", {"compute": 1.0})
-    odd.close()
     with tensorboard(runs) as server:
         yield server
 

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import time
 from multiprocessing import resource_tracker
 
 import pytest
@@ -215,6 +216,13 @@ def test_more_epochs_stretch_the_schedule_and_say_so(stopped, capsys):
     assert "laid over 12 steps and now spans 18" in capsys.readouterr().out
     assert shown_steps(stopped, "val/loss") == [6, 12, 18]
     assert trainer.compose(resuming(stopped)).train.epochs == 3
+
+
+def test_the_curves_go_on_though_the_first_machines_clock_was_ahead(stopped):
+    (events,) = stopped.glob("events.out.tfevents.*")
+    events.rename(stopped / f"events.out.tfevents.{int(time.time()) + 3600}.run")
+    resume(stopped)
+    assert shown_steps(stopped, "val/loss") == [6, 12]
 
 
 def test_keys_of_other_tasks_are_ignored(plain, stopped):

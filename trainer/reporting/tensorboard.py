@@ -13,8 +13,7 @@ import torch
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
-from torch.utils.tensorboard.summary import custom_scalars
+from torch.utils.tensorboard import summary as summaries
 
 from trainer.config.schema import NormalizeConfig
 from trainer.datasets.base import Images
@@ -22,6 +21,7 @@ from trainer.engine.evaluation import Evaluation
 from trainer.engine.events import EpochResult, Interval, Listener
 from trainer.engine.timing import TRAINING, Phase, in_order
 from trainer.reporting import pictures
+from trainer.reporting.event_file import EventFile, next_event_path
 from trainer.reporting.text import duration
 
 MEGABYTE = 1e6
@@ -50,20 +50,19 @@ class TensorBoardReporter(Listener):
         classes: list[str],
         normalize: NormalizeConfig | None,
     ) -> None:
+        self._first_step = 0 if resumed_step is None else resumed_step + 1
+        self._file = EventFile(next_event_path(folder, "run"))
         # Points after the checkpoint are about to be made again, and would make the curves double back. A new run
         # purges too, because TensorBoard passes over the first purge that it reads.
-        self._first_step = 0 if resumed_step is None else resumed_step + 1
-        self._writer = SummaryWriter(str(folder), purge_step=self._first_step, flush_secs=10)
+        self._file.purge_from(self._first_step)
         self._device, self._classes, self._normalize = device, classes, normalize
         self._process = psutil.Process()
         self._preview: tuple[Tensor, Tensor] | None = None
         self._opened_at = time.monotonic()
-        self._add(custom_scalars(LAYOUT), self._first_step)
+        self._file.add(summaries.custom_scalars(LAYOUT), self._first_step)
 
     def show_config(self, text: str) -> None:
-        self._writer.add_text(
-            "config", textwrap.indent(text.encode(errors="replace").decode(), "    "), self._first_step
-        )
+        self._say("config", textwrap.indent(text.encode(errors="replace").decode(), "    "), self._first_step)
 
     def began(self, images: Tensor, labels: Tensor) -> None:
         self._preview = images[: pictures.SHOWN_IMAGES].clone(), labels[: pictures.SHOWN_IMAGES].clone()
@@ -102,17 +101,13 @@ class TensorBoardReporter(Listener):
             (phase.replace("_", " "), duration(each), f"{each / whole:.0%}")
             for phase, each in in_order(seconds).items()
         ]
-        self._writer.add_text("verdict", f"{_literal(verdict)}\n\n{_table(('phase', 'time', 'share'), rows)}", step)
+        self._say("verdict", f"{_literal(verdict)}\n\n{_table(('phase', 'time', 'share'), rows)}", step)
         numbered = [(f"#{label}", name) for label, name in enumerate(self._classes)]
         if not all(name.isascii() for name in self._classes):  # the pictures may show only their numbers
-            self._writer.add_text("classes", _table(("number", "name"), numbered), step)
+            self._say("classes", _table(("number", "name"), numbered), step)
 
     def flush(self) -> None:
         self._show_preview()
-        self._writer.flush()
-
-    def close(self) -> None:
-        self._writer.close()
 
     def _show_preview(self) -> None:
         if self._preview is None:
@@ -133,7 +128,7 @@ class TensorBoardReporter(Listener):
         image = Summary.Image(
             height=picture.height, width=picture.width, colorspace=3, encoded_image_string=png.getvalue()
         )
-        self._add(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
+        self._file.add(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
     def _memory(self) -> dict[str, float | None]:
         memory: dict[str, float | None] = {"resident_mb": self._process.memory_info().rss / MEGABYTE}
@@ -150,10 +145,10 @@ class TensorBoardReporter(Listener):
             for name, value in scalars.items()
             if value is not None
         ]
-        self._add(Summary(value=values), step)
+        self._file.add(Summary(value=values), step)
 
-    def _add(self, summary: Summary, step: int) -> None:
-        self._writer._get_file_writer().add_summary(summary, step)
+    def _say(self, tag: str, markdown: str, step: int) -> None:
+        self._file.add(summaries.text(tag, markdown), step)
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

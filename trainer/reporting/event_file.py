@@ -1,0 +1,41 @@
+"""Writes TensorBoard's event files, named so that it reads a run's files in the order they were begun."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+PREFIX = "events.out.tfevents."
+
+
+def next_event_path(run: Path, label: str) -> Path:
+    """TensorBoard takes the files in the order of their names and never goes back.
+
+    A name starts with the time, which alone does not settle it: a run may be resumed within the second, or on a
+    machine whose clock is behind.
+    """
+    stamps = (file.name.removeprefix(PREFIX).partition(".")[0] for file in run.glob(f"{PREFIX}*"))
+    latest = max((int(stamp) for stamp in stamps if stamp.isdecimal()), default=0)
+    return run / f"{PREFIX}{max(int(time.time()), latest + 1):010d}.{label}"
+
+
+class EventFile:
+    """Each event is in the file when its call returns, so a kill loses none."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._append(file_version="brain.Event:2")
+
+    def add(self, summary: Summary, step: int) -> None:
+        self._append(step=step, summary=summary)
+
+    def purge_from(self, step: int) -> None:
+        """Have TensorBoard forget what earlier files say of `step` and later ones."""
+        self._append(step=step, session_log=SessionLog(status=SessionLog.START))
+
+    def _append(self, **fields: Any) -> None:
+        with self._path.open("ab") as stream:
+            RecordWriter(stream).write(Event(wall_time=time.time(), **fields).SerializeToString())
