@@ -20,7 +20,7 @@ train: $(INSTALLED) ## Train and evaluate; pass overrides as ARGS="dataset=cifar
 	$(BIN)/python -m trainer $(ARGS)
 
 test: $(INSTALLED) ## Run the tests; they need no network and no GPU
-	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 test-browser: $(INSTALLED) ## Check the dashboard in Chromium, which must be on the PATH
 	$(BIN)/python -m pytest -m browser tests/browser $(ARGS)
