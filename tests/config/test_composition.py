@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,7 +11,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
-from trainer.config import compose, validate
+from trainer.config import compose, groups, validate
 from trainer.config.composition import assemble
 from trainer.config.groups import SHIPPED
 from trainer.config.tree import resolved
@@ -190,3 +191,11 @@ def test_composing_inside_another_hydra_app(tmp_path, monkeypatch):
     with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
         assert compose() == expected
         assert hydra.compose("config").port == 1
+
+
+def test_composing_again_sees_an_edited_file_and_no_earlier_override(tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "SHIPPED", shutil.copytree(SHIPPED, tmp_path / "conf"))
+    for size in (7, 9):
+        write(tmp_path / "conf", "loader/mine.yaml", f"batch_size: {size}")
+        assert compose(["loader=mine", "loader.batch_size=3"]).loader.batch_size == 3
+        assert compose(["loader=mine"]).loader.batch_size == size

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 
 import yaml
@@ -69,9 +71,26 @@ def selects_option(loader: ConfigLoaderImpl, override: Override) -> bool:
 
 def load_options(loader: ConfigLoaderImpl, choices: Sequence[Override]) -> Tree:
     """The values that the chosen options give together, with Hydra's own under `hydra`."""
+    selections = tuple(_for_hydra(choice) for choice in choices)
+    if isinstance(loader.repository.sources[0], _OptionsOnly):
+        tree = _combine(loader, selections)
+    else:
+        tree = deepcopy(_combine_shipped(selections, tuple(file.read_bytes() for file in SHIPPED.rglob("*.yaml"))))
+    tree["hydra"]["runtime"]["cwd"] = escape(str(Path.cwd()))
+    return tree
+
+
+@lru_cache
+def _combine_shipped(selections: tuple[str, ...], _texts: tuple[bytes, ...]) -> Tree:
+    """Hydra is slow, and a sweep asks again for every job. The files' texts are in the key, so an edit is seen."""
+    with open_loader() as loader:
+        return _combine(loader, selections)
+
+
+def _combine(loader: ConfigLoaderImpl, selections: Sequence[str]) -> Tree:
     files = CachingConfigRepository(loader.repository)
     try:
-        overrides = OverridesParser.create().parse_overrides([_for_hydra(choice) for choice in choices])
+        overrides = OverridesParser.create().parse_overrides(list(selections))
         # These are the first two steps of load_configuration, whose rest fails in a folder with ${ in its name.
         plan = create_defaults_list(files, PRIMARY, overrides, prepend_hydra=True, skip_missing=False)
         tree = unresolved(loader._compose_config_from_defaults_list(plan.defaults, files))
@@ -86,7 +105,7 @@ def load_options(loader: ConfigLoaderImpl, choices: Sequence[Override]) -> Tree:
         ) from error
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise UserError(f"Cannot combine the config files: {error}") from error
-    tree["hydra"]["runtime"] |= {"cwd": escape(str(Path.cwd())), "choices": plan.overrides.known_choices}
+    tree["hydra"]["runtime"]["choices"] = plan.overrides.known_choices
     return tree
 
 
