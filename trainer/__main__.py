@@ -1,6 +1,6 @@
 import sys
 
-from trainer.cli import main
+from trainer.cli import command
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(command())

@@ -1,6 +1,8 @@
 """The command line: compose the config, hand it to a task, and turn the outcome into an exit status."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -21,6 +23,7 @@ from trainer.config.stored import SWEEP_FILE
 from trainer.config.tree import resolved
 from trainer.config.validation import unset_keys
 from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
+from trainer.host import collect_garbage_rarely
 from trainer.sweeps.space import Space
 
 _GUIDE = """\
@@ -60,6 +63,15 @@ examples:
   trainer task=predict run=FOLDER input=new_photos output=predictions.csv
   trainer task=doctor dataset=cifar10
 """
+
+
+def command() -> int:
+    """`main` as a whole process, which may change the interpreter's settings."""
+    collect_garbage_rarely()
+    # Shutdown would walk torch's million objects several times. Once lets the garbage close its files.
+    atexit.register(gc.freeze)
+    atexit.register(gc.collect)
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

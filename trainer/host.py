@@ -1,5 +1,6 @@
 """What this machine gives the process: cores, memory and a cache folder."""
 
+import gc
 import math
 import os
 from pathlib import Path
@@ -47,6 +48,12 @@ def _cgroup_numbers(*names: str) -> list[int]:
     except OSError:
         return []
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+
+
+def collect_garbage_rarely() -> None:
+    """Space out the full collections, of which importing torch sets off a second's worth."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 200)
 
 
 def reuse_freed_memory() -> None:

@@ -1,12 +1,13 @@
 """Writes TensorBoard's event files, named so that it reads a run's files in the order they were begun."""
 
+import struct
 import time
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 PREFIX = "events.out.tfevents."
 
@@ -37,5 +38,12 @@ class EventFile:
         self._append(step=step, session_log=SessionLog(status=SessionLog.START))
 
     def _append(self, **fields: Any) -> None:
+        event = Event(wall_time=time.time(), **fields).SerializeToString()
         with self._path.open("ab") as stream:
-            RecordWriter(stream).write(Event(wall_time=time.time(), **fields).SerializeToString())
+            stream.write(_with_checksum(struct.pack("<Q", len(event))) + _with_checksum(event))
+
+
+def _with_checksum(data: bytes) -> bytes:
+    """TFRecord's masked CRC-32C. TensorBoard's writer computes it in Python, which is slow on pictures."""
+    crc = google_crc32c.value(data)
+    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -85,7 +85,10 @@ def _start(rank: int, ranks: int, exchange: Path) -> Rank:
     loopback = {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
     environment = {**loopback, **os.environ, **{key: str(value) for key, value in places.items()}}
     # Not multiprocessing, which would run the caller's script again in each rank.
-    start = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as ranks; ranks.serve(sys.argv[1])"
+    start = (
+        "import sys; sys.path[:] = sys.argv[2:]; import trainer.host; trainer.host.collect_garbage_rarely(); "
+        f"import {__name__} as ranks; ranks.serve(sys.argv[1])"
+    )
     command = [sys.executable, "-c", start, str(exchange), *sys.path]
     # In a session of its own, a rank hears each Ctrl-C once: from this process.
     return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, start_new_session=True)
