@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from trainer.host import collect_garbage_rarely
+
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
@@ -14,6 +16,7 @@ def private_cache(tmp_path_factory):
 def pytest_configure():
     # The tests run side by side, and torch's idle threads would spin on each other's cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    collect_garbage_rarely()
 
 
 def pytest_runtest_setup(item):

@@ -103,8 +103,12 @@ SIDES_RUN = (
 )
 
 
+def sides_run(folder, *overrides):
+    return [*without_replaced(SIDES_RUN, overrides), f"output_dir={folder}", *overrides]
+
+
 def fit_sides(folder, *overrides):
-    return trainer.fit(trainer.compose([*without_replaced(SIDES_RUN, overrides), f"output_dir={folder}", *overrides]))
+    return trainer.fit(trainer.compose(sides_run(folder, *overrides)))
 
 
 def without_replaced(defaults, overrides):

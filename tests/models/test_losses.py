@@ -3,7 +3,8 @@ import torch
 from torch.nn import functional
 
 import trainer
-from tests.models.own_parts import checkpoint, fit_sides
+from tests.models.own_parts import checkpoint, fit_sides, sides_run
+from tests.strategies.processes import posix_only, run
 from trainer.config import validate
 from trainer.errors import UserError
 from trainer.models.losses import build_loss
@@ -40,12 +41,13 @@ def test_soft_labels_weigh_as_the_hard_ones_that_they_mix(smoothing):
     torch.testing.assert_close(loss(LOGITS, soft), 0.7 * loss(LOGITS, LABELS) + 0.3 * loss(LOGITS, others))
 
 
+@posix_only
 def test_weighted_training_is_the_same_on_two_ranks_with_accumulation(tmp_path):
     common = ("model=mlp", "model.hidden=[]", "optimizer.lr=0.001", "train.epochs=1")
     fit_sides(tmp_path / "plain", *common)
     fit_sides(tmp_path / "one", *common, "loss.class_weights=balanced")
-    divided = ("strategy=ddp", "strategy.devices=2", "loader.batch_size=8", "train.accumulate=2")
-    fit_sides(tmp_path / "two", *common, "loss.class_weights=balanced", *divided)
+    divided = ("strategy=ddp", "loader.batch_size=8", "train.accumulate=2")
+    run(2, sides_run(tmp_path / "two", *common, "loss.class_weights=balanced", *divided))
     plain, one, two = (checkpoint(tmp_path / name)["model"] for name in ("plain", "one", "two"))
     torch.testing.assert_close(one, two, rtol=0, atol=1e-6)
     assert (one["1.weight"] - plain["1.weight"]).abs().max() > 1e-4

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.running import TINY, command
+from tests.strategies.processes import posix_only, run, training
 from trainer.models.narrow_convs import unstride_narrow_convs
 
 
@@ -35,7 +35,7 @@ def test_a_layer_gives_the_same_outputs_and_gradients(arguments, is_changed):
     torch.testing.assert_close(*results)
 
 
+@posix_only
 def test_a_narrow_resnet_trains_on_the_avx2_kernels(tmp_path):
     narrow = ("model=resnet18", "model.width=4", "train.threads=1", "train.max_steps=7")
-    result = command(*TINY, *narrow, cwd=tmp_path, ONEDNN_MAX_CPU_ISA="AVX2")
-    assert result.returncode == 0, result.stderr
+    assert "Epoch 2/2" in run(1, training(tmp_path, *narrow), ONEDNN_MAX_CPU_ISA="AVX2")

@@ -7,6 +7,7 @@ import torch
 
 from tests import running
 from tests.reporting import slow_parts
+from tests.strategies import processes, results
 from trainer import launch
 from trainer.engine import state
 from trainer.engine.timing import CudaStopwatch, ForwardTimer, hidden_wait
@@ -96,9 +97,11 @@ def test_forward_passes_are_timed_in_training_only(clock):
     assert [timer.read(), timer.read()] == [2, 0]
 
 
+@processes.posix_only
 def test_a_starved_rank_is_named_though_the_main_one_never_waits(tmp_path):
     slow = slow_parts.step("Sleep", seconds=0.02, rank=1)
-    summary = running.fit(tmp_path, *RUN, *slow, "model=mlp", "strategy=ddp", "strategy.devices=2")
+    processes.run(2, processes.training(tmp_path, *RUN, *slow, "model=mlp", "strategy=ddp"))
+    summary = results.summary(tmp_path)
     assert (summary["diagnosis"]["verdict"], summary["diagnosis"]["slow_rank"]) == ("input-bound", 1)
     assert summary["seconds"]["data_wait"] >= 0.9 * 200 * 0.02
 

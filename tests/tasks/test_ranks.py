@@ -15,7 +15,6 @@ from tests.running import TINY
 from tests.strategies.probes import EVERYTHING, cue, journal
 from tests.strategies.processes import Child, all_end, free_port, launch_forking, posix_only, resuming, run, training
 from tests.strategies.results import assert_same_run, checkpoint, shown_steps, summary
-from trainer import cli
 
 pytestmark = posix_only
 TWO_RANKS = ("strategy=ddp", "strategy.devices=2")
@@ -98,7 +97,7 @@ def test_a_mistake_that_the_ranks_find_is_shown_once_and_leaves_no_folder(tmp_pa
 
 
 def sweep_and_count_children(arguments):
-    return cli.main(arguments) or len(psutil.Process().children(recursive=True))
+    return launch_forking(arguments) or len(psutil.Process().children(recursive=True))
 
 
 def test_a_sweep_of_two_ranks_makes_a_folder_a_job_and_downloads_once(tmp_path):

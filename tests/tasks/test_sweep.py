@@ -6,7 +6,8 @@ import sys
 import pytest
 import yaml
 
-from tests.running import command, fit, identical, scalars, weights
+from tests.running import fit, identical, scalars, weights
+from tests.strategies import processes
 from tests.sweeps.tools import arguments, column, job_folders, results, resume, summary, sweep, tripwire
 from trainer.cli import main
 from trainer.datasets import shapes
@@ -76,7 +77,7 @@ def test_a_resume_tries_failed_jobs_again_with_what_may_change(tmp_path, capsys)
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
 def test_a_killed_sweep_goes_on_from_a_moved_folder(tmp_path):
     swept = ["optimizer.lr=0.01,0.03", *tripwire(tmp_path / "flag", "none", "SIGKILL")]
-    assert command(*arguments("killed", *swept), cwd=tmp_path).returncode == -signal.SIGKILL
+    processes.run(1, arguments(tmp_path / "killed", *swept), -signal.SIGKILL)
     folder = (tmp_path / "killed").rename(tmp_path / "moved ${here}")
     assert column(folder, "status") == ["finished", "running", "pending", "pending"]
     finished = files(job_folders(folder)[0])
