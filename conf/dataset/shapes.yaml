@@ -1,7 +1,7 @@
 # Ten shapes among clutter and noise, 32×32 colour. Generated at start-up, so it needs no network.
 defaults:
   - override /transform@_global_.transform: cifar
-  - override /model@_global_.model: convnet
+  - override /model@_global_.model: convnet_small
 
 name: shapes
 _target_: trainer.datasets.shapes.load_shapes
