@@ -61,7 +61,7 @@ def test_training_is_the_textbook_loop(tmp_path):
 
 def test_the_defaults_learn(tmp_path):
     overrides = "model=convnet_small", "dataset.train_size=5000", "dataset.test_size=300", "train.epochs=4"
-    assert fit(tmp_path, *overrides)["test"]["accuracy"] > 0.25
+    assert fit(tmp_path, *overrides)["test"]["accuracy"] > 0.4
 
 
 @pytest.mark.parametrize("path", [[], [SPECKLE]], ids=["fused", "per-image"])
