@@ -1,6 +1,5 @@
 import re
 import signal
-import subprocess
 import sys
 from typing import get_args
 
@@ -8,7 +7,7 @@ import pytest
 import yaml
 
 import trainer
-from tests.running import ROOT, TINY, environment
+from tests.running import ROOT, TINY, command
 from tests.sweeps.tools import tripwire
 from trainer.cli import main
 from trainer.config import Config
@@ -24,12 +23,6 @@ def train(tmp_path, monkeypatch):
     return lambda *overrides: main([*TINY, "output_dir=run", *overrides])
 
 
-def command(*arguments, cwd, python_flags=(), **variables):
-    line = [sys.executable, *python_flags, "-m", "trainer", *arguments]
-    env = environment(**variables)
-    return subprocess.run(line, cwd=cwd, env=env, capture_output=True, encoding="utf-8", check=False)
-
-
 @pytest.mark.parametrize(
     ("argument", "status", "answer"),
     [
@@ -39,7 +32,7 @@ def command(*arguments, cwd, python_flags=(), **variables):
     ],
 )
 def test_help_and_misspellings_are_answered_without_torch(tmp_path, argument, status, answer):
-    result = command(argument, cwd=tmp_path, python_flags=["-X", "importtime"])
+    result = command(argument, cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "hydra" in imported
     assert "torch" not in imported

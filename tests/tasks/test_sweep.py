@@ -74,7 +74,7 @@ def test_a_resume_tries_failed_jobs_again_with_what_may_change(tmp_path, capsys)
     assert summary(first)["loader"]["workers"] == 0
 
 
-@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
+@processes.posix_only
 def test_a_killed_sweep_goes_on_from_a_moved_folder(tmp_path):
     swept = ["optimizer.lr=0.01,0.03", *tripwire(tmp_path / "flag", "none", "SIGKILL")]
     processes.run(1, arguments(tmp_path / "killed", *swept), -signal.SIGKILL)
