@@ -8,7 +8,7 @@ from tests.running import ROOT
 PACKAGE = ROOT / "trainer"
 # Each may import those before it.
 ORDER = [
-    *("errors", "extras", "host", "launch", "console", "seeding", "signals", "config"),
+    *("errors", "extras", "host", "launch", "console", "seeding", "signals", "zips", "config"),
     *("runs", "datasets", "transforms", "loading", "models", "optim", "strategies"),
     *("engine", "reporting", "sweeps", "doctor", "tasks", "api", "cli", "__init__", "__main__"),
 ]

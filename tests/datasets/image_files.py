@@ -1,8 +1,11 @@
-"""Small image files for the tests of decoding, folders and the cache."""
+"""Small image files and workbooks for the tests of decoding, folders, tables and the cache."""
 
 import io
+import re
+import zipfile
 
 import numpy as np
+import openpyxl
 from PIL import Image
 
 
@@ -23,6 +26,24 @@ def write_files(root, *names):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(encode(noise(seed)))
     return paths
+
+
+def workbook(**sheets):
+    """The same bytes at any time of day."""
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(dated := io.BytesIO())
+    with zipfile.ZipFile(dated) as source, zipfile.ZipFile(undated := io.BytesIO(), "w") as target:
+        for name in source.namelist():
+            part = source.read(name)
+            if name == "docProps/core.xml":
+                part = re.sub(rb">[-\d]+T[:\d]+Z<", b">2020-01-01T00:00:00Z<", part)
+            target.writestr(zipfile.ZipInfo(name), part, zipfile.ZIP_DEFLATED)
+    return undated.getvalue()
 
 
 def all_pixels(images):

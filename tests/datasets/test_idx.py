@@ -46,7 +46,7 @@ def test_any_flipped_bit_in_the_header_is_refused(tmp_path, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_damaged_gzip_is_never_misread(tmp_path, seed):
     array = random_array(seed)
-    packed = gzip.compress(idx_bytes(array))
+    packed = gzip.compress(idx_bytes(array), mtime=0)
     for position in range(len(packed)):
         content = bytearray(packed)
         content[position] ^= 1 << seed

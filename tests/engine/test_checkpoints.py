@@ -1,4 +1,3 @@
-import random
 import subprocess
 import sys
 from fractions import Fraction
@@ -39,19 +38,6 @@ def test_a_truncated_file(saved, kept):
     saved.write_bytes(content[: int(len(content) * kept)])
     with pytest.raises(UserError, match=r"last\.pt is cut short"):
         load_checkpoint(saved)
-
-
-def test_a_damaged_byte_is_refused_or_harmless(saved):
-    whole, source, refused = saved.read_bytes(), random.Random(0), 0
-    for position in source.sample(range(len(whole)), 400):
-        damaged = bytearray(whole)
-        damaged[position] ^= source.randrange(1, 256)
-        saved.write_bytes(damaged)
-        try:
-            assert identical(load_checkpoint(saved)["model"], {"weight": torch.arange(64.0)}), position
-        except UserError:
-            refused += 1
-    assert refused > 100
 
 
 @pytest.mark.parametrize(

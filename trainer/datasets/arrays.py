@@ -1,21 +1,19 @@
 """Images and labels in NumPy's .npz and .npy files."""
 
 import re
-import zipfile
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from trainer.config.paths import absolute
 from trainer.datasets.base import ArrayImages, Data, Images, Split
-from trainer.datasets.damage import check_unpacked_size, reading
+from trainer.datasets.damage import check_unpacked_size
 from trainer.datasets.folder_scan import SPLIT_OF
 from trainer.datasets.labels import number_labels, plain_labels
+from trainer.datasets.numpy_files import Readers, is_npz, open_npz, read_npy
 from trainer.datasets.pixels import Layout, as_pixels
 from trainer.datasets.wording import listed
 from trainer.errors import UserError
@@ -45,13 +43,13 @@ def load_arrays(
         raise UserError(f"{path} does not exist. Set dataset.file to an .npz file, an .npy file or a folder of them.")
     warnings: list[str] = []
     if labels_file:
-        found = {("train", "images"): _read_npy(path), ("train", "labels"): _read_npy(absolute(labels_file))}
-    elif path.is_dir() or not _is_zip(path):
+        found = {("train", "images"): read_npy(path), ("train", "labels"): read_npy(absolute(labels_file))}
+    elif path.is_dir() or not is_npz(path):
         found = _read_npy_files(path, warnings)
     else:
         check_unpacked_size(path, MAX_NPZ_BYTES, advice="Save the arrays as .npy files, which are not loaded whole.")
-        with _as_numpy(path), path.open("rb") as stream, np.load(stream) as archive:
-            found = _pick(path, archive.files, archive.__getitem__, warnings)
+        with open_npz(path) as readers:
+            found = _pick(path, readers, warnings)
 
     stored_names = found.get(("train", "classes"))
     names = classes or (None if stored_names is None else plain_labels(stored_names, "class name"))
@@ -78,34 +76,18 @@ def labelled_data(
     )
 
 
-def _is_zip(path: Path) -> bool:
-    with _as_numpy(path), path.open("rb") as file:
-        return file.read(2) == b"PK"
-
-
 def _read_npy_files(path: Path, warnings: list[str]) -> dict[Key, NDArray[Any]]:
     """The files of a folder, or those beside a file of training images, found by their names."""
     folder = path if path.is_dir() else path.parent
     files = {each.stem: each for each in sorted(folder.glob("*.npy")) if not each.name.startswith(".")}
     if not path.is_dir():
-        _read_npy(path)
+        read_npy(path)
         files[path.stem] = path
         if _key(path.stem) != ("train", "images") or ("train", "labels") not in map(_key, files):
             raise UserError(
                 f"{path} holds one array. If it is the images, add dataset.labels_file=PATH for the labels."
             )
-    return _pick(folder, list(files), lambda name: _read_npy(files[name]), warnings)
-
-
-def _read_npy(path: Path) -> NDArray[Any]:
-    with _as_numpy(path):
-        # Copy-on-write, because torch warns about read-only arrays.
-        return np.asarray(np.lib.format.open_memmap(path, mode="c"))
-
-
-def _as_numpy(path: Path) -> Any:
-    errors = (EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error)
-    return reading(path, "NumPy arrays", *errors, advice="Save plain numeric or text arrays with np.savez or np.save.")
+    return _pick(folder, {name: partial(read_npy, file) for name, file in files.items()}, warnings)
 
 
 def _key(name: str) -> Key | None:
@@ -115,7 +97,8 @@ def _key(name: str) -> Key | None:
     return next(((split, role) for role, pattern in _ROLES.items() if pattern.fullmatch(rest)), None)
 
 
-def _pick(place: Path, names: list[str], read: Callable[[str], Any], warnings: list[str]) -> dict[Key, NDArray[Any]]:
+def _pick(place: Path, readers: Readers, warnings: list[str]) -> dict[Key, NDArray[Any]]:
+    names = list(readers)
     chosen: dict[Key, str] = {}
     for name in names:
         if (key := _key(name)) and chosen.setdefault(key, name) != name:
@@ -128,4 +111,4 @@ def _pick(place: Path, names: list[str], read: Callable[[str], Any], warnings: l
     complete = {(split, role): name for (split, role), name in complete.items() if (split, "images") in chosen}
     if unused := [name for name in names if name not in complete.values()]:
         warnings.append(f"Passed over arrays in {place} that are not a pair of images and labels: {listed(unused)}.")
-    return {key: np.asarray(read(name)) for key, name in complete.items()}
+    return {key: readers[name]() for key, name in complete.items()}

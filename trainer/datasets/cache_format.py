@@ -3,7 +3,6 @@
 import mmap
 import os
 import sys
-import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,8 @@ import numpy as np
 from trainer import host
 from trainer.datasets.base import ArrayImages, Images, Indices, Pixels
 from trainer.datasets.cache_store import INDEX, PIXELS, Entry
-from trainer.errors import RunError
+from trainer.datasets.numpy_files import open_npz
+from trainer.errors import RunError, UserError
 
 FORMAT_VERSION = 1
 MEMORY_SHARE = 0.25  # of the available memory, for one split
@@ -81,10 +81,10 @@ def write_images(folder: Path, images: Iterable[Pixels], count: int, fingerprint
 def open_images(folder: Path, *, mapped: bool = False) -> CachedImages | None:
     """An entry's images, in memory when they fit and `mapped` is false. None when it is absent or damaged."""
     try:
-        with (folder / INDEX).open("rb") as file, np.load(file) as index:
-            shapes, fingerprint = index["shapes"], str(index["fingerprint"])
+        with open_npz(folder / INDEX) as index:
+            shapes, fingerprint = index["shapes"](), str(index["fingerprint"]())
         size = (folder / PIXELS).stat().st_size
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+    except (OSError, UserError):
         return None
     if size != shapes.prod(axis=1).sum():
         return None

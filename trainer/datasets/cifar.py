@@ -2,7 +2,6 @@
 
 import hashlib
 import tarfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -100,7 +99,7 @@ class Batches:
     def _members(self, path: Path) -> Iterator[tuple[str, bytes]]:
         """The batch files in an archive. Only their known names are passed on, never a path from the archive."""
         missing = self.names
-        with reading(path, f"the archive {self.archive}", tarfile.TarError, EOFError, zlib.error):
+        with reading(path, f"the archive {self.archive}"):
             if not tarfile.is_tarfile(path):
                 raise ValueError("it is cut short or is not a tar archive")
             with tarfile.open(path) as archive:

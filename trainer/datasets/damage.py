@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from trainer import host
-from trainer.errors import UserError
+from trainer import host, zips
+from trainer.errors import TrainerError, UserError
 
 # For one file that unpacks into memory. The largest published one, CIFAR-100's `train`, is 155 MB.
 MAX_UNPACKED_BYTES = 4 * 2**30
@@ -14,22 +14,32 @@ DOWNLOAD_AGAIN = "Replace it, or move it away and let it be downloaded."
 
 
 @contextmanager
-def reading(path: Path, kind: str, *parser_errors: type[Exception], advice: str = DOWNLOAD_AGAIN) -> Iterator[None]:
-    """Blame `path` for an OSError, a ValueError or one of `parser_errors` raised inside."""
-    blamed: tuple[type[Exception], ...] = (OSError, ValueError, *parser_errors)
+def reading(
+    path: Path, kind: str, advice: str = DOWNLOAD_AGAIN, blamed: tuple[type[Exception], ...] = (Exception,)
+) -> Iterator[None]:
+    """Blame `path` for what is raised inside. No parser has a closed list of what a damaged file leads it to."""
     try:
         yield
+    except TrainerError:
+        raise
     except PermissionError as error:
         raise UserError(f"Cannot read {path}: permission denied. Make it readable, or change dataset.root.") from error
     except blamed as error:
-        cause = "it is empty" if path.is_file() and path.stat().st_size == 0 else str(error).strip().rstrip(".")
-        raise UserError(f"Cannot read {path} as {kind}: {cause}. {advice}") from error
+        raise UserError(f"Cannot read {path} as {kind}: {_cause(path, error)}. {advice}") from error
+
+
+def _cause(path: Path, error: Exception) -> str:
+    if path.is_file() and path.stat().st_size == 0:
+        return "it is empty"
+    if isinstance(error, MemoryError):
+        return "it is damaged, or too large for the free memory"
+    return str(error).strip().rstrip(".") or "it is damaged"
 
 
 def check_unpacked_size(path: Path, limit: int, advice: str) -> None:
     """Refuse a zip archive by the sizes that it declares, beyond which `zipfile` never reads."""
-    with reading(path, "an archive", zipfile.BadZipFile, advice="Save it again."), zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
+    with reading(path, "an archive", "Save it again."), zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in zips.members(archive))
     if size > limit:
         raise UserError(f"{path} unpacks to {size:,} bytes, more than the limit of {limit:,}. {advice}")
     check_fits_in_memory(path, size, advice)

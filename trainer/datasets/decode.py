@@ -14,6 +14,7 @@ from trainer.datasets.base import Pixels
 from trainer.errors import UserError
 
 MAX_PIXELS = 1_000_000_000
+MAX_SIDE = 2**24  # Pillow reports a much longer row as a lack of memory
 HEIC_EXTENSIONS = frozenset({".heic", ".heif"})
 IMAGE_EXTENSIONS = HEIC_EXTENSIONS | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm", ".pgm")
@@ -145,6 +146,8 @@ def _formats() -> tuple[str, ...]:
 def _check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
+    if max(width, height) > MAX_SIDE:
+        raise ValueError(f"it is {width:,} by {height:,} pixels, and a side may have {MAX_SIDE:,} at most")
 
 
 def _upright_turn(image: Image.Image) -> Image.Transpose | None:

@@ -105,5 +105,8 @@ def _choose(role: str, choice: str, candidates: list[str], columns: list[str], r
 
 
 def _labels(table: ImageTable, split: str) -> list[Any]:
-    labels = plain_labels(table.labels.tolist(), split)
-    return named(labels, table.classes, split) if table.classes else labels
+    try:
+        labels = plain_labels(table.labels.tolist(), split)
+        return named(labels, table.classes, split) if table.classes else labels
+    except UserError as error:
+        raise UserError(f"{table.path}: {error}") from error

@@ -1,7 +1,6 @@
 """MNIST and Fashion-MNIST, which share their format and even their file names."""
 
 import gzip
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -88,6 +87,6 @@ def _read_split(images_path: Path, labels_path: Path, dataset: Published) -> tup
 
 def _gunzip(path: Path) -> Iterator[tuple[str, bytes]]:
     if path.suffix == ".gz":
-        with reading(path, "a gzip file", EOFError, zlib.error):
+        with reading(path, "a gzip file"):
             content = gzip.decompress(path.read_bytes())
         yield path.stem, content

@@ -34,7 +34,7 @@ class Survey:
 
 
 def survey(path: Path, advice: str = DOWNLOAD_AGAIN) -> Survey:
-    with reading(path, "a Parquet file", pa.ArrowException, advice=advice), path.open("rb") as stream:
+    with reading(path, "a Parquet file", advice), path.open("rb") as stream:
         file = pq.ParquetFile(stream)
         schema, footer = file.schema_arrow, file.metadata
         size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
@@ -51,8 +51,8 @@ def read_table(path: Path, label_column: str) -> ImageTable | None:
 
 
 def read_columns(path: Path, image_column: str, label_column: str, advice: str = DOWNLOAD_AGAIN) -> ImageTable:
-    with reading(path, "a Parquet file", pa.ArrowException, advice=advice), path.open("rb") as stream:
-        file = pq.ParquetFile(stream)
+    with reading(path, "a Parquet file", advice), path.open("rb") as stream:
+        file = pq.ParquetFile(stream, page_checksum_verification=True)
         schema = file.schema_arrow
         if image_column not in schema.names or not _holds_images(kind := schema.field(image_column).type):
             raise ValueError(f"it has no column {image_column} that holds image files")

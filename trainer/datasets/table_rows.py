@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from trainer import zips
 from trainer.datasets.damage import MAX_UNPACKED_BYTES, check_unpacked_size, reading
 from trainer.datasets.table_encoding import detect_encoding
 from trainer.datasets.wording import listed
@@ -63,13 +64,14 @@ def trim(cell: str) -> str:
 @contextmanager
 def open_sheets(path: Path, encoding: str | None, sheet: str | None) -> Iterator[list[Sheet]]:
     """The ways to read the file, the likeliest first."""
-    with reading(path, "a table", csv.Error, advice=SAVE_AGAIN), path.open("rb") as file:
+    # The caller's own work runs inside too, and a bug there is not the file's fault.
+    with reading(path, "a table", SAVE_AGAIN, blamed=(OSError, ValueError, csv.Error)), path.open("rb") as file:
         start = file.read(4)
         for magic, problem in _OTHER_FORMATS.items():
             if start.startswith(magic):
                 raise ValueError(problem)
         file.seek(0)
-        if start == b"PK\x03\x04":
+        if start == zips.MAGIC:
             check_unpacked_size(path, MAX_UNPACKED_BYTES, "Save the table as CSV.")
             sheets = _worksheets(path, file, sheet)
         else:
@@ -153,5 +155,4 @@ def _cells(path: Path, worksheet: Any) -> Rows:
 
 
 def _as_workbook(path: Path) -> Any:
-    # On damaged input openpyxl raises nearly anything.
-    return reading(path, "an .xlsx workbook", Exception, advice=f"If it is an archive, unpack it. {SAVE_AGAIN}")
+    return reading(path, "an .xlsx workbook", f"If it is an archive, unpack it. {SAVE_AGAIN}")

@@ -1,7 +1,6 @@
 """Checkpoint files: plain dicts that `torch.load(weights_only=True)` opens with only torch imported."""
 
 import io
-import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from trainer import zips
 from trainer.errors import UserError
 from trainer.runs.files import write_atomically
 
@@ -33,13 +33,10 @@ def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
 def load_checkpoint(path: Path, required: tuple[str, ...] = ("model",)) -> dict[str, Any]:
     restore = "Restore it from a copy, or start a new run."
     try:
-        # torch.load does not check the archive's checksums, and would take damaged weights as they are.
-        with zipfile.ZipFile(path) as archive:
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+        zips.verify(path)  # torch.load would take damaged weights as they are
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror or error}. {restore}") from error
-    except Exception as error:  # zipfile raises whatever the damaged field leads it to
+    except Exception as error:
         raise UserError(f"{path} is cut short, damaged or not a checkpoint ({error}). {restore}") from error
 
     foreign = UserError(f"{path} is not a checkpoint that trainer wrote for this purpose. {restore}")

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trainer import zips
 from trainer.errors import UserError
 from trainer.extras import import_extra
 
@@ -50,6 +51,8 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
 
 def _read_torch(path: Path) -> object:
     try:
+        if zips.is_zip(path):  # files from before torch 1.6 are not, and have no checksums
+            zips.verify(path)
         # Many training scripts save their arguments beside the weights.
         with torch.serialization.safe_globals([Namespace]):
             return torch.load(path, map_location="cpu", weights_only=True)
