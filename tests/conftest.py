@@ -13,6 +13,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """A test draws the same numbers on every run, whichever tests came before it."""
+    from trainer.seeding import seed_host  # it imports torch, which must come after pytest_configure
+
+    seed_host(0)
+
+
 def pytest_configure():
     # The tests run side by side, and torch's idle threads would spin on each other's cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
