@@ -70,8 +70,8 @@ def test_room_is_kept_for_the_summary_until_the_disk_is_full(tmp_path, monkeypat
         folder.write_summary({"status": "interrupted"})
         assert (tmp_path / ".reserve").stat().st_size > 100_000
         monkeypatch.setattr(os, "fsync", fsync)
-        folder.write_summary({"status": "failed"})
-    assert folder.read_summary() == {"format_version": 1, "status": "failed"}
+        folder.write_summary({"status": "failed", "steps": 1, "seconds": {}})
+    assert folder.read_summary() == {"format_version": 1, "status": "failed", "steps": 1, "seconds": {}}
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):

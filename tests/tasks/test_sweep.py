@@ -105,10 +105,26 @@ def test_ctrl_c_stops_the_whole_sweep_and_its_folder_is_kept_from_harm(tmp_path,
     assert "is a sweep" in capsys.readouterr().err
     state = folder / "sweep.json"
     stored = json.loads(state.read_text(encoding="utf-8"))
-    for content, message in ((json.dumps(stored | {"format_version": 2}), "newer version"), ("{", "cannot be read")):
+    for content, message in (
+        (json.dumps(stored | {"format_version": 2}), "newer version"),
+        ("{", "cannot be read"),
+        (json.dumps(stored | {"hydra": {"launcher": {}}}), "the launcher has no _target_"),
+        (json.dumps(stored | {"jobs": [stored["jobs"][0] | {"overrides": []}]}), "job 0 lack loss.action"),
+    ):
         state.write_text(content, encoding="utf-8")
         assert resume(folder) == 2
         assert message in capsys.readouterr().err
+
+
+def test_a_summary_that_lost_a_key_is_written_again_from_the_checkpoint(tmp_path):
+    assert sweep(tmp_path / "sweep", "seed=0,1") == 0
+    runs, accuracies = job_folders(tmp_path / "sweep"), column(tmp_path / "sweep", "val_accuracy")
+    for run, lost in zip(runs, ("steps", "seconds"), strict=True):
+        kept = {key: value for key, value in summary(run).items() if key != lost}
+        (run / "summary.json").write_text(json.dumps(kept), encoding="utf-8")
+    assert resume(tmp_path / "sweep") == 0
+    assert [summary(run)["steps"] for run in runs] == [12, 12]
+    assert column(tmp_path / "sweep", "val_accuracy") == accuracies
 
 
 def test_folds_from_an_experiments_file_are_averaged(tmp_path, capsys):

@@ -64,9 +64,10 @@ class RunFolder:
         return self.config.exists() or self.summary.exists() or self.last.exists() or self.best.exists()
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty when the run has not written one, or it is not readable."""
+        """Empty when the run has not written one, or it is not readable or lacks what every summary has."""
         with suppress(OSError, ValueError):
-            if isinstance(summary := json.loads(self.summary.read_text(encoding="utf-8")), dict):
+            summary = json.loads(self.summary.read_text(encoding="utf-8"))
+            if isinstance(summary, dict) and summary.keys() >= {"status", "steps", "seconds"}:
                 return summary
         return {}
 

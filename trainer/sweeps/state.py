@@ -4,7 +4,7 @@ import re
 from typing import Any, Literal
 
 from omegaconf import DictConfig, OmegaConf
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator, model_validator
 
 from trainer.config.checking import show
 from trainer.config.overrides import parse_override
@@ -22,6 +22,12 @@ class Job(BaseModel):
     choices: Choices
     overrides: list[str]  # the command line of the same run on its own
     config: str  # YAML, with absolute paths and nothing left to fill in
+
+    @model_validator(mode="after")
+    def _has_a_value_for_each_choice(self) -> "Job":
+        if absent := set(map(key_of, self.choices)) - set(map(key_of, self.overrides)):
+            raise ValueError(f"the overrides of job {self.number} lack {', '.join(sorted(absent))}")
+        return self
 
     @property
     def values(self) -> dict[str, Any]:
@@ -42,6 +48,14 @@ class Sweep(BaseModel):
     objective: Metric | Literal["throughput"]
     hydra: dict[str, Any]  # the settings of the sweeper and the launcher
     jobs: list[Job] = []
+
+    @field_validator("hydra")
+    @classmethod
+    def _names_its_engines(cls, hydra: dict[str, Any]) -> dict[str, Any]:
+        for kind in ("launcher", "sweeper"):
+            if "_target_" not in hydra.get(kind, {}):
+                raise ValueError(f"the {kind} has no _target_")
+        return hydra
 
 
 def values_of(choices: Choices, overrides: list[str]) -> dict[str, Any]:
