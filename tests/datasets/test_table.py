@@ -112,10 +112,11 @@ def test_any_mix_of_forms_is_read_back(folder, seed):
     assert read(save(folder, text.getvalue().encode(encoding)))[0] == expected
 
 
-def test_a_damaged_table_never_crashes_and_changes_one_row_at_most_unannounced(folder):
+@pytest.mark.parametrize("original", [CLEAN.encode(), FORMS["workbook"]], ids=["text", "workbook"])
+def test_a_damaged_table_never_crashes_and_changes_one_row_at_most_unannounced(folder, original):
     chance = random.Random(0)
     for _ in range(150):
-        content = bytearray(CLEAN.encode())
+        content = bytearray(original)
         content[chance.randrange(len(content))] = chance.choice(b'\0\n",; x\xff')
         try:
             pairs, warnings = read(save(folder, bytes(content)))

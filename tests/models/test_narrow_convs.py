@@ -20,7 +20,6 @@ from trainer.models.narrow_convs import unstride_narrow_convs
     ids=str,
 )
 def test_a_layer_gives_the_same_outputs_and_gradients(arguments, is_changed):
-    torch.manual_seed(0)
     # In float64, which the faulty kernel does not handle.
     original = nn.Conv2d(**{"in_channels": 3, "out_channels": 5, "kernel_size": 1} | arguments).double()
     changed = copy.deepcopy(original)
