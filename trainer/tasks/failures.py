@@ -2,7 +2,6 @@
 
 import errno
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,29 +19,11 @@ LOST_RANK = re.compile(r"gloo.*(closed by peer|reset by peer|broken pipe)", re.I
 @contextmanager
 def explained(config: Config) -> Iterator[None]:
     try:
-        with _one_report_of_a_full_disk():
-            yield
+        yield
     except (RuntimeError, MemoryError, OSError) as error:
         if explanation := _explain(error, config):
             raise explanation from error
         raise
-
-
-@contextmanager
-def _one_report_of_a_full_disk() -> Iterator[None]:
-    """TensorBoard's writer thread hands its error to the run, and then dies of it with a traceback."""
-    report = threading.excepthook
-    threading.excepthook = lambda death: None if _hands_over_full_disk(death.thread) else report(death)
-    try:
-        yield
-    finally:
-        for thread in filter(_hands_over_full_disk, threading.enumerate()):
-            thread.join()
-        threading.excepthook = report
-
-
-def _hands_over_full_disk(thread: threading.Thread | None) -> bool:
-    return getattr(getattr(thread, "exception", None), "errno", None) in NO_ROOM
 
 
 def _explain(error: Exception, config: Config) -> TrainerError | None:
