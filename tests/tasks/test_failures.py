@@ -1,6 +1,9 @@
+import multiprocessing.connection
 import os
 import shutil
 import signal
+import time
+from multiprocessing import reduction
 
 import pytest
 import torch
@@ -84,6 +87,37 @@ def test_a_dead_worker(tmp_path):
     assert child.wait() == 1, child.output
     assert_failed(tmp_path / "run", child.output, "A loader worker died", "loader.num_workers")
     all_end(workers)
+
+
+def with_the_sender_killed(arguments):
+    def hang_up_and_die(connection, *_):
+        connection.close()
+        time.sleep(0.2)  # a killed process, too, loses its sockets before it counts as dead
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    reduction.send_handle = hang_up_and_die
+    return cli.main(arguments)
+
+
+def with_the_receiver_interrupted(arguments):
+    def hang_up_for_a_death(connection, _key):
+        connection.close()
+        time.sleep(0.2)  # for the sender to notice
+        multiprocessing.active_children()[0].kill()
+        time.sleep(60)  # until DataLoader's signal handler raises
+
+    multiprocessing.connection.answer_challenge = hang_up_for_a_death
+    return cli.main(arguments)
+
+
+@posix_only
+@pytest.mark.parametrize("run", [with_the_sender_killed, with_the_receiver_interrupted])
+@pytest.mark.parametrize("loader", ["default", "stock"])
+def test_a_worker_that_dies_while_a_batch_is_handed_over(tmp_path, loader, run):
+    overrides = (*EVERYTHING, f"loader={loader}", "loader.num_workers=2", "loader.start_method=fork")
+    child = Child(run, training(tmp_path, *overrides))
+    assert child.wait() == 1, child.output
+    assert_failed(tmp_path, child.output, "A loader worker died", "loader.num_workers")
 
 
 def test_a_bug_keeps_its_traceback(tmp_path, monkeypatch, capsys):

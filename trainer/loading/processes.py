@@ -5,15 +5,18 @@ import os
 import pickle
 import shutil
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
 from pathlib import Path
+from types import TracebackType
 from typing import Any, Generic
 
 import numpy as np
@@ -32,6 +35,7 @@ from trainer.signals import STOP_SIGNALS, held_back
 
 SHARED_MEMORY = Path("/dev/shm")
 SHUTDOWN_SECONDS = 1.0
+HANG_UPS = (ConnectionError, EOFError)  # what one side of a batch's hand-over sees when the other stops
 
 Parcel = Tensor | Pixels | TrainerError
 
@@ -93,15 +97,18 @@ class Processes(Workers[Result], Generic[Result]):
         self._loader: DataLoader[Parcel] | None = None
         self._parcels: Iterator[Parcel] = iter(())
         self._upcoming: Iterator[Chunk] = iter(())
+        self._workers: set[BaseProcess] = set()
         self._stop: Callable[[], object] | None = None
 
     def get(self, chunk: Chunk) -> Result:
-        if next(self._upcoming, None) != chunk:
-            self._start(chunk)
         try:
+            if next(self._upcoming, None) != chunk:
+                self._start(chunk)
             parcel = next(self._parcels)
-        except BaseException:
+        except BaseException as error:
             self._upcoming = iter(())  # whether the parcel was taken is unknown, so the next call starts afresh
+            if isinstance(error, HANG_UPS) and (dead := _dying(self._workers)):
+                raise RuntimeError(f"DataLoader worker (pid {dead.pid}) exited unexpectedly") from error
             raise
         if isinstance(parcel, TrainerError):
             raise parcel
@@ -110,7 +117,7 @@ class Processes(Workers[Result], Generic[Result]):
 
     def close(self) -> None:
         stop, self._stop = self._stop, None
-        self._loader, self._parcels, self._upcoming = None, iter(()), iter(())
+        self._loader, self._parcels, self._upcoming, self._workers = None, iter(()), iter(()), set()
         if stop:
             stop()
 
@@ -144,9 +151,9 @@ class Processes(Workers[Result], Generic[Result]):
             try:
                 with held_back():  # until the workers have chosen which to ignore
                     self._loader, self._parcels = loader, iter(loader)
-                    workers = set(multiprocessing.active_children()) - others
+                    self._workers = set(multiprocessing.active_children()) - others
                     # Also runs when this object is collected, and at exit, but never in a forked child.
-                    self._stop = Finalize(self, _shut_down, (self._parcels, workers), exitpriority=20)
+                    self._stop = Finalize(self, _shut_down, (self._parcels, self._workers), exitpriority=20)
             except (pickle.PicklingError, AttributeError, TypeError) as error:
                 raise UserError(
                     f"The transform or the data set cannot be sent to a worker process: {error}. "
@@ -158,6 +165,15 @@ class Processes(Workers[Result], Generic[Result]):
         if method and method not in available:
             raise UserError(f"loader.start_method={method} does not exist on this platform. Use {available[0]}.")
         return method
+
+
+def _dying(workers: set[BaseProcess]) -> BaseProcess | None:
+    """A worker's sockets close a moment before DataLoader can tell that it is dead, so wait for that moment."""
+    ended = wait([worker.sentinel for worker in workers], SHUTDOWN_SECONDS)
+    dead = next((worker for worker in workers if worker.sentinel in ended), None)
+    if dead:
+        dead.join()  # or DataLoader's signal handler would report it again, in the midst of the clean-up
+    return dead
 
 
 def _shut_down(parcels: Any, workers: set[BaseProcess]) -> None:
@@ -187,7 +203,14 @@ def _prepare_worker(signals: tuple[int, ...], _worker: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # or Python could not end the worker at exit
+    sys.excepthook = _report_unless_hung_up
     threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _report_unless_hung_up(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """A run that is interrupted while it takes a batch says why itself. The worker's traceback would bury that."""
+    if not isinstance(error, HANG_UPS):
+        sys.__excepthook__(kind, error, trace)
 
 
 def _end_with_parent() -> None:
