@@ -9,7 +9,6 @@ from trainer.models.winograd import WinogradConv2d, convolve
 @pytest.mark.parametrize("size", [(1, 1), (3, 3), (4, 4), (7, 7), (8, 8), (5, 8), (8, 3), (13, 6)])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_the_result_and_both_gradients_are_torchs(size, layout):
-    torch.manual_seed(0)
     features, weight = (
         torch.randn(shape).contiguous(memory_format=layout).requires_grad_() for shape in ((3, 5, *size), (7, 5, 3, 3))
     )

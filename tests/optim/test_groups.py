@@ -99,7 +99,6 @@ def test_a_mistake_is_named(overrides, message):
 
 def test_the_record_recipes_rates_take_the_steps_of_its_published_ones():
     config = validate(trainer.compose(["experiment=cifar10_94"]))
-    torch.manual_seed(0)
     ours = SpeedNet(10, 3, (6, 6), [256], depth=1, whitening_bias=True, pool="max").double()
     theirs = copy.deepcopy(ours)
     theirs.head.weight.data *= 256

@@ -5,11 +5,6 @@ from torch import nn
 from trainer.optim.muon import Muon, orthogonalized
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize("shape", [(16, 72), (72, 16)])
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e4])
 def test_singular_values_end_near_one_and_the_vectors_stay(shape, scale):

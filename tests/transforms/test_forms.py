@@ -19,11 +19,6 @@ both_dtypes = pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids
 both_depths = pytest.mark.parametrize("channels", [1, 3])
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def outcomes(images):
     return {image.numpy().tobytes() for image in images}
 

@@ -27,7 +27,6 @@ def test_the_same_parameters_give_torchvisions_batch(name):
 
 @pytest.mark.parametrize("alpha", [0.4, 2.0])
 def test_parameters_are_distributed_like_torchvisions(alpha):
-    torch.manual_seed(0)
     mixup, cutmix = v2.MixUp(alpha=alpha), v2.CutMix(alpha=alpha)
     shares = [[mixup.make_params([])["lam"]] for _ in range(2000)]
     assert_same_distribution(draws({"mix": tv("MixUp", alpha=alpha)})[1][:, :1], shares)
