@@ -1,22 +1,43 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS := Scripts
+else
 PYTHON ?= python3
+SCRIPTS := bin
+endif
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(SCRIPTS)
+RUNNABLE := $(VENV)/.runnable
 INSTALLED := $(VENV)/.installed
 
+IS_SUPPORTED := -c "import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 14))"
+VERSION := -c "import sys; print(*sys.version_info[:2])"
+# An environment is made anew when its Python is gone or unsupported, or is not the one that PYTHON= asks for.
+HAS := $(shell $(BIN)/python $(IS_SUPPORTED) 2>/dev/null && $(BIN)/python $(VERSION))
+WANTS := $(if $(filter file,$(origin PYTHON)),$(HAS),$(shell $(PYTHON) $(VERSION)))
+UNFIT := $(if $(and $(HAS),$(findstring <$(HAS)>,<$(WANTS)>)),,fresh-venv)
+
 .DEFAULT_GOAL := help
-.PHONY: help install train test test-browser lint format tensorboard bench bench-accuracy gpu-check
+.PHONY: help install fresh-venv train test test-browser lint format tensorboard bench bench-accuracy gpu-check
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
-install: $(INSTALLED) ## Make the environment (the other targets do this when they need it)
+install: $(INSTALLED) ## Make the environment, with every extra (the other targets install what they need)
 
-$(INSTALLED): pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable ".[dev]"
+fresh-venv:
+	@$(PYTHON) $(IS_SUPPORTED) || { echo "$(PYTHON) is not Python 3.10 to 3.14. Name one, as in: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) $(VENV)
+
+$(RUNNABLE): pyproject.toml $(UNFIT)
+	$(BIN)/python -m pip install --editable .
 	touch $@
 
-train: $(INSTALLED) ## Train and evaluate; pass overrides as ARGS="dataset=cifar10"
+$(INSTALLED): pyproject.toml $(UNFIT)
+	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $(RUNNABLE) $@
+
+train: $(RUNNABLE) ## Train and evaluate; pass overrides as ARGS="dataset=cifar10"
 	$(BIN)/python -m trainer $(ARGS)
 
 test: $(INSTALLED) ## Run the tests; they need no network and no GPU
@@ -34,13 +55,13 @@ format: $(INSTALLED) ## Fix what ruff can fix
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-tensorboard: $(INSTALLED) ## Show the runs in outputs/
+tensorboard: $(RUNNABLE) ## Show the runs in outputs/
 	$(BIN)/tensorboard --logdir outputs $(ARGS)
 
 bench: $(INSTALLED) ## Time the data path beside its peers; see docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-accuracy: $(INSTALLED) ## Race experiment=cifar10_cpu against PyTorch's tutorial; needs ARGS=CIFAR_ROOT
+bench-accuracy: $(RUNNABLE) ## Race experiment=cifar10_cpu against PyTorch's tutorial; needs ARGS=CIFAR_ROOT
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 # It installs nothing where the dependencies are importable already, as on a cluster without a network.

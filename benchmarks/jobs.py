@@ -1,7 +1,7 @@
 """The jobs, who runs each, the settings that they may choose from, and the ratios to report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from benchmarks.workload import Data, Model
@@ -24,6 +24,7 @@ class Contender:
     # The name of the contender whose cache this one finds filled, which saves compiling the same kernels again.
     shares_cache_of: str | None = None
     size: int = 1
+    variables: Mapping[str, str] = field(default_factory=dict)  # of its process's environment
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Job:
     window_seconds: float = 0.75
     reports_memory: bool = False
     device: str = "cpu"
+    busy: bool = False  # another process spins on one core throughout
 
 
 CORES = usable_cores()
@@ -100,6 +102,12 @@ def training(torch_choices: Choices, keras_choices: Choices, replay_note: str) -
         Contender("keras", "keras_fit.train", keras_choices, package="keras", environment="tf"),
         *limits("replay", replay_note),
     ]
+
+
+def fixed(name: str, threads: int, policy: str) -> Contender:
+    """Us, with a thread count and a way of waiting that never change."""
+    choices, variables = {"threads": [threads]}, {"OMP_WAIT_POLICY": policy}
+    return Contender(name, "ours.train", choices, "ours", "trainer", shares_cache_of="ours", variables=variables)
 
 
 def four_workers(name: str = "ours", others: Sequence[int] = ()) -> Target:
@@ -181,7 +189,12 @@ LENET = Job(
     model="lenet",
     window_seconds=1.5,
     contenders=(*ours("train", 4), *training(LENET_CHOICES, KERAS, "one batch replayed, channels_last, fused SGD")),
-    targets=(Target("ours", LIMITS, 0.9), Target("ours", ("lightning",), 3), four_workers()),
+    targets=(
+        Target("ours", LIMITS, 0.9),
+        Target("ours", ("keras",), 1),
+        Target("ours", ("lightning",), 3),
+        four_workers(),
+    ),
 )
 MLP = Job(
     "mlp",
@@ -195,7 +208,7 @@ MLP = Job(
         *ours("train", 4),
         *training(MLP_CHOICES, {**KERAS, "source": ["tf.data", "arrays"]}, "one batch replayed, fused SGD"),
     ),
-    targets=(Target("ours", LIMITS, 0.8), Target("ours", ("keras",), 2), four_workers()),
+    targets=(Target("ours", LIMITS, 0.9), Target("ours", ("keras",), 1), four_workers()),
 )
 SCALE = Job(
     "scale",
@@ -211,5 +224,26 @@ SCALE = Job(
     ),
     targets=(Target("ours-10x", ("ours",), 1 / 1.2),),
 )
+WAITING = (fixed("spinning", CORES, "ACTIVE"), fixed("sleeping", CORES, "PASSIVE"))
+FEWER_THREADS = [fixed(f"threads-{count}", count, "ACTIVE") for count in sorted({1, CORES // 2, CORES - 1} - {0})]
+IDLE = Job(
+    "idle",
+    "train the default model of dataset=cifar10",
+    data="cifar",
+    images=50_000,
+    batch_size=128,
+    model="speednet",
+    window_seconds=2,
+    contenders=(*ours("train"), *WAITING),
+    targets=(Target("ours", ("spinning",), 0.95),),
+)
+BUSY = replace(
+    IDLE,
+    name="busy",
+    description="the idle job beside a process that keeps one core busy",
+    busy=True,
+    contenders=(*IDLE.contenders, *FEWER_THREADS),
+    targets=(Target("ours", ("ours", *(each.name for each in (*WAITING, *FEWER_THREADS))), 0.9),),
+)
 
-JOBS = {job.name: job for job in (READ, AUGMENT, PHOTOS, LENET, MLP, SCALE)}
+JOBS = {job.name: job for job in (READ, AUGMENT, PHOTOS, LENET, MLP, IDLE, BUSY, SCALE)}

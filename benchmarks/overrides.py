@@ -6,8 +6,8 @@ from benchmarks.workload import HIDDEN, LEARNING_RATE, MOMENTUM, Data, Workload
 
 DATASETS = {"digits": "mnist", "cifar": "cifar10", "photos": "folder"}
 TRANSFORMS = {"digits": "none", "cifar": "cifar", "photos": "imagenet"}
-MODELS = {"lenet": ["model=lenet"], "mlp": ["model=mlp", f"model.hidden=[{HIDDEN}]"]}
-TRAINING = [
+AS_THE_PEERS = [
+    "train.precision=fp32",
     "optimizer=sgd",
     f"optimizer.lr={LEARNING_RATE}",
     f"optimizer.momentum={MOMENTUM}",
@@ -15,6 +15,11 @@ TRAINING = [
     "optimizer.weight_decay=0",
     "scheduler=constant",
 ]
+MODELS = {
+    "lenet": ["model=lenet", *AS_THE_PEERS],
+    "mlp": ["model=mlp", f"model.hidden=[{HIDDEN}]", *AS_THE_PEERS],
+    "speednet": ["train.progressive_resize=null"],  # so that every step is the same work
+}
 
 
 def for_data(data: Data, root: Path) -> list[str]:
@@ -33,5 +38,5 @@ def for_workload(workload: Workload, workers: int | str) -> list[str]:
         f"transform={TRANSFORMS[workload.data]}",
         f"loader.batch_size={workload.batch_size}",
         f"loader.num_workers={workers}",
-        *([*MODELS[workload.model], *TRAINING] if workload.model else []),
+        *(MODELS[workload.model] if workload.model else []),
     ]

@@ -4,9 +4,10 @@ import json
 import os
 import re
 import subprocess
+import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -15,6 +16,13 @@ import psutil
 
 PROJECT = Path(__file__).resolve().parent.parent
 TIMEOUT_SECONDS = 600
+SPIN = """
+import sys, threading
+def spin():
+    while True: pass
+threading.Thread(target=spin, daemon=True).start()
+sys.stdin.read()
+"""
 
 
 class Unavailable(Exception):
@@ -97,6 +105,13 @@ class Worker:
         with suppress(psutil.NoSuchProcess):
             self.children = self.process.children(recursive=True)
         return self.children
+
+
+@contextmanager
+def busy_process() -> Iterator[None]:
+    """It ends with this process too, however that ends."""
+    with subprocess.Popen([sys.executable, "-c", SPIN], stdin=subprocess.PIPE):
+        yield
 
 
 def _each(action: Callable[[psutil.Process], None], processes: Iterable[psutil.Process]) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks.data import Sources
 from benchmarks.jobs import CORES, Contender, Job
-from benchmarks.process import Unavailable, Worker
+from benchmarks.process import Unavailable, Worker, busy_process
 from benchmarks.workload import Workload
 
 Record = dict[str, Any]
@@ -44,7 +44,7 @@ class Race:
         for contender in self.job.contenders:
             cache = self.scratch / "caches" / (contender.shares_cache_of or contender.name)
             cache.mkdir(parents=True, exist_ok=True)
-            environment = {"XDG_CACHE_HOME": str(cache), "NUMBA_CACHE_DIR": str(cache)}
+            environment = {"XDG_CACHE_HOME": str(cache), "NUMBA_CACHE_DIR": str(cache), **contender.variables}
             if self.job.device == "cpu":
                 environment["CUDA_VISIBLE_DEVICES"] = "-1"
             command: list[str | Path] = [interpreter(contender, peers), "-m", "benchmarks.worker"]
@@ -102,6 +102,8 @@ def run(job: Job, sources: Sources, peers: Path, logs: Path, rounds: int, say: C
         for workload in workloads:
             sources.write(workload, for_peers=any(contender.role != "ours" for contender in job.contenders))
         race.launch(stack, peers, logs)
+        if job.busy:
+            stack.enter_context(busy_process())
         race.tune()
         for number in range(rounds):
             say(f"  round {number + 1} of {rounds}")

@@ -25,10 +25,12 @@ tta: none                # average the logits over views wherever the model is s
 train:
   epochs: 8
   max_steps: null        # stop after this many optimizer steps, if that comes first
+  time_limit: null       # seconds for the whole command; the run takes the steps that fit, in place of epochs
+  progressive_resize: null # shares of the image side, each for an equal part of the run, such as [0.75, 0.875, 1]
   accumulate: 1          # batches for each optimizer step
   clip_norm: null        # largest gradient norm
   clip_norm_type: 2      # 1 or 2
-  precision: fp32        # fp32, or bf16 or fp16 for mixed precision
+  precision: fp32        # fp32, bf16, fp16, or auto for the device's fastest, which the built-in models choose
   channels_last: auto    # auto: on for the built-in convolutional models
   compile: false         # torch.compile the training pass: true, or one of its modes
   threads: auto          # torch's CPU threads; auto: the cores this process may use

@@ -9,6 +9,7 @@ PACKAGE = ROOT / "trainer"
 # Each may import those before it.
 ORDER = [
     *("errors", "extras", "host", "launch", "console", "seeding", "signals", "zips", "config"),
+    *("polling", "contention", "openmp"),
     *("runs", "datasets", "transforms", "loading", "models", "optim", "strategies"),
     *("engine", "reporting", "sweeps", "doctor", "tasks", "api", "cli", "__init__", "__main__"),
 ]

@@ -45,7 +45,8 @@ main keys (set with KEY=VALUE; --cfg job shows them all):
   loader.num_workers    workers that prepare batches ahead
   optimizer.lr          the learning rate
   train.epochs          passes over the training data
-  train.precision       fp32, bf16 or fp16
+  train.time_limit      seconds for the whole command, in place of epochs
+  train.precision       auto, fp32, bf16 or fp16
   strategy.devices      a count of devices, or a list of their indices
   seed                  seeds the weights, the order and the augmentation
   output_dir            the run's folder; by default a new one under outputs/
@@ -54,6 +55,7 @@ examples:
   trainer                                     generated shapes, with no download
   trainer dataset=cifar10 loader.num_workers=4
   trainer experiment=cifar10_cpu              the most accuracy for a laptop's time
+  trainer dataset=cifar10 train.time_limit=120
   trainer dataset=cifar10 model=resnet18 optimizer=adamw train.epochs=30
   trainer dataset=folder dataset.root=photos
   trainer model=custom model._target_=my_file.Net

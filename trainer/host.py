@@ -1,8 +1,10 @@
-"""What this machine gives the process: cores, memory and a cache folder."""
+"""What this machine gives the process: cores, instructions, memory and a cache folder."""
 
 import gc
 import math
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -23,13 +25,35 @@ def local_ranks() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
+def allowed_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
     """This process's share of the cores that its affinity and its container's quota allow."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(allowed_cpus())
     match _cgroup_numbers("cpu.max") or _cgroup_numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
         case [quota, period]:
             cores = min(cores, math.ceil(quota / period))
     return max(1, cores // local_ranks())
+
+
+def throttled_periods() -> tuple[int, int]:
+    """How many periods of its container's CPU quota have passed, and in how many of them the quota ran out."""
+    for name in ("cpu.stat", "cpu/cpu.stat"):
+        with suppress(OSError, KeyError):
+            counts = dict(line.split() for line in (CGROUP / name).read_text(encoding="ascii").splitlines())
+            return int(counts["nr_periods"]), int(counts["nr_throttled"])
+    return 0, 0
+
+
+def cpu_has_bf16() -> bool:
+    """Whether torch's CPU kernels have bfloat16 instructions to train with. On Arm it has none for gradients."""
+    from llvmlite.binding import get_host_cpu_features  # a config may ask, and must not import torch
+
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT")
+    allowed = re.search("BF16|FP16|AMX|AVX10|DEFAULT|ALL", cap, re.IGNORECASE)
+    return bool(allowed and get_host_cpu_features().get("avx512bf16"))
 
 
 def available_memory() -> int:

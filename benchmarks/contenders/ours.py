@@ -22,12 +22,14 @@ def load(workload: Workload, workers: int | str, cache: bool | None = None) -> S
     return Stream(workload, epochs(loaders.train))
 
 
-def train(workload: Workload, workers: int | str) -> Fits:
+def train(workload: Workload, workers: int | str = "auto", threads: int | str = "auto") -> Fits:
+    overrides = [*for_workload(workload, workers), f"train.threads={threads}"]
+
     def fit(steps: int) -> Window:
         length = [f"train.max_steps={steps}", f"train.epochs={math.ceil(steps / workload.batches_per_epoch)}"]
         with TemporaryDirectory(dir=workload.data_root) as folder:
             run_folder = f"hydra.run.dir={Path(folder, 'run')}"
-            summary = trainer.fit(trainer.compose([*for_workload(workload, workers), *length, run_folder]))
+            summary = trainer.fit(trainer.compose([*overrides, *length, run_folder]))
         if (summary["steps"], summary["train"]["samples"]) != (steps, workload.images):
             raise ValueError(f"expected {steps} steps on {workload.images} images, got {summary}")
         whole_epochs, rest = divmod(steps, workload.batches_per_epoch)

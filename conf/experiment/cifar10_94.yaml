@@ -19,5 +19,4 @@ scheduler:
   warmup_fraction: 0.0
 train:
   epochs: 8
-  precision: bf16
   compile: true

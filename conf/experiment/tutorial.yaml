@@ -19,4 +19,5 @@ optimizer:
   weight_decay: 0
 train:
   epochs: 2
+  precision: fp32
   log_every: 500

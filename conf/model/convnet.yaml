@@ -1,4 +1,6 @@
 # Small enough to train on a laptop's CPU.
+defaults: [_built_in, _self_]
+
 _target_: trainer.models.convnet.ConvNet
 widths: [32, 64, 128]  # one stage for each; every stage halves the image
 dropout: 0.0

@@ -1,3 +1,5 @@
+defaults: [_built_in, _self_]
+
 _target_: trainer.models.mlp.MLP
 hidden: [256]  # the width of each hidden layer
 dropout: 0.0

@@ -1,5 +1,7 @@
 # A whitening layer and blocks that start as the identity: the most accuracy per second on small images.
 defaults:
+  - _built_in
+  - _self_
   - override /optimizer@_global_.optimizer: muon
   - override /scheduler@_global_.scheduler: linear
   - override /loss@_global_.loss: smoothed

@@ -1,5 +1,7 @@
 # @package _global_
 # Any model of the timm library (the timm extra). +model.NAME=VALUE passes an argument to timm.create_model.
+defaults: [_built_in, _self_]
+
 model:
   _target_: trainer.models.from_timm.timm_model
   name: resnet18         # an architecture, or one with a weights tag, such as convnext_tiny.fb_in22k

@@ -1,5 +1,7 @@
 # @package _global_
 # Any of torchvision's classifiers. +model.NAME=VALUE passes an argument to its builder.
+defaults: [_built_in, _self_]
+
 model:
   _target_: trainer.models.from_torchvision.torchvision_model
   name: resnet18

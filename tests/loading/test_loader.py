@@ -4,6 +4,8 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from types import SimpleNamespace
+from unittest.mock import DEFAULT, MagicMock, call
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from tests.loading.making import SPECKLE, epoch_of, loader_of, noise_images, sam
 from tests.running import environment
 from trainer import UserError
 from trainer.loading import build, processes
+from trainer.loading.device import can_index
 from trainer.loading.order import Shard
 
 PATHS = {
@@ -294,3 +297,31 @@ def test_a_script_that_never_closes_its_loader_exits(tmp_path):
 def test_the_fused_pass_takes_only_the_cores_that_the_model_leaves(model_cores, workers):
     assert loader_of(noise_images(), "loader.num_workers=8", model_cores=model_cores).num_workers == workers
     assert loader_of(noise_images(), SPECKLE, "loader.num_workers=8", model_cores=model_cores).num_workers == 8
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_chunk_of_large_images_on_its_way_to_a_device_is_sized_by_what_it_holds(workers):
+    photos = np.broadcast_to(np.uint8(7), (64, 1000, 1000, 3))
+    small = ("transform=imagenet", "transform.train.crop.size=16", "loader.batch_size=2")
+    loader = loader_of(photos, *small, "loader.path=batched", "loader.resident=false", f"loader.num_workers={workers}")
+    assert loader.itinerary.chunk_length * 2 * photos[0].nbytes <= build.THREAD_CHUNK_BYTES
+
+
+def test_a_worker_selects_the_runs_gpu_before_it_pins_or_sends(monkeypatch):
+    loader = loader_of(noise_images(), "loader.path=batched", "loader.num_workers=1")
+    uplink, calls = loader.finisher.uplink, MagicMock()
+    uplink._stream, uplink.send = calls.stream, calls.send
+    calls.send.side_effect = lambda tensors: (tensors, None)
+    monkeypatch.setattr(uplink, "pack", MagicMock(wraps=uplink.pack, side_effect=lambda *_: calls.pack() and DEFAULT))
+    monkeypatch.setattr(torch.cuda, "device", calls.device)
+    next(iter(loader))
+    loader.close()
+    assert calls.mock_calls[:3] == [call.device(calls.stream.device), call.device().__enter__(), call.pack()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "expected"), [("mps", 2047, True), ("mps", 2048, False), ("cuda", 4096, True)]
+)
+def test_mps_is_not_asked_to_index_past_two_billion_values(kind, count, expected):
+    images = SimpleNamespace(pixels=np.broadcast_to(np.uint8(0), (count, 1024, 1024, 1)))
+    assert can_index(torch.device(kind), images) == expected

@@ -9,7 +9,8 @@ from tests.running import fit, scalars, weights
 from trainer.config import validate
 from trainer.errors import UserError
 from trainer.models.speednet import SpeedNet
-from trainer.optim.groups import build_groups
+from trainer.optim.groups import build_groups, load_optimizer
+from trainer.optim.optimizers import sgd
 
 SMALL = ("model=speednet", "model.widths=[8]", "model.whitening_bias=true")
 
@@ -113,3 +114,17 @@ def test_the_record_recipes_rates_take_the_steps_of_its_published_ones():
             optimizer.step()
             optimizer.zero_grad()
     torch.testing.assert_close(ours(images), theirs(images) / 256, rtol=0, atol=1e-4)
+
+
+def test_a_state_saved_in_another_layout_goes_on_as_it_would_have():
+    def stepped(optimizer, weight):
+        weight.grad = torch.empty_like(weight).copy_(gradient)
+        optimizer.step()
+        return weight
+
+    gradient, saved = torch.randn(4, 3, 2, 2), torch.nn.Parameter(torch.zeros(4, 3, 2, 2))
+    first = sgd([saved], lr=1, momentum=0.9)
+    moved = torch.nn.Parameter(stepped(first, saved).detach().contiguous(memory_format=torch.channels_last))
+    second = sgd([moved], lr=1, momentum=0.9)
+    load_optimizer(second, copy.deepcopy(first.state_dict()))
+    torch.testing.assert_close(stepped(second, moved), stepped(first, saved))

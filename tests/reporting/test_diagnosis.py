@@ -150,3 +150,9 @@ def test_the_advice_is_three_sentences_at_most_and_can_be_pasted():
     )
     assert config.loader == trainer.compose([]).loader
     assert config.dataset.cache is True
+
+
+@pytest.mark.parametrize(("faster", "overrides"), [("fp16", ["train.precision=fp16"]), (None, [])])
+def test_only_a_precision_that_the_device_has_is_advised(faster, overrides):
+    setup = replace(SETUP, on_gpu=True, faster_precision=faster)
+    assert diagnose(Timings(100, {"compute": 100}), setup).overrides == overrides

@@ -3,7 +3,9 @@ import os
 import shlex
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import datetime
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -87,3 +89,20 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
 def test_the_resume_command_that_is_shown_opens_the_folder(tmp_path, name):
     with claim(tmp_path / name, "", OmegaConf.to_yaml(compose([]))) as folder:
         assert compose(shlex.split(folder.resume_command)[3:]).run == str(folder.path)
+
+
+@pytest.mark.parametrize(("held_for", "content"), [(2, "new"), (3, "old")])
+def test_a_file_that_a_scanner_holds_is_replaced_once_it_lets_go(tmp_path, monkeypatch, held_for, content):
+    (file := tmp_path / "last.pt").write_text("old")
+    refusals, replace = [PermissionError()] * held_for, Path.replace
+
+    def replace_unless_held(*paths):
+        if refusals:
+            raise refusals.pop()
+        return replace(*paths)
+
+    monkeypatch.setattr(Path, "replace", replace_unless_held)
+    monkeypatch.setattr("trainer.runs.files.RETRY_SECONDS", (0, 0))
+    with pytest.raises(PermissionError) if content == "old" else nullcontext():
+        write_atomically(file, "new")
+    assert file.read_text() == content

@@ -1,14 +1,20 @@
 import pytest
 import torch
 from torch import nn
+from torch.torch_version import TorchVersion
 
+from tests.reporting.slow_parts import use_virtual_clock
+from trainer.config import compose, validate
 from trainer.config.schema import StrategyConfig
+from trainer.engine.timing import stopwatch_for
 from trainer.errors import UserError
 from trainer.strategies.data_parallel import DataParallel, split_batch
-from trainer.strategies.devices import Machine, place
+from trainer.strategies.devices import Machine, has_kernels, place
 from trainer.strategies.distributed import synchronized
+from trainer.tasks.assembly import uses_channels_last
 
 NO_GPU, MAC, ONE, FOUR = Machine(), Machine(mps=True), Machine(gpus=1), Machine(gpus=4)
+CUDA_13 = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120 compute_120"
 NO_DRIVER = Machine(unusable_gpu="torch was built without CUDA")
 
 
@@ -91,3 +97,52 @@ def test_sync_batchnorm_converts_plain_layers_and_refuses_to_drop_an_activation(
     assert [type(layer) for layer in synchronized(plain)] == [nn.SyncBatchNorm] * 2
     with pytest.raises(UserError, match="would replace Activated"):
         synchronized(nn.Sequential(Activated(2)))
+
+
+@pytest.mark.parametrize(
+    ("capability", "built", "expected"),
+    [
+        ((6, 0), CUDA_13, False),
+        ((7, 0), CUDA_13, False),
+        ((7, 5), CUDA_13, True),
+        ((8, 9), CUDA_13, True),
+        ((13, 0), CUDA_13, True),
+        ((12, 0), "sm_70 sm_90a", False),
+        ((9, 0), "sm_70 sm_90a", True),
+        ((9, 4), "gfx90a gfx942", True),
+    ],
+)
+def test_which_gpus_a_build_has_kernels_for(capability, built, expected):
+    assert has_kernels(capability, built.split()) == expected
+
+
+def test_a_gpu_without_kernels_is_passed_over_or_refused(monkeypatch):
+    gpus = [("Tesla V100", (7, 0)), ("A100", (8, 0))]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", CUDA_13.split)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: gpus[index][0])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: gpus[index][1])
+    assert place(StrategyConfig(), Machine.detect()).devices == ("cuda:1",)
+    with pytest.raises(UserError, match=r"needs GPU 0.*no kernels for the Tesla V100"):
+        place(StrategyConfig(devices=[0]), Machine.detect())
+    gpus.pop()
+    placement = place(StrategyConfig(), Machine.detect())
+    assert (placement.devices, "build for compute capability 7.0" in placement.note) == (("cpu",), True)
+
+
+def test_mps_is_kept_from_channels_last(monkeypatch):
+    mps, asking = torch.device("mps"), validate(compose(["train.channels_last=true"]))
+    assert [uses_channels_last(validate(compose()), each) for each in (torch.device("cpu"), mps)] == [True, False]
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.13.0"))
+    with pytest.raises(UserError, match="wrong gradients"):
+        uses_channels_last(asking, mps)
+
+
+def test_queued_work_is_timed_in_the_phase_that_queued_it(monkeypatch):
+    clock, queue = use_virtual_clock(monkeypatch), [5.0, 0.0]
+    monkeypatch.setattr(torch.mps, "synchronize", lambda: setattr(clock, "now", clock.now + queue.pop(0)))
+    stopwatch = stopwatch_for(torch.device("mps"))
+    stopwatch.lap("compute")
+    stopwatch.lap("transfer")
+    assert stopwatch.read() == [("compute", 5), ("transfer", 0)]

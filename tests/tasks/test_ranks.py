@@ -4,6 +4,7 @@ import csv
 import os
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -132,3 +133,10 @@ def test_two_torchrun_nodes_restart_a_killed_rank_and_reach_the_end(tmp_path, un
     (folder,) = (tmp_path / "outputs").iterdir()
     assert_same_run(folder, unbroken)
     assert shown_steps(folder, "train/loss") == list(range(1, 13))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_rank_waits_on_its_standard_input(tmp_path, paused):
+    inputs = {Path(f"/proc/{journal(tmp_path, rank)[0]['pid']}/fd/0").readlink() for rank in range(2)}
+    (tmp_path / "go").touch()
+    assert (inputs, paused.wait()) == ({Path(os.devnull)}, 0)

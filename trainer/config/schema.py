@@ -106,10 +106,13 @@ class StrategyConfig(Section):
 class TrainConfig(Section):
     epochs: PositiveInt = 8
     max_steps: PositiveInt | None = None
+    time_limit: PositiveFloat | None = None
+    progressive_resize: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1)] | None = None
     accumulate: PositiveInt = 1
     clip_norm: PositiveFloat | None = None
     clip_norm_type: Literal[1, 2] = 2
-    precision: Annotated[Precision, BeforeValidator(_respell_precision)] = "fp32"
+    precision: Annotated[Literal[Precision, "auto"], BeforeValidator(_respell_precision)] = "fp32"
+    chosen_precision: Precision | None = None  # what `auto` gave; a run writes it into its stored config
     channels_last: bool | Auto = "auto"
     compile: bool | CompileMode = False
     threads: PositiveInt | Auto = "auto"

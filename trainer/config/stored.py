@@ -10,7 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 from trainer.config.checking import check, join_key
 from trainer.config.edits import fill_defaults
 from trainer.config.paths import absolute
-from trainer.config.schema import Config
+from trainer.config.schema import Config, Precision
 from trainer.config.tree import resolved, to_config
 from trainer.errors import UserError
 
@@ -37,6 +37,17 @@ def load_stored(folder: str | Path) -> DictConfig:
         raise UserError(f"Cannot read {file}: {error.strerror or error}.") from error
 
 
+def with_precision(text: str, used: Precision) -> str:
+    """The text of a config to store, with the precision that is `used` in place of `auto`, and a note of that."""
+    config = OmegaConf.create(text)
+    chosen = used if OmegaConf.select(config, "train.precision") == "auto" else None
+    if chosen:
+        config.train.precision = chosen
+    if chosen or OmegaConf.select(config, "train.chosen_precision"):
+        config.train.chosen_precision = chosen
+    return OmegaConf.to_yaml(config)
+
+
 def changed_keys(a: Config, b: Config) -> dict[str, tuple[Any, Any]]:
     """The old and new value of each dotted key that differs. Reordered steps show as two lists of names."""
     return _differences(a.model_dump(by_alias=True), b.model_dump(by_alias=True), "")
@@ -50,6 +61,8 @@ def _read(file: Path) -> DictConfig:
         check(tree, Config)
     except (yaml.YAMLError, OmegaConfBaseException, UnicodeError, UserError) as error:
         raise UserError(f"{file} is damaged, or was not written by this version of trainer:\n{error}") from error
+    if tree["train"]["precision"] == tree["train"]["chosen_precision"]:
+        tree["train"]["precision"] = "auto"  # the run may be opened on another device
     return to_config(tree)
 
 

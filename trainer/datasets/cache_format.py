@@ -15,6 +15,7 @@ from trainer.datasets.base import ArrayImages, Images, Indices, Pixels
 from trainer.datasets.cache_store import INDEX, PIXELS, Entry
 from trainer.datasets.numpy_files import open_npz
 from trainer.errors import RunError, UserError
+from trainer.runs.files import move_into_place
 
 FORMAT_VERSION = 1
 MEMORY_SHARE = 0.25  # of the available memory, for one split
@@ -75,7 +76,7 @@ def write_images(folder: Path, images: Iterable[Pixels], count: int, fingerprint
         os.fsync(file.fileno())
     unfinished = folder / f"unfinished-{INDEX}"
     np.savez(unfinished, shapes=shapes, fingerprint=fingerprint)
-    unfinished.replace(folder / INDEX)
+    move_into_place(unfinished, folder / INDEX)
 
 
 def open_images(folder: Path, *, mapped: bool = False) -> CachedImages | None:

@@ -13,6 +13,7 @@ from pydantic import Field
 from requests.adapters import HTTPAdapter, Retry
 
 from trainer.console import progress_bar
+from trainer.runs.files import move_into_place
 
 HUGGING_FACE = "https://huggingface.co/"
 CHUNK_BYTES = 2**16
@@ -68,7 +69,7 @@ def fetch(address: str, file: RemoteFile, folder: Path, timeout: float) -> None:
         if not (resumed and file.matches(partial)):
             _transfer_while_it_advances(address, partial, timeout)
         if file.matches(partial):
-            partial.replace(folder / file.name)
+            move_into_place(partial, folder / file.name)
             return
         partial.unlink()
         if not resumed:  # otherwise the fault may lie in the old part, so the loop starts afresh

@@ -16,6 +16,7 @@ from trainer.datasets.base import Data
 from trainer.datasets.download import DownloadError, RemoteFile, Source, fetch, without_password
 from trainer.datasets.published import Layout, NotThisData, Published, plain
 from trainer.errors import UserError
+from trainer.runs.files import move_into_place
 
 Sources = dict[str, Source | None]
 
@@ -136,7 +137,7 @@ class Storage:
                 folder.mkdir(parents=True, exist_ok=True)
                 partial = folder / f"{name}.partial"
                 partial.write_bytes(content)
-                partial.replace(folder / name)
+                move_into_place(partial, folder / name)
 
     def _path(self, root: Path, file: RemoteFile) -> Path:
         # Every Hugging Face data set uses the same file names, so those get a folder of their own.

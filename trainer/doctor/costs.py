@@ -13,12 +13,13 @@ import torch
 from trainer.datasets.base import Images, Pixels
 from trainer.datasets.decode import read_file
 from trainer.datasets.files import FileImages
+from trainer.engine.timing import wait_for
 from trainer.loading.device import DeviceFinisher
 from trainer.loading.finishing import Finishing, HostFinisher
 from trainer.loading.loader import Loader
 from trainer.loading.order import Chunk, Selection, Shard
 from trainer.loading.reading import Gathered, Reader
-from trainer.loading.workers import one_torch_thread
+from trainer.openmp import torch_threads_here
 from trainer.transforms.step import Step
 
 Result = TypeVar("Result")
@@ -47,7 +48,7 @@ def measure_costs(loader: Loader, images: Images, device: torch.device, seconds:
     sizing = tuple(cast(Step, _Spy(step, "apply_one", meter, i)) for i, step in enumerate(plan.sizing, len(foreign)))
     source = cast(Images, _Spy(images, "read", meter, "read")) if plan.by_image else images
 
-    with one_torch_thread():
+    with torch_threads_here(1):
         reader = Reader(source, replace(plan, foreign=foreign, sizing=sizing), loader.order.rows, "transform.train")
         probed = sum(map(meter.mean, list(meter.seconds)))
         count = min(MOST_IMAGES, max(FEWEST_IMAGES, int(seconds / (probed or 1e-9))))
@@ -116,11 +117,6 @@ def _least(action: Callable[[], Result], images: int, device: torch.device) -> t
         wait_for(device)
         durations.append(time.perf_counter() - start)
     return 1e6 * min(durations) / images, result
-
-
-def wait_for(device: torch.device) -> None:
-    if device.type != "cpu":
-        torch.accelerator.synchronize(device)
 
 
 class _Meter:

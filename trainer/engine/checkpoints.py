@@ -19,6 +19,10 @@ FORMAT_VERSION = 1
 
 def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
     # Through memory, because torch reports a full disk as a failed internal check.
+    write_atomically(path, serialized(content))
+
+
+def serialized(content: dict[str, Any]) -> memoryview:
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **tree_map_only(Tensor, Tensor.cpu, content)}, buffer)
     buffer.seek(0)
@@ -27,7 +31,7 @@ def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
             f"The state of the model or the optimizer holds {', '.join(sorted(unsafe))}, so its checkpoint could not "
             "be loaded safely. Keep only tensors, numbers, strings, lists and dicts there."
         )
-    write_atomically(path, buffer.getbuffer())
+    return buffer.getbuffer()
 
 
 def load_checkpoint(path: Path, required: tuple[str, ...] = ("model",)) -> dict[str, Any]:

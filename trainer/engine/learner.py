@@ -1,16 +1,18 @@
 """The model with everything that changes its weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from trainer.config.schema import TrainConfig
 from trainer.engine.checkpoints import bare_weights, load_weights
 from trainer.models.losses import Loss
 from trainer.optim.ema import MovingAverage
+from trainer.optim.groups import load_optimizer
 from trainer.optim.schedules import Schedule
 from trainer.seeding import host_generators_restored
 from trainer.strategies.single import Strategy
@@ -22,14 +24,17 @@ class Learner:
         model: nn.Module,
         loss: Loss,
         optimizer: torch.optim.Optimizer,
-        schedules: Sequence[Schedule],
+        schedules_over: Callable[[int], Sequence[Schedule]],
+        total_steps: int,
         strategy: Strategy,
         config: TrainConfig,
     ) -> None:
-        """`schedules` has one for each of the optimizer's parameter groups."""
-        self.model, self.loss, self.optimizer, self.schedules = model, loss, optimizer, schedules
+        """`schedules_over` a number of steps gives one for each of the optimizer's parameter groups."""
+        self.model, self.loss, self.optimizer = model, loss, optimizer
+        self._schedules_over = schedules_over
+        self.lay_schedules(total_steps)
         self.strategy, self.config = strategy, config
-        self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=config.precision == "fp16")
+        self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=strategy.precision == "fp16")
         self.average = MovingAverage(model, config.ema_decay) if config.ema_decay else None
         self.wrapped = strategy.for_training(model)
         self.grad_norm: Tensor | None = None  # of the last step, before clipping, if it was measured
@@ -44,6 +49,9 @@ class Learner:
     @property
     def rate(self) -> float:
         return float(self.optimizer.param_groups[0]["lr"])
+
+    def lay_schedules(self, total_steps: int) -> None:
+        self.schedules = self._schedules_over(total_steps)
 
     def backward(
         self, images: Tensor, labels: Tensor, *, batch_size: int, step_size: int, last: bool
@@ -72,11 +80,13 @@ class Learner:
 
     @contextmanager
     def rehearsing(self) -> Iterator[None]:
-        """Passes made in here leave nothing in the gradients, the buffers or the generators."""
+        """Passes and updates made in here leave nothing behind, not even in the generators."""
+        state = tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), self.state_dict())
         buffers = [buffer.clone() for buffer in self.model.buffers()]
         with host_generators_restored():
             yield
         self._drop_gradients()
+        self.load_state_dict(state)
         for buffer, before in zip(self.model.buffers(), buffers, strict=True):
             buffer.copy_(before)
 
@@ -107,5 +117,6 @@ class Learner:
         load_weights(self.model, state["model"])
         if self.average:
             load_weights(self.average.module, state["ema"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        self.scaler.load_state_dict(state["scaler"])
+        load_optimizer(self.optimizer, state["optimizer"])
+        if state["scaler"]:  # empty unless the run was in fp16
+            self.scaler.load_state_dict(state["scaler"])

@@ -9,7 +9,9 @@ from trainer.config.schema import TrainConfig, Views
 from trainer.engine.evaluation import Evaluation, evaluate
 from trainer.engine.events import EpochResult, Interval, Listener
 from trainer.engine.learner import Learner
+from trainer.engine.pacing import Pacer
 from trainer.engine.progress import Meter, Progress, Tally, Timeline
+from trainer.engine.resizing import resized, scale_at
 from trainer.engine.state import Checkpointer
 from trainer.engine.timing import ForwardTimer, Lap, Stopwatch, hidden_wait, totals
 from trainer.errors import RunError
@@ -35,6 +37,7 @@ class Loop:
     signals: Signals
     stopwatch: Stopwatch
     listeners: Sequence[Listener] = ()
+    pacer: Pacer | None = None  # with a time limit, unless the run follows the steps that it chose before
     best_val: Evaluation | None = None  # None until this process has seen the best epoch
     _meter: Meter = field(default_factory=Meter)
     _unlogged_laps: list[Lap] = field(default_factory=list)
@@ -61,6 +64,9 @@ class Loop:
         batches = self.loaders.train.batches(epoch, (progress.step - start) * config.accumulate, fetched)
         while progress.step < end:
             self._stop_if_signalled()
+            if self.pacer and progress.step >= self.pacer.next_look:
+                self._keep_time(self.pacer)
+                end = self.timeline.end_of(epoch)
             after = progress.step + 1
             saves = config.checkpoint_every and after % config.checkpoint_every == 0 and after < end
             logs = after % config.log_every == 0 or after == end or bool(saves)
@@ -74,11 +80,13 @@ class Loop:
         order = self.loaders.train.order
         sizes = [order.global_size(batch) for batch in range(first, min(first + self.config.accumulate, len(order)))]
         step_size = sum(sizes)
+        scale = scale_at(self.progress.step, self.config.progressive_resize, self.timeline.total_steps)
         # Dropout then depends on the step alone, so no generator has to be saved for each rank and device.
         self.strategy.seed_devices((self._first_seed + self.progress.step) % SEEDS)
         for position, size in enumerate(sizes, 1):
             self.stopwatch.lap("compute")  # the last batch's, with all that has happened since
             images, labels = next(batches)
+            images = resized(images, scale)
             self.stopwatch.lap("transfer")
             last = position == len(sizes)
             loss, logits = self.learner.backward(images, labels, batch_size=size, step_size=step_size, last=last)
@@ -89,6 +97,15 @@ class Loop:
         self.progress.step += 1
         for listener in self.listeners:
             listener.stepped(step_size)
+
+    def _keep_time(self, pacer: Pacer) -> None:
+        """The main rank's clock decides for all."""
+        total, pacer.next_look = self.strategy.from_main(
+            lambda: (pacer.revise(self.timeline, self.progress.step), pacer.next_look)
+        )
+        if total != self.timeline.total_steps:
+            self.timeline.total_steps = total
+            self.learner.lay_schedules(total)
 
     def _log(self) -> None:
         progress = self.progress

@@ -10,12 +10,12 @@ from trainer.config.schema import Metric, TrainConfig
 from trainer.engine.timing import Lap, Phase
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timeline:
     """The run's length in optimizer steps. A step takes `accumulate` batches, or what is left of the epoch."""
 
     steps_per_epoch: int
-    total_steps: int
+    total_steps: int  # a time limit may change it on the way
 
     @classmethod
     def of(cls, config: TrainConfig, batches: int) -> "Timeline":

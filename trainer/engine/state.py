@@ -9,7 +9,7 @@ import numpy as np
 
 from trainer.engine.checkpoints import bare_weights, load_checkpoint, save_checkpoint
 from trainer.engine.learner import Learner
-from trainer.engine.progress import Progress
+from trainer.engine.progress import Progress, Timeline
 from trainer.errors import UserError
 from trainer.runs.folder import RunFolder
 
@@ -20,7 +20,13 @@ RESUME_KEYS = ("model", "ema", "optimizer", "scaler", "progress", "generators", 
 class Checkpointer:
     learner: Learner
     folder: RunFolder | None  # None on every rank but the one that writes
-    facts: dict[str, Any]  # about the run as a whole, in both files
+    timeline: Timeline
+    lasting_facts: dict[str, Any]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """About the run as a whole, in both files."""
+        return {**self.lasting_facts, "total_steps": self.timeline.total_steps}
 
     def save(self, progress: Progress) -> None:
         """Every rank calls this, and none goes on, or exits, before the files are whole."""

@@ -1,4 +1,4 @@
-"""Gives every second of a run to one phase, without making a GPU wait."""
+"""Gives every second of a run to one phase, without making a CUDA GPU wait."""
 
 import time
 from collections import defaultdict
@@ -109,8 +109,30 @@ class CudaStopwatch(Stopwatch):
         return event
 
 
+class WaitingStopwatch(Stopwatch):
+    """For a device without dependable events, such as MPS. By the host's clock alone, the model's time would go to
+    whichever phase next has to wait for the device.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def lap(self, phase: Phase) -> None:
+        wait_for(self._device)
+        super().lap(phase)
+
+
 def stopwatch_for(device: torch.device) -> Stopwatch:
-    return CudaStopwatch() if device.type == "cuda" else Stopwatch()
+    return {"cpu": Stopwatch, "cuda": CudaStopwatch}.get(device.type, partial(WaitingStopwatch, device))()
+
+
+def wait_for(device: torch.device) -> None:
+    """Until the device has done what was queued on it."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    elif device.type != "cpu":
+        torch.get_device_module(device).synchronize()
 
 
 class ForwardTimer:

@@ -11,7 +11,7 @@ from trainer.config.schema import LoaderConfig
 from trainer.datasets.base import ArrayImages, Split
 from trainer.errors import UserError
 from trainer.host import usable_cores
-from trainer.loading.device import DeviceFinisher, Uplink, fits_on, resident_copy
+from trainer.loading.device import DeviceFinisher, Uplink, can_index, fits_on, resident_copy
 from trainer.loading.finishing import Finisher, Finishing, HostFinisher
 from trainer.loading.loader import Loader
 from trainer.loading.order import Chunk, SampleOrder, Shard
@@ -77,7 +77,7 @@ def build_loader(
     only_fused = isinstance(finisher, HostFinisher) and finisher.only_fused and not plan.by_image
     count = 0 if resident else _worker_count(config, plan, consumer, only_fused)
     across_epochs = training and config.persistent_workers
-    itinerary = Itinerary(len(order), _chunk_length(finishing, resident, count), across_epochs)
+    itinerary = Itinerary(len(order), _chunk_length(finishing, reader, resident, count), across_epochs)
     workers, warnings = _choose_workers(count, reader, finishing, finisher, itinerary, config, consumer)
 
     if training and isinstance(split.images, ArrayImages):
@@ -132,15 +132,17 @@ def _choose_finisher(finishing: Finishing, reader: Reader, config: LoaderConfig,
     images, resident = reader.images, None
     if isinstance(images, ArrayImages) and not finishing.plan.by_image:
         wanted = fits_on(device, images) if config.resident == "auto" else config.resident
-        resident = resident_copy(images, device) if wanted else None
+        resident = resident_copy(images, device) if wanted and can_index(device, images) else None
     return DeviceFinisher(finishing, Uplink(device, config.pin_memory), resident)
 
 
-def _chunk_length(finishing: Finishing, resident: bool, workers: int) -> int:
+def _chunk_length(finishing: Finishing, reader: Reader, resident: bool, workers: int) -> int:
     if finishing.plan.by_image:
         return 1
     chunk_bytes = THREAD_CHUNK_BYTES if workers else INLINE_CHUNK_BYTES
-    samples = RESIDENT_CHUNK_SAMPLES if resident else chunk_bytes // (4 * math.prod(finishing.shape))
+    # A chunk holds the stored images first, and on its way to a device nothing else.
+    sample_bytes = max(4 * math.prod(finishing.shape), math.prod(reader.shape) * reader.dtype.itemsize)
+    samples = RESIDENT_CHUNK_SAMPLES if resident else chunk_bytes // sample_bytes
     return min(max(1, samples // finishing.order.batch_size), MOST_CHUNK_BATCHES)
 
 

@@ -5,6 +5,7 @@ Only `Uplink` knows about CUDA. The rest runs on any device, the CPU included.
 
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,11 @@ from trainer.loading.reading import Gathered
 RESIDENT_SHARE = 0.3
 
 _resident: weakref.WeakKeyDictionary[ArrayImages, dict[torch.device, Tensor]] = weakref.WeakKeyDictionary()
+
+
+def can_index(device: torch.device, images: ArrayImages) -> bool:
+    """On MPS, torch before 2.14 reads rows past 2³¹ elements as zeros: pytorch/pytorch#188756."""
+    return device.type != "mps" or images.pixels.size < 2**31
 
 
 def fits_on(device: torch.device, images: ArrayImages) -> bool:
@@ -47,6 +53,10 @@ class Uplink:
         self.device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._pin = pin and self._stream is not None
+
+    def selected(self) -> AbstractContextManager[object]:
+        """A thread starts on GPU 0, where pinning memory or leaving a stream would create a context."""
+        return nullcontext() if self._stream is None else torch.cuda.device(self._stream.device)
 
     def pack(self, array: NDArray[Any], rows: NDArray[np.int64] | None = None) -> Tensor:
         """A copy of `array`, or of these rows of it, in memory that the device can read."""
@@ -91,11 +101,11 @@ class DeviceFinisher(Finisher[InTransit]):
 
     def stage(self, selection: Selection, gathered: Gathered) -> InTransit:
         pack, finishing = self.uplink.pack, self.finishing
-        images = pack(*gathered) if self.resident is None else pack(gathered.rows)
         params = finishing.plan.draw_batched(selection.noise, finishing.size)
-        return InTransit(
-            selection, *self.uplink.send([images, pack(finishing.labels, selection.rows), *map(pack, params)])
-        )
+        with self.uplink.selected():
+            images = pack(*gathered) if self.resident is None else pack(gathered.rows)
+            labels = pack(finishing.labels, selection.rows)
+            return InTransit(selection, *self.uplink.send([images, labels, *map(pack, params)]))
 
     def deliver(self, staged: InTransit) -> Iterator[Batch]:
         source, labels, *params = self.uplink.receive(staged.tensors, staged.sent)

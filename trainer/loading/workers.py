@@ -4,16 +4,12 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 from typing import Generic, TypeVar
 
-import torch
-from threadpoolctl import ThreadpoolController
-
 from trainer.loading.order import Chunk
+from trainer.openmp import torch_threads_here
 
 Result = TypeVar("Result")
 
@@ -58,7 +54,7 @@ class Inline(Workers[Result]):
 
     def get(self, chunk: Chunk) -> Result:
         # As in a worker, because a float sum depends on how many threads share it.
-        with one_torch_thread():
+        with torch_threads_here(1):
             return self._job(chunk)
 
     def close(self) -> None:
@@ -89,23 +85,9 @@ class Threads(Workers[Result]):
             self._executor = None
 
     def _submit(self, jobs: int) -> None:
-        self._executor = self._executor or ThreadPoolExecutor(self._count, "loader", initializer=one_torch_thread)
+        self._executor = self._executor or ThreadPoolExecutor(self._count, "loader", torch_threads_here, (1,))
         self._pending += [(chunk, self._executor.submit(self._job, chunk)) for chunk in islice(self._upcoming, jobs)]
 
     def _cancel(self) -> None:
         while self._pending:
             self._pending.pop()[1].cancel()
-
-
-def one_torch_thread() -> AbstractContextManager[object]:
-    """Stop torch operations in this thread from starting a team of their own, until the context, if entered, ends.
-
-    OpenMP keeps that number for each thread, whereas torch.set_num_threads would also reach the model.
-    """
-    torch.get_num_threads()  # torch sets the number on a thread's first call, which would undo the limit
-    return _openmp().limit(limits=1)
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")

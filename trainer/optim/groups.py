@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
 from trainer.config import build
@@ -14,6 +14,7 @@ from trainer.config.schema import Component, OptimizerConfig
 from trainer.errors import UserError, did_you_mean
 
 KINDS = ("vectors", "matrices", "convolutions")
+KERNEL_CHOICES = ("fused", "foreach", "capturable")
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,22 @@ class Combined(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for optimizer, state in zip(self.optimizers, state_dict["optimizers"], strict=True):
-            optimizer.load_state_dict(state)
+            load_optimizer(optimizer, state)
+
+
+def load_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
+    """torch would also restore which kernels to use, and the memory layout. Those belong to the device that saved."""
+    if "param_groups" not in state:
+        optimizer.load_state_dict(state)
+        return
+    kernels = [{key: group[key] for key in KERNEL_CHOICES if key in group} for group in optimizer.param_groups]
+    groups = [saved | own for saved, own in zip(state["param_groups"], kernels, strict=True)]
+    optimizer.load_state_dict(state | {"param_groups": groups})
+    for parameter, values in optimizer.state.items():
+        for name, value in values.items() if isinstance(parameter, Tensor) else ():
+            # A fused update walks a parameter and its state in the order of their memory.
+            if isinstance(value, Tensor) and value.ndim > 1 and value.shape == parameter.shape:
+                values[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
 
 
 def as_one(groups: Sequence[Group]) -> torch.optim.Optimizer:

@@ -1,7 +1,7 @@
 """Says what held a run back. The rules read recorded timings and never a clock."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Literal
 
@@ -21,6 +21,7 @@ LAYER_OVERHEAD_SECONDS = 150e-6
 SMALL_BATCH, SMALL_BATCH_SECONDS = 16, 0.02
 LONGEST_PERIOD = 256
 SLOW_RANK_RATIO = 1.5
+BUSY_SHARE, BUSY_SECONDS = 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,39 @@ class Setup:
     accumulate: int = 1
     layers: int = 1
     on_gpu: bool = False
-    mixed_precision: bool = False
+    faster_precision: str | None = None  # than the run's fp32, on this device
     path_is_forced: bool = False  # loader.path rules out a faster one
     workers: int = 1
     workers_are_auto: bool = False
     cores: int = 1
     persistent_workers: bool = True
     uncached: bool = False  # files are decoded in every epoch, by choice
+
+
+@dataclass
+class Hindrance:
+    """In seconds of the run."""
+
+    watched: float = 0.0
+    crowded: float = 0.0  # by other programs
+    throttled: float = 0.0  # by its container
+    taken: float = 0.0  # the CPU time that the others used while they crowded it
+    cores: int = 1
+
+    @property
+    def matters(self) -> bool:
+        return self.crowded + self.throttled >= max(BUSY_SECONDS, BUSY_SHARE * self.watched)
+
+    def __str__(self) -> str:
+        if self.throttled > self.crowded:
+            return (
+                f"The container is throttled: it ran out of its CPU quota for {self.throttled / self.watched:.0%} of "
+                "the time. Raise the quota, or stop what else runs in it."
+            )
+        return (
+            f"The machine is busy: for {self.crowded / self.watched:.0%} of the time, other programs took "
+            f"{self.taken / self.crowded:.1f} of its {counted(self.cores, 'core')}. The run would be faster alone."
+        )
 
 
 @dataclass
@@ -51,6 +78,7 @@ class Timings:
     waits: Sequence[float] = ()  # for the latest other batches
     wait_by_rank: Sequence[float] = ()
     forward_by_rank: Sequence[float] = ()
+    hindrance: Hindrance = field(default_factory=Hindrance)
 
     def share(self, *phases: Phase) -> float:
         """As a share of the training passes."""
@@ -72,9 +100,15 @@ class Diagnosis:
     overrides: list[str] = field(default_factory=list)
     stall_period: int | None = None  # in batches
     slow_rank: int | None = None
+    busy_machine: bool = False
 
 
 def diagnose(timings: Timings, setup: Setup) -> Diagnosis:
+    own = _diagnose_the_run_itself(timings, setup)
+    return replace(own, text=f"{timings.hindrance} {own.text}", busy_machine=True) if timings.hindrance.matters else own
+
+
+def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
     if timings.steps < FEWEST_STEPS or not training_seconds(timings.seconds):
         return Diagnosis()
     verdict = classify(timings, setup)
@@ -167,8 +201,8 @@ def _fixes(verdict: Verdict, timings: Timings, setup: Setup) -> Iterator[str]:
             yield "dataset.cache=true"
     elif _batch_is_too_small(timings, setup):
         yield f"loader.batch_size={max(4 * setup.batch_size, 64 * setup.devices)}"
-    elif setup.on_gpu and not setup.mixed_precision:
-        yield "train.precision=bf16"
+    elif setup.faster_precision:
+        yield f"train.precision={setup.faster_precision}"
 
 
 def _stall(period: int, setup: Setup) -> Finding:

@@ -9,6 +9,7 @@ from trainer.engine.progress import Progress
 from trainer.engine.timing import training_seconds, waits
 from trainer.reporting.diagnosis import FEWEST_STEPS, INPUT_BOUND_WAIT, Diagnosis, Setup, Timings, diagnose
 from trainer.reporting.log import log
+from trainer.reporting.neighbours import Neighbours
 
 KEPT_WAITS = 4096
 # The early warning needs this much training behind it, and as much again ahead.
@@ -16,15 +17,18 @@ EARLY_SECONDS = 10.0
 
 
 class Observer(Listener):
-    def __init__(self, setup: Setup, progress: Progress, total_steps: int) -> None:
+    def __init__(self, setup: Setup, progress: Progress, total_steps: int, neighbours: Neighbours) -> None:
         self._setup, self._progress, self._total_steps = setup, progress, total_steps
         self._waits: deque[float] = deque(maxlen=KEPT_WAITS)
-        self._timings = Timings()
+        self._neighbours, self._timings = neighbours, Timings(hindrance=neighbours.hindrance)
         self._steps, self._waited = 0, 0.0
         self._opening = self._warned = False
 
     def pass_started(self, epoch: int, steps: range, done: int) -> None:
         self._opening = True
+
+    def stepped(self, samples: int) -> None:
+        self._neighbours.look()
 
     def logged(self, interval: Interval) -> None:
         timings, by_rank = self._timings, [waits(laps) for laps in interval.laps]

@@ -23,7 +23,7 @@ class TerminalReporter(Listener):
 
     def pass_started(self, epoch: int, steps: range, done: int) -> None:
         self._title = f"Epoch {epoch + 1}/{self._timeline.epochs}"
-        self._steps, self._done, self._samples = steps, done, 0
+        self._epoch, self._start, self._done, self._samples = epoch, steps.start, done, 0
         self._started = self._stepped_at = self._shown_at = time.monotonic()
         self._first = self._first or (self._started, steps.start + done)
         if console.is_terminal:
@@ -40,9 +40,10 @@ class TerminalReporter(Listener):
         if self._stepped_at - self._shown_at < self._interval:
             return
         self._shown_at = self._stepped_at
-        status = f"{self._done:,}/{len(self._steps):,}{self._loss}  {self._speed()}  {self._time_left()} left"
+        steps = self._timeline.end_of(self._epoch) - self._start
+        status = f"{self._done:,}/{steps:,}{self._loss}  {self._speed()}  {self._time_left()} left"
         if self._bar:
-            self._bar.update(self._task, completed=self._done, description=status, refresh=True)
+            self._bar.update(self._task, total=steps, completed=self._done, description=status, refresh=True)
         else:
             log.info("%s  step %s", self._title, status)
 
@@ -69,5 +70,5 @@ class TerminalReporter(Listener):
     def _time_left(self) -> str:
         assert self._first
         began, first_step = self._first
-        step = self._steps.start + self._done
+        step = self._start + self._done
         return duration((time.monotonic() - began) / (step - first_step) * (self._timeline.total_steps - step))

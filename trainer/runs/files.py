@@ -1,7 +1,12 @@
 """Writes that leave either the old file or the new one, whenever the process or the disk gives out."""
 
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
+
+# On Windows a file cannot be replaced while a virus scanner, an indexer or a sync client has it open.
+RETRY_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4) if os.name == "nt" else ()
 
 
 def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
@@ -13,6 +18,15 @@ def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        move_into_place(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def move_into_place(draft: Path, final: Path) -> None:
+    for seconds in RETRY_SECONDS:
+        with suppress(PermissionError):
+            draft.replace(final)
+            return
+        time.sleep(seconds)
+    draft.replace(final)

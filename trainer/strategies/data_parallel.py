@@ -10,6 +10,7 @@ from torch.nn.parallel import comm
 from trainer.config.schema import Precision
 from trainer.errors import UserError
 from trainer.loading.order import Shard
+from trainer.strategies.precision import Support, in_common, support_of
 from trainer.strategies.replica import Replica
 from trainer.strategies.single import Strategy
 
@@ -42,6 +43,9 @@ class DataParallel(Strategy):
 
     def devices(self) -> list[str]:
         return [str(device) for device in self._devices]
+
+    def support(self) -> Support:
+        return in_common([support_of(device) for device in self._devices])
 
     def batch_shares(self, batch_size: int) -> list[int]:
         return split_batch(batch_size, len(self._devices))

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from trainer.config.schema import Precision, StrategyConfig
 from trainer.errors import RunError
 from trainer.strategies.data_parallel import DataParallel
-from trainer.strategies.devices import Placement, check_precision
+from trainer.strategies.devices import Placement
 from trainer.strategies.distributed import Distributed
 from trainer.strategies.single import Strategy
 
@@ -30,14 +30,12 @@ def launched_ranks() -> int | None:
 
 @contextmanager
 def open_strategy(
-    config: StrategyConfig, placement: Placement, precision: Precision, store_file: str | None = None
+    config: StrategyConfig, placement: Placement, precision: Precision = "fp32", store_file: str | None = None
 ) -> Iterator[Strategy]:
     """Ranks meet in `store_file` when it is given, and otherwise where the launcher's environment says."""
     devices = [torch.device(name) for name in placement.devices]
     if placement.name == "ddp":
         devices = [devices[int(os.environ["LOCAL_RANK"])]]
-    for each in devices:
-        check_precision(precision, each)
     device = devices[0]
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
         if placement.name == "ddp":

@@ -20,15 +20,15 @@ class Replica(nn.Module):
         super().__init__()
         self.model = model
         self.dtype = AUTOCAST.get(precision)
-        self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
+        self._compiled: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
 
-    def compile_for(self, batch_size: int, mode: str) -> None:
-        """Other sizes, such as an epoch's last batch, stay eager, as each would cost a compilation of its own."""
-        self._compiled[batch_size] = torch.compile(self._logits, mode=mode, dynamic=False)
+    def compile_for(self, shape: torch.Size, mode: str) -> None:
+        """Other shapes, such as an epoch's last batch, stay eager, as each would cost a compilation of its own."""
+        self._compiled[shape] = torch.compile(self._logits, mode=mode, dynamic=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        if self._compiled and len(images) in self._compiled:
-            return self._compiled[len(images)](images)
+        if self._compiled and images.shape in self._compiled:
+            return self._compiled[images.shape](images)
         return self._logits(images)
 
     def _logits(self, images: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from trainer.config.schema import Precision
+from trainer.config.schema import Precision, TrainConfig
 from trainer.loading.order import Shard
+from trainer.strategies.precision import Support, choose_precision, in_common, support_of
 from trainer.strategies.replica import Replica, lone_sample_allowed
 
 Value = TypeVar("Value")
@@ -28,6 +29,14 @@ class Strategy:
     def devices(self) -> list[str]:
         """All of the run's devices. Every rank must ask together, as for each method below."""
         return self.gather(str(self.device))
+
+    def support(self) -> Support:
+        return in_common(self.gather(support_of(self.device)))
+
+    def settle_precision(self, config: TrainConfig, *, reopened: bool = False) -> str:
+        """Take the configured precision, or the one that suits the devices. Return what to tell the user, if any."""
+        self.precision, note = choose_precision(config, self.support(), reopened=reopened)
+        return note
 
     def batch_shares(self, batch_size: int) -> list[int]:
         return [len(Shard(rank, self.shard.ranks).span(batch_size)) for rank in range(self.shard.ranks)]

@@ -3,9 +3,9 @@
 from contextlib import AbstractContextManager, suppress
 
 from trainer.console import console
+from trainer.polling import polling
 from trainer.runs.files import write_atomically
 from trainer.sweeps.folder import Outcome, SweepFolder
-from trainer.sweeps.polling import polling
 from trainer.sweeps.ranking import Ranking, Result, metrics_of
 from trainer.sweeps.report import describe, results_csv
 from trainer.sweeps.state import Job, Sweep

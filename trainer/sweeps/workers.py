@@ -15,7 +15,7 @@ import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
 from trainer.errors import Interrupted
-from trainer.sweeps.polling import polling
+from trainer.polling import polling
 
 POLL_SECONDS = 0.2
 # SLURM's usual wait between SIGTERM and SIGKILL.

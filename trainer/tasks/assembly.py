@@ -14,6 +14,7 @@ from trainer.config.schema import LoaderConfig, TrainConfig
 from trainer.datasets import Data, Split, load_data
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
+from trainer.engine.resizing import scaled_size
 from trainer.errors import UserError
 from trainer.host import reuse_freed_memory, usable_cores
 from trainer.loading.build import Consumer, build_loader
@@ -22,7 +23,8 @@ from trainer.models.build import build_model, check_model, prefers_channels_last
 from trainer.models.losses import build_loss
 from trainer.models.narrow_convs import unstride_narrow_convs
 from trainer.models.whitening import Whitening
-from trainer.optim.groups import as_one, build_groups
+from trainer.openmp import giving_way
+from trainer.optim.groups import Group, as_one, build_groups
 from trainer.optim.schedules import Schedule, ending_at
 from trainer.reporting.log import log
 from trainer.seeding import Stream, derive_seed, seed_host
@@ -61,8 +63,17 @@ def make_loader(config: Config, split: Split, num_classes: int, consumer: Consum
     return build_loader(split, pipeline, config.loader, consumer, seed=config.seed, training=training)
 
 
-def uses_channels_last(config: Config) -> bool:
-    return prefers_channels_last(config.model) if config.train.channels_last == "auto" else config.train.channels_last
+def uses_channels_last(config: Config, device: torch.device) -> bool:
+    wanted = config.train.channels_last
+    if wanted == "auto":
+        return device.type != "mps" and prefers_channels_last(config.model)
+    if wanted and device.type == "mps" and torch.__version__ < "2.14":
+        # https://github.com/pytorch/pytorch/issues/175189 and 175190
+        raise UserError(
+            f"On MPS, torch {torch.__version__} gives wrong gradients for BatchNorm and pooling in channels_last. "
+            "Set train.channels_last=auto."
+        )
+    return wanted
 
 
 def make_model(config: Config, loaders: Loaders, strategy: Strategy, *, restoring: bool = False) -> nn.Module:
@@ -84,9 +95,19 @@ def make_model(config: Config, loaders: Loaders, strategy: Strategy, *, restorin
     if not built:
         build_here()
     model = strategy.adapt(built[0])
-    layout = torch.channels_last if uses_channels_last(config) else torch.contiguous_format
+    layout = torch.channels_last if uses_channels_last(config, strategy.device) else torch.contiguous_format
     for shape in dict.fromkeys(loader.shape for loader in (loaders.train, loaders.val, loaders.test) if loader):
         check_model(model, torch.zeros((2, *shape), device=strategy.device).contiguous(memory_format=layout), classes)
+    channels, *size = loaders.train.shape
+    for scale in set(config.train.progressive_resize or ()) - {1}:
+        images = torch.zeros((2, channels, *scaled_size(size, scale)), device=strategy.device)
+        try:
+            check_model(model, images.contiguous(memory_format=layout), classes)
+        except UserError as error:
+            raise UserError(
+                f"train.progressive_resize needs a model that takes smaller images too. Raise its {scale:g}, or set it "
+                f"to null. {error.__cause__ or error}"
+            ) from error
     if init_from:
         load_first_weights(model, init_from, config, classes)
     if layout == torch.channels_last:
@@ -115,8 +136,8 @@ def make_learner(
     is_trained = config.train.init_from or config.model.arguments.get("pretrained")
     if is_trained and any(group.optimizer.defaults.get("rescale") for group in groups):
         log.warning("Muon resets the norm of the loaded weights. Unless it trained them, set optimizer.rescale=false.")
-    schedules = [_schedule(config, group.until, timeline) for group in groups for _ in group.optimizer.param_groups]
-    learner = Learner(model, loss, as_one(groups), schedules, strategy, config.train)
+    schedules = partial(_schedules, config, groups)
+    learner = Learner(model, loss, as_one(groups), schedules, timeline.total_steps, strategy, config.train)
     if config.train.compile:
         compile_training(learner, loaders.train)
     return learner
@@ -139,8 +160,12 @@ def _whitening_filters(layer: Whitening, config: Config, data: Data, loaders: Lo
         raise UserError(f"The whitening layer is fitted to training images under transform.eval. {error}") from error
 
 
-def _schedule(config: Config, until: float, timeline: Timeline) -> Schedule:
-    steps = max(1, round(until * timeline.total_steps))
+def _schedules(config: Config, groups: list[Group], total_steps: int) -> list[Schedule]:
+    lengths = (max(1, round(group.until * total_steps)) for group in groups for _ in group.optimizer.param_groups)
+    return [_schedule(config, steps) for steps in lengths]
+
+
+def _schedule(config: Config, steps: int) -> Schedule:
     schedule = build(config.scheduler, "scheduler", total_steps=steps)
     if not callable(schedule):
         raise UserError(f"scheduler._target_={config.scheduler.target} must give a function from step to rate factor.")
@@ -155,6 +180,7 @@ def torch_settings(config: TrainConfig) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, threads)
         torch.set_num_threads(min(threads, usable_cores()) if config.threads == "auto" else config.threads)
+        stack.enter_context(giving_way(torch.get_num_threads()))
         stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         cudnn.benchmark = not config.deterministic
         if config.deterministic and not torch.are_deterministic_algorithms_enabled():

@@ -12,11 +12,10 @@ import torch
 
 from trainer.config import Config
 from trainer.datasets import Data, load_data
-from trainer.doctor.costs import wait_for
 from trainer.doctor.search import Changes, OutOfTime
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
-from trainer.engine.timing import stopwatch_for, totals
+from trainer.engine.timing import stopwatch_for, totals, wait_for
 from trainer.loading.build import Consumer
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader, Loaders
@@ -97,14 +96,15 @@ class Bench:
         if config.dataset != self.config.dataset:
             data = self._other_data[name] = self._other_data.get(name) or load_data(config.dataset)
         with torch_settings(config.train):
-            consumer = Consumer(self.device, uses_channels_last(config), self.shard)
+            consumer = Consumer(self.device, uses_channels_last(config, self.device), self.shard)
             with closing(make_loader(config, data.train, len(data.classes), consumer, training=True)) as loader:
                 yield config, loader
 
     def learner(self, config: Config, loader: Loader) -> Learner:
-        key = uses_channels_last(config), config.train.precision
+        key = uses_channels_last(config, self.device), config.train.precision
         if key not in self._learners:
-            strategy = self.stack.enter_context(open_strategy(config.strategy, self.placement, config.train.precision))
+            strategy = self.stack.enter_context(open_strategy(config.strategy, self.placement))
+            strategy.settle_precision(config.train)
             loaders, timeline = Loaders(loader, None, None, self.data.classes), Timeline.of(config.train, len(loader))
             learner = make_learner(config, self.data, loaders, strategy, timeline, restoring=False)
             # Weights that overfit one batch give denormal gradients, which a CPU is slow at.
@@ -140,7 +140,7 @@ class Bench:
 
     def _made_up_batch(self, config: Config, loader: Loader) -> Batch:
         size = len(self.shard.span(loader.order.global_size(0)))
-        layout = torch.channels_last if uses_channels_last(config) else torch.contiguous_format
+        layout = torch.channels_last if uses_channels_last(config, self.device) else torch.contiguous_format
         images = torch.randn((size, *loader.shape), device=self.device).contiguous(memory_format=layout)
         return images, torch.arange(size, device=self.device) % len(self.data.classes)
 

@@ -4,6 +4,7 @@ import torch
 
 from trainer.config.schema import TrainConfig
 from trainer.engine.learner import Learner
+from trainer.engine.resizing import resized
 from trainer.errors import UserError
 from trainer.loading.loader import Loader
 from trainer.reporting.log import log
@@ -32,11 +33,12 @@ def compile_training(learner: Learner, loader: Loader) -> None:
     # torch stops compiling a function that has met a few models, as it would in a sweep.
     torch.compiler.reset()
     images, labels = next(loader.batches(0))
-    replica_in(learner.wrapped).compile_for(len(images), mode)
     try:
-        for _ in range(REHEARSALS):
-            with learner.rehearsing():
-                learner.backward(images, labels, batch_size=size, step_size=size, last=True)
+        for batch in (resized(images, scale) for scale in dict.fromkeys(learner.config.progressive_resize or [1])):
+            replica_in(learner.wrapped).compile_for(batch.shape, mode)
+            for _ in range(REHEARSALS):
+                with learner.rehearsing():
+                    learner.backward(batch, labels, batch_size=size, step_size=size, last=True)
     except torch._dynamo.exc.TorchDynamoException as error:
         cause = str(error).strip().partition("\n\n")[0]
         raise UserError(f"torch.compile failed: {cause}\nMend that, or set train.compile=false.") from error

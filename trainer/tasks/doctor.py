@@ -28,6 +28,7 @@ from trainer.runs.files import write_atomically
 from trainer.runs.folder import OUTPUTS, fresh_folder
 from trainer.strategies.devices import Machine, Placement, place
 from trainer.strategies.group import launched_ranks
+from trainer.strategies.precision import support_of
 from trainer.tasks.assembly import torch_settings, uses_channels_last
 from trainer.tasks.bench import Bench
 from trainer.tasks.failures import explained
@@ -206,16 +207,13 @@ def _model_knobs(bench: Bench) -> Iterator[Knob]:
         with torch_settings(bench.config.train):
             threads, cores = torch.get_num_threads(), usable_cores()
         yield knob_for("train.threads", sorted({max(1, cores // 2), cores, threads}), threads)
-    channels_last = uses_channels_last(bench.config)
-    yield knob_for("train.channels_last", [channels_last, not channels_last], channels_last)
+    channels_last = uses_channels_last(bench.config, bench.device)
+    if bench.device.type != "mps":  # where the faster layout may be the one with wrong gradients
+        yield knob_for("train.channels_last", [channels_last, not channels_last], channels_last)
 
 
 def _altering(bench: Bench) -> Iterator[Changes]:
     if 2 * bench.config.loader.batch_size <= len(bench.data.train):
         yield {"loader.batch_size": min(max(2 * bench.config.loader.batch_size, 64), len(bench.data.train))}
-    if bench.config.train.precision == "fp32":
-        if bench.device.type == "cuda":
-            yield {"train.precision": "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"}
-        # Without instructions for it, a CPU takes so long over one bfloat16 step that it would break the budget.
-        elif bench.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-            yield {"train.precision": "bf16"}
+    if bench.config.train.precision == "fp32" and (fastest := support_of(bench.device).fastest) != "fp32":
+        yield {"train.precision": fastest}

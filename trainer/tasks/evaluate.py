@@ -42,7 +42,7 @@ def run(config: DictConfig) -> dict[str, Any]:
 
     classes = trained.classes
     with trained.on_one_device() as strategy:
-        consumer = Consumer(strategy.device, uses_channels_last(typed))
+        consumer = Consumer(strategy.device, uses_channels_last(typed, strategy.device))
         loss = build_loss(typed.loss, trained.inputs.class_counts, strategy.device)
         part = "all" if name == "all" else f"the {name} split"
         whose = "the run's data" if is_own else "other data"
@@ -55,6 +55,7 @@ def run(config: DictConfig) -> dict[str, Any]:
             evaluation = evaluate(trained.model, loss, loader, strategy, len(classes), lambda: advance(1), typed.tta)
 
     about = {"run": typed.run, "weights": trained.weights, "tta": typed.tta, "source": data.source, "split": name}
+    about["precision"] = strategy.precision
     report = {"format_version": FORMAT_VERSION, **about, "classes": classes, **scores_of(evaluation, classes)}
     console.print(describe_scores(report))
     if output:

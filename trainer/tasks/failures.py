@@ -34,7 +34,7 @@ def _explain(error: Exception, config: Config) -> TrainerError | None:
         halved = f"loader.batch_size={size // 2} train.accumulate={accumulate * 2}, which keeps the samples per step"
         return RunError(
             f"Out of memory: {first_line}\nStart a new run with {halved if size > 1 else 'a smaller model or images'}. "
-            "On a GPU, train.precision=bf16 and loader.resident=false help too."
+            "On a GPU, train.precision=auto and loader.resident=false help too."
         )
     if isinstance(error, OSError) and error.errno in NO_ROOM:
         return RunError(

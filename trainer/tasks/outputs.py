@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from trainer.config.paths import absolute
 from trainer.errors import UserError
+from trainer.runs.files import move_into_place
 
 
 def output_path(output: str, suffixes: tuple[str, ...], *, overwrite: bool) -> Path:
@@ -33,7 +34,7 @@ def writing(path: Path, *, overwrite: bool) -> Iterator[Path]:
             for final in drafts.values():
                 _refuse_taken(final, overwrite)
             for draft, final in drafts.items():
-                draft.replace(final)
+                move_into_place(draft, final)
     except OSError as error:
         raise UserError(
             f"{path} cannot be written: {error.strerror or error}. Close it if it is open, or choose another output."

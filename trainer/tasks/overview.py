@@ -5,11 +5,12 @@ from torch import nn
 from trainer.config import Config, build
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
+from trainer.engine.resizing import scaled_size
 from trainer.host import usable_cores
 from trainer.loading.loader import Loader, Loaders
 from trainer.reporting.diagnosis import Setup
 from trainer.reporting.summary import Record
-from trainer.reporting.text import counted, labelled
+from trainer.reporting.text import counted, duration, labelled
 from trainer.strategies.devices import Placement
 from trainer.strategies.single import Strategy
 
@@ -19,6 +20,7 @@ def describe_run(config: Config, placement: Placement, record: Record, loaders: 
     splits = {"train": train, "val": loaders.val, "test": loaders.test}
     sizes = ", ".join(f"{loader.samples:,} {name}" for name, loader in splits.items() if loader)
     source = record.facts["dataset"]["source"]
+    precision = model["precision"] + " (auto)" * (config.train.precision == "auto")
     layout = ", channels_last" * model["channels_last"] + ", compiled" * bool(config.train.compile)
 
     device = f"{', '.join(strategy['devices'])} (strategy={strategy['name']}, {counted(strategy['threads'], 'thread')})"
@@ -27,6 +29,11 @@ def describe_run(config: Config, placement: Placement, record: Record, loaders: 
         batch += f" ({' or '.join(map(str, sorted(set(shares))))} per device)"
     if config.train.accumulate > 1:
         batch += f", {config.train.accumulate} batches a step"
+    if scales := config.train.progressive_resize:
+        sizes_in_turn = ("×".join(map(str, scaled_size(train.shape[1:], scale))) for scale in scales)
+        batch += f", at {' then '.join(dict.fromkeys(sizes_in_turn))}"
+    if config.train.time_limit:
+        batch += f"; fitted to {duration(config.train.time_limit)}"
     if config.tta != "none":
         batch += f"; scored with tta={config.tta}"
 
@@ -37,7 +44,7 @@ def describe_run(config: Config, placement: Placement, record: Record, loaders: 
         ),
         ("Transform", f"{' > '.join(train.steps) or 'none'}, giving {'×'.join(map(str, train.shape))}"),
         ("Loader", train.description),
-        ("Model", f"{model['name']}, {model['parameters']:,} parameters, {config.train.precision}{layout}"),
+        ("Model", f"{model['name']}, {model['parameters']:,} parameters, {precision}{layout}"),
         ("Device", f"{device}; {placement.note}" if placement.note else device),
         ("Training", f"{counted(timeline.epochs, 'epoch')}, {counted(timeline.total_steps, 'step')}, {batch}"),
         ("Run", str(record.run_dir)),
@@ -58,14 +65,14 @@ def describe_schedule_change(config: Config, learner: Learner, step: int, old_to
 
 
 def setup_of(config: Config, loader: Loader, model: nn.Module, strategy: Strategy) -> Setup:
-    on_gpu = strategy.device.type != "cpu"
+    on_gpu, fastest = strategy.device.type != "cpu", strategy.support().fastest
     return Setup(
         batch_size=config.loader.batch_size,
         devices=len(strategy.batch_shares(config.loader.batch_size)),
         accumulate=config.train.accumulate,
         layers=sum(not any(True for _ in module.children()) for module in model.modules()),
         on_gpu=on_gpu,
-        mixed_precision=config.train.precision != "fp32",
+        faster_precision=fastest if strategy.precision == "fp32" != fastest else None,
         path_is_forced=config.loader.path == "stock" or (config.loader.path == "batched" and not on_gpu),
         workers=loader.num_workers,
         workers_are_auto=config.loader.num_workers == "auto",

@@ -78,7 +78,7 @@ def _find(given: str) -> PathArray:
 @torch.no_grad()
 def _predictions(trained: Trained, strategy: Strategy, paths: PathArray) -> Iterator[tuple[str, str, float]]:
     forward = with_views(strategy.for_evaluation(trained.model), trained.config.tta)
-    prepared = _prepared(trained, paths)
+    prepared, layout = _prepared(trained, paths), trained.layout(strategy.device)
     shapes: set[torch.Size] = set()
     while batch := dict(islice(prepared, trained.config.loader.batch_size)):
         answers: dict[int, tuple[int, float]] = {}
@@ -88,7 +88,7 @@ def _predictions(trained: Trained, strategy: Strategy, paths: PathArray) -> Iter
                 trained.check(shape, strategy.device)
                 shapes.add(shape)
             rows = [row for row, image in batch.items() if image.shape == shape]
-            images = torch.stack([batch[row] for row in rows]).to(strategy.device, memory_format=trained.layout)
+            images = torch.stack([batch[row] for row in rows]).to(strategy.device, memory_format=layout)
             confidences, labels = forward(images).softmax(1).max(1)
             answers.update(zip(rows, zip(labels.tolist(), confidences.tolist(), strict=True), strict=True))
         for row, (label, confidence) in sorted(answers.items()):

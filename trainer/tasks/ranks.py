@@ -172,13 +172,12 @@ def serve(exchange: str) -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     try:
         with Signals().handled() as signals:
-            threading.Thread(target=_follow_launcher, args=(signals, folder), daemon=True).start()
+            threading.Thread(target=_follow_launcher, args=(_take_stdin(), signals, folder), daemon=True).start()
             try:
                 job: Job = pickle.loads((folder / "job").read_bytes())
             except (AttributeError, ImportError) as error:
                 raise _unsendable(error) from error
-            config = job.config
-            with open_strategy(config.strategy, job.placement, config.train.precision, str(folder / "store")) as ddp:
+            with open_strategy(job.config.strategy, job.placement, store_file=str(folder / "store")) as ddp:
                 session = Session(job, ddp, signals)
                 value = session.run()
     except (TrainerError, Interrupted) as error:
@@ -190,9 +189,19 @@ def serve(exchange: str) -> NoReturn:
     os._exit(0 if isinstance(value, dict) else 1)  # a normal exit could wait for a rank that is gone
 
 
-def _follow_launcher(signals: Signals, exchange: Path) -> None:
+def _take_stdin() -> int:
+    """The launcher's pipe, under another number. On Windows, a pending read of standard input blocks whatever else
+    looks at it, as a library does when it is loaded and Python does when it starts a worker.
+    """
+    pipe = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return pipe
+
+
+def _follow_launcher(pipe: int, signals: Signals, exchange: Path) -> None:
     """Signals come down a pipe, which works on every platform. When it closes the launcher is gone."""
-    while number := os.read(sys.stdin.fileno(), 1):
+    while number := os.read(pipe, 1):
         if not signals.received:  # a scheduler signals every process, and that is still one Ctrl-C
             signal.raise_signal(number[0])
     shutil.rmtree(exchange, ignore_errors=True)

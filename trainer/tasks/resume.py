@@ -14,13 +14,14 @@ from trainer.errors import UserError
 from trainer.runs.folder import RunFolder
 from trainer.tasks.train import execute
 
-LENGTH = ("train.epochs", "train.max_steps")
+LENGTH = ("train.epochs", "train.max_steps", "train.time_limit")
 # These belong to other tasks, so the run keeps the values it had.
 UNRELATED = ["input", "output", "overwrite", "weights", "split", "doctor", "sweep"]
 # How the run is carried out and where its data lies. The data itself is compared once it is read.
 MAY_CHANGE = (
     *("task", "run", "working_dir", "strategy.*", *LENGTH),
-    *(f"train.{key}" for key in ("threads", "compile", "deterministic", "checkpoint_every", "log_every", "profile")),
+    *(f"train.{key}" for key in ("threads", "precision", "compile", "deterministic")),
+    *(f"train.{key}" for key in ("checkpoint_every", "log_every", "profile")),
     *(f"loader.{key}" for key in ("num_workers", "prefetch_factor", "persistent_workers", "start_method")),
     *("loader.pin_memory", "loader.resident"),
     *(f"dataset.{key}" for key in ("root", "file", "val_file", "test_file", "labels_file")),
@@ -38,6 +39,8 @@ def run(config: DictConfig, data: Data | None = None) -> dict[str, Any]:
     if typed.output_dir == typed.run:
         changes.pop("output_dir", None)
     _refuse_changes(changes)
+    if changes.keys() & LENGTH and "train.time_limit" not in changes and typed.train.time_limit:
+        config.train.time_limit = None  # or it would overrule the length that is asked for now
 
     summary = folder.read_summary()
     if summary.get("status") == "finished":
@@ -59,5 +62,5 @@ def _refuse_changes(changes: dict[str, tuple[Any, Any]]) -> None:
     if refused:
         raise UserError(
             f"A resumed run cannot change {', '.join(refused)}. Leave that out, or start a new run. It may change "
-            "the strategy, the devices, the workers, the number of epochs and the place of the data."
+            "the strategy, the devices, the precision, the workers, the length and the place of the data."
         )

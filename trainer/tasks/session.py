@@ -1,5 +1,7 @@
 """One process's part in a run, from reading the data to the summary."""
 
+import os
+import platform
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import torch
 
 from trainer.config import Config
+from trainer.config.stored import with_precision
 from trainer.datasets import Data, load_data
 from trainer.engine.checkpoints import load_weights
 from trainer.engine.events import Listener
@@ -21,6 +24,7 @@ from trainer.loading.loader import Loaders
 from trainer.reporting import text
 from trainer.reporting.diagnosis import Setup
 from trainer.reporting.log import log, logging_to
+from trainer.reporting.neighbours import Neighbours
 from trainer.reporting.observer import Observer
 from trainer.reporting.profiler import Profiler
 from trainer.reporting.summary import Record
@@ -35,6 +39,7 @@ from trainer.tasks.assembly import make_learner, make_loaders, torch_settings, u
 from trainer.tasks.data_identity import identify, refuse_other_data
 from trainer.tasks.failures import explained
 from trainer.tasks.inputs import describe_inputs, settle
+from trainer.tasks.length import settle_length
 from trainer.tasks.overview import describe_run, describe_schedule_change, setup_of
 
 
@@ -47,7 +52,7 @@ class Job:
     folder: RunFolder
     placement: Placement
     resumes: bool
-    clock: Stopwatch  # running since the task began
+    began: float  # the task, by `perf_counter`
     data: Data | None = None  # given from Python, in place of the configured data
 
 
@@ -85,47 +90,50 @@ class Session:
     def _prepare(self, stack: ExitStack) -> tuple[Loop, Data]:
         strategy, record = self.strategy, self.record
         checkpoint = strategy.from_main(lambda: load_last(self.folder)) if self.job.resumes else None
+        precision_note = strategy.settle_precision(self.config.train, reopened=self.job.resumes)
         data = load_data(self.config.dataset, self.job.data)
         config = settle(self.config, data, checkpoint["inputs"] if checkpoint else None)
         identity = strategy.from_main(lambda: identify(data))
         if checkpoint:
             refuse_other_data(checkpoint["data"], identity)
 
-        consumer = Consumer(strategy.device, uses_channels_last(config), strategy.shard, STOP_SIGNALS)
+        consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device), strategy.shard, STOP_SIGNALS)
         loaders = stack.enter_context(make_loaders(config, data, consumer))
         timeline = Timeline.of(config.train, len(loaders.train))
         learner = make_learner(config, data, loaders, strategy, timeline, restoring=checkpoint is not None)
         progress = restore(learner, checkpoint) if checkpoint else Progress()
-        if progress.step > timeline.total_steps:
-            raise UserError(
-                f"The run is at step {progress.step:,}, past the {timeline.total_steps:,} that train.epochs and "
-                "train.max_steps now allow. Raise them, or leave them out."
-            )
-
         if config.train.patience and not loaders.val:
             raise UserError(
                 "train.patience needs validation data, and this run has none. "
                 "Set dataset.val_fraction above 0, or leave train.patience out."
             )
 
+        pacer, lateness = settle_length(config, learner, loaders, timeline, checkpoint, self.job.began)
+
         record.progress, record.classes, record.train_samples = progress, data.classes, len(data.train)
-        record.warnings = [*data.warnings, *loaders.train.warnings]
+        record.warnings = [*data.warnings, *loaders.train.warnings, *lateness]
         record.facts = self._facts(data, loaders, learner)
         log.info(describe_run(config, self.job.placement, record, loaders, timeline))
         for warning in record.warnings:
             log.warning(warning)
+        if precision_note:
+            log.info(precision_note)
         if checkpoint:
             log.info(describe_schedule_change(config, learner, progress.step, checkpoint["total_steps"], timeline))
 
         self.started = True
         setup = setup_of(config, loaders.train, learner.model, strategy)
-        listeners = self._begin_writing(stack, config, timeline, setup) if strategy.is_main else []
+        neighbours = self._neighbours(setup)
+        listeners = self._begin_writing(stack, config, timeline, setup, neighbours) if strategy.is_main else []
         inputs = describe_inputs(config, data, loaders)
-        facts = {"classes": data.classes, "inputs": inputs, "data": identity, "total_steps": timeline.total_steps}
-        checkpointer = Checkpointer(learner, self.folder if strategy.is_main else None, facts)
+        facts = {"classes": data.classes, "inputs": inputs, "data": identity, "time_limit": config.train.time_limit}
+        checkpointer = Checkpointer(learner, self.folder if strategy.is_main else None, timeline, facts)
         checkpointer.save_best(progress)  # in case the run was killed between its two files
-        self.job.clock.lap("startup")
-        progress.add_time(self.job.clock.read())
+        if pacer:
+            checkpointer.save(progress)  # a resume must find the steps that were chosen
+        clock = Stopwatch(since=self.job.began)
+        clock.lap("startup")
+        progress.add_time(clock.read())
         loop = Loop(
             learner=learner,
             loaders=loaders,
@@ -139,21 +147,30 @@ class Session:
             signals=self.signals,
             stopwatch=stopwatch_for(strategy.device),
             listeners=listeners,
+            pacer=pacer,
         )
         return loop, data
 
-    def _begin_writing(self, stack: ExitStack, config: Config, timeline: Timeline, setup: Setup) -> list[Listener]:
+    def _neighbours(self, setup: Setup) -> Neighbours:
+        ranks = self.strategy.gather((platform.node(), os.getpid()))
+        threads = 1 + setup.workers if setup.on_gpu else max(torch.get_num_threads(), setup.workers)
+        return Neighbours([pid for node, pid in ranks if node == platform.node()], min(threads, setup.cores))
+
+    def _begin_writing(
+        self, stack: ExitStack, config: Config, timeline: Timeline, setup: Setup, neighbours: Neighbours
+    ) -> list[Listener]:
         if self.job.resumes:
             # From here on, a kill must not leave the summary of the earlier, shorter run.
             self.folder.write_summary(self.record.summary("interrupted"))
-            write_atomically(self.folder.config, self.job.config_text)
+        config_text = with_precision(self.job.config_text, self.strategy.precision)
+        write_atomically(self.folder.config, config_text)
         progress, device = self.record.progress, self.strategy.device
         resumed_step = progress.step if self.job.resumes else None
         self._board = TensorBoardReporter(
             self.folder.path, device, resumed_step, self.record.classes, config.transform.normalize
         )
-        self._board.show_config(self.job.config_text)
-        self._observer = Observer(setup, progress, timeline.total_steps)
+        self._board.show_config(config_text)
+        self._observer = Observer(setup, progress, timeline.total_steps, neighbours)
         listeners = [self._board, self._observer, TerminalReporter(timeline)]
         if config.train.profile:
             listeners.append(Profiler(self.folder.path / "trace.json", timeline.total_steps - progress.step))
@@ -169,7 +186,8 @@ class Session:
             "model": {
                 "name": type(learner.model).__name__,
                 "parameters": sum(parameter.numel() for parameter in learner.model.parameters()),
-                "channels_last": uses_channels_last(config),
+                "channels_last": uses_channels_last(config, self.strategy.device),
+                "precision": self.strategy.precision,
             },
             "strategy": {
                 "name": self.strategy.name,

@@ -15,6 +15,7 @@ from trainer.config.overrides import parse_override
 from trainer.config.targets import check_arguments
 from trainer.console import console
 from trainer.errors import Interrupted, RunError, UserError
+from trainer.polling import polling
 from trainer.reporting.text import counted
 from trainer.signals import Signals, interruption
 from trainer.strategies.devices import Machine, place
@@ -23,7 +24,6 @@ from trainer.sweeps import engines
 from trainer.sweeps.board import POLL_SECONDS, Board
 from trainer.sweeps.folder import SweepFolder, claim
 from trainer.sweeps.planning import in_job, plan, plan_job
-from trainer.sweeps.polling import polling
 from trainer.sweeps.ranking import metrics_of, objective_column
 from trainer.sweeps.report import closing
 from trainer.sweeps.space import Choices, Space, key_of

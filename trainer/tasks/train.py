@@ -10,7 +10,6 @@ from omegaconf import DictConfig, OmegaConf
 from trainer import launch
 from trainer.config import Config, pin_paths, validate
 from trainer.datasets import Data
-from trainer.engine.timing import Stopwatch
 from trainer.runs.folder import RunFolder, claim
 from trainer.runs.restarts import RestartNote
 from trainer.signals import Signals
@@ -29,7 +28,7 @@ def run(config: DictConfig, data: Data | None = None) -> dict[str, Any]:
 
 def execute(config: DictConfig, open_folder: OpenFolder, data: Data | None) -> dict[str, Any]:
     """`open_folder` gets the typed config and the text to store, and locks the run's folder."""
-    clock = Stopwatch(since=launch.began())
+    began = launch.began()
     pinned = pin_paths(config)
     typed = validate(pinned)
     # What is stored starts the same run afresh, in a folder of its own.
@@ -42,14 +41,14 @@ def execute(config: DictConfig, open_folder: OpenFolder, data: Data | None) -> d
         signals = stack.enter_context(Signals().handled())
         if placement.name == "ddp" and launched is None:
             folder = stack.enter_context(open_folder(typed, text))
-            return run_in_ranks(Job(typed, text, folder, placement, resumes, clock, data), signals)
+            return run_in_ranks(Job(typed, text, folder, placement, resumes, began, data), signals)
 
-        strategy = stack.enter_context(open_strategy(typed.strategy, placement, typed.train.precision))
+        strategy = stack.enter_context(open_strategy(typed.strategy, placement))
         if launched is None or resumes:
             folder = strategy.from_main(lambda: stack.enter_context(open_folder(typed, text)))
         else:
             folder, resumes = _claim_or_continue(typed, text, strategy, stack)
-        return Session(Job(typed, text, folder, placement, resumes, clock, data), strategy, signals).run()
+        return Session(Job(typed, text, folder, placement, resumes, began, data), strategy, signals).run()
 
 
 def _claim(config: Config, text: str) -> AbstractContextManager[RunFolder]:

@@ -42,12 +42,11 @@ class Trained:
         is_float = inputs.dtype == "float32"
         return make_pipeline(self.config, len(self.classes), inputs.channels, size, is_float=is_float, training=False)
 
-    @property
-    def layout(self) -> torch.memory_format:
-        return torch.channels_last if uses_channels_last(self.config) else torch.contiguous_format
+    def layout(self, device: torch.device) -> torch.memory_format:
+        return torch.channels_last if uses_channels_last(self.config, device) else torch.contiguous_format
 
     def check(self, shape: tuple[int, ...], device: torch.device) -> None:
-        images = torch.zeros((2, *shape), device=device).contiguous(memory_format=self.layout)
+        images = torch.zeros((2, *shape), device=device).contiguous(memory_format=self.layout(device))
         check_model(self.model, images, len(self.classes))
 
     @contextmanager
@@ -56,13 +55,15 @@ class Trained:
         config, machine = self.config, Machine.detect()
         listed = config.strategy.devices[:1] if isinstance(config.strategy.devices, list) else []
         wanted = StrategyConfig(name="cpu" if config.strategy.name == "cpu" else "auto", devices=1)
-        if wanted.name == "auto" and listed and listed[0] < machine.gpus:
+        if wanted.name == "auto" and listed and listed[0] in machine.usable_gpus:
             wanted = StrategyConfig(devices=listed)
         placement = place(wanted, machine)
-        with torch_settings(config.train), open_strategy(wanted, placement, config.train.precision) as strategy:
+        with torch_settings(config.train), open_strategy(wanted, placement) as strategy:
+            if note := strategy.settle_precision(config.train, reopened=True):
+                console.print(note)
             strategy.adapt(self.model)
-            if uses_channels_last(config):
-                self.model.to(memory_format=self.layout)
+            if uses_channels_last(config, strategy.device):
+                self.model.to(memory_format=torch.channels_last)
             yield strategy
 
 

@@ -1,4 +1,4 @@
-"""Jobs and their sweep may be on different machines, so they learn of each other by looking at files."""
+"""Watches, from a thread, for what nothing announces: another machine's file, or the load on this one."""
 
 import threading
 from collections.abc import Callable, Iterator

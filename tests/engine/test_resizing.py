@@ -1,0 +1,47 @@
+from typing import ClassVar
+
+import pytest
+import torch
+from torch import nn
+from torchvision.transforms.v2 import functional
+
+from tests.running import fit
+from trainer.engine.resizing import resized, scale_at
+from trainer.errors import UserError
+
+
+class Noting(nn.Conv2d):
+    sides: ClassVar = []
+
+    def __init__(self, num_classes):
+        super().__init__(3, num_classes, 1)
+
+    def forward(self, images):
+        if len(images) > 2:
+            self.sides.append((self.training, images.shape[-1]))
+        return super().forward(images).mean((2, 3))
+
+
+def test_training_grows_in_equal_parts_and_scoring_stays_at_full_size(tmp_path, capsys):
+    Noting.sides.clear()
+    fit(tmp_path, "model=custom", f"model._target_={__name__}.Noting", "train.progressive_resize=[0.75,0.875,1]")
+    assert [side for training, side in Noting.sides if training] == [24] * 4 + [28] * 4 + [32] * 4
+    assert {side for training, side in Noting.sides if not training} == {32}
+    assert "at 24×24 then 28×28 then 32×32" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 100])
+def test_the_last_step_has_the_last_size(steps):
+    assert scale_at(steps - 1, [0.5, 0.75, 1], steps) == 1
+
+
+@pytest.mark.parametrize(("scale", "size", "antialias"), [(0.75, [18, 24], False), (0.25, [6, 8], True)])
+def test_the_pixels_are_torchvisions_and_the_layout_stays(scale, size, antialias):
+    images = torch.randn(4, 3, 24, 32).contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(resized(images, scale), functional.resize(images, size, antialias=antialias))
+    assert resized(images, scale).is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_model_of_one_size_is_refused_before_the_first_step(tmp_path):
+    with pytest.raises(UserError, match=r"progressive_resize needs a model that takes smaller images.*0\.75"):
+        fit(tmp_path, "train.progressive_resize=[0.75,1]")

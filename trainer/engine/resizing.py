@@ -1,0 +1,29 @@
+"""train.progressive_resize: the early steps, which learn coarse features, train on smaller and so cheaper images."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+
+def stages(scales: Sequence[float] | None, total_steps: int) -> list[tuple[float, range]]:
+    """Each scale with its equal part of the steps. However short the run, it ends at the last one."""
+    scales = scales or [1.0]
+    bounds = [total_steps * part // len(scales) for part in range(len(scales) + 1)]
+    return [(scale, range(bounds[part], bounds[part + 1])) for part, scale in enumerate(scales)]
+
+
+def scale_at(step: int, scales: Sequence[float] | None, total_steps: int) -> float:
+    return next(scale for scale, steps in stages(scales, total_steps) if step in steps) if scales else 1.0
+
+
+def scaled_size(size: Sequence[int], scale: float) -> list[int]:
+    return [max(1, round(side * scale)) for side in size]
+
+
+def resized(images: Tensor, scale: float) -> Tensor:
+    if scale == 1:
+        return images
+    # Down to half the size, every pixel has a part in the result even without the slower filter.
+    return nn.functional.interpolate(
+        images, scaled_size(images.shape[2:], scale), mode="bilinear", antialias=scale < 0.5
+    )
