@@ -24,8 +24,8 @@ from trainer.tasks import ranks
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 # What a run imports as it goes.
 PRELOADED = [
-    *("torch._dynamo", "torch.distributed.run", "torchvision.transforms.v2", "numba.np.arraymath", "numba.np.linalg"),
-    *("trainer.tasks.resume", "trainer.transforms.kernel", "hydra._internal.core_plugins.basic_sweeper", __name__),
+    *("torch._dynamo", "torch.distributed.run", "torchvision.transforms.v2"),
+    *("trainer.tasks.resume", "hydra._internal.core_plugins.basic_sweeper", __name__),
 ]
 if os.name == "posix":  # now, before any test starts the server
     multiprocessing.set_forkserver_preload(PRELOADED)

@@ -101,7 +101,7 @@ def test_steps_that_one_pass_would_get_wrong_are_left_out(recipe, covered):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses mprotect")
-def test_it_is_compiled_once_and_never_reads_outside_the_images(tmp_path):
+def test_it_never_reads_outside_the_images():
     script = """
 import ctypes, mmap, numpy as np
 from trainer.transforms.kernel import fused_kernel
@@ -111,12 +111,11 @@ for start in (0, 2 * page):
     assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
 windows = np.array([[0, -9, 1, 1], [0, 9, 1, 1], [0, 22, 1, -1], [0, 40, 1, -1]] * 2, np.int32)
 rows = np.repeat([0, page // 1024 - 1], 4)
-kernel = fused_kernel(1, True, False)
 table, out = np.ones((4, 16), "f"), np.empty(8192, "f")
-kernel(memory[page:-page], (32, 32), rows, windows, 0, windows[:0], table, out, (32, 32))
-print(sum(kernel.stats.cache_hits.values()))
+for border in ("constant", "reflect"):
+    kernel = fused_kernel(1, True, False, border)
+    kernel(memory[page:-page], rows, windows, windows[:0], table, out, page, len(rows), 0, 32, 32, 32, 32)
+    print(out.min(), out.max())
 """
-    variables = environment(XDG_CACHE_HOME=str(tmp_path))
-    hits = [subprocess.check_output([sys.executable, "-c", script], env=variables, text=True) for _ in range(2)]
-    assert [each.strip() for each in hits] == ["0", "1"]
-    assert list((tmp_path / "trainer" / "kernels").rglob("*.nbc"))
+    output = subprocess.check_output([sys.executable, "-c", script], env=environment(), text=True)
+    assert output.split() == ["1.0"] * 4

@@ -75,7 +75,7 @@ def _number(value: float) -> float | None:
 
 def _versions() -> dict[str, str | None]:
     versions: dict[str, str | None] = {"trainer": __version__, "python": platform.python_version()}
-    for package in ("torch", "torchvision", "numpy", "numba", "hydra-core"):
+    for package in ("torch", "torchvision", "numpy", "llvmlite", "numba", "hydra-core"):
         try:
             versions[package] = version(package)
         except PackageNotFoundError:

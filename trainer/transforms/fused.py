@@ -1,14 +1,14 @@
 """Finds the leading steps that one compiled pass can do, and runs them."""
 
 from collections.abc import Sequence
-from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainer.transforms.kernel import LANES, fused_kernel
 from trainer.transforms.step import Params, Size, Step
 from trainer.transforms.values import Erase, Scale
-from trainer.transforms.window import Border, Window, placed
+from trainer.transforms.window import Window, placed
 
 ALIGNMENT = 64  # bytes
 
@@ -49,10 +49,7 @@ class FusedPass:
         return True
 
     def compile(self, *, planar: bool) -> None:
-        """Load or compile the kernel that writes N×C×H×W when `planar`, and N×H×W×C otherwise."""
-        # Numba takes half a second to import, which runs on other paths need not pay.
-        from trainer.transforms.kernel import LANES, fused_kernel
-
+        """Compile the kernel that writes N×C×H×W when `planar`, and N×H×W×C otherwise."""
         assert self.scale is not None
         padding = self.padding or Window()
         scale, bias = self.scale.scale.values, self.scale.bias.values
@@ -61,15 +58,12 @@ class FusedPass:
         planar = planar or self.channels == 1
         spread = np.repeat if planar else np.tile
         self._table = np.stack([spread(np.full(self.channels, each, np.float32), LANES) for each in values])
-        self._border = get_args(Border).index(padding.border)
         self._sizes = self.size, self.out_size
         if not self.windows and not self.erase:
             self._sizes = ((1, self.size[0] * self.size[1]),) * 2  # nothing moves, so an image is one long line
         # Streaming pays only when whole vectors write each pixel once.
         self._streams = self._sizes[1][1] % LANES == 0 and padding.border == "constant" and not self.erase
-        self._kernel = fused_kernel(self.channels, planar, self._streams)
-        # The first call does the loading, which the first batch should not wait for.
-        self.run(np.empty(0, np.uint8), np.empty(0, np.int64), [placed(0)] * self.length, np.empty(0, np.float32))
+        self._kernel = fused_kernel(self.channels, planar, self._streams, padding.border)
 
     def run(
         self, pixels: NDArray[np.uint8], rows: NDArray[np.int64], params: Sequence[Params], out: NDArray[np.float32]
@@ -79,14 +73,13 @@ class FusedPass:
         size, out_size = self._sizes
         windows = _one_window(params[: self.windows], len(rows))
         boxes = (params[self.length - 1] if self.erase else np.empty((0, 4))).astype(np.int32, order="C")
-        self._kernel(
-            pixels.reshape(-1), size, rows, windows, self._border, boxes, self._table, out.reshape(-1), out_size
-        )
+        arrays = np.ascontiguousarray(pixels), np.ascontiguousarray(rows), windows, boxes, self._table, out
+        self._kernel(*arrays, pixels.size, len(rows), len(boxes), *size, *out_size)
 
 
 def _one_window(windows: Sequence[Params], count: int) -> NDArray[np.int32]:
     """The window on the stored image that shows what these, applied in turn, show."""
-    whole = (windows[0] if windows else placed(count)).astype(np.int32)
+    whole = (windows[0] if windows else placed(count)).astype(np.int32, order="C")
     top, left, down, right = whole.T
     for window in windows[1:]:
         inner_top, inner_left, inner_down, inner_right = window.astype(np.int32).T

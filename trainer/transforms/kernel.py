@@ -1,213 +1,175 @@
-"""The compiled pass from stored uint8 images to a float batch: gather, window, scale and erase.
-
-Numba notices changes only in the file of a cached function, so all that the kernel inlines lives here.
-"""
+"""The compiled pass from stored uint8 images to a float batch: gather, window, scale and erase."""
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import numba
+import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
-from trainer.host import cache_dir
+from trainer.transforms.native import Array, Function, Int
+from trainer.transforms.window import Border
 
 LANES = 16  # pixels converted at a time
 VECTOR_BYTES = 4 * LANES
-CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # in the order of window.Border
 SCALE, BIAS, FILL, ERASED = range(4)  # the rows of the table of values
 
-
-@intrinsic(prefer_literal=True)
-def _convert_lanes(
-    _context: Any,
-    source: Any,
-    start: Any,
-    mirrored: Any,
-    inside: Any,
-    table: Any,
-    out: Any,
-    target: Any,
-    plane: Any,
-    channels: Any,
-    planar: Any,
-    streaming: Any,
-) -> Any:
-    """Scale LANES pixels from `source[start:]` into `out[target:]`, mirrored and split into planes on request.
-    Output pixels outside the range `inside` get the fill instead.
-
-    LLVM will not vectorise lines this short by itself. Its generic vector operations suit any processor.
-    """
-    if not all(isinstance(each, types.Literal) for each in (channels, planar, streaming)):
-        return None
-    depth, split = channels.literal_value, planar.literal_value
-    written = [(pixel, channel) for pixel in range(LANES) for channel in range(depth)]
-    vectors = [written[part::depth] if split else written[part * LANES : (part + 1) * LANES] for part in range(depth)]
-    floats, integers = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        source, start, mirrored, inside, table, out, target, plane = zip(signature.args[:8], arguments, strict=False)
-
-        def address(array: Any, offset: Any, vector: Any) -> Any:
-            data = context.make_array(array[0])(context, builder, array[1]).data
-            return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
-
-        def in_every_lane(number: Any) -> Any:
-            one = builder.insert_element(integers(None), builder.trunc(number, integers.element), cgutils.int32_t(0))
-            return builder.shuffle_vector(one, one, integers(None))
-
-        stored = builder.load(address(source, start[1], ir.VectorType(ir.IntType(8), len(written))), align=1)
-        lower, upper = map(in_every_lane, cgutils.unpack_tuple(builder, inside[1]))
-        stride = plane[1] if split else cgutils.intp_t(LANES)
-        for part, lanes in enumerate(vectors):
-            scale, bias, fill = (
-                builder.load(address(table, cgutils.intp_t((row * depth + part) * LANES), floats), align=4)
-                for row in (SCALE, BIAS, FILL)
-            )
-            backward, forward = (
-                builder.shuffle_vector(
-                    stored, stored, integers([abs(end - x) * depth + channel for x, channel in lanes])
-                )
-                for end in (LANES - 1, 0)
-            )
-            values = builder.uitofp(builder.select(mirrored[1], backward, forward), floats)
-            xs = integers([x for x, _ in lanes])
-            shown = builder.and_(builder.icmp_signed(">=", xs, lower), builder.icmp_signed("<", xs, upper))
-            result = builder.select(shown, builder.fadd(builder.fmul(values, scale), bias), fill)
-            place = address(out, builder.add(target[1], builder.mul(stride, cgutils.intp_t(part))), floats)
-            store = builder.store(result, place, align=VECTOR_BYTES if streaming.literal_value else 4)
-            if streaming.literal_value:
-                store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
-
-    index, span = types.intp, types.containers.UniTuple(types.intp, 2)
-    return types.void(source, index, types.bool_, span, table, out, index, index, channels, planar, streaming), generate
-
-
-@intrinsic
-def _fence(_context: Any) -> Any:
-    """Make streamed stores visible to other threads."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.fence("seq_cst")
-
-    return types.void(), generate
-
-
-@intrinsic
-def _prefetch(_context: Any, source: Any, start: Any) -> Any:
-    """Start loading `source[start]` into the cache. Hardware cannot guess where a shuffled order goes next."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        number = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [data.type, number, number, number])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, keep_close, as_data = number(0), number(3), number(1)
-        builder.call(prefetch, [builder.gep(data, [arguments[1]]), for_reading, keep_close, as_data])
-
-    return types.void(source, types.intp), generate
-
-
-@numba.njit(error_model="numpy", forceinline=True)
-def _fold(index: int, length: int, border: int) -> int:
-    """The index inside the image that shows at `index`, or -1 where the fill does."""
-    if 0 <= index < length:
-        return index
-    if border == CONSTANT:
-        return -1
-    if border == EDGE:
-        return 0 if index < 0 else length - 1
-    repeated = 1 if border == SYMMETRIC else 0
-    period = max(1, 2 * (length - 1 + repeated))
-    index %= period
-    return min(index, period - repeated - index)
+INT32 = ir.IntType(32)
+FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LANES)
 
 
 @cache
-def fused_kernel(channels: int, planar: bool, streaming: bool) -> Callable[..., None]:
+def fused_kernel(channels: int, planar: bool, streaming: bool, border: Border) -> Callable[..., None]:
     """The kernel for one channel count and output layout: N×C×H×W when `planar`, else N×H×W×C.
 
     A `streaming` kernel writes past the cache, so it need not read the old contents of its output first.
     Each line of that output must start at a multiple of VECTOR_BYTES.
     """
-    pixel_step = 1 if planar else channels
-
-    def kernel(
-        source: Any,  # flat uint8, N×H×W×C
-        size: tuple[int, int],
-        rows: Any,
-        windows: Any,  # top, left, down, right for each row
-        border: int,
-        boxes: Any,  # top, left, height, width for each row, or no rows
-        table: Any,  # 4 × C·LANES: each channel's values, repeated in the order in which LANES pixels are written
-        out: Any,  # flat float32
-        out_size: tuple[int, int],
-    ) -> None:
-        height, width = size
-        out_height, out_width = out_size
-        line_length, plane = width * channels, out_height * out_width
-        channel_step, table_step = (plane, LANES) if planar else (1, 1)
-        for sample in range(len(rows)):
-            image, result = rows[sample] * height * line_length, sample * plane * channels
-            to_next_image = rows[min(sample + 1, len(rows) - 1)] * height * line_length - image
-            top, left, down, right = windows[sample, 0], windows[sample, 1], windows[sample, 2], windows[sample, 3]
-            # Output columns first..last lie inside the image.
-            first = min(out_width, max(0, -left if right > 0 else left - width + 1))
-            last = max(first, min(out_width, width - left if right > 0 else left + 1))
-            # Beside the image, vectors read the neighbouring lines and discard them. The array's ends have none.
-            lowest = image + min(left, left + right * (out_width - 1)) * channels
-            highest = lowest + (height - 1) * line_length + out_width * channels
-            if out_width < LANES or lowest < 0 or highest > len(source):
-                first = last = 0
-
-            for y in range(out_height if first < last else 0):
-                source_y = _fold(top + y * down, height, border)
-                line = image + max(0, source_y) * line_length + left * channels
-                end = last if source_y >= 0 else 0
-                ahead = 0
-                while ahead < out_width:
-                    x = min(ahead, out_width - LANES)
-                    at = result + (y * out_width + x) * pixel_step
-                    start = line + (x if right > 0 else 1 - x - LANES) * channels
-                    inside = first - x, end - x
-                    _convert_lanes(source, start, right < 0, inside, table, out, at, plane, channels, planar, streaming)
-                    _prefetch(source, start + to_next_image)
-                    ahead += LANES
-
-            # What the vectors could not do: borders that mirror or repeat the image, and whole narrow images.
-            for column in range(0 if border == CONSTANT and first < last else out_width - (last - first)):
-                x = column if column < first else column + last - first
-                source_x = _fold(left + x * right, width, border)
-                for y in range(out_height):
-                    source_y = _fold(top + y * down, height, border)
-                    for channel in range(channels):
-                        entry, value = channel * table_step, table[FILL, channel * table_step]
-                        if source_y >= 0 and source_x >= 0:
-                            stored = numba.float32(source[image + (source_y * width + source_x) * channels + channel])
-                            value = stored * table[SCALE, entry] + table[BIAS, entry]
-                        out[result + (y * out_width + x) * pixel_step + channel * channel_step] = value
-
-            if len(boxes):
-                for y in range(boxes[sample, 0], boxes[sample, 0] + boxes[sample, 2]):
-                    for x in range(boxes[sample, 1], boxes[sample, 1] + boxes[sample, 3]):
-                        at = result + (y * out_width + x) * pixel_step
-                        for channel in range(channels):
-                            out[at + channel * channel_step] = table[ERASED, channel * table_step]
-        _fence()
-
-    return _compile(kernel)
+    return _Kernel(channels, planar, streaming, border).write()
 
 
-def _compile(function: Callable[..., None]) -> Callable[..., None]:
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
-    users_choice = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = users_choice or str(cache_dir() / "kernels")
-    try:
-        compiled.enable_caching()
-    except RuntimeError:
-        pass  # no folder is writable, so every run compiles
-    finally:
-        numba.config.CACHE_DIR = users_choice
-    return compiled
+class _Sample(NamedTuple):
+    image: Int  # where it starts in the source
+    result: Int  # and in the output
+    top: Int
+    left: Int
+    down: Int  # 1, or -1 for a flip
+    right: Int
+
+
+class _Kernel:
+    def __init__(self, channels: int, planar: bool, streaming: bool, border: Border) -> None:
+        self.channels, self.planar, self.streaming, self.border = channels, planar, streaming, border
+        self.code = code = Function([np.uint8, np.int64, np.int32, np.int32, np.float32, np.float32], 7)
+        (
+            self.source,  # N×H×W×C
+            self.rows,
+            self.windows,  # top, left, down, right for each row
+            self.boxes,  # top, left, height, width to erase for each row
+            self.table,  # 4 × C·LANES: each channel's values, repeated in the order in which LANES pixels are written
+            self.out,
+        ) = code.arrays
+        self.source_size, self.count, self.box_count, self.height, self.width = code.integers[:5]
+        self.out_height, self.out_width = code.integers[5:]
+        self.line_length, self.plane = self.width * channels, self.out_height * self.out_width
+
+    def write(self) -> Callable[..., None]:
+        code, image_size = self.code, self.height * self.line_length
+        with code.loop(0, self.count) as index:
+            window = (self.windows[index * 4 + field] for field in range(4))
+            sample = _Sample(self.rows[index] * image_size, index * self.plane * self.channels, *window)
+            first, last = self._columns_for_vectors(sample)
+            self._vectors(sample, first, last, self.rows[code.min(index + 1, self.count - 1)] * image_size)
+            self._single_pixels(sample, first, last)
+            with code.builder.if_then((index < self.box_count).value):
+                self._erase(sample, *(self.boxes[index * 4 + field] for field in range(4)))
+        code.builder.fence("seq_cst")  # makes streamed stores visible to other threads
+        return code.compiled()
+
+    def _columns_for_vectors(self, sample: _Sample) -> tuple[Int, Int]:
+        """The range of output columns that lie inside the image; empty where vectors cannot be used."""
+        code, left, forward = self.code, sample.left, sample.right > 0
+        first = code.min(self.out_width, code.max(code.choose(forward, -left, left - self.width + 1), 0))
+        last = code.max(first, code.min(self.out_width, code.choose(forward, self.width - left, left + 1)))
+        # Beside the image, vectors read the neighbouring lines and discard them. The array's ends have none.
+        lowest = sample.image + code.min(left, left + sample.right * (self.out_width - 1)) * self.channels
+        highest = lowest + (self.height - 1) * self.line_length + self.out_width * self.channels
+        unsafe = (self.out_width < LANES) | (lowest < 0) | (highest > self.source_size)
+        return code.choose(unsafe, 0, first), code.choose(unsafe, 0, last)
+
+    def _vectors(self, sample: _Sample, first: Int, last: Int, next_image: Int) -> None:
+        code = self.code
+        with code.loop(0, code.choose(first < last, self.out_height, 0)) as y:
+            source_y = self._fold(sample.top + y * sample.down, self.height)
+            line = sample.image + code.max(source_y, 0) * self.line_length + sample.left * self.channels
+            end = code.choose(source_y >= 0, last, 0)
+            with code.loop(0, self.out_width, LANES) as ahead:
+                x = code.min(ahead, self.out_width - LANES)
+                start = line + code.choose(sample.right > 0, x, -x + 1 - LANES) * self.channels
+                self._convert_lanes(start, sample.right < 0, first - x, end - x, self._place(sample, y, x))
+                _prefetch(self.source, start + next_image - sample.image)
+
+    def _convert_lanes(self, start: Int, mirrored: Int, lower: Int, upper: Int, target: Int) -> None:
+        """Scale LANES pixels from `source[start:]` into `out[target:]`. Those outside `lower..upper` get the fill.
+
+        LLVM will not vectorise lines this short by itself. Its generic vector operations suit any processor.
+        """
+        builder, depth = self.code.builder, self.channels
+        written = [(pixel, channel) for pixel in range(LANES) for channel in range(depth)]
+        stored = self.source.load(start, len(written))
+        for part in range(depth):
+            lanes = written[part::depth] if self.planar else written[part * LANES : (part + 1) * LANES]
+            scale, bias, fill = (self.table.load((row * depth + part) * LANES, LANES) for row in (SCALE, BIAS, FILL))
+            backward, forward = (
+                builder.shuffle_vector(stored, stored, INTEGERS([abs(end - x) * depth + each for x, each in lanes]))
+                for end in (LANES - 1, 0)
+            )
+            values = builder.uitofp(builder.select(mirrored.value, backward, forward), FLOATS)
+            xs = INTEGERS([x for x, _ in lanes])
+            shown = builder.and_(
+                builder.icmp_signed(">=", xs, _in_every_lane(lower)),
+                builder.icmp_signed("<", xs, _in_every_lane(upper)),
+            )
+            result = builder.select(shown, builder.fadd(builder.fmul(values, scale), bias), fill)
+            place = target + (self.plane * part if self.planar else LANES * part)
+            store = self.out.store(place, result, VECTOR_BYTES if self.streaming else 4)
+            if self.streaming:
+                store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+
+    def _single_pixels(self, sample: _Sample, first: Int, last: Int) -> None:
+        """What the vectors could not do: borders that mirror or repeat the image, and whole narrow images."""
+        code, builder = self.code, self.code.builder
+        columns = self.out_width - (last - first)
+        with code.loop(0, code.choose(first < last, 0, columns) if self.border == "constant" else columns) as column:
+            x = code.choose(column < first, column, column + last - first)
+            source_x = self._fold(sample.left + x * sample.right, self.width)
+            with code.loop(0, self.out_height) as y:
+                source_y = self._fold(sample.top + y * sample.down, self.height)
+                shown = (source_y >= 0) & (source_x >= 0)
+                pixel = sample.image + code.choose(shown, source_y * self.width + source_x, 0) * self.channels
+                for channel in range(self.channels):
+                    stored = builder.uitofp(self.source.load(pixel + channel), FLOATS.element)
+                    scale, bias, fill = (self._value(row, channel) for row in (SCALE, BIAS, FILL))
+                    value = builder.select(shown.value, builder.fadd(builder.fmul(stored, scale), bias), fill)
+                    self.out.store(self._place(sample, y, x, channel), value)
+
+    def _erase(self, sample: _Sample, top: Int, left: Int, height: Int, width: Int) -> None:
+        with self.code.loop(top, top + height) as y, self.code.loop(left, left + width) as x:
+            for channel in range(self.channels):
+                self.out.store(self._place(sample, y, x, channel), self._value(ERASED, channel))
+
+    def _fold(self, index: Int, length: Int) -> Int:
+        """The index inside the image that shows at `index`, or -1 where the fill does."""
+        code, is_outside = self.code, (index < 0) | (index >= length)
+        if self.border == "constant":
+            return code.choose(is_outside, -1, index)
+        if self.border == "edge":
+            return code.min(code.max(index, 0), length - 1)
+        repeated = int(self.border == "symmetric")
+
+        def mirrored() -> Int:
+            period = code.max((length - 1 + repeated) * 2, 1)
+            within = code.max(index, -index - repeated) % period
+            return code.min(within, period - repeated - within)
+
+        return code.choose_lazily(is_outside, mirrored, index)
+
+    def _place(self, sample: _Sample, y: Int, x: Int, channel: int = 0) -> Int:
+        pixel = y * self.out_width + x
+        return sample.result + (pixel + self.plane * channel if self.planar else pixel * self.channels + channel)
+
+    def _value(self, row: int, channel: int) -> Any:
+        return self.table.load(row * self.channels * LANES + channel * (LANES if self.planar else 1))
+
+
+def _in_every_lane(number: Int) -> Any:
+    one = number.builder.insert_element(INTEGERS(None), number.builder.trunc(number.value, INT32), INT32(0))
+    return number.builder.shuffle_vector(one, one, INTEGERS(None))
+
+
+def _prefetch(array: Array, index: Int) -> None:
+    """Start loading `array[index]` into the cache. Hardware cannot guess where a shuffled order goes next."""
+    kind = ir.FunctionType(ir.VoidType(), [ir.PointerType(), INT32, INT32, INT32])
+    for_reading, keep_close, as_data = INT32(0), INT32(3), INT32(1)
+    prefetch = ir.Function(array.builder.module, kind, "llvm.prefetch.p0")
+    array.builder.call(prefetch, [array.address(index), for_reading, keep_close, as_data])
