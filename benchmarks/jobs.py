@@ -21,7 +21,7 @@ class Contender:
     package: str = "torch"
     environment: Literal["torch", "tf"] | None = None
     note: str = ""
-    # The name of the contender whose cache this one finds filled, which saves compiling the same kernels again.
+    # The name of the contender whose cache this one finds filled, which saves decoding the same photos again.
     shares_cache_of: str | None = None
     size: int = 1
     variables: Mapping[str, str] = field(default_factory=dict)  # of its process's environment
@@ -232,7 +232,7 @@ IDLE = Job(
     data="cifar",
     images=50_000,
     batch_size=128,
-    model="speednet",
+    model="mirrornet",
     window_seconds=2,
     contenders=(*ours("train"), *WAITING),
     targets=(Target("ours", ("spinning",), 0.95),),

@@ -18,7 +18,7 @@ AS_THE_PEERS = [
 MODELS = {
     "lenet": ["model=lenet", *AS_THE_PEERS],
     "mlp": ["model=mlp", f"model.hidden=[{HIDDEN}]", *AS_THE_PEERS],
-    "speednet": ["train.progressive_resize=null"],  # so that every step is the same work
+    "mirrornet": ["train.progressive_resize=null"],  # so that every step is the same work
 }
 
 

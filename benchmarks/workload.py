@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Data = Literal["digits", "cifar", "photos"]
-Model = Literal["lenet", "mlp", "speednet"]
+Model = Literal["lenet", "mlp", "mirrornet"]
 
 CLASSES = 10
 PADDING = 4

@@ -1,7 +1,7 @@
 # CIFAR-10 (Krizhevsky, Nair and Hinton): 50,000 + 10,000 colour images of 32×32, 10 classes.
 defaults:
   - override /transform@_global_.transform: cifar
-  - override /model@_global_.model: speednet
+  - override /model@_global_.model: mirrornet
 
 name: cifar10
 _target_: trainer.datasets.cifar.load_cifar10

@@ -5,6 +5,8 @@ from torch import nn
 from tests.running import fit, loaders, weights
 from trainer.models.speednet import SpeedNet, start_as_identity
 from trainer.models.tta import with_views
+from trainer.models.whitening import Whitening
+from trainer.models.winograd import WinogradConv2d
 
 SMALL = ("model=speednet", "model.widths=[8,8]", "train.max_steps=2")
 
@@ -42,9 +44,21 @@ def test_the_first_filters_start_as_the_identity(inputs, outputs):
 
 
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 2, 2), (3, 5, 40), (4, 97, 64)])
-def test_it_takes_images_of_any_shape(shape):
-    model = SpeedNet(7, shape[0], shape[1:], widths=[4, 4, 4])
+@pytest.mark.parametrize("options", [{}, {"mirrored": True, "halving_kernel": 2, "whitening_components": 5}])
+def test_it_takes_images_of_any_shape(shape, options):
+    model = SpeedNet(7, shape[0], shape[1:], widths=[4, 5, 4], **options)
     assert model(torch.randn(2, *shape)).shape == (2, 7)
+
+
+def test_whitening_keeps_the_strongest_components():
+    images = torch.randn(2000, 3, 1, 1) * torch.tensor([2.0, 0.1, 4.0]).view(3, 1, 1)
+    filters = Whitening(3, patch=1, components=2).filters_for([images]).flatten(1)
+    torch.testing.assert_close(filters[:2].abs(), torch.tensor([[0.5, 0, 0], [0, 0, 0.25]]), rtol=0, atol=0.02)
+
+
+def test_the_winograd_layer_is_a_padded_convolution():
+    layer, images = WinogradConv2d(2, 3), torch.randn(1, 2, 4, 4)
+    assert torch.equal(layer(images), nn.functional.conv2d(images, layer.weight, padding=1))
 
 
 def test_the_views_and_their_weights():

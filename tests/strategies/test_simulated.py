@@ -18,7 +18,7 @@ from trainer.host import cpu_has_bf16
 pytestmark = posix_only
 
 FP32 = "train.precision=fp32"
-RECIPE = ("model=speednet", "model.widths=[8]", "train.progressive_resize=[0.5,1]", "train.ema_decay=0.9", "tta=flip")
+RECIPE = ("model=mirrornet", "model.widths=[8]", "train.progressive_resize=[0.5,1]", "train.ema_decay=0.9", "tta=flip")
 
 
 class Careless(nn.Linear):

@@ -23,6 +23,7 @@ from trainer.tasks.compiling import compile_mode
 SHAPES = ("dataset=shapes", "dataset.train_size=40", "dataset.test_size=10", "loader.batch_size=8", "strategy=cpu")
 RECORD = ("experiment=cifar10_94", "dataset=shapes", "model=airbench", "model.widths=[8,8]", "strategy=auto")
 RECORD += ("train.precision=fp32", "train.compile=false", "train.threads=1", "dataset.val_fraction=0.1")
+MIRRORNET = ("model=mirrornet", "model.widths=[8]")
 needs_a_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 
 
@@ -36,6 +37,23 @@ def test_a_recipe_takes_a_few_steps_on_the_cpu(tmp_path, name):
 def test_the_record_recipe_takes_one_gpu_unless_another_strategy_is_chosen():
     configs = (trainer.compose(["experiment=cifar10_94", *more]) for more in ([], ["strategy=ddp"]))
     assert [config.strategy.devices for config in configs] == [1, "auto"]
+
+
+def test_the_cpu_recipe_spends_faster_steps_on_more_epochs(monkeypatch):
+    def epochs(has_bf16):
+        monkeypatch.setattr("trainer.config.composition.cpu_has_bf16", lambda: has_bf16)
+        return trainer.compose(["experiment=cifar10_cpu"]).train.epochs
+
+    assert epochs(True) > epochs(False)
+
+
+@posix_only
+def test_mirrornet_resumes_exactly_on_two_ranks(tmp_path):
+    overrides = (*MIRRORNET, "model._target_=tests.strategies.probes.ProbedSpeedNet", "train.accumulate=2")
+    run(2, training(tmp_path / "unbroken", *overrides))
+    run(2, training(tmp_path / "run", *overrides), 143, **cue(tmp_path, "SIGTERM", 3))
+    run(2, resuming(tmp_path / "run"))
+    assert identical(weights(tmp_path / "run"), weights(tmp_path / "unbroken"))
 
 
 def test_a_model_brings_its_optimizer_and_takes_it_along():
@@ -66,7 +84,7 @@ def test_muon_on_two_ranks_follows_one_process(tmp_path):
 
 def test_views_count_alike_in_training_evaluation_prediction_and_onnx(tmp_path):
     folder = tmp_path / "run"
-    result = fit(folder, "model=speednet", "model.widths=[8]", "loss=cross_entropy", "transform=none", "tta=flip_shift")
+    result = fit(folder, *MIRRORNET, "loss=cross_entropy", "transform=none", "tta=flip_shift")
     for tta, same in (("flip_shift", True), ("none", False)):
         report = evaluate.run(trainer.compose(["task=evaluate", f"run={folder}", f"tta={tta}"]))
         assert (report["loss"] == pytest.approx(result["test"]["loss"], rel=1e-5)) == same

@@ -1,8 +1,8 @@
 """Put a config together from the shipped options or a stored run, and the overrides."""
 
 import re
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -17,6 +17,12 @@ from trainer.config.stored import load_stored
 from trainer.config.tree import Tree, escape, map_text, resolved, to_config, unresolved
 from trainer.config.validation import validate
 from trainer.errors import UserError
+from trainer.host import cpu_has_bf16
+
+RESOLVERS: dict[str, Callable[..., object]] = {
+    "now": lambda pattern: datetime.now().strftime(pattern),
+    "if_cpu_has_bf16": lambda then, otherwise: then if cpu_has_bf16() else otherwise,
+}
 
 
 def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> DictConfig:
@@ -41,8 +47,12 @@ def assemble_job(overrides: Sequence[str], config_dir: str | Path | None) -> tup
 
 def run_named_in(overrides: Sequence[str]) -> Path | None:
     """The folder that `run=` names, without reading anything in it."""
-    runs = [parse_override(text).value for text in overrides if text.lstrip("+").startswith("run=")]
-    return absolute(_resolve({"run": runs[-1]})["run"]) if runs and runs[-1] else None
+    return _path_named("run", overrides)
+
+
+def _path_named(key: str, overrides: Sequence[str]) -> Path | None:
+    paths = [parse_override(text).value for text in overrides if text.lstrip("+").startswith(f"{key}=")]
+    return absolute(_resolve({key: paths[-1]})[key]) if paths and paths[-1] else None
 
 
 def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: DictConfig | None) -> Tree:
@@ -59,6 +69,8 @@ def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: Di
         stored = load_stored(run)
     if stored is not None:
         tree = _reopen(stored, tree, choices)
+    elif not any(choice.key == "model" for choice in choices):
+        _follow_first_weights(tree, overrides)
     fill_defaults(tree)
     for edit in edits:
         apply_override(tree, edit, groups)
@@ -82,6 +94,16 @@ def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tre
     return tree | {key: fresh[key] for key in ("task", "hydra", *groups)}
 
 
+def _follow_first_weights(tree: Tree, overrides: Sequence[str]) -> None:
+    """The CIFAR sets select mirrornet, which the weights of a plain speednet run do not fit."""
+    if not tree["model"].get("mirrored") or not (source := _path_named("train.init_from", overrides)):
+        return
+    with suppress(UserError):  # weights from elsewhere are judged when they are loaded
+        model = unresolved(load_stored(source.parent.parent if source.suffix == ".pt" else source))["model"]
+        if model["_target_"] == tree["model"]["_target_"]:
+            tree["model"] = model
+
+
 def _resolve(tree: Tree) -> Tree:
     """Fill in the interpolations, Hydra's `${now:...}` and `${hydra:...}` among them."""
     try:
@@ -89,7 +111,8 @@ def _resolve(tree: Tree) -> Tree:
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key}: cannot read its value: {str(error).splitlines()[0]}") from error
     with ExitStack() as restore:
-        if not OmegaConf.has_resolver("now"):
-            OmegaConf.register_new_resolver("now", lambda pattern: datetime.now().strftime(pattern), use_cache=True)
-            restore.callback(OmegaConf.clear_resolver, "now")
+        for name, resolver in RESOLVERS.items():
+            if not OmegaConf.has_resolver(name):
+                OmegaConf.register_new_resolver(name, resolver, use_cache=True)
+                restore.callback(OmegaConf.clear_resolver, name)
         return resolved(config)

@@ -9,8 +9,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from trainer.errors import UserError
-from trainer.models.whitening import Whitening
-from trainer.models.winograd import WinogradConv2d
+from trainer.models.mirrored import MirroredConv2d
+from trainer.models.whitening import EIGENVALUE_FLOOR, MirroredWhitening, Whitening
 
 ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU}
 
@@ -34,27 +34,42 @@ class SpeedNet(nn.Sequential):
         identity_init: bool = True,
         norm_momentum: Annotated[float, Field(gt=0, le=1)] = 0.4,
         norm_eps: PositiveFloat = 1e-5,
+        halving_kernel: Literal[2, 3] = 3,
+        mirrored: bool = False,
+        whitening_components: PositiveInt | None = None,
+        whitening_floor: PositiveFloat = EIGENVALUE_FLOOR,
     ) -> None:
         if min(image_size) < patch:
             raise UserError(f"model.patch={patch} is larger than the {image_size[0]}×{image_size[1]} images. Lower it.")
-        whitening = Whitening(in_channels, patch, stride, bias=whitening_bias)
-        channels, side = whitening.out_channels, (min(image_size) - patch) // stride + 1
+        whitening = (MirroredWhitening if mirrored else Whitening)(
+            in_channels, patch, stride, bias=whitening_bias, components=whitening_components, floor=whitening_floor
+        )
+        conv: nn.Conv2d = whitening
+        side = (min(image_size) - patch) // stride + 1
 
         body: list[nn.Module] = [ACTIVATIONS[activation]()]
         for width, position in product(widths, range(depth)):
-            conv, norm = WinogradConv2d(channels, width), nn.BatchNorm2d(width, norm_eps, norm_momentum)
+            halves = position == 0 and side >= 4
+            conv = _conv_after(conv, width, halving_kernel if halves else 3)
             if identity_init:
                 start_as_identity(conv)
+            norm = nn.BatchNorm2d(width, norm_eps, norm_momentum)
             norm.weight.requires_grad_(False)  # the next convolution can scale its inputs
-            halves = position == 0 and side >= 4
             body += [conv, *[nn.MaxPool2d(2, ceil_mode=keep_edges)] * halves, norm, ACTIVATIONS[activation]()]
-            channels, side = width, (side + keep_edges) // 2 if halves else side
+            side = (side - (halving_kernel == 2) + keep_edges) // 2 if halves else side
 
         by_quadrant = pool == "quadrants" and side > 1
-        head = nn.Linear(4 * channels if by_quadrant else channels, num_classes, bias=False)
+        head = nn.Linear(widths[-1] * (4 if by_quadrant else 1), num_classes, bias=False)
         nn.init.normal_(head.weight, std=1 / head.in_features)
         pooling = QuadrantMeans() if by_quadrant else GlobalMax()
         super().__init__(OrderedDict(whitening=whitening, body=nn.Sequential(*body), pool=pooling, head=head))
+
+
+def _conv_after(previous: nn.Conv2d, width: int, kernel: int) -> nn.Conv2d:
+    padding = (kernel - 1) // 2
+    if isinstance(previous, MirroredWhitening | MirroredConv2d):
+        return MirroredConv2d(previous.partners, width, kernel, padding)
+    return nn.Conv2d(previous.out_channels, width, kernel, padding=padding, bias=False)
 
 
 # torch's adaptive pooling has no deterministic gradient on a GPU.
@@ -67,6 +82,8 @@ class QuadrantMeans(nn.Module):
     """Keeps roughly where a feature is, which a shallow network has no other way to know."""
 
     def forward(self, features: Tensor) -> Tensor:
+        if 1 in features.shape[2:]:  # of an image smaller than the model was built for
+            features = features.expand(-1, -1, *(max(2, side) for side in features.shape[2:]))
         sides = features.shape[2:]
         kernel, stride = [side - side // 2 for side in sides], [side // 2 for side in sides]
         return nn.functional.avg_pool2d(features, kernel, stride).flatten(1)
@@ -74,4 +91,5 @@ class QuadrantMeans(nn.Module):
 
 def start_as_identity(conv: nn.Conv2d) -> None:
     """The first filters pass their input through, so that a deep network starts out as a shallow one."""
-    nn.init.dirac_(conv.weight.detach()[: conv.in_channels])
+    passing = -(-conv.in_channels // 2) if isinstance(conv, MirroredConv2d) else conv.in_channels
+    nn.init.dirac_(conv.weight.detach()[:passing])

@@ -1,0 +1,16 @@
+# @package _global_
+# speednet for photos, which mean the same in a mirror: its filters come in left-right pairs.
+defaults:
+  - speednet@model
+  - _self_
+  - override /optimizer: muon_short
+
+model:
+  widths: [64, 128]
+  patch: 3
+  whitening_components: 16
+  whitening_floor: 0.02
+  halving_kernel: 2
+  mirrored: true
+train:
+  progressive_resize: [0.75, 0.875, 1]
