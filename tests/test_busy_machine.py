@@ -49,7 +49,7 @@ def test_a_load_that_starts_mid_run_is_named_and_leaves_the_weights_alone(tmp_pa
     with Crowded.neighbours:
         result = fit(tmp_path / "crowded", "model=custom", f"model._target_={__name__}.Crowded", "train.threads=2")
     assert result["diagnosis"]["busy_machine"] is True
-    assert result["diagnosis"]["text"].startswith("The machine is busy")
+    assert "The machine is busy" in result["diagnosis"]["text"]
     assert identical(weights(tmp_path / "alone"), weights(tmp_path / "crowded"))
     assert not is_giving_way()
 
@@ -112,7 +112,7 @@ def test_a_containers_throttling_is_read_and_named(tmp_path, monkeypatch, name):
     monkeypatch.setattr(contention, "throttled_periods", quota_ran_out_every_time)
     monkeypatch.setattr(contention, "WINDOW_SECONDS", 0)
     diagnosis = fit(tmp_path / "run")["diagnosis"]
-    assert (diagnosis["busy_machine"], diagnosis["text"].startswith("The container is throttled")) == (True, True)
+    assert (diagnosis["busy_machine"], "The container is throttled" in diagnosis["text"]) == (True, True)
 
 
 def test_the_runs_own_processes_are_not_other_programs(monkeypatch):

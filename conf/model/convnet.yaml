@@ -1,5 +1,5 @@
 # Small enough to train on a laptop's CPU.
-defaults: [_built_in, _self_]
+defaults: [/_shared/built_in_model, _self_]
 
 _target_: trainer.models.convnet.ConvNet
 widths: [32, 64, 128]  # one stage for each; every stage halves the image

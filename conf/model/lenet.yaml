@@ -1,4 +1,4 @@
 # The network of PyTorch's CIFAR-10 tutorial.
-defaults: [_built_in, _self_]
+defaults: [/_shared/built_in_model, _self_]
 
 _target_: trainer.models.lenet.LeNet

@@ -12,5 +12,6 @@ model:
   whitening_floor: 0.02
   halving_kernel: 2
   mirrored: true
+  activation: relu
 train:
   progressive_resize: [0.75, 0.875, 1]

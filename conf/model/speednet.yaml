@@ -1,6 +1,6 @@
 # A whitening layer and blocks that start as the identity: quick to learn on small images.
 defaults:
-  - _built_in
+  - /_shared/built_in_model
   - _self_
   - override /optimizer@_global_.optimizer: muon
   - override /scheduler@_global_.scheduler: linear

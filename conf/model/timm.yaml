@@ -1,6 +1,6 @@
 # @package _global_
 # Any model of the timm library (the timm extra). +model.NAME=VALUE passes an argument to timm.create_model.
-defaults: [_built_in, _self_]
+defaults: [/_shared/built_in_model, _self_]
 
 model:
   _target_: trainer.models.from_timm.timm_model

@@ -1,6 +1,6 @@
 # @package _global_
 # Any of torchvision's classifiers. +model.NAME=VALUE passes an argument to its builder.
-defaults: [_built_in, _self_]
+defaults: [/_shared/built_in_model, _self_]
 
 model:
   _target_: trainer.models.from_torchvision.torchvision_model

@@ -105,7 +105,7 @@ class Diagnosis:
 
 def diagnose(timings: Timings, setup: Setup) -> Diagnosis:
     own = _diagnose_the_run_itself(timings, setup)
-    return replace(own, text=f"{timings.hindrance} {own.text}", busy_machine=True) if timings.hindrance.matters else own
+    return replace(own, text=f"{own.text} {timings.hindrance}", busy_machine=True) if timings.hindrance.matters else own
 
 
 def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
