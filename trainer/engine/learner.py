@@ -14,6 +14,7 @@ from trainer.models.losses import Loss
 from trainer.optim.ema import MovingAverage
 from trainer.optim.groups import load_optimizer
 from trainer.optim.schedules import Schedule
+from trainer.optim.stepping import take_step
 from trainer.seeding import host_generators_restored
 from trainer.strategies.single import Strategy
 
@@ -72,8 +73,11 @@ class Learner:
         for group, rate, schedule in zip(self.optimizer.param_groups, self.base_rates, self.schedules, strict=True):
             group["lr"] = rate * float(schedule(step))  # a NumPy number would end up in the checkpoint
         self.grad_norm = self._measure_and_clip() if measure or self.config.clip_norm else None
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+        if self.scaler.is_enabled():
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        else:
+            take_step(self.optimizer, step)
         self._drop_gradients()
         if self.average:
             self.average.update(step)
