@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,34 +50,29 @@ class Tally:
 
 
 class Meter:
-    """Adds up each batch's results on their device until they are logged, since reading one stalls a GPU.
-
-    In place, because small tensors kept between the model's large ones fragment the heap.
-    """
+    """Adds up each batch's results on their device until they are logged, since reading one stalls a GPU."""
 
     def __init__(self) -> None:
         self._sums: tuple[Tensor, Tensor] | None = None
-        self._samples = 0
+        self._tally = Tally()
 
     def add(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
+        count, tally = logits.shape[0], self._tally
+        tally.samples += count
+        classes = labels if labels.ndim == 1 else labels.argmax(1)  # a mixed sample counts as its larger part
+        if logits.is_cpu:  # where NumPy takes a third of the time, which a small model's step notices
+            tally.loss_sum += loss.item() * count
+            tally.correct += int(np.count_nonzero(logits.float().numpy().argmax(1) == classes.numpy()))
+            return
         if self._sums is None:
             self._sums = loss.new_zeros((), dtype=torch.float32), logits.new_zeros((), dtype=torch.int64)
-        loss_sum, correct = self._sums
-        count = logits.shape[0]
-        loss_sum.add_(loss, alpha=count)
-        # A mixed sample counts as its larger part.
-        correct.add_((logits.argmax(1) == (labels if labels.ndim == 1 else labels.argmax(1))).sum())
-        self._samples += count
+        self._sums[0].add_(loss, alpha=count)
+        self._sums[1].add_((logits.argmax(1) == classes).sum())
 
     def read(self) -> Tally:
         """What was added since the last reading."""
-        if self._sums is None:
-            return Tally()
-        loss_sum, correct = self._sums
-        tally = Tally(float(loss_sum), int(correct), self._samples)
-        loss_sum.zero_()
-        correct.zero_()
-        self._samples = 0
+        tally = self._tally + (Tally(float(self._sums[0]), int(self._sums[1])) if self._sums else Tally())
+        self._sums, self._tally = None, Tally()
         return tally
 
 
