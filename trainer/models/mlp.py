@@ -6,6 +6,7 @@ from pydantic import PositiveInt
 from torch import nn
 
 from trainer.config.schema import Fraction
+from trainer.models.dense import Dense
 
 
 class MLP(nn.Sequential):
@@ -20,6 +21,6 @@ class MLP(nn.Sequential):
         layers: list[nn.Module] = [nn.Flatten()]
         features = in_channels * image_size[0] * image_size[1]
         for width in hidden:
-            layers += [nn.Linear(features, width), nn.ReLU(inplace=True), nn.Dropout(dropout)]
+            layers += [Dense(features, width), nn.ReLU(inplace=True), nn.Dropout(dropout)]
             features = width
         super().__init__(*layers, nn.Linear(features, num_classes))
