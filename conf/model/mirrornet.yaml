@@ -14,4 +14,5 @@ model:
   mirrored: true
   activation: relu
 train:
+  epochs: 6
   progressive_resize: [0.75, 0.875, 1]
