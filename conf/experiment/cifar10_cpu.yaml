@@ -10,9 +10,11 @@ defaults:
 
 dataset:
   val_fraction: 0          # the last epoch is always the best; give it a share before you tune anything
+model:
+  widths: [64, 160]
 loader:
   batch_size: 192
 scheduler:
   warmup_fraction: 0.0
 train:
-  epochs: ${if_cpu_has_bf16:8,5} # either takes about the same time
+  epochs: ${if_cpu_has_bf16:7,4} # either takes about the same time
