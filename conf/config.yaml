@@ -4,8 +4,8 @@ defaults:
   - optimizer: sgd
   - scheduler: cosine
   - loss: cross_entropy
-  - model: convnet
   - loader: default
+  - model: convnet
   - strategy: auto
   - dataset: shapes
   - experiment: null

@@ -13,6 +13,8 @@ model:
   halving_kernel: 2
   mirrored: true
   activation: relu
+loader:
+  batch_size: 256          # the threads wait for each other in every step, which is slow on a busy machine
 train:
   epochs: 6
   progressive_resize: [0.75, 0.875, 1]
