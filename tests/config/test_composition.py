@@ -18,7 +18,7 @@ from trainer.config.tree import resolved
 from trainer.config.validation import unset_keys
 from trainer.errors import UserError
 
-OPTIONS = sorted(f"{file.parent.name}={file.stem}" for file in SHIPPED.glob("*/[!_]*.yaml"))
+OPTIONS = sorted(f"{file.parent.name}={file.stem}" for file in SHIPPED.glob("[!_]*/*.yaml"))
 
 
 def refusal(*overrides, config_dir=None):

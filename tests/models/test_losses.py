@@ -43,7 +43,7 @@ def test_soft_labels_weigh_as_the_hard_ones_that_they_mix(smoothing):
 
 @posix_only
 def test_weighted_training_is_the_same_on_two_ranks_with_accumulation(tmp_path):
-    common = ("model=mlp", "model.hidden=[]", "optimizer.lr=0.001", "train.epochs=1")
+    common = ("model=mlp", "model.hidden=[]", "optimizer.lr=0.001", "train.epochs=1", "train.precision=fp32")
     fit_sides(tmp_path / "plain", *common)
     fit_sides(tmp_path / "one", *common, "loss.class_weights=balanced")
     divided = ("strategy=ddp", "loader.batch_size=8", "train.accumulate=2")

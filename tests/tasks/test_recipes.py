@@ -84,7 +84,7 @@ def test_muon_on_two_ranks_follows_one_process(tmp_path):
 
 def test_views_count_alike_in_training_evaluation_prediction_and_onnx(tmp_path):
     folder = tmp_path / "run"
-    result = fit(folder, *MIRRORNET, "loss=cross_entropy", "transform=none", "tta=flip_shift")
+    result = fit(folder, *MIRRORNET, "loss=cross_entropy", "transform=none", "tta=flip_shift", "train.precision=fp32")
     for tta, same in (("flip_shift", True), ("none", False)):
         report = evaluate.run(trainer.compose(["task=evaluate", f"run={folder}", f"tta={tta}"]))
         assert (report["loss"] == pytest.approx(result["test"]["loss"], rel=1e-5)) == same

@@ -10,7 +10,7 @@ from tests.running import TINY, command, fit, identical, loaders, scalars, weigh
 from trainer import RunError, UserError
 from trainer.models.lenet import LeNet
 
-PLAIN_SGD = ("optimizer.momentum=0", "optimizer.weight_decay=0", "scheduler=constant")
+PLAIN_SGD = ("optimizer.momentum=0", "optimizer.weight_decay=0", "scheduler=constant", "train.precision=fp32")
 
 
 def flat(state):
@@ -37,7 +37,7 @@ def test_the_command_writes_the_run_folder_and_nothing_else(tmp_path):
 
 def test_training_is_the_textbook_loop(tmp_path):
     fit(tmp_path / "start", "optimizer.lr=0", "train.max_steps=1")
-    summary = fit(tmp_path / "run", "scheduler=constant", "dataset.val_fraction=0")
+    summary = fit(tmp_path / "run", "scheduler=constant", "dataset.val_fraction=0", "train.precision=fp32")
 
     data = loaders("dataset.val_fraction=0")
     model = LeNet(10, 3, (32, 32))
@@ -76,8 +76,8 @@ def test_the_seed_alone_decides_the_weights(tmp_path, path):
 
 
 def test_accumulated_batches_equal_one_large_one_with_a_short_last_group(tmp_path):
-    large = fit(tmp_path / "large", "loader.batch_size=128")
-    small = fit(tmp_path / "small", "loader.batch_size=32", "train.accumulate=4")
+    large = fit(tmp_path / "large", "loader.batch_size=128", "train.precision=fp32")
+    small = fit(tmp_path / "small", "loader.batch_size=32", "train.accumulate=4", "train.precision=fp32")
     assert large["steps"] == small["steps"] == 4
     torch.testing.assert_close(weights(tmp_path / "small"), weights(tmp_path / "large"), atol=1e-6, rtol=0)
 
@@ -102,7 +102,8 @@ def test_mixed_precision_rounds_differently_and_keeps_float32_weights(tmp_path):
 
 
 def test_the_test_split_is_scored_with_the_best_weights(tmp_path):
-    summary = fit(tmp_path, "model=mlp", "transform=none", "scheduler=constant", "train.epochs=8", "train.monitor=loss")
+    overfitting = "model=mlp", "transform=none", "scheduler=constant", "train.epochs=8", "train.precision=fp32"
+    summary = fit(tmp_path, *overfitting, "train.monitor=loss")
     best_step, best_loss = min(scalars(tmp_path)["val/loss"], key=lambda point: point[1])
     assert best_step == summary["weights"]["step"] < summary["steps"]
     assert summary["val"]["loss"] == pytest.approx(best_loss)

@@ -20,8 +20,8 @@ from trainer.host import reuse_freed_memory, usable_cores
 from trainer.loading.build import Consumer, build_loader
 from trainer.loading.loader import Loader, Loaders
 from trainer.models.build import build_model, check_model, prefers_channels_last
+from trainer.models.kernel_faults import avoid_faulty_kernels
 from trainer.models.losses import build_loss
-from trainer.models.narrow_convs import unstride_narrow_convs
 from trainer.models.whitening import Whitening
 from trainer.openmp import giving_way
 from trainer.optim.groups import Group, as_one, build_groups
@@ -113,7 +113,7 @@ def make_model(config: Config, loaders: Loaders, strategy: Strategy, *, restorin
     if layout == torch.channels_last:
         model.to(memory_format=layout)
     if strategy.device.type == "cpu":
-        unstride_narrow_convs(model)
+        avoid_faulty_kernels(model, bf16=strategy.precision == "bf16")
     model.train()
     return model
 

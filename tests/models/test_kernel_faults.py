@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from tests.strategies.processes import posix_only, run, training
-from trainer.models.narrow_convs import unstride_narrow_convs
+from trainer.models.kernel_faults import avoid_faulty_kernels
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_a_layer_gives_the_same_outputs_and_gradients(arguments, is_changed):
     # In float64, which the faulty kernel does not handle.
     original = nn.Conv2d(**{"in_channels": 3, "out_channels": 5, "kernel_size": 1} | arguments).double()
     changed = copy.deepcopy(original)
-    unstride_narrow_convs(changed)
+    undo = avoid_faulty_kernels(changed, bf16=True)
     assert (changed.stride != original.stride) == is_changed
 
     images = torch.randn(2, original.in_channels, 9, 8, dtype=torch.float64, requires_grad=True)
@@ -32,6 +32,21 @@ def test_a_layer_gives_the_same_outputs_and_gradients(arguments, is_changed):
         output = layer(images)
         results.append([output, *torch.autograd.grad(output.square().sum(), [images, *layer.parameters()])])
     torch.testing.assert_close(*results)
+    undo.close()
+    assert changed.stride == original.stride and torch.equal(changed(images), results[0][0])
+
+
+@pytest.mark.parametrize(("width", "stride", "groups"), [(1, 2, 1), (1, 2, 32), (3, 4, 1), (2, 2, 1)])
+def test_bf16_gradients_are_right_on_an_input_narrower_than_the_stride(width, stride, groups):
+    layer = nn.Conv2d(32, 32, 3, stride, 1, groups=groups).to(memory_format=torch.channels_last)
+    images = torch.randn(4, 32, 6, width).contiguous(memory_format=torch.channels_last)
+    (wanted,) = torch.autograd.grad(layer(images).square().sum(), layer.weight)
+    with avoid_faulty_kernels(layer, bf16=True), torch.autocast("cpu", torch.bfloat16):
+        output = layer(images.bfloat16())
+        assert torch.is_autocast_enabled("cpu")
+    assert output.dtype == (torch.float32 if width < stride else torch.bfloat16)
+    (found,) = torch.autograd.grad(output.float().square().sum(), layer.weight)
+    assert (found - wanted).norm() < 0.02 * wanted.norm()
 
 
 @posix_only
