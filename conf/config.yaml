@@ -8,6 +8,8 @@ defaults:
   - model: convnet
   - strategy: auto
   - dataset: shapes
+  - objective: classification
+  - logger: null
   - experiment: null
 
 task: train              # train, resume, evaluate, predict, export, check or doctor
@@ -21,6 +23,9 @@ output_dir: null         # the new run's folder (hydra.run.dir sets it too); nul
 working_dir: null        # where your own _target_ modules are found; null is the current folder
 seed: 0                  # weights, sample order and augmentation
 tta: none                # average the logits over views wherever the model is scored: none, flip or flip_shift
+metrics: {}              # named _target_s, such as torchmetrics.AUROC, scored on validation and test data
+callbacks: {}            # named _target_s that give a trainer.Callback
+logger: null             # logger=mlflow or logger=wandb, beside TensorBoard
 
 train:
   epochs: 8
@@ -35,7 +40,7 @@ train:
   compile: false         # torch.compile the training pass: true, or one of its modes
   threads: auto          # torch's CPU threads; auto: the cores this process may use
   deterministic: false   # repeat a GPU run exactly, or name the operation that cannot
-  monitor: accuracy      # accuracy, balanced_accuracy, macro_f1 or loss, on validation data
+  monitor: accuracy      # on validation data: accuracy, balanced_accuracy, macro_f1, loss, or one of metrics
   patience: null         # stop after this many epochs without a better monitor
   ema_decay: null        # evaluate and keep a moving average of the weights, such as 0.999
   checkpoint_every: null # steps between checkpoints, besides each epoch's end

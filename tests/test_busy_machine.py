@@ -17,8 +17,8 @@ from tests.running import ROOT, environment, fit, identical, weights
 from tests.strategies.probes import NET, Net, wait_until
 from trainer import contention, host, openmp
 from trainer.contention import Contention, Gauge
-from trainer.reporting.diagnosis import Hindrance, Setup, Timings, diagnose
-from trainer.reporting.neighbours import Neighbours
+from trainer.callbacks.diagnosis import Hindrance, Setup, Timings, diagnose
+from trainer.callbacks.neighbours import Neighbours
 
 gnu_openmp = pytest.mark.skipif(sys.platform != "linux" or host.usable_cores() < 2, reason="needs Linux and two cores")
 

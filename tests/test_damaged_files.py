@@ -11,13 +11,13 @@ import torch
 
 from tests.datasets.image_files import all_pixels, encode, noise, workbook, write_files
 from tests.datasets.published_files import archive_bytes, cifar10_files, samples
-from trainer.datasets.arrays import load_arrays
-from trainer.datasets.cache_format import open_images, write_images
-from trainer.datasets.cache_store import INDEX
-from trainer.datasets.cifar import load_cifar10
-from trainer.datasets.decode import decode_image
-from trainer.datasets.hugging_face import load_parquet
-from trainer.datasets.table_samples import TableReader
+from trainer.datasets.sources.arrays import load_arrays
+from trainer.datasets.cache.format import open_images, write_images
+from trainer.datasets.cache.store import INDEX
+from trainer.datasets.builtin.cifar import load_cifar10
+from trainer.datasets.images.decode import decode_image
+from trainer.datasets.sources.parquet import load_parquet
+from trainer.datasets.sources.table.samples import TableReader
 from trainer.engine.checkpoints import load_checkpoint, save_checkpoint
 from trainer.errors import UserError
 from trainer.models.weight_files import read_weight_file

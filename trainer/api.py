@@ -1,23 +1,27 @@
 """The functions for notebooks and scripts. torch is imported only when one of them needs it."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
-from trainer.config import compose, import_from, pin_paths, validate
-from trainer.config.tree import resolved, to_config
+from trainer.config import compose, importing_from, pin_paths, validate
+from trainer.config.composition import with_option
+from trainer.config.tree import Tree, resolved, to_config
+from trainer.engine.callback import Callback
 from trainer.errors import UserError
 
 if TYPE_CHECKING:
     import torch
 
     from trainer.datasets import Data
+    from trainer.inference.model import TrainedModel
     from trainer.loading.loader import Loaders
 
-__all__ = ["build_loaders", "compose", "fit"]
+__all__ = ["build_loaders", "compose", "fit", "load"]
 
 # The dataset keys that still mean something when the data comes from Python.
 _KEPT_KEYS = ("val_fraction", "split_seed", "fold", "folds", "layout", "download")
@@ -30,21 +34,65 @@ def fit(
     val: Any = None,
     test: Any = None,
     classes: Sequence[str] | None = None,
+    model: "torch.nn.Module | None" = None,
+    loss: "Callable[..., torch.Tensor] | None" = None,
+    callbacks: Sequence[Callback] | None = None,
 ) -> dict[str, Any]:
     """Train, or resume when `config.task` says so, and return what summary.json holds.
 
-    `train`, `val` and `test` replace the configured data. Each is a pair (images, labels) of arrays or tensors, or a
-    map-style Dataset. `classes` names the labels 0, 1, ...
+    Args:
+        config: From `compose`. Without it, the defaults.
+        train: Replaces the configured data: a pair (images, labels) of arrays or tensors, or a map-style Dataset.
+        val: Likewise. Without it, some of `train` is held out.
+        test: Likewise.
+        classes: The names of the labels 0, 1, ...
+        model: Replaces the configured model, and the settings which that selects, such as its optimizer. It trains
+            in place, and ends in evaluation mode with the best weights.
+        loss: Replaces the configured loss: a module or a function.
+        callbacks: Called after those of the config. A resume needs them again.
     """
-    config, data = _with_data(config, {"train": train, "val": val, "test": test}, classes)
-    typed = validate(config)
-    if typed.task not in ("train", "resume"):
-        raise UserError(
-            f"fit trains or resumes, and this config has task={typed.task}. Run that from the command line."
-        )
-    task = import_module(f"trainer.tasks.{typed.task}")
-    import_from([typed.working_dir])
-    return task.run(config, data)
+    from trainer.training.given import Given, stand_in
+    from trainer.training.resume import resume
+    from trainer.training.start import start
+
+    config = _checked(config, has_data=train is not None)
+    _check_parts(model, loss, callbacks)
+    resumes = config.get("task") == "resume"
+    tree = resolved(config) if model is None or resumes else with_option(config, "model", "custom")
+    if not resumes:
+        tree |= {role: stand_in(part) for role, part in (("model", model), ("loss", loss)) if part is not None}
+    with importing_from([tree.get("working_dir")]):
+        config, data = _with_data(tree, {"train": train, "val": val, "test": test}, classes)
+        if (task := validate(config).task) not in ("train", "resume"):
+            raise UserError(
+                f"fit trains or resumes, and this config has task={task}. Use trainer.load or the command line."
+            )
+        return (resume if resumes else start)(config, Given(data, model, loss, callbacks))
+
+
+def load(
+    path: str | os.PathLike[str],
+    overrides: Sequence[str] = (),
+    *,
+    weights: str = "best",
+    model: "torch.nn.Module | None" = None,
+    loss: "Callable[..., torch.Tensor] | None" = None,
+) -> "TrainedModel":
+    """Open a trained model. This runs the code that the run names, so open only runs that you trust.
+
+    Args:
+        path: A run's folder, such as `summary["run_dir"]`, or a checkpoint file.
+        overrides: As on the command line, such as `["tta=flip", "strategy=cpu"]`.
+        weights: `best` or `last`, when `path` is a folder.
+        model: A module to load the weights into, for a run whose own cannot be rebuilt here.
+        loss: Likewise, for `evaluate`.
+    """
+    from trainer.inference.model import TrainedModel
+    from trainer.inference.opening import open_trained
+    from trainer.training.given import Given
+
+    _check_parts(model, loss, None)
+    return TrainedModel(open_trained(Path(path), weights, overrides, Given(model=model, loss=loss)))
 
 
 def build_loaders(
@@ -60,36 +108,52 @@ def build_loaders(
 
     Data may be given as it is to `fit`.
     """
-    from trainer.tasks.assembly import standalone_loaders
+    from trainer.training.build_loaders import standalone_loaders
 
-    config, data = _with_data(config, {"train": train, "val": val, "test": test}, classes)
-    typed = validate(pin_paths(config))
-    import_from([typed.working_dir])
-    return standalone_loaders(typed, device, data)
+    tree = resolved(_checked(config, has_data=train is not None))
+    with importing_from([tree.get("working_dir")]):
+        config, data = _with_data(tree, {"train": train, "val": val, "test": test}, classes)
+        return standalone_loaders(validate(pin_paths(config)), device, data)
 
 
-def _with_data(
-    config: DictConfig | None, splits: dict[str, Any], classes: Sequence[str] | None
-) -> tuple[DictConfig, "Data | None"]:
-    """The data that was passed, if any, and a config that says so in place of naming another data set."""
+def _checked(config: DictConfig | None, *, has_data: bool) -> DictConfig:
     if config is not None and not isinstance(config, DictConfig):
         raise UserError(
             f"The first argument must be a config from trainer.compose, not a {type(config).__name__}. "
             "Pass data by keyword, as in train=(images, labels)."
         )
+    return compose(["dataset=given"] if has_data else []) if config is None else config
+
+
+def _check_parts(model: Any, loss: Any, callbacks: Any) -> None:
+    from torch import nn
+
+    if model is not None and not isinstance(model, nn.Module):
+        raise UserError(f"model= must be a torch.nn.Module, such as Net(), not {model!r}.")
+    if loss is not None and (isinstance(loss, type) or not callable(loss)):
+        raise UserError(f"loss= must be a function or a module, such as nn.CrossEntropyLoss(), not {loss!r}.")
+    if callbacks is not None and not (
+        isinstance(callbacks, Sequence) and all(isinstance(each, Callback) for each in callbacks)
+    ):
+        raise UserError(f"callbacks= must be a list of trainer.Callback objects, as in [Mine()], not {callbacks!r}.")
+
+
+def _with_data(tree: Tree, splits: dict[str, Any], classes: Sequence[str] | None) -> tuple[DictConfig, "Data | None"]:
+    """The data that was passed, if any, and a config that says so in place of naming another data set."""
     splits = {name: each for name, each in splits.items() if each is not None}
     if "train" not in splits:
         if splits or classes is not None:
             raise UserError("val=, test= and classes= go with train=. Pass the training data too.")
-        return compose() if config is None else config, None
+        return to_config(tree), None
 
-    from trainer.datasets.given import from_objects
+    from trainer.datasets.sources.given import from_objects
+    from trainer.objectives import build_objective
 
-    blank = compose(["dataset=given"])
-    tree = resolved(blank if config is None else config)
     replaced = tree["dataset"]
-    tree["dataset"] = resolved(blank)["dataset"] | {key: replaced[key] for key in _KEPT_KEYS if key in replaced}
-    data = from_objects(splits, classes, tree["dataset"]["layout"], "from Python")
+    tree["dataset"] = resolved(compose(["dataset=given"]))["dataset"]
+    tree["dataset"] |= {key: replaced[key] for key in _KEPT_KEYS if key in replaced}
+    labelling = build_objective(validate(to_config(tree)).objective).labelling
+    data = from_objects(splits, classes, tree["dataset"]["layout"], "from Python", labelling)
     if replaced.get("name") == "shapes" and tree["transform"] == resolved(compose())["transform"]:
         note = "The images are cropped and flipped, by transform=cifar. Compose with dataset=given to start without it."
         data = replace(data, warnings=[*data.warnings, note])

@@ -16,16 +16,18 @@ from typing import NoReturn
 from omegaconf import OmegaConf
 
 from trainer import __version__, launch
-from trainer.config import import_from, validate
-from trainer.config.composition import assemble, run_named_in
-from trainer.config.groups import list_options, open_loader
+from trainer.config import importing_from, validate
+from trainer.config.composition import assemble, assemble_job, run_named_in
+from trainer.config.groups import explain_options, list_options, open_loader
+from trainer.config.overrides import parse_override
 from trainer.config.stored import SWEEP_FILE
-from trainer.config.tree import resolved
+from trainer.config.tree import resolved, unresolved
 from trainer.config.validation import unset_keys
 from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
 from trainer.host import collect_garbage_rarely
 from trainer.sweeps.space import Space
 
+INFO_TOPICS = ("plugins", "searchpath", "defaults-tree", "defaults")
 _GUIDE = """\
 groups (choose with GROUP=OPTION):
 {groups}
@@ -106,15 +108,14 @@ def _run(argv: Sequence[str] | None) -> None:
         print(f"{parser.format_help()}\n{_guide(options.config_dir)}", end="")
     elif options.version:
         print(f"trainer {__version__}")
-    elif options.cfg and options.multirun:
-        space = Space.of(options.overrides, options.config_dir)
-        _show_config(space.overrides(space.samples()[0]), options.config_dir)
-    elif options.cfg:
-        _show_config(options.overrides, options.config_dir)
+    elif options.cfg or options.info:
+        _explain(options)
+    elif options.resolve or options.package:
+        parser.error("--resolve and --package go with --cfg job, which prints the config")
     elif resumes and (folder := run_named_in(options.overrides)) and (folder / SWEEP_FILE).exists():
-        importlib.import_module("trainer.tasks.sweep").resume(folder, options.overrides, options.config_dir)
+        importlib.import_module("trainer.sweeps.running").resume(folder, options.overrides, options.config_dir)
     elif options.multirun:
-        importlib.import_module("trainer.tasks.sweep").run(options.overrides, options.config_dir)
+        importlib.import_module("trainer.sweeps.running").run(options.overrides, options.config_dir)
     else:
         with launch.noted():
             _run_task(options.overrides, options.config_dir)
@@ -125,15 +126,28 @@ def _run_task(overrides: Sequence[str], config_dir: str | None) -> None:
     typed = validate(config)
     # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
     task = importlib.import_module(f"trainer.tasks.{typed.task}")
-    import_from([typed.working_dir])
-    task.run(config)
+    with importing_from([typed.working_dir]):
+        task.run(config)
 
 
-def _show_config(overrides: Sequence[str], config_dir: str | None) -> None:
-    config = assemble(overrides, config_dir)
+def _explain(options: argparse.Namespace) -> None:
+    """--cfg and --info. Of a sweep, they show the first job."""
+    overrides, config_dir = options.overrides, options.config_dir
+    if options.multirun:
+        space = Space.of(overrides, config_dir)
+        overrides = space.overrides(space.samples()[0])
+    config, hydra = assemble_job(overrides, config_dir)
     if not unset_keys(resolved(config)):  # Looking at an option is how one learns what it needs.
         validate(config)
-    print(OmegaConf.to_yaml(config), end="")
+    for topic in INFO_TOPICS:
+        if options.info in (topic, "all"):
+            explain_options(topic, list(map(parse_override, overrides)), config_dir)
+    if options.cfg or options.info in ("config", "all"):
+        parts = {"job": unresolved(config), "hydra": {"hydra": hydra}}
+        shown = OmegaConf.create(parts.get(options.cfg or "job") or parts["hydra"] | parts["job"])
+        if options.package and (shown := OmegaConf.select(shown, options.package)) is None:
+            raise UserError(f"--package {options.package}: the config has no such section, or it is null.")
+        print(OmegaConf.to_yaml(shown) if OmegaConf.is_config(shown) else f"{shown}\n", end="")
 
 
 def _guide(config_dir: str | None) -> str:
@@ -153,7 +167,13 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="choose an option or set a key")
         self.add_argument("-h", "--help", action="store_true", help="show this help")
         self.add_argument("--version", action="store_true", help="show the version")
-        self.add_argument("-c", "--cfg", choices=["job"], help="print the config instead of running it")
+        self.add_argument("-c", "--cfg", choices=["job", "hydra", "all"], help="print the config instead of running it")
+        self.add_argument("-p", "--package", metavar="KEY", help="with --cfg, print only this section")
+        self.add_argument("--resolve", action="store_true", help="with --cfg, fill in ${...}, as it always does")
+        topics = ["all", "config", *INFO_TOPICS]
+        self.add_argument(
+            "-i", "--info", nargs="?", const="all", choices=topics, help="show where the config comes from"
+        )
         self.add_argument("-cd", "--config-dir", metavar="DIR", help="a folder of your own GROUP/OPTION.yaml files")
         self.add_argument("-m", "--multirun", action="store_true", help="train and rank every combination of KEY=A,B")
 

@@ -4,7 +4,7 @@ defaults:
   - override /model@_global_.model: convnet
 
 name: arrays
-_target_: trainer.datasets.arrays.load_arrays
+_target_: trainer.datasets.sources.arrays.load_arrays
 file: ???
 labels_file: null        # the labels, when file is an .npy file of images with a name of your own
 layout: auto             # NHWC or NCHW, when the shape does not tell

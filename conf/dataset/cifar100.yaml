@@ -4,7 +4,7 @@ defaults:
   - override /model@_global_.model: mirrornet
 
 name: cifar100
-_target_: trainer.datasets.cifar.load_cifar100
+_target_: trainer.datasets.builtin.cifar.load_cifar100
 root: data               # torchvision's downloads here are reused
 download: true           # false forbids any network access
 val_fraction: 0.1        # share of the training images held out for validation; 0 for none

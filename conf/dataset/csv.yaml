@@ -4,7 +4,7 @@ defaults:
   - override /model@_global_.model: convnet
 
 name: csv
-_target_: trainer.datasets.table.load_table
+_target_: trainer.datasets.sources.table.load.load_table
 file: ???
 val_file: null           # further tables, when the splits have one each
 test_file: null
@@ -24,4 +24,4 @@ cache_limit_gb: 20       # for all decoded data sets together; the least recentl
 downscale: null          # shrink larger images to this shorter side, such as 256
 val_fraction: 0.1        # share of the training images held out when there are no val rows; 0 for none
 split_seed: 0            # which ones
-download: true           # unused here; every dataset accepts it
+download: true           # false forbids fetching pretrained weights

@@ -4,7 +4,7 @@ defaults:
   - override /model@_global_.model: speednet_small
 
 name: fashion_mnist
-_target_: trainer.datasets.mnist.load_fashion_mnist
+_target_: trainer.datasets.builtin.mnist.load_fashion_mnist
 root: data               # torchvision's downloads here are reused
 download: true           # false forbids any network access
 val_fraction: 0.1        # share of the training images held out for validation; 0 for none

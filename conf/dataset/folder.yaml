@@ -4,7 +4,7 @@ defaults:
   - override /model@_global_.model: convnet
 
 name: folder
-_target_: trainer.datasets.folder.load_folder
+_target_: trainer.datasets.sources.folder.load_folder
 root: ???                # the folder that holds the classes or the splits
 channels: 3              # 3 for colour, 1 for grey
 skip_unreadable: false   # leave out files that cannot be decoded, and count them
@@ -13,4 +13,4 @@ cache_limit_gb: 20       # for all decoded data sets together; the least recentl
 downscale: null          # shrink larger images to this shorter side, such as 256
 val_fraction: 0.1        # share of the training images held out when there is no val folder; 0 for none
 split_seed: 0            # which ones
-download: true           # unused here; every dataset accepts it
+download: true           # false forbids fetching pretrained weights

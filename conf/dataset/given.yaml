@@ -4,7 +4,7 @@ defaults:
   - override /model@_global_.model: convnet
 
 name: given
-_target_: trainer.datasets.given.ask_for_data
+_target_: trainer.datasets.sources.given.ask_for_data
 layout: auto             # NHWC or NCHW, when the shape does not tell
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones

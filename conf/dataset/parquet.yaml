@@ -4,7 +4,7 @@ defaults:
   - override /model@_global_.model: convnet
 
 name: parquet
-_target_: trainer.datasets.hugging_face.load_parquet
+_target_: trainer.datasets.sources.parquet.load_parquet
 root: ???                # the folder, or one file
 image_column: auto
 label_column: auto
@@ -14,4 +14,4 @@ cache_limit_gb: 20       # for all decoded data sets together; the least recentl
 downscale: null          # shrink larger images to this shorter side, such as 256
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones
-download: true           # unused here; every dataset accepts it
+download: true           # false forbids fetching pretrained weights

@@ -4,7 +4,7 @@ defaults:
   - override /model@_global_.model: convnet_small
 
 name: shapes
-_target_: trainer.datasets.shapes.load_shapes
+_target_: trainer.datasets.builtin.shapes.load_shapes
 train_size: 14000
 test_size: 2000
 val_fraction: 0.1        # share of the training images held out for validation; 0 for none

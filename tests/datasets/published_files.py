@@ -15,8 +15,8 @@ from PIL import Image
 
 from trainer.config import compose, validate
 from trainer.datasets import load_data
-from trainer.datasets.cifar import CIFAR10, CIFAR100
-from trainer.datasets.mnist import FILES
+from trainer.datasets.builtin.cifar import CIFAR10, CIFAR100
+from trainer.datasets.builtin.mnist import FILES
 
 
 def dataset_config(name, root, *overrides, **changes):

@@ -10,7 +10,7 @@ from PIL import Image
 
 import trainer
 from tests import running
-from tests.reporting import slow_parts
+from tests.callbacks import slow_parts
 from trainer import cli
 from trainer.errors import UserError
 from trainer.tasks import doctor

@@ -4,14 +4,14 @@ import pytest
 import torch
 from torch import nn
 
-from tests.reporting import slow_parts
+from tests.callbacks import slow_parts
 from tests.running import fit, identical, scalars, weights
 from tests.strategies.probes import EVERYTHING, cue
 from tests.strategies.processes import posix_only, resuming, run, training
 from tests.strategies.results import summary
 from trainer import cli
 from trainer.engine import pacing
-from trainer.tasks import length
+from trainer.training import length
 
 LIMIT = 60
 

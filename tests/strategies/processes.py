@@ -19,7 +19,7 @@ import pytest
 from tests.running import TINY, environment
 from tests.strategies.probes import wait_until
 from trainer import cli
-from trainer.tasks import ranks
+from trainer.training import ranks
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 # What a run imports as it goes.

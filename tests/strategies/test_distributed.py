@@ -15,7 +15,7 @@ from trainer.engine.evaluation import evaluate
 from trainer.loading.build import Consumer
 from trainer.strategies.devices import Machine, place
 from trainer.strategies.group import launched_ranks, open_strategy
-from trainer.tasks.assembly import make_loader
+from trainer.training.build_learner import make_loader
 
 pytestmark = posix_only
 

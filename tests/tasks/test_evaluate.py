@@ -10,7 +10,7 @@ from tests.running import fit, loaders
 from trainer.engine.evaluation import Evaluation
 from trainer.errors import UserError
 from trainer.models.lenet import LeNet
-from trainer.reporting.scores import describe_scores, scores_of
+from trainer.objectives.classification.tables import describe_scores, scores_of
 from trainer.tasks import evaluate
 
 

@@ -17,11 +17,11 @@ import trainer
 from tests.models.own_parts import SIDES, Net, checkpoint, fit_sides, write_photos
 from tests.running import ROOT, identical
 from trainer.config import validate
-from trainer.datasets.files import FileImages
+from trainer.datasets.images.files import FileImages
 from trainer.errors import UserError
 from trainer.tasks import export, predict
-from trainer.tasks.conforming import Conformed
-from trainer.tasks.trained import open_trained, transform_one
+from trainer.inference.new_images import LikeTraining
+from trainer.inference.model import open_trained, transform_one
 
 SCRIPT = ROOT / "examples" / "predict_onnx.py"
 WITHOUT_TORCH = (
@@ -86,7 +86,7 @@ def test_the_recorded_steps_give_the_models_input(tmp_path, photos, overrides):
     preprocess = runpy.run_path(SCRIPT)["preprocess"]
     trained = open_trained(validate(trainer.compose(["task=export", f"run={tmp_path}"])))
     paths = sorted((photos / "left").iterdir())
-    images = Conformed(FileImages(paths, recipe["channels"]), trained.inputs)
+    images = LikeTraining(FileImages(paths, recipe["channels"]), trained.inputs)
     for row, path in enumerate(paths):
         expected = transform_one(trained.pipeline(), torch.from_numpy(images.read(row)).permute(2, 0, 1))
         np.testing.assert_allclose(preprocess(path, recipe), expected, atol=1e-5)

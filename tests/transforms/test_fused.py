@@ -13,7 +13,7 @@ from trainer.loading.buffers import BufferPool
 from trainer.loading.plan import draw_in_turn
 from trainer.transforms.forms import batched_form
 from trainer.transforms.fused import FusedPass
-from trainer.transforms.step import Constant, Images
+from trainer.transforms.step import Constant, StepInput
 from trainer.transforms.values import Scale
 
 GUARD = 64
@@ -25,7 +25,7 @@ def forms(transforms, channels, size):
         step = (
             transform
             if isinstance(transform, Scale)
-            else batched_form(transform, Images(channels, size, True, as_float))
+            else batched_form(transform, StepInput(channels, size, True, as_float))
         )
         steps.append(step)
         size, as_float = step.output_size(size), as_float or isinstance(step, Scale)

@@ -7,7 +7,7 @@ from trainer.config.schema import Component, NormalizeConfig
 from trainer.transforms.build import build_pipeline
 from trainer.transforms.forms import batched_form
 from trainer.transforms.per_image import as_tensor
-from trainer.transforms.step import Images
+from trainer.transforms.step import StepInput
 
 SIZE = (13, 18)
 HALF = NormalizeConfig(mean=0.5, std=0.5)
@@ -21,7 +21,7 @@ def pictures(count=16, channels=3, size=SIZE, dtype=torch.uint8):
 
 
 def form_of(transform, channels=3, size=SIZE, dtype=torch.uint8):
-    return batched_form(transform, Images(channels, size, is_float=dtype != torch.uint8))
+    return batched_form(transform, StepInput(channels, size, is_float=dtype != torch.uint8))
 
 
 def noise_for(step, count):

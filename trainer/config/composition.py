@@ -1,10 +1,12 @@
 """Put a config together from the shipped options or a stored run, and the overrides."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -26,10 +28,39 @@ RESOLVERS: dict[str, Callable[..., object]] = {
 
 
 def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> DictConfig:
-    """The checked config for these command-line overrides. It writes nothing and leaves no global state."""
+    """The checked config for these command-line overrides. It writes nothing and leaves no global state.
+
+    Args:
+        overrides: Such as `["dataset=cifar10", "train.epochs=3"]`.
+        config_dir: A folder of your own `GROUP/OPTION.yaml` files.
+    """
     config = assemble(overrides, config_dir)
     validate(config)
+    OmegaConf.set_cache(config, defaultdict(dict, origin={"overrides": list(overrides), "config_dir": config_dir}))
     return config
+
+
+def with_option(config: DictConfig, group: str, option: str) -> Tree:
+    """What `config` would hold had it been composed with this option, which may select other defaults.
+
+    Whatever was assigned to it since it was composed is kept.
+    """
+    if not (origin := OmegaConf.get_cache(config).get("origin")):
+        return resolved(config)
+    overrides, config_dir = origin["overrides"], origin["config_dir"]
+    others = [text for text in overrides if parse_override(text).key.partition(".")[0] != group]
+    before, after = (resolved(assemble(each, config_dir)) for each in (overrides, [*others, f"{group}={option}"]))
+    return _with_changes(after, before, resolved(config))
+
+
+def _with_changes(tree: Any, before: Any, now: Any) -> Any:
+    if before == now:
+        return tree
+    if not all(isinstance(each, dict) for each in (tree, before, now)):
+        return now
+    changed = {name: value for name, value in now.items() if name not in before or before[name] != value}
+    kept = {name: value for name, value in tree.items() if name in now or name not in before}
+    return kept | {name: _with_changes(tree.get(name), before.get(name), value) for name, value in changed.items()}
 
 
 def assemble(overrides: Sequence[str], config_dir: str | Path | None, stored: DictConfig | None = None) -> DictConfig:
@@ -76,12 +107,26 @@ def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: Di
         apply_override(tree, edit, groups)
 
     hydra = tree["hydra"]
+    _refuse_unsupported(hydra)
     if hydra["job"]["num"] == MISSING:
         hydra["job"]["num"] = 0
     hydra["job"]["override_dirname"] = escape(",".join(sorted(str(o) for o in parsed if not o.key.startswith("hydra"))))
     if hydra["run"]["dir"] and not any(edit.key == "output_dir" for edit in edits):
         tree["output_dir"] = hydra["run"]["dir"]
     return tree
+
+
+def _refuse_unsupported(hydra: Tree) -> None:
+    if hydra["job"]["chdir"]:
+        raise UserError(
+            "hydra.job.chdir=true is not supported: a run stays in the current folder, so that relative paths hold. "
+            "Leave it out. A callback finds the run's own folder in run.folder."
+        )
+    if any((hydra["callbacks"] or {}).values()):
+        raise UserError(
+            "hydra.callbacks are not supported. Subclass trainer.Callback, whose on_start and on_end surround each "
+            "run or job, and add it with +callbacks.NAME._target_=my_file.MyCallback"
+        )
 
 
 def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tree:

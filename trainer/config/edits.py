@@ -12,6 +12,7 @@ from trainer.config.schema import Config, NormalizeConfig
 from trainer.config.tree import Tree, leaves
 from trainer.errors import UserError
 
+_NAMED_TARGETS = ("transform.train", "transform.eval", "metrics", "callbacks")
 _NORMALIZE_KEYS = [f"transform.normalize.{name}" for name in field_types(NormalizeConfig)]
 
 
@@ -70,7 +71,7 @@ def _unknown_key(tree: Tree, override: Override, groups: Iterable[str], node: An
     elif siblings:
         message += f" {parent or 'The config'} has {', '.join(siblings)}."
     takes_new_keys = isinstance(node, dict) and (
-        "_target_" in node or parent in ("transform.train", "transform.eval") or parts[0] in ("hydra", "optimizer")
+        "_target_" in node or parent in _NAMED_TARGETS or parts[0] in ("hydra", "optimizer")
     )
     if takes_new_keys and override.prefix != "~":
         message += f" To add it, write {shell_word(f'+{override}')}"

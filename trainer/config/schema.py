@@ -5,11 +5,21 @@ A default here is what a key means in a file that leaves it out, such as the con
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from trainer.moved import current_name
 
 Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "loss"]
 Precision = Literal["fp32", "bf16", "fp16"]
 Views = Literal["none", "flip", "flip_shift"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
@@ -34,11 +44,20 @@ class Component(Section):
 
     model_config = ConfigDict(extra="allow")
 
-    target: str = Field(alias="_target_")
+    target: Annotated[str, AfterValidator(current_name)] = Field(alias="_target_")
 
     @property
     def arguments(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+    def without(self, *keys: str) -> "Component":
+        """For keys that are meant for trainer, and are no arguments of the target."""
+        kept = {name: value for name, value in self.arguments.items() if name not in keys}
+        return Component.model_validate({"_target_": self.target, **kept})
+
+
+class ObjectiveConfig(Component):
+    target: str = Field("trainer.objectives.classification.Classification", alias="_target_")
 
 
 class DatasetConfig(Component):
@@ -65,6 +84,7 @@ class GroupConfig(Section):
 
 class OptimizerConfig(Component):
     groups: dict[str, GroupConfig | None] = {}
+    layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
 
     def keyed_groups(self) -> dict[str, GroupConfig]:
         return {f"optimizer.groups.{name}": group for name, group in self.groups.items() if group}
@@ -117,7 +137,7 @@ class TrainConfig(Section):
     compile: bool | CompileMode = False
     threads: PositiveInt | Auto = "auto"
     deterministic: bool = False
-    monitor: Metric = "accuracy"
+    monitor: str = "accuracy"
     patience: PositiveInt | None = None
     ema_decay: Fraction | None = None
     checkpoint_every: PositiveInt | None = None
@@ -149,10 +169,14 @@ class Config(Section):
     dataset: DatasetConfig
     transform: TransformConfig = TransformConfig()
     loader: LoaderConfig = LoaderConfig()
+    objective: ObjectiveConfig = ObjectiveConfig.model_validate({})
     model: Component
     loss: Component
     optimizer: OptimizerConfig
     scheduler: Component
+    metrics: dict[str, Component | None] = {}
+    callbacks: dict[str, Component | None] = {}
+    logger: Component | None = None
     strategy: StrategyConfig = StrategyConfig()
     train: TrainConfig = TrainConfig()
     doctor: DoctorConfig = DoctorConfig()

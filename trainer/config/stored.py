@@ -32,9 +32,25 @@ def load_stored(folder: str | Path) -> DictConfig:
             )
         if not file.exists():
             raise UserError(f"run={folder}: {file.parent} is not a run's folder, because it has no {file.name}.")
-        return _read(file)
+        return parse_stored(file.read_text(encoding="utf-8"), file)
+    except UnicodeError as error:
+        raise _damaged(file, error) from error
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror or error}.") from error
+
+
+def parse_stored(text: str, source: Path) -> DictConfig:
+    """The config in `text`, which was read from `source`."""
+    try:
+        config = OmegaConf.create(text)
+        tree = resolved(config) if isinstance(config, DictConfig) else {}
+        fill_defaults(tree)
+        check(tree, Config)
+    except (yaml.YAMLError, OmegaConfBaseException, AssertionError, UserError) as error:
+        raise _damaged(source, error) from error
+    if tree["train"]["precision"] == tree["train"]["chosen_precision"]:
+        tree["train"]["precision"] = "auto"  # the run may be opened on another device
+    return to_config(tree)
 
 
 def with_precision(text: str, used: Precision) -> str:
@@ -53,17 +69,8 @@ def changed_keys(a: Config, b: Config) -> dict[str, tuple[Any, Any]]:
     return _differences(a.model_dump(by_alias=True), b.model_dump(by_alias=True), "")
 
 
-def _read(file: Path) -> DictConfig:
-    try:
-        config = OmegaConf.load(file)
-        tree = resolved(config) if isinstance(config, DictConfig) else {}
-        fill_defaults(tree)
-        check(tree, Config)
-    except (yaml.YAMLError, OmegaConfBaseException, UnicodeError, UserError) as error:
-        raise UserError(f"{file} is damaged, or was not written by this version of trainer:\n{error}") from error
-    if tree["train"]["precision"] == tree["train"]["chosen_precision"]:
-        tree["train"]["precision"] = "auto"  # the run may be opened on another device
-    return to_config(tree)
+def _damaged(file: Path, error: Exception) -> UserError:
+    return UserError(f"{file} is damaged, or was not written by this version of trainer:\n{error}")
 
 
 def _differences(old: Any, new: Any, key: str) -> dict[str, tuple[Any, Any]]:

@@ -1,52 +1,41 @@
 """Turn a `_target_` and its arguments into an object."""
 
-import importlib
 import inspect
-import pkgutil
-import sys
-import sysconfig
-import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from omegaconf import OmegaConf
+from pydantic import Field
 
 from trainer.config.checking import check, join_key
-from trainer.config.schema import Component
-from trainer.errors import TrainerError, UserError, did_you_mean
+from trainer.config.imports import import_target, place_in_own_code
+from trainer.config.schema import Component, Section
+from trainer.config.tree import escape, map_text
+from trainer.errors import UserError, did_you_mean
 
-_PACKAGE = Path(__file__).parents[1]
-_LIBRARY_FOLDERS = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
-
-
-def import_from(folders: Iterable[str | Path | None] = ()) -> None:
-    """Make the modules in `folders`, and then those in the current folder, importable here and in workers."""
-    wanted = [str(Path(folder).expanduser().absolute()) for folder in (*folders, Path.cwd()) if folder]
-    sys.path[:] = dict.fromkeys([*wanted, *sys.path])
-    importlib.invalidate_caches()
+Target = TypeVar("Target", bound=Callable[..., Any])
 
 
-def import_target(target: str, key: str) -> Any:
-    """The object with the dotted name `target`, which the config gives as `<key>._target_`."""
-    setting = f"{key}._target_={target}"
-    parts = target.split(".")
-    if len(parts) < 2 or not all(parts) or parts[1:2] == ["py"] or {"/", "\\", ":"} & set(target):
-        raise UserError(f"{setting}: must be a module and a name in it, such as my_file.Net for my_file.py.")
-    found = _import_module(parts[0], setting)
-    if found is None:
-        hint = did_you_mean(parts[0], (module.name for module in pkgutil.iter_modules()))
-        folders = " and ".join(_own_folders()) or "no folder of yours"
-        raise UserError(f"{setting}: there is no module {parts[0]} in {folders}, and none is installed.{hint}")
-    for count, name in enumerate(parts[1:], start=1):
-        parent, parent_name = found, ".".join(parts[:count])
-        found = getattr(parent, name, None)
-        if found is None and hasattr(parent, "__path__"):
-            found = _import_module(f"{parent_name}.{name}", setting)
-        if found is None:
-            submodules = [module.name for module in pkgutil.iter_modules(getattr(parent, "__path__", []))]
-            raise UserError(f"{setting}: {parent_name} has no {name}.{did_you_mean(name, dir(parent) + submodules)}")
-    return found
+class _HydraKeys(Section):
+    """The keys beside `_target_` that say how it is called, as they do for Hydra's `instantiate`."""
+
+    args: list[Any] = Field([], alias="_args_")
+    is_partial: bool = Field(False, alias="_partial_")
+    recursive: bool = Field(True, alias="_recursive_")
+    convert: Literal["none", "partial", "object", "all"] = Field("all", alias="_convert_")
+
+
+class _Call(NamedTuple):
+    args: list[Any]
+    keywords: dict[str, Any]
+    is_partial: bool
+
+
+def checked(target: Target) -> Target:
+    """Declares that the annotations of a class or function are its schema. A subclass must declare that itself."""
+    target.is_checked = True  # type: ignore[attr-defined]
+    return target
 
 
 def build(component: Component, key: str, /, *args: Any, **offered: Any) -> Any:
@@ -54,15 +43,19 @@ def build(component: Component, key: str, /, *args: Any, **offered: Any) -> Any:
 
     An offered keyword is passed when the signature names it, unless the config gives it a value other than null.
     """
-    target = _import_callable(component, key)
-    arguments = {name: _build_nested(value, f"{key}.{name}") for name, value in component.arguments.items()}
-    if arguments.pop("_partial_", False):
+    return build_sharing({}, component, key, *args, **offered)
+
+
+def build_sharing(shared: Mapping[str, Any], component: Component, key: str, /, *args: Any, **offered: Any) -> Any:
+    """As `build`, and the `shared` keywords are offered to nested targets too."""
+    target, call = _import_callable(component, key), _call_of(component, key, shared)
+    args, arguments = (*args, *call.args), call.keywords
+    if call.is_partial:
         return partial(target, *args, **arguments)
 
-    is_ours = _is_ours(target)
-    signature = _signature(target, evaluate=is_ours)
-    if signature is not None:
-        arguments = _match(signature, component.target, key, len(args), arguments, offered, check_types=is_ours)
+    if (signature := _signature(target)) is not None:
+        offered = {**shared, **offered}
+        arguments = _match(signature, component.target, key, len(args), arguments, offered, _is_checked(target))
         named = _named(signature, len(args))
         if missing := [name for name, p in named.items() if p.default is p.empty and name not in arguments]:
             overrides = " ".join(f"+{key}.{name}=VALUE" for name in missing)
@@ -70,19 +63,41 @@ def build(component: Component, key: str, /, *args: Any, **offered: Any) -> Any:
     try:
         return target(*args, **arguments)
     except (TypeError, ValueError) as error:
-        if is_ours and isinstance(error, TypeError):
+        if _is_checked(target) and isinstance(error, TypeError):
             raise  # The types were checked above, so this is a bug and deserves its traceback.
-        raise UserError(f"{key}: {component.target} failed{_place(error)}: {error}") from error
+        raise UserError(f"{key}: {component.target} failed{place_in_own_code(error)}: {error}") from error
+
+
+def build_comparison(component: Component, key: str, later: Collection[str] = (), /, **offered: Any) -> Any:
+    """A loss or a metric. The target makes one, or is one: a function with two arguments left open for the outputs
+    and the labels. Arguments with a name in `later` may follow those two, and stay open as well.
+    """
+    target = _import_callable(component, key)
+    parameters = inspect.signature(target).parameters if inspect.isfunction(target) else {}
+    still_open = [
+        name
+        for name, each in parameters.items()
+        if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+        if name not in offered and name not in component.arguments
+    ]
+    if len(still_open) < 2 or set(still_open[2:]) - set(later) or "_args_" in component.arguments:
+        return build(component, key, **offered)
+    wanted = {name: value for name, value in offered.items() if name in parameters}
+    return partial(target, **wanted | _call_of(component, key, {}).keywords)
 
 
 def check_arguments(component: Component, key: str) -> None:
     """Refuse a target that does not exist and arguments that it would not take, without calling it."""
-    target = _import_callable(component, key)
+    target, (how, arguments) = _import_callable(component, key), _divided(component, key)
     # Null may ask for an offered value, and a nested target has no type until it is built.
-    plain = {name: value for name, value in component.arguments.items() if value is not None and not _nests(value)}
-    signature = _signature(target, evaluate=_is_ours(target))
-    if signature is not None and not plain.pop("_partial_", False):
-        _match(signature, component.target, key, 0, plain, {}, check_types=_is_ours(target))
+    plain = {name: value for name, value in arguments.items() if value is not None and not _nests(value)}
+    if (signature := _signature(target)) is not None and not how.is_partial:
+        _match(signature, component.target, key, 0, plain, {}, _is_checked(target))
+
+
+def parameter_names(target: Callable[..., Any]) -> list[str]:
+    signature = _signature(target)
+    return list(signature.parameters) if signature else []
 
 
 def _import_callable(component: Component, key: str) -> Callable[..., Any]:
@@ -92,8 +107,26 @@ def _import_callable(component: Component, key: str) -> Callable[..., Any]:
     return target
 
 
-def _is_ours(target: Callable[..., Any]) -> bool:
-    return (getattr(target, "__module__", None) or "").startswith("trainer.")
+def _is_checked(target: Callable[..., Any]) -> bool:
+    return "is_checked" in getattr(target, "__dict__", ())
+
+
+def _divided(component: Component, key: str) -> tuple[_HydraKeys, dict[str, Any]]:
+    arguments, names = component.arguments, (field.alias for field in _HydraKeys.model_fields.values())
+    return check({name: arguments.pop(name) for name in names if name in arguments}, _HydraKeys, key), arguments
+
+
+def _call_of(component: Component, key: str, shared: Mapping[str, Any]) -> _Call:
+    how, arguments = _divided(component, key)
+
+    def prepared(value: Any, name: str) -> Any:
+        built = _build_nested(value, f"{key}.{name}", shared) if how.recursive else value
+        if how.convert == "none" and type(built) in (dict, list):
+            return OmegaConf.create(map_text(built, escape), flags={"allow_objects": True})
+        return built
+
+    args = [prepared(value, f"_args_.{index}") for index, value in enumerate(how.args)]
+    return _Call(args, {name: prepared(value, name) for name, value in arguments.items()}, how.is_partial)
 
 
 def _nests(value: Any) -> bool:
@@ -102,19 +135,19 @@ def _nests(value: Any) -> bool:
     return isinstance(value, list) and any(map(_nests, value))
 
 
-def _build_nested(value: Any, key: str) -> Any:
+def _build_nested(value: Any, key: str, shared: Mapping[str, Any]) -> Any:
     if isinstance(value, list):
-        return [_build_nested(item, join_key(key, index)) for index, item in enumerate(value)]
+        return [_build_nested(item, join_key(key, index), shared) for index, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     if "_target_" in value:
-        return build(check(value, Component, key), key)
-    return {name: _build_nested(item, join_key(key, name)) for name, item in value.items()}
+        return build_sharing(shared, check(value, Component, key), key)
+    return {name: _build_nested(item, join_key(key, name), shared) for name, item in value.items()}
 
 
-def _signature(target: Callable[..., Any], *, evaluate: bool) -> inspect.Signature | None:
+def _signature(target: Callable[..., Any]) -> inspect.Signature | None:
     try:
-        return inspect.signature(target, eval_str=evaluate)
+        return inspect.signature(target, eval_str=_is_checked(target))
     except ValueError:  # Some functions written in C have none.
         return None
 
@@ -126,7 +159,6 @@ def _match(
     positional: int,
     configured: dict[str, Any],
     offered: dict[str, Any],
-    *,
     check_types: bool,
 ) -> dict[str, Any]:
     """The keywords to call with, after refusing unknown and (if asked) mistyped ones."""
@@ -150,34 +182,3 @@ def _named(signature: inspect.Signature, positional: int) -> dict[str, inspect.P
         for index, p in enumerate(signature.parameters.values())
         if p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and index >= positional)
     }
-
-
-def _import_module(name: str, setting: str) -> ModuleType | None:
-    """The module, or None when there is none by that name."""
-    try:
-        return importlib.import_module(name)
-    except TrainerError:
-        raise
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == name:
-            return None
-        cause = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
-        raise UserError(f"{setting}: importing {name} failed{_place(error)}: {cause}") from error
-
-
-def _place(error: Exception) -> str:
-    """The file and line of the user's own code that the error came through last, if any."""
-    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    if isinstance(error, SyntaxError) and error.filename:
-        frames.append((error.filename, error.lineno))
-    own = [(file, line) for file, line in frames if not file.startswith("<") and not _is_library(file)]
-    return " at {}, line {}".format(*own[-1]) if own else ""
-
-
-def _own_folders() -> list[str]:
-    folders = dict.fromkeys(Path(entry).absolute() for entry in sys.path)
-    return [str(folder) for folder in folders if folder.is_dir() and not _is_library(folder)]
-
-
-def _is_library(path: str | Path) -> bool:
-    return any(Path(path).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)

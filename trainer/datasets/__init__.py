@@ -1,24 +1,40 @@
 """Data sources. Each yields images, labels and class names, and only those that run user code import torch."""
 
-from trainer.config import build
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trainer.config import build, import_target
 from trainer.config.schema import DatasetConfig
+from trainer.config.targets import parameter_names
 from trainer.datasets.base import ArrayImages, Data, Images, Split
 from trainer.datasets.holdout import hold_out, hold_out_fold
+from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.readers import as_reader
+from trainer.errors import UserError
 
-__all__ = ["ArrayImages", "Data", "Images", "Split", "load_data"]
+__all__ = ["ArrayImages", "Data", "Images", "Labelling", "Split", "load_data"]
 
 
-def load_data(config: DatasetConfig, given: Data | None = None) -> Data:
+def load_data(
+    config: DatasetConfig, given: Data | None = None, labelling: Labelling = CLASSES, known_classes: Sequence[str] = ()
+) -> Data:
     """Read the configured data, unless it is `given`, and hold out validation rows if it brings none."""
-    data = given or _read(config)
+    data = given or read_data(config, labelling, known_classes)
+    data = replace(data, train=replace(data.train, strata=labelling.strata(data.train.labels)))
     if config.fold is not None:
         return hold_out_fold(data, config.fold, config.folds, config.split_seed)
     return hold_out(data, config.val_fraction, config.split_seed)
 
 
-def _read(config: DatasetConfig) -> Data:
-    if config.target.startswith("trainer.datasets."):
-        return build(config, "dataset")
-    from trainer.datasets.custom import load_custom
+def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequence[str] = ()) -> Data:
+    """`known_classes` are those of the run that the data is read for, if that has begun."""
+    if not (call := as_reader(config)):
+        from trainer.datasets.sources.custom import load_custom
 
-    return load_custom(config, config.split_seed)
+        return load_custom(config, config.split_seed, labelling)
+    if not labelling.are_classes and "labelling" not in parameter_names(import_target(call.target, "dataset")):
+        raise UserError(
+            f"The dataset {config.name} has one class for each image, and the objective needs other labels. "
+            "Use dataset=csv, arrays, parquet or custom."
+        )
+    return build(call, "dataset", labelling=labelling, known_classes=known_classes)

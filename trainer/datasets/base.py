@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 # Height × width × channels, after a leading image axis where there is one. uint8, or float32 that is already scaled.
 Pixels = NDArray[Any]
 Indices = NDArray[np.int64]
+# A row for each image, in the form that the objective's `Labelling` gives. For classes, their numbers.
+Labels = NDArray[Any]
+Namer = Callable[[int], str]
 
 
 class Images(ABC):
@@ -19,6 +23,8 @@ class Images(ABC):
     channels: int
     # User code may draw from global generators, so it is seeded for each sample and never run in threads.
     runs_user_code = False
+    # From a row to how a user would find the image. It pickles and holds no pixels, so a copy of them can keep it.
+    namer: Namer | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -32,15 +38,14 @@ class Images(ABC):
         """Changes when the images do, and not when they merely move to another folder."""
 
     def name(self, row: int) -> str:
-        """How a user would find the image."""
-        return f"image {row}"
+        return self.namer(row) if self.namer else f"image {row}"
 
 
 class ArrayImages(Images):
     """Images of one size in one C-contiguous array, in memory or mapped. Whole batches are gathered from it."""
 
-    def __init__(self, pixels: Pixels) -> None:
-        self.pixels = pixels
+    def __init__(self, pixels: Pixels, namer: Namer | None = None) -> None:
+        self.pixels, self.namer = pixels, namer
         self.channels = pixels.shape[3]
 
     def __len__(self) -> int:
@@ -58,16 +63,21 @@ class Split:
     """The chosen `rows` of `images`, so that holding out validation data copies nothing."""
 
     images: Images
-    labels: Indices  # one for each row of `images`, chosen or not
+    labels: Labels  # one for each row of `images`, chosen or not
     rows: Indices
     groups: Indices | None = None  # like `labels`; rows with the same number are held out together
+    strata: Indices | None = None  # like `labels`; what holding out and balancing keep even, if not the labels
 
     @classmethod
-    def whole(cls, images: Images, labels: Indices, groups: Indices | None = None) -> "Split":
+    def whole(cls, images: Images, labels: Labels, groups: Indices | None = None) -> "Split":
         return cls(images, labels, np.arange(len(images), dtype=np.int64), groups)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def chosen_strata(self) -> Indices:
+        return (self.labels if self.strata is None else self.strata)[self.rows]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ def hold_out(data: Data, fraction: float, seed: int) -> Data:
     """Move a stratified `fraction` of the training rows to validation, unless the data has its own."""
     if data.val is not None or fraction == 0:
         return data
-    labels = data.train.labels[data.train.rows]
+    labels = data.train.chosen_strata
     groups, strata = _groups(data.train)
     held = _choose(strata, fraction, np.random.default_rng(seed))
     for label in np.setdiff1d(labels, labels[~held[groups]]):  # it went along with the rarer classes of its groups
@@ -36,11 +36,11 @@ def hold_out_fold(data: Data, fold: int, folds: int, seed: int) -> Data:
     # Dealt like cards, class by class. Large groups go first, so that they land in different folds.
     order = np.lexsort((np.random.default_rng(seed).permutation(len(strata)), -np.bincount(groups), strata))
     held = (np.argsort(order) % folds == fold)[groups]
-    labels = data.train.labels[data.train.rows]
+    labels = data.train.chosen_strata
     warnings = list(data.warnings)
     if data.val is not None:
         warnings.append(f"Folds divide the training split, so the {len(data.val):,} validation images are not used.")
-    if len(lost := np.setdiff1d(labels, labels[~held])):
+    if data.train.strata is None and len(lost := np.setdiff1d(labels, labels[~held])):
         warnings.append(f"Fold {fold} leaves no training image of: {', '.join(data.classes[label] for label in lost)}.")
     return _move(replace(data, warnings=warnings, details={**data.details, "fold": fold, "folds": folds}), held)
 
@@ -56,7 +56,7 @@ def _unit(split: Split) -> str:
 
 def _groups(split: Split) -> tuple[Indices, Indices]:
     """The group of each chosen row, and the rarest class in each group. Without groups, each row is its own."""
-    labels = split.labels[split.rows]
+    labels = split.chosen_strata
     if split.groups is None:
         return np.arange(len(labels)), labels
     _, groups = np.unique(split.groups[split.rows], return_inverse=True)

@@ -1,17 +1,154 @@
-"""One numbering of the classes for all splits, whatever form the labels come in."""
+"""From the labels that a reader finds to those that a batch holds, alike for all splits."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.datasets.base import Indices
-from trainer.datasets.wording import listed
+from trainer.datasets.base import Indices, Labels
 from trainer.errors import UserError, did_you_mean
+from trainer.reporting.text import listed
 
 UNLABELLED = -1  # how Hugging Face and torchvision mark a test split whose labels are secret
+
+
+class Labelling(ABC):
+    """An objective's side of reading data. The readers find each image's label, and this says what it means."""
+
+    # Only then can the labels be the names of folders, and are spellings and unseen values checked.
+    are_classes = False
+
+    @abstractmethod
+    def plain(self, values: Any, split: str) -> list[Any]:
+        """A checked Python value for each image, from an array, a list, or the text of a table's cells."""
+
+    @abstractmethod
+    def numbered(
+        self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
+    ) -> tuple[list[str], dict[str, Labels]]:
+        """A name for each of the model's outputs, and each split's labels as one array."""
+
+    def named(self, labels: list[Any], names: Sequence[str], split: str) -> list[Any]:
+        """The labels of a source that has its own list of `names`, in a form that does not depend on that list."""
+        return labels
+
+    def renumbered(self, labels: Labels, rows: Indices, names: list[str], model_names: list[str]) -> Labels:
+        """The labels of other data, as a model that knows `model_names` counts them. Only `rows` matter."""
+        if names != model_names:
+            raise UserError(f"The data has labels for {listed(names)}, and the model for {listed(model_names)}.")
+        return labels
+
+    def strata(self, labels: Labels) -> Indices | None:
+        """Numbers that the validation split keeps in proportion. None when the labels are those numbers."""
+        return np.zeros(len(labels), np.int64)
+
+    def counts(self, labels: Labels, outputs: int) -> list[int]:
+        """How many images have something to teach each output."""
+        return [len(labels)] * outputs
+
+    def caption(self, label: Any, names: Sequence[str]) -> str:
+        return " ".join(f"{each:.6g}" for each in np.ravel(label))
+
+
+class ClassLabelling(Labelling):
+    """One class for each image."""
+
+    are_classes = True
+
+    def plain(self, values: Any, split: str) -> list[Any]:
+        """A whole number or a name for each image, from those or from one-hot rows."""
+        if isinstance(values, list) and all(type(each) is str for each in values):
+            values = np.array(values, object)  # NumPy's own text would give every label the room of the longest
+        try:
+            array = as_array(values)
+        except ValueError as error:
+            raise UserError(f"The {split} labels differ in length. Give one class for each image.") from error
+        if array.ndim == 2 and array.shape[1] == 1:
+            array = array[:, 0]
+        if (
+            array.ndim == 2
+            and array.dtype.kind in "biuf"
+            and np.isin(array, (0, 1)).all()
+            and (array.sum(1) == 1).all()
+        ):
+            array = array.argmax(1)
+        if array.ndim != 1:
+            raise UserError(
+                f"The {split} labels have the shape {array.shape} and are not one-hot. Give one class for each image."
+            )
+        labels = array.tolist()
+        plain = {label: _plain(label, split) for label in dict.fromkeys(labels)}
+        return [plain[label] for label in labels]
+
+    def named(self, labels: list[Any], names: Sequence[str], split: str) -> list[Any]:
+        """Names in place of numbers, so that splits that number their classes differently still agree."""
+        if set(labels) == {UNLABELLED}:
+            return labels
+        if outside := sorted({each for each in labels if isinstance(each, int) and not 0 <= each < len(names)}):
+            raise UserError(
+                f"The {split} labels include {listed(outside)}, but there are {len(names)} class names. "
+                f"Labels must be from 0 to {len(names) - 1}."
+            )
+        return [names[label] if isinstance(label, int) else label for label in labels]
+
+    def numbered(
+        self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
+    ) -> tuple[list[str], dict[str, Indices]]:
+        """The classes and each split's numbers. Without `names`, the classes are the training labels, sorted.
+
+        A validation or test split that has no labels is left out.
+        """
+        if names is not None:
+            if len(set(names)) < len(names):
+                raise UserError(f"The class names must differ from each other: {listed(names)}.")
+            labels = {split: self.named(each, names, split) for split, each in labels.items()}
+        classes = list(names) if names is not None else _sorted({str(label) for label in set(labels["train"])})
+        if len(classes) < 2:
+            raise UserError(
+                f"The training labels hold only the class {listed(classes)}, and a classifier needs two or more."
+            )
+        index = {name: number for number, name in enumerate(classes)}
+        numbered = {}
+        for split, each in labels.items():
+            distinct = set(each)
+            if split != "train" and distinct == {UNLABELLED} and str(UNLABELLED) not in index:
+                warnings.append(f"Passed over the {split} split: its {len(each):,} images have no labels.")
+                continue
+            if unknown := sorted({str(label) for label in distinct} - index.keys()):
+                raise UserError(
+                    f"The {split} labels include {listed(unknown)}, and the classes are {listed(classes)}."
+                    f"{did_you_mean(unknown[0], classes)} Correct them, or add training images for them."
+                )
+            numbers = {label: index[str(label)] for label in distinct}
+            numbered[split] = np.fromiter(map(numbers.__getitem__, each), np.int64, len(each))
+        if names is None and isinstance(labels["train"][0], int) and classes != [str(n) for n in range(len(classes))]:
+            warnings.append(f"The labels {listed(classes)} are the class names, and batches number them from 0.")
+        return classes, numbered
+
+    def renumbered(self, labels: Labels, rows: Indices, names: list[str], model_names: list[str]) -> Labels:
+        numbers = {name: number for number, name in enumerate(model_names)}
+        if unknown := [names[label] for label in np.unique(labels[rows]) if names[label] not in numbers]:
+            hint = did_you_mean(unknown[0], numbers) or f" It knows {listed(model_names, 3)}."
+            raise UserError(
+                f"The data has classes that the model was not trained on: {listed(unknown, 3)}.{hint} "
+                "Rename or remove them."
+            )
+        return np.array([numbers.get(name, 0) for name in names], np.int64)[labels]
+
+    def strata(self, labels: Labels) -> None:
+        return None
+
+    def counts(self, labels: Labels, outputs: int) -> list[int]:
+        return np.bincount(labels, minlength=outputs).tolist()
+
+    def caption(self, label: Any, names: Sequence[str]) -> str:
+        return names[int(np.argmax(label) if np.ndim(label) else label)]  # a mixed sample is its larger part
+
+
+CLASSES = ClassLabelling()
 
 
 def as_array(values: Any) -> NDArray[Any]:
@@ -20,72 +157,6 @@ def as_array(values: Any) -> NDArray[Any]:
         values = values.detach().cpu()
         values = (values.float() if "bfloat" in str(values.dtype) else values).numpy()
     return np.asarray(values)
-
-
-def plain_labels(values: Any, split: str) -> list[Any]:
-    """A whole number or a name for each image, from those or from one-hot rows."""
-    try:
-        array = as_array(values)
-    except ValueError as error:
-        raise UserError(f"The {split} labels differ in length. Give one class for each image.") from error
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim == 2 and array.dtype.kind in "biuf" and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
-        array = array.argmax(1)
-    if array.ndim != 1:
-        raise UserError(
-            f"The {split} labels have the shape {array.shape} and are not one-hot. Give one class for each image."
-        )
-    labels = array.tolist()
-    plain = {label: _plain(label, split) for label in dict.fromkeys(labels)}
-    return [plain[label] for label in labels]
-
-
-def named(labels: list[Any], names: Sequence[str], split: str) -> list[Any]:
-    """Names in place of numbers, so that splits that number their classes differently still agree."""
-    if set(labels) == {UNLABELLED}:
-        return labels
-    if outside := sorted({each for each in labels if isinstance(each, int) and not 0 <= each < len(names)}):
-        raise UserError(
-            f"The {split} labels include {listed(outside)}, but there are {len(names)} class names. "
-            f"Labels must be from 0 to {len(names) - 1}."
-        )
-    return [names[label] if isinstance(label, int) else label for label in labels]
-
-
-def number_labels(
-    labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
-) -> tuple[list[str], dict[str, Indices]]:
-    """The classes and each split's numbers. Without `names`, the classes are the training labels, sorted.
-
-    A validation or test split that has no labels is left out.
-    """
-    if names is not None:
-        if len(set(names)) < len(names):
-            raise UserError(f"The class names must differ from each other: {listed(names)}.")
-        labels = {split: named(each, names, split) for split, each in labels.items()}
-    classes = list(names) if names is not None else _sorted({str(label) for label in set(labels["train"])})
-    if len(classes) < 2:
-        raise UserError(
-            f"The training labels hold only the class {listed(classes)}, and a classifier needs two or more."
-        )
-    index = {name: number for number, name in enumerate(classes)}
-    numbered = {}
-    for split, each in labels.items():
-        distinct = set(each)
-        if split != "train" and distinct == {UNLABELLED} and str(UNLABELLED) not in index:
-            warnings.append(f"Passed over the {split} split: its {len(each):,} images have no labels.")
-            continue
-        if unknown := sorted({str(label) for label in distinct} - index.keys()):
-            raise UserError(
-                f"The {split} labels include {listed(unknown)}, and the classes are {listed(classes)}."
-                f"{did_you_mean(unknown[0], classes)} Correct them, or add training images for them."
-            )
-        numbers = {label: index[str(label)] for label in distinct}
-        numbered[split] = np.fromiter(map(numbers.__getitem__, each), np.int64, len(each))
-    if names is None and isinstance(labels["train"][0], int) and classes != [str(n) for n in range(len(classes))]:
-        warnings.append(f"The labels {listed(classes)} are the class names, and batches number them from 0.")
-    return classes, numbered
 
 
 def _plain(label: Any, split: str) -> int | str:

@@ -11,8 +11,8 @@ from typing import Any, TypeVar, cast
 import torch
 
 from trainer.datasets.base import Images, Pixels
-from trainer.datasets.decode import read_file
-from trainer.datasets.files import FileImages
+from trainer.datasets.images.decode import read_file
+from trainer.datasets.images.files import FileImages
 from trainer.engine.timing import wait_for
 from trainer.loading.device import DeviceFinisher
 from trainer.loading.finishing import Finishing, HostFinisher

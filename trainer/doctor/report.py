@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from trainer.callbacks.diagnosis import Verdict
 from trainer.doctor.costs import Cost
-from trainer.doctor.search import MARGIN, Changes, Outcome, Trial, as_overrides
-from trainer.reporting.diagnosis import Verdict
+from trainer.doctor.search import MARGIN, Changes, Comparison, Trial, as_overrides
 from trainer.reporting.text import table
 
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ class Examination:
 class Report:
     examination: Examination
     trials: list[Trial]
-    outcome: Outcome
+    outcome: Comparison
     ceiling: float  # the model alone, with the best settings
     altering: list[Trial]
     untried: list[Changes]

@@ -36,7 +36,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Comparison:
     changes: Changes
     before: float
     after: float
@@ -92,7 +92,7 @@ class Search:
             return Trial(change, None, error=str(error).strip().partition("\n")[0] or type(error).__name__)
         return Trial(change, speed, speed / self.speed)
 
-    def confirm(self, measure: Measure) -> Outcome:
+    def confirm(self, measure: Measure) -> Comparison:
         """Measure afresh and by turns, since the winner of many noisy trials has usually been lucky."""
         pairs: list[tuple[float, float]] = []
         try:
@@ -101,7 +101,7 @@ class Search:
         except OutOfTime:
             pass
         before, after = zip(*pairs or [(self._first_speed, self.speed)], strict=True)
-        return Outcome(self.best, median(before), median(after))
+        return Comparison(self.best, median(before), median(after))
 
 
 def knob_for(key: str, values: Iterable[Value], current: Value) -> Knob:

@@ -28,8 +28,8 @@ def serialized(content: dict[str, Any]) -> memoryview:
     buffer.seek(0)
     if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
         raise UserError(
-            f"The state of the model or the optimizer holds {', '.join(sorted(unsafe))}, so its checkpoint could not "
-            "be loaded safely. Keep only tensors, numbers, strings, lists and dicts there."
+            f"The state of the model, the loss, the optimizer or a callback holds {', '.join(sorted(unsafe))}, so its "
+            "checkpoint could not be loaded safely. Keep only tensors, numbers, strings, lists and dicts there."
         )
     return buffer.getbuffer()
 
@@ -63,7 +63,7 @@ def bare_weights(model: nn.Module) -> dict[str, Any]:
     return {_uncompiled(name): value for name, value in model.state_dict().items()}
 
 
-def load_weights(model: nn.Module, weights: Mapping[str, Any]) -> None:
+def load_weights(model: nn.Module, weights: Mapping[str, Any], role: str = "model") -> None:
     """Load weights saved from this model, whether or not DataParallel, DDP or torch.compile wrapped either."""
     own = model.state_dict()
     names = {_uncompiled(name): name for name in own}
@@ -75,7 +75,7 @@ def load_weights(model: nn.Module, weights: Mapping[str, Any]) -> None:
     try:
         model.load_state_dict(state)
     except RuntimeError as error:
-        raise UserError(f"The saved weights do not fit the model; restore its code as it was. {error}") from error
+        raise UserError(f"The saved weights do not fit the {role}; restore its code as it was. {error}") from error
 
 
 def _uncompiled(name: str) -> str:

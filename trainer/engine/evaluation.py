@@ -1,6 +1,7 @@
 """Scores a model on a split, counting each sample once however many ranks share the work."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,109 +11,81 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from trainer.config.schema import Views
-from trainer.datasets.base import Indices
+from trainer.datasets import Split
+from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader
 from trainer.loading.order import Chunk
-from trainer.models.losses import Loss
+from trainer.models.build import logits_of
 from trainer.models.tta import with_views
+from trainer.objectives import Evaluation, Objective
+from trainer.objectives.criterion import Criterion
+from trainer.objectives.metrics import Metric
 from trainer.strategies.single import Strategy
+
+# The columns that the user's metrics are computed from.
+FOR_METRICS = ("metrics: predictions", "metrics: labels")
+TRIAL_SAMPLES = 64
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """What the model said of each sample. Every score but the loss follows from that."""
+class Evaluator:
+    objective: Objective
+    criterion: Criterion
+    metrics: Sequence[Metric]
+    classes: list[str]
+    strategy: Strategy
+    tta: Views = "none"
 
-    loss: float
-    num_classes: int
-    rows: Indices  # of the split's images, ascending
-    labels: Indices
-    predicted: Indices
-    confidence: NDArray[np.float32]
-    label_rank: Indices  # how many classes the model put before the label: 0 when it is right, under 5 for top-5
+    @torch.no_grad()
+    def evaluate(
+        self, model: nn.Module, loader: Loader, after_batch: Callable[[], object] = lambda: None
+    ) -> Evaluation:
+        """Every pass is epoch 0 of the loader, so that even a random transform scores the same weights the same."""
+        self.strategy.share(model.buffers())
+        loss_sums, shares = zip(*self.strategy.gather(self._own_share(model, loader, after_batch)), strict=True)
+        joined = {name: np.concatenate([share[name] for share in shares if name in share]) for name in shares[0]}
+        ascending = np.argsort(joined["ids"], kind="stable")
+        columns = {name: column[ascending] for name, column in joined.items()}
+        for_metrics = [torch.from_numpy(columns.pop(name)) for name in FOR_METRICS if self.metrics]
+        evaluation = Evaluation(self.classes, columns.pop("ids"), columns)
+        evaluation.scores.update(self.objective.score(evaluation), loss=sum(loss_sums) / loader.samples)
+        for metric in self.metrics:
+            evaluation.scores.update(metric(for_metrics[0], for_metrics[1], self.classes))
+        return evaluation
 
-    @property
-    def samples(self) -> int:
-        return len(self.labels)
+    def check_metrics(self, split: Split) -> list[str]:
+        """Try the metrics on made-up outputs for some of the labels, and return the names of all scores."""
+        labels = torch.from_numpy(split.labels[split.rows[:: -(-len(split) // TRIAL_SAMPLES)]])
+        outputs = torch.linspace(-1, 1, len(labels) * len(self.classes)).view(len(labels), -1)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of the classes that so few labels leave out
+            found = [each.check(self.objective.predictions(outputs), labels, self.classes) for each in self.metrics]
+        return [*self.objective.scores, "loss", *(name for names in found for name in names)]
 
-    @property
-    def accuracy(self) -> float:
-        return float((self.labels == self.predicted).mean())
+    def _own_share(
+        self, model: nn.Module, loader: Loader, after_batch: Callable[[], object]
+    ) -> tuple[float, dict[str, NDArray[Any]]]:
+        forward = self.strategy.for_evaluation(model, whole=self.criterion.wants_output)
+        self.criterion.module.eval()
+        ids = loader.order.select(Chunk(0, range(len(loader)))).rows
+        loss_sum, done = torch.zeros((), device=self.strategy.device), 0
+        columns: dict[str, Tensor] = {}
+        for batch in loader.read(0):
+            if count := len(batch.ids):
+                loss, kept = self._score_batch(forward, batch)
+                loss_sum += loss * count
+                # Made whole at once, as small tensors between large ones would keep the heap from shrinking.
+                columns = columns or {name: each.new_empty((len(ids), *each.shape[1:])) for name, each in kept.items()}
+                for name, values in kept.items():
+                    columns[name][done : done + count] = values
+                done += count
+            after_batch()
+        return float(loss_sum), {"ids": ids, **{name: column.cpu().numpy() for name, column in columns.items()}}
 
-    @property
-    def balanced_accuracy(self) -> float:
-        return float(np.nanmean(self.per_class_accuracy))
-
-    @property
-    def macro_f1(self) -> float:
-        mentions = self.class_counts + self._count(self.predicted)
-        return float((2 * self.class_hits[mentions > 0] / mentions[mentions > 0]).mean())
-
-    @property
-    def majority_baseline(self) -> float:
-        """The accuracy of always answering with the split's commonest class."""
-        return float(self.class_counts.max() / self.samples)
-
-    @property
-    def confusion(self) -> Indices:
-        """Counts, with a row for each true class and a column for each predicted one."""
-        classes = self.num_classes
-        return np.bincount(self.labels * classes + self.predicted, minlength=classes**2).reshape(classes, classes)
-
-    @property
-    def class_counts(self) -> Indices:
-        return self._count(self.labels)
-
-    @property
-    def class_hits(self) -> Indices:
-        return self._count(self.labels[self.labels == self.predicted])
-
-    @property
-    def per_class_accuracy(self) -> NDArray[np.float64]:
-        """NaN for a class that the split lacks."""
-        with np.errstate(invalid="ignore"):
-            return self.class_hits / self.class_counts
-
-    def _count(self, classes: Indices) -> Indices:
-        return np.bincount(classes, minlength=self.num_classes)
-
-
-@torch.no_grad()
-def evaluate(
-    model: nn.Module,
-    loss: Loss,
-    loader: Loader,
-    strategy: Strategy,
-    num_classes: int,
-    after_batch: Callable[[], None] = lambda: None,
-    tta: Views = "none",
-) -> Evaluation:
-    """Every pass is epoch 0 of the loader, so that even a random transform scores the same weights the same."""
-    strategy.share_buffers(model)
-    forward = with_views(strategy.for_evaluation(model), tta)
-    rows = loader.order.select(Chunk(0, range(len(loader)))).rows
-    loss_sum = torch.zeros((), device=strategy.device)
-    labels, predicted, ranks = torch.empty((3, len(rows)), dtype=torch.int64, device=strategy.device)
-    confidence = torch.empty(len(rows), device=strategy.device)
-    done = 0
-    for images, batch_labels in loader.batches(0):
-        if len(images):
-            logits, part = forward(images), slice(done, done + len(images))
-            loss_sum += loss(logits, batch_labels) * len(images)
-            labels[part], predicted[part] = batch_labels, logits.argmax(1)
-            confidence[part] = logits.softmax(1).amax(1)
-            ranks[part] = _label_rank(logits, batch_labels)
-            done += len(images)
-        after_batch()
-
-    columns: list[NDArray[Any]] = [rows, *(column.cpu().numpy() for column in (labels, predicted, confidence, ranks))]
-    loss_sums, shares = zip(*strategy.gather((float(loss_sum), columns)), strict=True)
-    columns = [np.concatenate(column) for column in zip(*shares, strict=True)]
-    ascending = np.argsort(columns[0], kind="stable")
-    return Evaluation(sum(loss_sums) / loader.samples, num_classes, *(column[ascending] for column in columns))
-
-
-def _label_rank(logits: Tensor, labels: Tensor) -> Tensor:
-    """Ties go to the earlier class, as they do in argmax."""
-    own = logits.gather(1, labels[:, None])
-    earlier = torch.arange(logits.shape[1], device=logits.device) < labels[:, None]
-    return torch.where(earlier, logits >= own, logits > own).sum(1)
+    def _score_batch(self, forward: nn.Module, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        output = forward(batch.images) if self.criterion.wants_output or self.tta == "none" else None
+        logits = logits_of(output) if self.tta == "none" else with_views(forward, self.tta)(batch.images)
+        kept = self.objective.keep(logits, batch.labels)
+        if self.metrics:
+            kept |= zip(FOR_METRICS, (self.objective.predictions(logits), batch.labels), strict=True)
+        return self.criterion(logits, batch, output), kept

@@ -1,19 +1,22 @@
-"""The model with everything that changes its weights."""
+"""The model and the loss, with everything that changes their weights."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainer.config.schema import TrainConfig
 from trainer.engine.checkpoints import bare_weights, load_weights
-from trainer.models.losses import Loss
+from trainer.loading.finishing import Batch
+from trainer.models.build import logits_of
+from trainer.models.transfer import hold_frozen_statistics
+from trainer.objectives.criterion import Criterion
 from trainer.optim.ema import MovingAverage
-from trainer.optim.groups import load_optimizer
-from trainer.optim.schedules import Schedule
+from trainer.optim.groups import as_one, load_optimizer
+from trainer.optim.rates import Rates
 from trainer.optim.stepping import take_step
 from trainer.seeding import host_generators_restored
 from trainer.strategies.single import Strategy
@@ -21,26 +24,19 @@ from trainer.strategies.single import Strategy
 
 class Learner:
     def __init__(
-        self,
-        model: nn.Module,
-        loss: Loss,
-        optimizer: torch.optim.Optimizer,
-        schedules_over: Callable[[int], Sequence[Schedule]],
-        total_steps: int,
-        strategy: Strategy,
-        config: TrainConfig,
+        self, model: nn.Module, criterion: Criterion, rates: Rates, strategy: Strategy, config: TrainConfig
     ) -> None:
-        """`schedules_over` a number of steps gives one for each of the optimizer's parameter groups."""
-        self.model, self.loss, self.optimizer = model, loss, optimizer
-        self._schedules_over = schedules_over
-        self.lay_schedules(total_steps)
-        self.strategy, self.config = strategy, config
+        self.model, self.criterion, self.rates, self.strategy, self.config = model, criterion, rates, strategy, config
+        self.optimizer = as_one(rates.groups)
         self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=strategy.precision == "fp16")
         self.average = MovingAverage(model, config.ema_decay) if config.ema_decay else None
-        self.wrapped = strategy.for_training(model)
+        self.wrapped = strategy.for_training(model, whole=criterion.wants_output)
         self.grad_norm: Tensor | None = None  # of the last step, before clipping, if it was measured
-        self._parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        self.base_rates = [group["lr"] for group in optimizer.param_groups]
+        self._parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        of_model = set(model.parameters())
+        self._loss_parameters = [parameter for parameter in self._parameters if parameter not in of_model]
+        strategy.share(criterion.module.parameters())
+        self._share_loss_buffers()
 
     @property
     def result(self) -> nn.Module:
@@ -51,27 +47,28 @@ class Learner:
     def rate(self) -> float:
         return float(self.optimizer.param_groups[0]["lr"])
 
-    def lay_schedules(self, total_steps: int) -> None:
-        self.schedules = self._schedules_over(total_steps)
+    def train_mode(self) -> None:
+        self.wrapped.train()
+        self.criterion.module.train()
+        hold_frozen_statistics(self.model)
 
-    def backward(
-        self, images: Tensor, labels: Tensor, *, batch_size: int, step_size: int, last: bool
-    ) -> tuple[Tensor, Tensor]:
+    def backward(self, batch: Batch, batch_size: int, step_size: int, *, last: bool) -> tuple[Tensor, Tensor]:
         """Add this rank's share of one batch to the gradients, and return its detached loss and logits.
 
         The sizes count the samples of all ranks. Weighting by them makes the step's gradient the mean over its
         samples, however unevenly batches and ranks divide them.
         """
         with nullcontext() if last else self.strategy.accumulating(self.wrapped):
-            logits = self.strategy.forward(self.wrapped, images, batch_size)
-            loss = self.loss(logits, labels) if len(logits) else logits.sum()
-            weight = len(logits) * self.strategy.shard.ranks / step_size
+            output = self.strategy.forward(self.wrapped, batch.images, batch_size)
+            logits, count = logits_of(output), len(batch.ids)
+            loss = self.criterion(logits, batch, output) if count else _sum_of_all(output)
+            weight = count * self.strategy.shard.ranks / step_size
             self.scaler.scale(loss if weight == 1 else loss * weight).backward()
         return loss.detach(), logits.detach()
 
     def update(self, step: int, *, measure: bool) -> None:
-        for group, rate, schedule in zip(self.optimizer.param_groups, self.base_rates, self.schedules, strict=True):
-            group["lr"] = rate * float(schedule(step))  # a NumPy number would end up in the checkpoint
+        self.rates.apply(step)
+        self.strategy.average_gradients(self._loss_parameters)
         self.grad_norm = self._measure_and_clip() if measure or self.config.clip_norm else None
         if self.scaler.is_enabled():
             self.scaler.step(self.optimizer)
@@ -79,6 +76,7 @@ class Learner:
         else:
             take_step(self.optimizer, step)
         self._drop_gradients()
+        self._share_loss_buffers()
         if self.average:
             self.average.update(step)
 
@@ -86,13 +84,23 @@ class Learner:
     def rehearsing(self) -> Iterator[None]:
         """Passes and updates made in here leave nothing behind, not even in the generators."""
         state = tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), self.state_dict())
-        buffers = [buffer.clone() for buffer in self.model.buffers()]
+        buffers = [buffer.clone() for buffer in self._buffers()]
+        self.train_mode()
         with host_generators_restored():
             yield
         self._drop_gradients()
         self.load_state_dict(state)
-        for buffer, before in zip(self.model.buffers(), buffers, strict=True):
+        for buffer, before in zip(self._buffers(), buffers, strict=True):
             buffer.copy_(before)
+
+    def _buffers(self) -> list[Tensor]:
+        return [*self.model.buffers(), *self.criterion.module.buffers()]
+
+    def _share_loss_buffers(self) -> None:
+        """As DDP does for a model's, so that the main rank's checkpoint is every rank's."""
+        if self.strategy.shard.ranks > 1:
+            saved = self.criterion.module.state_dict(keep_vars=True).values()
+            self.strategy.share(each for each in saved if type(each) is Tensor)
 
     def _drop_gradients(self) -> None:
         for parameter in self._parameters:
@@ -113,6 +121,8 @@ class Learner:
         return {
             "model": bare_weights(self.model),
             "ema": bare_weights(self.average.module) if self.average else None,
+            "loss": self.criterion.module.state_dict(),
+            "scores": dict(self.rates.scores),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
         }
@@ -121,6 +131,18 @@ class Learner:
         load_weights(self.model, state["model"])
         if self.average:
             load_weights(self.average.module, state["ema"])
+        load_loss(self.criterion, state)
+        self.rates.scores.update(state.get("scores", {}))
         load_optimizer(self.optimizer, state["optimizer"])
         if state["scaler"]:  # empty unless the run was in fp16
             self.scaler.load_state_dict(state["scaler"])
+
+
+def load_loss(criterion: Criterion, checkpoint: dict[str, Any]) -> None:
+    if "loss" in checkpoint:  # the first release saved none
+        load_weights(criterion.module, checkpoint["loss"], "loss")
+
+
+def _sum_of_all(output: Any) -> Tensor:
+    """Stands in for the loss on a rank without samples, whose backward pass must still reach every parameter."""
+    return torch.stack([each.sum() for each in tree_leaves(output) if getattr(each, "requires_grad", False)]).sum()

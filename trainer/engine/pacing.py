@@ -110,9 +110,8 @@ def measure_costs(learner: Learner, loaders: Loaders, tta: Views, limit: float) 
     def step(scale: float) -> int:
         taken = list(islice(batches, per_step))
         samples = sum(size for _, size in taken)
-        for position, ((images, labels), size) in enumerate(taken, 1):
-            last = position == per_step
-            learner.backward(resized(images, scale), labels, batch_size=size, step_size=samples, last=last)
+        for position, (batch, size) in enumerate(taken, 1):
+            learner.backward(resized(batch, scale), size, samples, last=position == per_step)
         learner.update(0, measure=False)
         return samples
 
@@ -134,9 +133,9 @@ def _scoring_per_sample(learner: Learner, loaders: Loaders, tta: Views, seconds:
     forward, batches = with_views(learner.strategy.for_evaluation(learner.result), tta), _endless(loader)
 
     def score() -> int:
-        (images, _), size = next(batches)
-        if len(images):
-            forward(images)
+        batch, size = next(batches)
+        if len(batch.ids):
+            forward(batch.images)
         return size
 
     return _per_sample(score, learner, seconds)
@@ -158,5 +157,5 @@ def _per_sample(work: Callable[[], int], learner: Learner, seconds: float) -> fl
 def _endless(loader: Loader) -> Iterator[tuple[Batch, int]]:
     """Each batch, with its size over all ranks."""
     for epoch in count():
-        for index, batch in enumerate(loader.batches(epoch)):
+        for index, batch in enumerate(loader.read(epoch)):
             yield batch, loader.order.global_size(index)

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor, nn
+from torch import nn
+
+from trainer.loading.finishing import Batch
 
 
 def stages(scales: Sequence[float] | None, total_steps: int) -> list[tuple[float, range]]:
@@ -20,10 +22,9 @@ def scaled_size(size: Sequence[int], scale: float) -> list[int]:
     return [max(1, round(side * scale)) for side in size]
 
 
-def resized(images: Tensor, scale: float) -> Tensor:
+def resized(batch: Batch, scale: float) -> Batch:
     if scale == 1:
-        return images
+        return batch
+    size = scaled_size(batch.images.shape[2:], scale)
     # Down to half the size, every pixel has a part in the result even without the slower filter.
-    return nn.functional.interpolate(
-        images, scaled_size(images.shape[2:], scale), mode="bilinear", antialias=scale < 0.5
-    )
+    return batch._replace(images=nn.functional.interpolate(batch.images, size, mode="bilinear", antialias=scale < 0.5))

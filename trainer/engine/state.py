@@ -1,15 +1,20 @@
 """What a run's two checkpoints hold."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
+from trainer.engine.callback import Callback
 from trainer.engine.checkpoints import bare_weights, load_checkpoint, save_checkpoint
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Progress, Timeline
+from trainer.engine.run import Run
 from trainer.errors import UserError
 from trainer.runs.folder import RunFolder
 
@@ -18,33 +23,33 @@ RESUME_KEYS = ("model", "ema", "optimizer", "scaler", "progress", "generators", 
 
 @dataclass(frozen=True)
 class Checkpointer:
-    learner: Learner
-    folder: RunFolder | None  # None on every rank but the one that writes
-    timeline: Timeline
+    run: Run
     lasting_facts: dict[str, Any]
 
     @property
     def facts(self) -> dict[str, Any]:
         """About the run as a whole, in both files."""
-        return {**self.lasting_facts, "total_steps": self.timeline.total_steps}
+        return {**self.lasting_facts, "total_steps": self.run.timeline.total_steps, "step": self.run.step}
 
-    def save(self, progress: Progress) -> None:
+    def save(self) -> None:
         """Every rank calls this, and none goes on, or exits, before the files are whole."""
-        strategy = self.learner.strategy
-        generators = strategy.gather(_generator_states())
-        strategy.from_main(lambda: self._write(progress, generators))
+        strategy = self.run.learner.strategy
+        states = {name: state for name, callback in self.run.callbacks.items() if (state := callback.state_dict())}
+        own = _generator_states(), tree_map_only(Tensor, Tensor.cpu, states)
+        generators, callbacks = map(list, zip(*strategy.gather(own), strict=True))
+        strategy.from_main(lambda: self._write({"generators": generators, "callbacks": callbacks}))
 
-    def save_best(self, progress: Progress) -> None:
+    def save_best(self) -> None:
         """If these weights are the best so far. A resume calls it too, for a run killed between its two files."""
-        if self.folder and progress.best_step == progress.step:
-            content = {"model": bare_weights(self.learner.result), "score": progress.best_score}
-            save_checkpoint(self.folder.best, {**self.facts, "step": progress.step, **content})
+        run, learner = self.run, self.run.learner
+        if run.is_main and run.is_best:
+            weights = {"model": bare_weights(learner.result), "loss": learner.criterion.module.state_dict()}
+            save_checkpoint(RunFolder(run.folder).best, {**self.facts, **weights, "score": run.progress.best_score})
 
-    def _write(self, progress: Progress, generators: list[dict[str, Any]]) -> None:
-        assert self.folder
-        content = {"progress": asdict(progress), "generators": generators, **self.learner.state_dict()}
-        save_checkpoint(self.folder.last, {**self.facts, "step": progress.step, **content})
-        self.save_best(progress)
+    def _write(self, by_rank: dict[str, Any]) -> None:
+        content = {"progress": asdict(self.run.progress), **by_rank, **self.run.learner.state_dict()}
+        save_checkpoint(RunFolder(self.run.folder).last, {**self.facts, **content})
+        self.save_best()
 
 
 def load_last(folder: RunFolder) -> dict[str, Any] | None:
@@ -59,18 +64,24 @@ def load_last(folder: RunFolder) -> dict[str, Any] | None:
     return load_checkpoint(folder.last, RESUME_KEYS) if folder.last.exists() else None
 
 
-def restore(learner: Learner, checkpoint: dict[str, Any]) -> Progress:
+def restore(learner: Learner, timeline: Timeline, checkpoint: dict[str, Any]) -> Progress:
     learner.load_state_dict(checkpoint)
     states = checkpoint["generators"][learner.strategy.shard.rank % len(checkpoint["generators"])]
     random.setstate(states["python"])
     np.random.set_state(states["numpy"])
-    return Progress.from_dict(checkpoint["progress"])
+    return Progress.from_dict(checkpoint["progress"], timeline)
+
+
+def restore_callbacks(callbacks: Mapping[str, Callback], checkpoint: dict[str, Any], rank: int) -> None:
+    by_rank = checkpoint.get("callbacks", [{}])
+    for name, state in by_rank[rank % len(by_rank)].items():
+        if name in callbacks:
+            callbacks[name].load_state_dict(state)
 
 
 def result_weights(folder: RunFolder) -> tuple[Path, dict[str, Any]]:
     """The file with the run's result, and its content with those weights under `model`."""
-    path = folder.best if folder.best.exists() else folder.last
-    checkpoint = load_checkpoint(path)
+    checkpoint = load_checkpoint(path := folder.result)
     return path, {**checkpoint, "model": checkpoint.get("ema") or checkpoint["model"]}
 
 

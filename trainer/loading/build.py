@@ -58,7 +58,7 @@ def build_loader(
         shard=consumer.shard,
         noise_width=plan.noise_width,
         alternating=tuple(np.flatnonzero(plan.alternating).tolist()),
-        classes=split.labels[split.rows] if training and config.balanced else None,
+        classes=split.chosen_strata if training and config.balanced else None,
         with_partner=pipeline.mixer is not None,
     )
     if not len(order):

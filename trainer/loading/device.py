@@ -113,6 +113,5 @@ class DeviceFinisher(Finisher[InTransit]):
         steps = self.finishing.plan.batched
         for index, part in zip(indices, staged.selection.batches, strict=True):
             images = source[part] if self.resident is None else self.resident.index_select(0, source[part])
-            yield self.finishing.complete(
-                images.permute(0, 3, 1, 2), labels[part], steps, [each[part] for each in params], epoch, index
-            )
+            batch = Batch(images.permute(0, 3, 1, 2), labels[part], staged.selection.rows[part])
+            yield self.finishing.complete(batch, steps, [each[part] for each in params], epoch, index)

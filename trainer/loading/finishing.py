@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.datasets.base import Indices
+from trainer.datasets.base import Indices, Labels
 from trainer.loading.buffers import BufferPool
 from trainer.loading.order import SampleOrder, Selection
 from trainer.loading.plan import Plan
@@ -18,8 +18,13 @@ from trainer.transforms.fused import FusedPass
 from trainer.transforms.pipeline import Mixer
 from trainer.transforms.step import Size, Step
 
-Batch = tuple[Tensor, Tensor]
 Staged = TypeVar("Staged")
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    labels: Tensor
+    ids: Indices  # the rows of the split's images, on the host; `Images.name` leads from one to its file
 
 
 @dataclass(frozen=True)
@@ -29,25 +34,25 @@ class Finishing:
     plan: Plan
     mixer: Mixer | None
     order: SampleOrder
-    labels: Indices
+    labels: Labels
     size: Size
     shape: tuple[int, int, int]  # of a finished image
     channels_last: bool
 
-    def complete(
-        self, images: Tensor, labels: Tensor, steps: Sequence[Step], params: Sequence[Tensor], epoch: int, batch: int
-    ) -> Batch:
+    def complete(self, batch: Batch, steps: Sequence[Step], params: Sequence[Tensor], epoch: int, index: int) -> Batch:
         """Apply the last `steps` and the mixer with torch operations, on whichever device holds the images."""
+        images, labels, ids = batch
         if not len(images):
             images = images.new_empty((0, *self.shape), dtype=torch.float32)
         else:
             for step, step_params in zip(steps, params, strict=True):
                 images = step.apply(images, step_params)
         if self.mixer:
-            shared = self.mixer.draw(self.order.mixing_generator(epoch, batch), self.shape[1:])
+            shared = self.mixer.draw(self.order.mixing_generator(epoch, index), self.shape[1:])
             images, labels = self.mixer.apply(images, labels, shared)
+            ids = ids[1:]  # the first was there only to be mixed in
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
-        return images.float().contiguous(memory_format=layout), labels
+        return Batch(images.float().contiguous(memory_format=layout), labels, ids)
 
 
 class Finisher(ABC, Generic[Staged]):
@@ -81,13 +86,16 @@ class HostFinisher(Finisher[list[Batch]]):
         images = self._fuse(self.fused, gathered, params) if self.fused else self._gather(gathered)
         labels = finishing.labels[selection.rows]
         # Slicing in NumPy gives each batch a storage of its own, so saving one does not save the chunk.
-        batches = [(torch.from_numpy(images[part]), torch.from_numpy(labels[part])) for part in selection.batches]
+        batches = [
+            Batch(torch.from_numpy(images[part]), torch.from_numpy(labels[part]), selection.rows[part])
+            for part in selection.batches
+        ]
         if self.only_fused:
             return batches
         epoch, indices = selection.chunk
         return [
             finishing.complete(
-                *batch, self._rest, [torch.from_numpy(each[part]) for each in params[self._done :]], epoch, index
+                batch, self._rest, [torch.from_numpy(each[part]) for each in params[self._done :]], epoch, index
             )
             for batch, part, index in zip(batches, selection.batches, indices, strict=True)
         ]

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
+
+from torch import Tensor
 
 from trainer.loading.finishing import Batch, Finisher
 from trainer.loading.order import SampleOrder
@@ -29,7 +32,7 @@ class Loader:
     def __len__(self) -> int:
         return len(self.order)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         self.epoch += 1
         return self.batches(self.epoch - 1)
 
@@ -40,7 +43,11 @@ class Loader:
     def samples(self) -> int:
         return len(self.order.rows)
 
-    def batches(self, epoch: int, start: int = 0, fetched: Callable[[], None] = lambda: None) -> Iterator[Batch]:
+    def batches(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """The images and labels of what `read` gives."""
+        return map(itemgetter(0, 1), self.read(epoch, start))
+
+    def read(self, epoch: int, start: int = 0, fetched: Callable[[], None] = lambda: None) -> Iterator[Batch]:
         """The batches of `epoch` from number `start` on. The earlier ones are not prepared.
 
         `fetched` is called for each batch once the workers have done their part, before it moves to the device.

@@ -68,6 +68,10 @@ class SampleOrder:
     def global_size(self, batch: int) -> int:
         return min(self.batch_size, len(self.rows) - batch * self.batch_size)
 
+    def global_sizes(self, first: int, count: int) -> list[int]:
+        """Of `count` batches from number `first` on, or of as many as the epoch has left."""
+        return [self.global_size(batch) for batch in range(first, min(first + count, len(self)))]
+
     def select(self, chunk: Chunk) -> Selection:
         start = chunk.batches.start * self.batch_size
         rows = self._epoch_rows(chunk.epoch)[start : chunk.batches.stop * self.batch_size]

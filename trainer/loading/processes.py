@@ -19,11 +19,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Generic
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from trainer.config import importing_from
 from trainer.config.schema import LoaderConfig
 from trainer.datasets.base import Pixels
 from trainer.errors import TrainerError, UserError
@@ -60,12 +62,20 @@ class ChunkReader(Dataset[Parcel]):
     reader: Reader
     through_shared_memory: bool
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned worker cannot import what a notebook or a script defines, so such classes travel whole."""
+        return _unpickled, (cloudpickle.dumps(vars(self)),)
+
     def __getitem__(self, chunk: Chunk) -> Parcel:
         try:
             pixels = self.reader(self.order.select(chunk)).pixels
         except TrainerError as error:
             return error  # raised, DataLoader would wrap its message in a traceback
         return torch.from_numpy(pixels) if self.through_shared_memory else pixels
+
+
+def _unpickled(fields: bytes) -> ChunkReader:
+    return ChunkReader(**pickle.loads(fields))
 
 
 @dataclass
@@ -93,6 +103,7 @@ class Processes(Workers[Result], Generic[Result]):
         self.description = f"{count} process{'es' * (count > 1)}"
         self._source, self._stage, self._count, self._config = source, stage, count, config
         self._ignored_signals = ignored_signals
+        self._import_path = list(sys.path)  # workers may start once the user's folders have left it
         self._route = _Route(itinerary, Chunk(0, range(0)))
         self._loader: DataLoader[Parcel] | None = None
         self._parcels: Iterator[Parcel] = iter(())
@@ -132,7 +143,7 @@ class Processes(Workers[Result], Generic[Result]):
 
     def _launch(self) -> None:
         others = set(multiprocessing.active_children())
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), importing_from(self._import_path):
             warnings.filterwarnings("ignore", "This DataLoader will create")  # start-up shows workers and cores
             loader = DataLoader(
                 self._source,
@@ -157,7 +168,7 @@ class Processes(Workers[Result], Generic[Result]):
             except (pickle.PicklingError, AttributeError, TypeError) as error:
                 raise UserError(
                     f"The transform or the data set cannot be sent to a worker process: {error}. "
-                    "Define it at the top level of a module, or use loader.num_workers=0."
+                    "Have it open files and connections only when it is used, or set loader.num_workers=0."
                 ) from error
 
     def _start_method(self) -> str | None:

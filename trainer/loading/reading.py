@@ -85,7 +85,7 @@ class Reader:
                 raise
             except Exception as error:
                 raise UserError(
-                    f"{self.key}.{step.name} failed on sample {row} with {type(error).__name__}: {error}\n"
+                    f"{self.key}.{step.name} failed on {self.images.name(row)} with {type(error).__name__}: {error}\n"
                     f"It was given {_describe(image)}."
                 ) from error
         if isinstance(image, Image.Image) and image.mode in ("L", "RGB", "RGBA"):
@@ -100,8 +100,9 @@ class Reader:
     def _mismatch(self, row: int, image: Pixels) -> str:
         found, wanted = ("×".join(map(str, shape)) for shape in (image.shape, self.shape))
         return (
-            f"After {self.key}, sample {row} is {found} ({image.dtype}) and another is {wanted} ({self.dtype}), so "
-            "they cannot share a batch. Use a transform that resizes or crops to one size, such as transform=imagenet."
+            f"After {self.key}, {self.images.name(row)} is {found} ({image.dtype}) and another is {wanted} "
+            f"({self.dtype}), so they cannot share a batch. Use a transform that resizes or crops to one size, "
+            "such as transform=imagenet."
         )
 
 

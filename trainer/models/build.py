@@ -1,6 +1,6 @@
 """Makes the configured model, and checks that it fits the data before the first step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -45,27 +45,30 @@ def prefers_channels_last(config: Component) -> bool:
 
 
 def logits_of(output: Any) -> Tensor:
-    """A model may return a tuple with the logits first."""
-    return output[0] if isinstance(output, tuple | list) else output
+    """A model may return a tuple with the logits first, or a dict that has them under "logits" or else first."""
+    if isinstance(output, Tensor):
+        return output
+    if isinstance(output, Mapping) and output:
+        return output["logits"] if "logits" in output else next(iter(output.values()))
+    return output[0] if isinstance(output, tuple | list) and output else output
 
 
-def check_model(model: nn.Module, images: Tensor, num_classes: int) -> None:
-    """Run `images` through the model in evaluation mode, which also gives lazy layers their shapes."""
+def check_model(model: nn.Module, images: Tensor, num_classes: int) -> Any:
+    """The model's output for `images` in evaluation mode, which also gives lazy layers their shapes."""
     name = type(model).__name__
     try:
         with torch.no_grad():
-            logits = logits_of(model.eval()(images))
+            output = model.eval()(images)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
         layout = "" if images.is_contiguous() else " Try train.channels_last=false."
         raise UserError(f"The model {name} fails on a batch of shape {tuple(images.shape)}: {error}{layout}") from error
-    wanted = (len(images), num_classes)
+    logits, wanted = logits_of(output), (len(images), num_classes)
     if not isinstance(logits, Tensor) or logits.shape != wanted:
         found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise UserError(
             f"The model {name} returns {found} for {len(images)} images, but {num_classes} classes need logits of "
             f"shape {wanted}. Give it a num_classes argument and size its last layer by that."
         )
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise UserError(f"The model {name} has no parameters to train.")
+    return output

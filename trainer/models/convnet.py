@@ -7,11 +7,13 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 from torch import nn
 
+from trainer.config import checked
 from trainer.config.schema import Fraction
 
 WORKING_SIDE = 48
 
 
+@checked
 class ConvNet(nn.Sequential):
     prefers_channels_last = True
 

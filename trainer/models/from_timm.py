@@ -6,12 +6,14 @@ from typing import Any
 
 from torch import nn
 
+from trainer.config import checked
 from trainer.errors import UserError, did_you_mean
 from trainer.extras import import_extra
 from trainer.models.transfer import freeze_all_but, refuse_frozen_noise
 from trainer.transforms.normalization import Normalization
 
 
+@checked
 def timm_model(
     num_classes: int,
     in_channels: int,

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from trainer.config import checked
 from trainer.errors import UserError, did_you_mean
 from trainer.models.transfer import for_channels, freeze_all_but, refuse_frozen_noise, transfer_weights
 from trainer.transforms.normalization import Normalization
@@ -14,6 +15,7 @@ from trainer.transforms.normalization import Normalization
 INCEPTIONS = ("googlenet", "inception_v3")
 
 
+@checked
 def torchvision_model(
     num_classes: int,
     in_channels: int,

@@ -2,11 +2,13 @@
 
 from torch import nn
 
+from trainer.config import checked
 from trainer.errors import UserError
 
 SMALLEST_SIDE = 16
 
 
+@checked
 class LeNet(nn.Sequential):
     prefers_channels_last = True
 

@@ -1,6 +1,5 @@
-"""The built-in loss, and the making of a user's own."""
+"""The built-in loss."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
@@ -9,13 +8,14 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from trainer.config import build, import_target
-from trainer.config.schema import Component, Fraction
+from trainer.config import checked
+from trainer.config.schema import Fraction
 from trainer.errors import UserError
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 
+@checked
 def cross_entropy(
     class_counts: Sequence[int],
     label_smoothing: Fraction = 0.0,
@@ -43,45 +43,10 @@ class WeightedCrossEntropy(nn.Module):
 
     def __init__(self, weights: Sequence[float], label_smoothing: float) -> None:
         super().__init__()
-        self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
+        self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32), persistent=False)
         self.label_smoothing = label_smoothing
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         return nn.functional.cross_entropy(
             logits, labels, self.weights, reduction="none", label_smoothing=self.label_smoothing
         ).mean()
-
-
-def build_loss(config: Component, class_counts: Sequence[int], device: torch.device) -> Loss:
-    """`_target_` either makes a loss or, as a function of logits and labels, is one."""
-    target = import_target(config.target, "loss")
-    offered = {"num_classes": len(class_counts), "class_counts": list(class_counts)}
-    if inspect.isfunction(target) and _open_parameters(target, {*offered, *config.arguments}) == 2:
-        wanted = {name: value for name, value in offered.items() if name in inspect.signature(target).parameters}
-        loss = partial(target, **wanted | config.arguments)
-    else:
-        loss = build(config, "loss", **offered)
-    if isinstance(loss, nn.Module):
-        if any(parameter.requires_grad for parameter in loss.parameters()):
-            raise UserError(f"The loss {config.target} has parameters, which would not train. Move them to the model.")
-        loss.to(device)
-    _check(loss, config.target, len(class_counts), device)
-    return loss
-
-
-def _open_parameters(function: Callable[..., object], given: set[str]) -> int:
-    return sum(
-        each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD and each.name not in given
-        for each in inspect.signature(function).parameters.values()
-    )
-
-
-def _check(loss: Loss, name: str, num_classes: int, device: torch.device) -> None:
-    try:
-        value = loss(torch.zeros(2, num_classes, device=device), torch.zeros(2, dtype=torch.int64, device=device))
-    except Exception as error:
-        raise UserError(
-            f"The loss {name} fails on logits of shape (2, {num_classes}) and 2 class indices: {error}"
-        ) from error
-    if not isinstance(value, Tensor) or value.ndim:
-        raise UserError(f"The loss {name} must return one number as a tensor: the mean over the batch.")

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from pydantic import PositiveInt
 from torch import nn
 
+from trainer.config import checked
 from trainer.config.schema import Fraction
 from trainer.models.dense import Dense
 
 
+@checked
 class MLP(nn.Sequential):
     def __init__(
         self,

@@ -3,7 +3,10 @@
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from trainer.config import checked
 
+
+@checked
 class ResNet18(nn.Sequential):
     prefers_channels_last = True
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from trainer.config import checked
 from trainer.errors import UserError
 from trainer.models.mirrored import MirroredConv2d
 from trainer.models.whitening import EIGENVALUE_FLOOR, MirroredWhitening, Whitening
@@ -15,6 +16,7 @@ from trainer.models.whitening import EIGENVALUE_FLOOR, MirroredWhitening, Whiten
 ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU}
 
 
+@checked
 class SpeedNet(nn.Sequential):
     prefers_channels_last = True
 

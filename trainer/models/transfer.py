@@ -3,14 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from trainer.errors import UserError
-
-MOST_NAMES_SHOWN = 3
+from trainer.reporting.text import listed
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ def transfer_weights(model: nn.Module, weights: Mapping[str, Tensor], num_classe
             misfits.append(f"{name} is " + ("missing" if found is None else f"{list(found)}, not {list(wanted)}"))
     if misfits or not taken:
         raise UserError(
-            f"{source} does not fit the model {type(model).__name__}: {some_of(misfits or ['no layer fits'], '; ')}. "
+            f"{source} does not fit the model {type(model).__name__}: {listed(misfits or ['no layer fits'], 3, '; ')}. "
             "Choose the model, with the same arguments, that these weights come from."
         )
     model.load_state_dict(taken, strict=False)
@@ -67,8 +65,16 @@ def freeze_all_but(model: nn.Module, head: Iterable[nn.Module]) -> None:
     trained = {layer for part in head for layer in part.requires_grad_(True).modules()}
     frozen = [name for name, layer in model.named_modules() if isinstance(layer, _NormBase) and layer not in trained]
     # By name and on the model, since a conversion to SyncBatchNorm replaces the layers themselves.
-    model.train = partial(_train_except, model, frozen)  # type: ignore[method-assign]
-    model.train(model.training)
+    vars(model)["frozen_norms"] = frozen
+    model.register_forward_pre_hook(hold_frozen_statistics)
+    hold_frozen_statistics(model)
+
+
+def hold_frozen_statistics(model: nn.Module, _inputs: object = None) -> None:
+    """Undo `model.train()` for the norm layers that `freeze_all_but` froze."""
+    for name in getattr(model, "frozen_norms", ()):
+        if (layer := model.get_submodule(name)).training:
+            layer.eval()
 
 
 def refuse_frozen_noise(*, freeze_backbone: bool, has_weights: bool) -> None:
@@ -76,18 +82,6 @@ def refuse_frozen_noise(*, freeze_backbone: bool, has_weights: bool) -> None:
         raise UserError(
             "model.freeze_backbone=true would freeze random weights. Add model.pretrained=true or train.init_from=PATH."
         )
-
-
-def some_of(names: list[str], separator: str = ", ") -> str:
-    more = len(names) - MOST_NAMES_SHOWN
-    return separator.join(names[:MOST_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def _train_except(model: nn.Module, frozen: list[str], mode: bool = True) -> nn.Module:
-    type(model).train(model, mode)
-    for name in frozen:
-        model.get_submodule(name).eval()
-    return model
 
 
 def _without_prefix(weights: dict[str, Tensor], names: Mapping[str, str]) -> dict[str, Tensor]:

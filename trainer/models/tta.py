@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.config.schema import Views
+from trainer.models.build import logits_of
 
 
 class Averaged(nn.Module):
@@ -21,10 +22,12 @@ class Averaged(nn.Module):
         return logits / 2 + (up_left + down_right) / 4
 
     def _with_mirror(self, images: Tensor, layout: torch.memory_format) -> Tensor:
-        plain, mirrored = (self.model(view.contiguous(memory_format=layout)) for view in (images, images.flip(3)))
+        plain, mirrored = (
+            logits_of(self.model(view.contiguous(memory_format=layout))) for view in (images, images.flip(3))
+        )
         return (plain + mirrored) / 2
 
 
 def with_views(model: nn.Module, views: Views) -> nn.Module:
-    """`model` must return logits alone, and be in evaluation mode."""
+    """`model` must be in evaluation mode."""
     return model if views == "none" else Averaged(model, shift=views == "flip_shift").eval()

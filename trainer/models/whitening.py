@@ -33,6 +33,10 @@ class Whitening(nn.Conv2d):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
+    @property
+    def is_fitted(self) -> bool:
+        return torch.equal(self.weight[: self.components], -self.weight[self.components :])
+
     def filters_for(self, batches: Iterable[Tensor]) -> Tensor:
         """The weight that whitens these images."""
         width = self.weight[0].numel()

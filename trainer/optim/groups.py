@@ -12,6 +12,7 @@ from torch.nn.modules.conv import _ConvNd
 from trainer.config import build
 from trainer.config.schema import Component, OptimizerConfig
 from trainer.errors import UserError, did_you_mean
+from trainer.optim.layers import depths_below_head
 
 KINDS = ("vectors", "matrices", "convolutions")
 KERNEL_CHOICES = ("fused", "foreach", "capturable")
@@ -22,6 +23,7 @@ class Group:
     key: str  # in the config
     optimizer: torch.optim.Optimizer
     until: float  # the share of the run that it trains for
+    names: list[str]  # of its parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +33,12 @@ class _Owner:
     until: float = 1.0
 
 
-def build_groups(config: OptimizerConfig, model: nn.Module) -> list[Group]:
+def build_groups(config: OptimizerConfig, model: nn.Module, loss: nn.Module | None = None) -> list[Group]:
     """A parameter belongs to the last group that selects it. A group that gets none is left out."""
-    kinds, parameters = _kinds(model), dict(model.named_parameters())
+    parameters = _trainable(model, loss)
+    if not parameters:
+        raise UserError(f"The model {type(model).__name__} has no parameters to train.")
+    kinds = _kinds(parameters, [*model.modules(), *(loss.modules() if loss is not None else ())])
     everyone = [_Owner("optimizer", config)]
     owners = dict.fromkeys(kinds, everyone[0])
     for key, group in config.keyed_groups().items():
@@ -45,23 +50,35 @@ def build_groups(config: OptimizerConfig, model: nn.Module) -> list[Group]:
             owners[name] = heirs.setdefault(None if group.target else owners[name], heir)
         everyone += heirs.values()
 
-    groups = []
+    groups, depths = [], depths_below_head(model) if config.layer_decay else {}
     for owner in everyone:
-        if owned := [parameters[name] for name in kinds if owners[name] is owner]:
-            optimizer = build(owner.component, owner.key, owned)
+        owned = [name for name in kinds if owners[name] is owner]
+        for depth in sorted({depths.get(name, 0) for name in owned}):
+            names = [name for name in owned if depths.get(name, 0) == depth]
+            optimizer = build(owner.component, owner.key, [parameters[name] for name in names])
             if not isinstance(optimizer, torch.optim.Optimizer):
                 raise UserError(f"{owner.key}._target_={owner.component.target} must give a torch.optim.Optimizer.")
-            groups.append(Group(owner.key, optimizer, owner.until))
+            for each in optimizer.param_groups if config.layer_decay else ():
+                each["lr"] = each["lr"] * config.layer_decay**depth  # type: ignore[operator]
+            groups.append(Group(owner.key, optimizer, owner.until, names))
     return groups
 
 
-def _kinds(model: nn.Module) -> dict[str, str]:
-    """Of each parameter that trains, by its name."""
-    kernels = {id(layer.weight) for layer in model.modules() if isinstance(layer, _ConvNd)}
+def _trainable(model: nn.Module, loss: nn.Module | None) -> dict[str, nn.Parameter]:
+    """By name. Those that the loss has to itself start with "loss."."""
+    named = dict(model.named_parameters())
+    shared = set(named.values())
+    for name, parameter in loss.named_parameters("loss") if loss is not None else ():
+        if parameter not in shared and named.setdefault(name, parameter) is not parameter:
+            raise UserError(f"The model and the loss each have a parameter named {name}. Rename one of them.")
+    return {name: parameter for name, parameter in named.items() if parameter.requires_grad}
+
+
+def _kinds(parameters: Mapping[str, nn.Parameter], layers: Sequence[nn.Module]) -> dict[str, str]:
+    kernels = {id(layer.weight) for layer in layers if isinstance(layer, _ConvNd)}
     return {
         name: "convolutions" if id(parameter) in kernels else "matrices" if parameter.ndim > 1 else "vectors"
-        for name, parameter in model.named_parameters()
-        if parameter.requires_grad
+        for name, parameter in parameters.items()
     }
 
 

@@ -7,6 +7,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
+from trainer.config import checked
 from trainer.config.schema import Fraction
 from trainer.errors import UserError
 
@@ -15,6 +16,7 @@ LINEAR, CUBIC, QUINTIC = 3.4445, -4.7750, 2.0315
 TINY = 1e-20
 
 
+@checked
 class Muon(torch.optim.Optimizer):
     """A weight counts as a matrix with a row for each output. torch's own Muon takes no convolutions."""
 

@@ -4,9 +4,11 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import nn
 
+from trainer.config import checked
 from trainer.config.schema import Fraction
 
 
+@checked
 def sgd(
     parameters: list[nn.Parameter],
     lr: NonNegativeFloat,
@@ -29,6 +31,7 @@ def sgd(
     return optimizer
 
 
+@checked
 def adamw(
     parameters: list[nn.Parameter],
     lr: NonNegativeFloat,

@@ -6,26 +6,32 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
+from trainer.config import checked
+
 Schedule = Callable[[int], float]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
+@checked
 def constant(total_steps: int, warmup_fraction: Share = 0, warmup_steps: NonNegativeInt | None = None) -> Schedule:
     return _after_warmup(lambda _: 1.0, total_steps, warmup_fraction, warmup_steps)
 
 
+@checked
 def cosine(
     total_steps: int, warmup_fraction: Share = 0, warmup_steps: NonNegativeInt | None = None, final_factor: Share = 0
 ) -> Schedule:
     return _after_warmup(lambda done: _ease(1, final_factor, done), total_steps, warmup_fraction, warmup_steps)
 
 
+@checked
 def linear(
     total_steps: int, warmup_fraction: Share = 0, warmup_steps: NonNegativeInt | None = None, final_factor: Share = 0
 ) -> Schedule:
     return _after_warmup(lambda done: 1 + (final_factor - 1) * done, total_steps, warmup_fraction, warmup_steps)
 
 
+@checked
 def step(
     total_steps: int,
     warmup_fraction: Share = 0,
@@ -37,6 +43,7 @@ def step(
     return lambda index: warmed(index) * gamma ** sum(index >= share * total_steps for share in milestones)
 
 
+@checked
 def onecycle(
     total_steps: int,
     warmup_fraction: Share = 0.3,
@@ -47,10 +54,6 @@ def onecycle(
     peak = _warmup_length(total_steps, warmup_fraction, warmup_steps)
     descent = cosine(total_steps, warmup_steps=peak, final_factor=final_factor)
     return lambda index: _ease(initial_factor, 1, index / peak) if index < peak else descent(index)
-
-
-def ending_at(end: int, schedule: Schedule) -> Schedule:
-    return lambda index: schedule(index) if index < end else 0.0
 
 
 def _after_warmup(decay: Callable[[float], float], total_steps: int, fraction: float, steps: int | None) -> Schedule:

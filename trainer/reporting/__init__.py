@@ -1,1 +1,1 @@
-"""Console, TensorBoard and summary. They listen to the train loop, which does not know them."""
+"""The means of telling people things: text, the log, pictures, CSV cells and event files."""

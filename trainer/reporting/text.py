@@ -1,12 +1,8 @@
-"""The start-up summary and the closing table, as plain text."""
+"""Counts, lists, durations and tables, as plain text."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from rich.cells import cell_len
-
-MOST_CLASSES_SHOWN = 20
-SKEW = 1.5  # the largest class over the smallest, from which accuracy alone misleads
 
 
 def duration(seconds: float) -> str:
@@ -34,51 +30,12 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def closing(summary: dict[str, Any]) -> str:
-    """The result in `summary`, for people."""
-    scored = {name: summary[name] for name in ("val", "test") if summary[name]["samples"]}
-    blocks = [_scores(scored)] if scored else []
-    throughput, seconds = summary["throughput"], summary["seconds"]
-    weights = summary["weights"]
-    chosen = f"the best by validation {weights['monitor']}" if weights["monitor"] else "the last"
-    spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)
-    rows = [
-        ("Weights", f"{chosen}, from step {weights['step']:,}{', averaged' * weights['ema']}: {weights['file']}"),
-        (
-            "Speed",
-            f"{throughput['samples_per_sec']:,.0f} images/s, {throughput['step_ms']:,.1f} ms a step, "
-            f"{throughput['data_wait_fraction']:.0%} of it waiting for data",
-        ),
-        ("Time", f"{duration(sum(seconds.values()))}: {spent}"),
-        ("Verdict", summary["diagnosis"]["text"]),
-        ("Run", summary["run_dir"]),
-    ]
-    return "\n" + "\n\n".join([*blocks, labelled(rows)])
+def listed(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
+    """Cut short where it would run on."""
+    texts = [str(item) for item in items]
+    return separator.join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
-def _scores(scored: dict[str, dict[str, Any]]) -> str:
-    splits = list(scored.values())
-    shown = {"accuracy": "Accuracy"}
-    if any(map(_is_skewed, splits)):
-        shown |= {"balanced_accuracy": "Balanced accuracy", "majority_baseline": "Majority-class baseline"}
-    rows = [
-        ["", *scored],
-        *([title, *(f"{split[name]:.2%}" for split in splits)] for name, title in shown.items()),
-        ["Loss", *(f"{split['loss']:.4f}" for split in splits)],
-        ["Samples", *(f"{split['samples']:,}" for split in splits)],
-    ]
-    by_class = splits[-1]["per_class_accuracy"]
-    names, heading = list(by_class), "Accuracy by class"
-    if len(names) > MOST_CLASSES_SHOWN:
-        known = [name for name in names if by_class[name] is not None]
-        names, heading = sorted(known, key=by_class.get)[: MOST_CLASSES_SHOWN // 2], "The weakest classes"
-    rows.append([heading, *[""] * len(splits)])
-    for name in names:
-        shares = (split["per_class_accuracy"][name] for split in splits)
-        rows.append([f"  {name}", *("-" if share is None else f"{share:.1%}" for share in shares)])
-    return table(rows)
-
-
-def _is_skewed(split: dict[str, Any]) -> bool:
-    counts = [count for count in split["per_class_samples"].values() if count]
-    return max(counts) >= SKEW * min(counts)
+def row_list(numbers: Iterable[int]) -> str:
+    numbers = list(numbers)
+    return f"row{'s' * (len(numbers) != 1)} {listed(numbers)}"

@@ -52,6 +52,15 @@ class RunFolder:
         return self.path / "checkpoints" / "best.pt"
 
     @property
+    def result(self) -> Path:
+        """The checkpoint with the weights that the run is judged by."""
+        return self.best if self.best.exists() else self.last
+
+    @property
+    def given(self) -> Path:
+        return self.path / "given.pt"
+
+    @property
     def _reserve(self) -> Path:
         return self.path / ".reserve"
 
@@ -97,7 +106,7 @@ class RunFolder:
 
     def withdraw(self) -> None:
         """Remove what marks the folder as a run's, so that the corrected command can use it."""
-        for file in (self.config, self.summary):
+        for file in (self.config, self.summary, self.given):
             file.unlink(missing_ok=True)
 
 

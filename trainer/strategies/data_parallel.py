@@ -1,6 +1,7 @@
 """nn.DataParallel: one process that splits each batch between GPUs."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -55,9 +56,12 @@ class DataParallel(Strategy):
         for position, device in enumerate(self._devices):
             torch.cuda.default_generators[device.index].manual_seed(seed + (position << 32))
 
-    def for_training(self, model: nn.Module) -> nn.Module:
-        check_replicable(model)
-        return _EvenlySplit(Replica(model, self.precision), self._devices)
+    def generators_restored(self) -> AbstractContextManager[object]:
+        return torch.random.fork_rng(self._devices)
 
-    def for_evaluation(self, model: nn.Module) -> nn.Module:
-        return self.for_training(model).eval()
+    def for_training(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
+        check_replicable(model)
+        return _EvenlySplit(Replica(model, self.precision, whole=whole), self._devices)
+
+    def for_evaluation(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
+        return self.for_training(model, whole=whole).eval()

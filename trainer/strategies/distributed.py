@@ -1,6 +1,6 @@
 """DistributedDataParallel: one process for each device, which takes its share of every global batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
 from trainer.config.schema import Precision, StrategyConfig
 from trainer.errors import TrainerError, UserError
@@ -29,9 +30,9 @@ class Distributed(Strategy):
     def adapt(self, model: nn.Module) -> nn.Module:
         return super().adapt(synchronized(model) if self._config.sync_batchnorm else model)
 
-    def for_training(self, model: nn.Module) -> nn.Module:
+    def for_training(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
         wrapped = DistributedDataParallel(
-            super().for_training(model),
+            super().for_training(model, whole=whole),
             device_ids=[self.device] if self.device.type == "cuda" else None,
             find_unused_parameters=self._config.find_unused_parameters,
         )
@@ -39,7 +40,7 @@ class Distributed(Strategy):
             wrapped.register_comm_hook(None, _average_in_rank_order)
         return wrapped
 
-    def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Tensor:
+    def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Any:
         synchronizes = self._config.sync_batchnorm
         if synchronizes and global_size >= max(2, self.shard.ranks):
             return wrapped(images)
@@ -49,17 +50,23 @@ class Distributed(Strategy):
         # That is noise, since a model that divides by a norm would make NaN of zeros.
         stand_in = images if len(images) else torch.rand((1, *images.shape[1:]), device=images.device)
         with running_statistics(batch_norms(wrapped)):
-            return wrapped(stand_in)[: len(images)]
+            return tree_map_only(Tensor, lambda each: each[: len(images)] if each.ndim else each, wrapped(stand_in))
 
     def accumulating(self, wrapped: nn.Module) -> AbstractContextManager[object]:
         assert isinstance(wrapped, DistributedDataParallel)
         return wrapped.no_sync()
 
-    def share_buffers(self, model: nn.Module) -> None:
-        for buffer in model.buffers():
-            shared = buffer.contiguous()
+    def share(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            shared = tensor.detach().contiguous()
             dist.broadcast(shared, 0)
-            buffer.copy_(shared)
+            tensor.detach().copy_(shared)
+
+    def average_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
+        for parameter in parameters:
+            gradient = (torch.zeros_like(parameter) if parameter.grad is None else parameter.grad).contiguous()
+            dist.all_reduce(gradient)
+            parameter.grad = torch.empty_like(parameter).copy_(gradient).div_(self.shard.ranks)
 
     def gather(self, value: Value) -> list[Value]:
         values = [value] * self.shard.ranks

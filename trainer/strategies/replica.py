@@ -1,11 +1,13 @@
-"""What runs on each device: the user's model, in the configured precision, giving float32 logits."""
+"""What runs on each device: the user's model, in the configured precision, giving float32 results."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainer.config.schema import Precision
 from trainer.models.build import logits_of
@@ -16,26 +18,41 @@ AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 class Replica(nn.Module):
     """Autocast is entered inside `forward`, because DataParallel's threads do not inherit its dtype."""
 
-    def __init__(self, model: nn.Module, precision: Precision) -> None:
+    def __init__(self, model: nn.Module, precision: Precision, *, whole: bool = False) -> None:
+        """It gives the model's `whole` output, or else the logits alone."""
         super().__init__()
-        self.model = model
+        self.model, self.whole = model, whole
         self.dtype = AUTOCAST.get(precision)
-        self._compiled: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
+        self.seen = {"dropped": False}  # in a dict, which DataParallel's copies share
+        self._compiled: dict[torch.Size, Callable[[Tensor], Any]] = {}
 
     def compile_for(self, shape: torch.Size, mode: str) -> None:
         """Other shapes, such as an epoch's last batch, stay eager, as each would cost a compilation of its own."""
-        self._compiled[shape] = torch.compile(self._logits, mode=mode, dynamic=False)
+        if not self._compiled:
+            # torch stops compiling a function that has met a few models. The caller's own functions keep their code.
+            torch._dynamo.reset_code(Replica._output.__code__)
+        self._compiled[shape] = torch.compile(self._output, mode=mode, dynamic=False)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Any:
         if self._compiled and images.shape in self._compiled:
             return self._compiled[images.shape](images)
-        return self._logits(images)
+        return self._output(images)
 
-    def _logits(self, images: Tensor) -> Tensor:
+    def _output(self, images: Tensor) -> Any:
         if self.dtype is None:
-            return logits_of(self.model(images))
+            return self._wanted(self.model(images))
         with torch.autocast(images.device.type, self.dtype):
-            return logits_of(self.model(images)).float()
+            return tree_map_only(Tensor, _full_precision, self._wanted(self.model(images)))
+
+    def _wanted(self, output: Any) -> Any:
+        if self.whole or isinstance(output, Tensor):
+            return output
+        self.seen["dropped"] = sum(isinstance(each, Tensor) for each in tree_leaves(output)) > 1
+        return logits_of(output)
+
+
+def _full_precision(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.is_floating_point() else tensor
 
 
 def replica_in(wrapped: nn.Module) -> Replica:

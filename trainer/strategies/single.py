@@ -1,8 +1,8 @@
 """One process on one device. This is also the interface that the other strategies extend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +33,7 @@ class Strategy:
     def support(self) -> Support:
         return in_common(self.gather(support_of(self.device)))
 
-    def settle_precision(self, config: TrainConfig, *, reopened: bool = False) -> str:
+    def pick_precision(self, config: TrainConfig, *, reopened: bool = False) -> str:
         """Take the configured precision, or the one that suits the devices. Return what to tell the user, if any."""
         self.precision, note = choose_precision(config, self.support(), reopened=reopened)
         return note
@@ -48,18 +48,24 @@ class Strategy:
         elif self.device.type == "mps":
             torch.mps.manual_seed(seed)
 
+    def generators_restored(self) -> AbstractContextManager[object]:
+        """Undoes `seed_devices` on the devices."""
+        if self.device.type not in ("cuda", "mps"):
+            return nullcontext()
+        return torch.random.fork_rng([self.device], device_type=self.device.type)
+
     def adapt(self, model: nn.Module) -> nn.Module:
         """The model on its device, before an optimizer is made for it."""
         return model.to(self.device)
 
-    def for_training(self, model: nn.Module) -> nn.Module:
-        return Replica(model, self.precision)
+    def for_training(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
+        return Replica(model, self.precision, whole=whole)
 
-    def for_evaluation(self, model: nn.Module) -> nn.Module:
-        return Replica(model, self.precision).eval()
+    def for_evaluation(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
+        return Replica(model, self.precision, whole=whole).eval()
 
-    def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Tensor:
-        """Training logits for this rank's `images`, out of a batch of `global_size`."""
+    def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Any:
+        """The training output for this rank's `images`, out of a batch of `global_size`."""
         if len(images) > 1:
             return wrapped(images)
         with lone_sample_allowed(wrapped):
@@ -69,8 +75,11 @@ class Strategy:
         """Encloses each forward and backward pass of a step but the last."""
         return nullcontext()
 
-    def share_buffers(self, model: nn.Module) -> None:
-        """Give every rank the main one's buffers, which are those that a checkpoint holds."""
+    def share(self, tensors: Iterable[Tensor]) -> None:
+        """Give every rank the main one's values, which are those that a checkpoint holds."""
+
+    def average_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
+        """For parameters outside the wrapped model, which sees to its own."""
 
     def gather(self, value: Value) -> list[Value]:
         return [value]

@@ -26,7 +26,7 @@ class Board:
         return [job for job in self._sweep.jobs if self.outcome(job).status in statuses]
 
     def ranking(self) -> Ranking:
-        return Ranking.of([(job, self.outcome(job)) for job in self._sweep.jobs], self._sweep.objective)
+        return Ranking.of([(job, self.outcome(job)) for job in self._sweep.jobs], self._sweep.goal)
 
     def refresh(self) -> None:
         for job in self._sweep.jobs:
@@ -51,8 +51,8 @@ class Board:
             ended = len(self.with_status("finished", "failed"))
             console.print(f"\n{name} starts, with {ended} of {len(self._sweep.jobs)} done.", style="bold")
         elif outcome.status == "finished":
-            result = Result(job, outcome, metrics_of(outcome.summary, self._sweep.objective))
-            console.print(f"{name} finished: {describe(result)}", style="green")
+            result = Result(job, outcome, metrics_of(outcome.summary, self._sweep.goal))
+            console.print(f"{name} finished: {describe(result, self._sweep.goal)}", style="green")
         elif outcome.status == "failed":
             console.print(f"{name} failed: {outcome.error}", style="red")
         elif outcome.status == "interrupted":

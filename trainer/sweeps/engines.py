@@ -1,6 +1,5 @@
-"""Hydra's launchers and sweepers, set up so that they schedule jobs that are composed already."""
+"""Hydra's launchers, set up so that they schedule jobs that are composed already."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,23 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
 from hydra.conf import HydraConf
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
-from hydra.errors import HydraException
-from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from pydantic import PositiveInt
 
 from trainer.config.checking import check
 from trainer.config.groups import PLUGINS
-from trainer.config.tree import Tree, escape, unresolved
+from trainer.config.hydra_internals import BASIC_LAUNCHER, Callbacks
+from trainer.config.tree import escape, unresolved
 from trainer.errors import UserError
 from trainer.host import usable_cores
-from trainer.sweeps.space import Choices, Space
+from trainer.sweeps.search import import_optuna
 from trainer.sweeps.state import Job, Sweep
+
+# Ours, and the plug-in that the first release stored.
+SEARCHES = ("trainer.sweeps.search.search", "hydra_plugins.hydra_optuna_sweeper.optuna_sweeper.OptunaSweeper")
 
 
 def is_search(sweep: Sweep) -> bool:
@@ -47,10 +46,9 @@ def workers(sweep: Sweep, jobs: int, gpus: int) -> int:
 
 def check_engines(sweep: Sweep) -> None:
     launcher, sweeper = sweep.hydra["launcher"], sweep.hydra["sweeper"]
-    for kind in ("launcher", "sweeper"):
-        if (target := sweep.hydra[kind]["_target_"]) not in Plugins.instance().class_name_to_class:
-            package = next((package for name, package in PLUGINS.items() if name in target), target)
-            raise UserError(f"The sweep's {kind} is not installed: pip install {package}")
+    if (target := launcher["_target_"]) not in Plugins.instance().class_name_to_class:
+        package = next((package for name, package in PLUGINS.items() if name in target), target)
+        raise UserError(f"The sweep's launcher is not installed: pip install {package}")
     if _uses(sweep, "launcher", "joblib"):
         launcher["n_jobs"] = check(launcher["n_jobs"], int, "hydra.launcher.n_jobs")
         if launcher["n_jobs"] == 0:
@@ -62,8 +60,9 @@ def check_engines(sweep: Sweep) -> None:
         )
     if not is_search(sweep):
         return
-    if not _uses(sweep, "sweeper", "optuna"):
+    if sweeper["_target_"] not in SEARCHES:
         raise UserError("Of Hydra's sweepers, only the basic one and Optuna's are supported. Use hydra/sweeper=search.")
+    import_optuna()
     for name in ("n_trials", "n_jobs"):
         sweeper[name] = check(sweeper[name], PositiveInt, f"hydra.sweeper.{name}")
     if sweeper["storage"]:
@@ -81,41 +80,20 @@ def launch(sweep: Sweep, path: Path, jobs: Sequence[Job], at_once: int, run: Cal
             config.hydra.launcher.merge_with({"n_jobs": at_once, "batch_size": 1})
             stack.callback(_end_joblib_workers)
         elif not is_queued(sweep):
-            config.hydra.launcher = {"_target_": "hydra._internal.core_plugins.basic_launcher.BasicLauncher"}
+            config.hydra.launcher = {"_target_": BASIC_LAUNCHER}
         context = _context(config, sweep.jobs)
         launcher = Plugins.instance().instantiate_launcher(context, _ByNumber(run), config)
         for returned in launcher.launch([[str(job.number)] for job in jobs], jobs[0].number):
             _ = returned.return_value  # raises what `run` itself could not record
 
 
-def search(sweep: Sweep, path: Path, space: Space, score: Callable[[int, list[Choices]], list[float]]) -> None:
-    """Let Optuna propose jobs. `score` gets the number of the first trial and a batch of them, and runs them."""
-    config = _master_config(sweep, path, None)
-    config.hydra.sweeper.direction = "minimize" if sweep.objective == "loss" else "maximize"
-    # A resumed search is replayed from the stored results, so it must propose the same jobs again.
-    if config.hydra.sweeper.sampler.get("seed", 0) is None:
-        config.hydra.sweeper.sampler.seed = 0
-    with _resolvers_restored():
-        try:
-            sweeper: Any = Plugins.instance().instantiate_sweeper(
-                hydra_context=_context(config, []), task_function=_ByNumber(print), config=config
-            )
-        except HydraException as error:
-            raise UserError(f"Cannot set up the search from hydra.sweeper and hydra.launcher: {error}") from error
-        sweeper.sweeper.launcher = _Scorer(score)
-        logging.getLogger("optuna").setLevel(logging.WARNING)
-        sweeper.sweep(space.sweeper_arguments)
-
-
 def _uses(sweep: Sweep, kind: str, name: str) -> bool:
     return f"{name}_{kind}." in sweep.hydra[kind]["_target_"]
 
 
-def _master_config(sweep: Sweep, path: Path, job: Job | None) -> DictConfig:
+def _master_config(sweep: Sweep, path: Path, job: Job) -> DictConfig:
     """Hydra's settings, beside the values of a job for them to refer to. Hydra itself logs and writes nothing."""
-    job = job or next(iter(sweep.jobs), None)
-    values: Tree = unresolved(job.read_config()) if job else {}
-    config = OmegaConf.create({**values, "hydra": OmegaConf.structured(HydraConf)})
+    config = OmegaConf.create({**unresolved(job.read_config()), "hydra": OmegaConf.structured(HydraConf)})
     quiet = {"version": 1, "root": None}
     copied = {name: escape(os.environ[name]) for name in sweep.hydra["job"]["env_copy"] if name in os.environ}
     config.hydra.merge_with(
@@ -149,20 +127,6 @@ class _ByNumber:
 
     def __call__(self, config: DictConfig) -> None:
         self.run(config.job_number)
-
-
-@dataclass
-class _Scorer(Launcher):
-    """Stands in for the sweeper's launcher, so that each batch is checked and stored before the real one gets it."""
-
-    score: Callable[[int, list[Choices]], list[float]]
-
-    def setup(self, **_: Any) -> None:
-        """It is handed to the sweeper ready for use."""
-
-    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        scores = self.score(initial_job_idx, [list(choices) for choices in job_overrides])
-        return [JobReturn(status=JobStatus.COMPLETED, _return_value=score) for score in scores]
 
 
 @contextmanager

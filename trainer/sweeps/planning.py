@@ -6,14 +6,19 @@ from pathlib import Path, PurePath
 
 from omegaconf import OmegaConf
 
-from trainer.config import pin_paths, validate
+from trainer.config import Config, importing_from, pin_paths, validate
 from trainer.config.composition import assemble_job
 from trainer.config.paths import absolute
 from trainer.config.tree import leaves
 from trainer.errors import UserError
+from trainer.objectives import Score, build_objective
+from trainer.objectives.metrics import build_metrics, known_scores, monitored
 from trainer.sweeps.engines import check_engines, is_search
 from trainer.sweeps.space import Choices, Space
 from trainer.sweeps.state import Job, Sweep, job_name, values_of
+
+# Stands in for the number of classes, which is not known before the data is read.
+ANY_CLASSES = 100
 
 
 def plan(arguments: Sequence[str], config_dir: str | Path | None) -> tuple[Sweep, Space, Path | None]:
@@ -25,7 +30,7 @@ def plan(arguments: Sequence[str], config_dir: str | Path | None) -> tuple[Sweep
         space = Space.of([*listed, *arguments], config_dir)
         config, hydra = assemble_job(space.overrides(space.samples()[0]), config_dir)
     typed = validate(config)
-    settings = {name: hydra[name] for name in ("launcher", "sweeper", "callbacks")}
+    settings = {name: hydra[name] for name in ("launcher", "sweeper")}
     settings["sweeper"]["params"] = None
     settings["job"] = {name: hydra["job"][name] for name in ("name", "env_set", "env_copy")}
     sweep = Sweep(
@@ -33,6 +38,7 @@ def plan(arguments: Sequence[str], config_dir: str | Path | None) -> tuple[Sweep
         config_dir=str(absolute(config_dir)) if config_dir else None,
         working_dir=str(Path.cwd()),
         objective=typed.train.monitor if typed.sweep.objective == "monitor" else "throughput",
+        scores=scores_of(typed),
         hydra=json.loads(json.dumps(settings, default=lambda member: member.name)),  # the plug-ins' enums
     )
     check_engines(sweep)
@@ -56,6 +62,15 @@ def plan_job(sweep: Sweep, space: Space, choices: Choices, number: int, total: i
     name = job_name(number, total, values_of(choices, overrides)) if subdir in ("", None) else str(subdir)
     _check_folder(name, sweep.jobs)
     return Job(number=number, folder=name, choices=list(choices), overrides=overrides, config=OmegaConf.to_yaml(config))
+
+
+def scores_of(config: Config) -> dict[str, Score]:
+    """Refuses a `train.monitor` that is not among them."""
+    with importing_from([config.working_dir]):
+        objective = build_objective(config.objective)
+        scores = known_scores(objective, build_metrics(config.metrics, objective, ANY_CLASSES))
+    monitored(config.train.monitor, scores)
+    return scores
 
 
 def in_job(choices: Choices, error: UserError) -> UserError:

@@ -8,22 +8,17 @@ from typing import Any
 
 from trainer.sweeps.folder import Outcome
 from trainer.sweeps.space import key_of
-from trainer.sweeps.state import Job
+from trainer.sweeps.state import Goal, Job
 
 CHANCE_KEYS = ("seed", "dataset.fold", "dataset.split_seed")
 
 
-def objective_column(objective: str) -> str:
-    return "samples_per_sec" if objective == "throughput" else f"val_{objective}"
-
-
-def metrics_of(summary: dict[str, Any], objective: str) -> dict[str, float | None]:
+def metrics_of(summary: dict[str, Any], goal: Goal) -> dict[str, float | None]:
     """The figures of a job by their column in results.csv. All are None until it has finished."""
     val, test, throughput = (summary.get(section) or {} for section in ("val", "test", "throughput"))
-    monitor = "accuracy" if objective == "throughput" else objective
     return {
-        f"val_{monitor}": val.get(monitor),
-        "test_accuracy": test.get("accuracy"),
+        f"val_{goal.monitor}": val.get(goal.monitor),
+        f"test_{goal.headline}": test.get(goal.headline),
         "samples_per_sec": throughput.get("samples_per_sec"),
         "data_wait_fraction": throughput.get("data_wait_fraction"),
         "seconds": sum(summary["seconds"].values()) if summary else None,
@@ -60,29 +55,29 @@ class Configuration:
 
 @dataclass(frozen=True)
 class Ranking:
-    objective: str
+    goal: Goal
     configurations: list[Configuration]  # the best first
     repeats: list[str]  # the swept keys that are a matter of chance
 
     @classmethod
-    def of(cls, outcomes: Sequence[tuple[Job, Outcome]], objective: str) -> "Ranking":
+    def of(cls, outcomes: Sequence[tuple[Job, Outcome]], goal: Goal) -> "Ranking":
         repeats = [key for key in CHANCE_KEYS if any(key in map(key_of, job.choices) for job, _ in outcomes)]
         groups: dict[object, list[Result]] = defaultdict(list)
         for job, outcome in outcomes:
             shared = tuple(choice for choice in job.choices if key_of(choice) not in repeats)
-            result = Result(job, outcome, metrics_of(outcome.summary, objective))
+            result = Result(job, outcome, metrics_of(outcome.summary, goal))
             groups[shared if repeats else job.number].append(result)
 
         def place(configuration: Configuration) -> tuple[bool, bool, float]:
-            mean = configuration.mean(objective_column(objective))
+            mean = configuration.mean(goal.column)
             # The mean of the seeds that survived is a lucky one, so it never beats that of a full set.
-            return mean is None, configuration.count("failed") > 0, (mean or 0) * (1 if objective == "loss" else -1)
+            return mean is None, configuration.count("failed") > 0, (mean or 0) * (-1 if goal.higher_is_better else 1)
 
-        return cls(objective, sorted(map(Configuration, groups.values()), key=place), repeats)
+        return cls(goal, sorted(map(Configuration, groups.values()), key=place), repeats)
 
     @property
     def column(self) -> str:
-        return objective_column(self.objective)
+        return self.goal.column
 
     @property
     def results(self) -> list[Result]:

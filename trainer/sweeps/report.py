@@ -12,7 +12,7 @@ from trainer.reporting.spreadsheet import as_text
 from trainer.reporting.text import duration, labelled, table
 from trainer.sweeps.ranking import Configuration, Ranking, Result
 from trainer.sweeps.space import key_of
-from trainer.sweeps.state import Sweep, brief
+from trainer.sweeps.state import Goal, Sweep, brief
 
 _HEADINGS = {"samples_per_sec": "images/s", "data_wait_fraction": "data wait", "seconds": "time"}
 
@@ -64,10 +64,10 @@ def repeat_command(sweep: Sweep, configuration: Configuration, repeats: Sequence
     return " ".join(map(shell_word, ["python", "-m", "trainer", *flags, *words]))
 
 
-def describe(result: Result) -> str:
+def describe(result: Result, goal: Goal) -> str:
     """The figures of one finished job, on a line."""
     known = {column: value for column, value in result.metrics.items() if value is not None}
-    return ", ".join(f"{_heading(column)} {_figure(column, value)}" for column, value in known.items())
+    return ", ".join(f"{_heading(column)} {_figure(goal, column, value)}" for column, value in known.items())
 
 
 def _jobs_table(ranking: Ranking) -> str:
@@ -76,7 +76,7 @@ def _jobs_table(ranking: Ranking) -> str:
     for rank, configuration in ranking.ranked():
         for result in configuration.results:
             values = map(brief, result.job.values.values())
-            figures = (_figure(column, value) for column, value in result.metrics.items())
+            figures = (_figure(ranking.goal, column, value) for column, value in result.metrics.items())
             rows.append([str(rank or "-"), str(result.job.number), *values, result.outcome.status, *figures])
     return table(rows)
 
@@ -86,34 +86,36 @@ def _means_table(ranking: Ranking) -> str:
     rows = [["rank", *ranking.configurations[0].values, "finished", "failed", *map(_heading, columns)]]
     for rank, each in ranking.ranked():
         counts = [str(each.count(status)) for status in ("finished", "failed")]
-        figures = (_mean(each, column, spread=column in (ranking.column, "test_accuracy")) for column in columns)
+        figures = (_mean(ranking.goal, each, column) for column in columns)
         rows.append([str(rank or "-"), *map(brief, each.values.values()), *counts, *figures])
     return f"Mean ± standard deviation over {' and '.join(ranking.repeats)}:\n{table(rows)}"
 
 
 def _verdict(ranking: Ranking, best: Configuration) -> str:
     values = " ".join(f"{key}={brief(value)}" for key, value in best.values.items())
-    score = f"{'mean ' * bool(ranking.repeats)}{_heading(ranking.column)} {_mean(best, ranking.column, spread=True)}"
+    score = f"{'mean ' * bool(ranking.repeats)}{_heading(ranking.column)} {_mean(ranking.goal, best, ranking.column)}"
     is_partial = any(result.outcome.status not in ("finished", "failed") for result in ranking.results)
     where = "" if ranking.repeats else f", in {best.results[0].job.folder}"
     return f"{values}{': ' * bool(values)}{score}{where}{' (so far)' * is_partial}"
 
 
-def _mean(configuration: Configuration, column: str, *, spread: bool) -> str:
-    mean, deviation = _figure(column, configuration.mean(column)), configuration.deviation(column)
-    return f"{mean} ± {_figure(column, deviation)}" if spread and deviation is not None else mean
+def _mean(goal: Goal, configuration: Configuration, column: str) -> str:
+    spread = column in (goal.column, f"test_{goal.headline}")
+    mean, deviation = _figure(goal, column, configuration.mean(column)), configuration.deviation(column)
+    return f"{mean} ± {_figure(goal, column, deviation)}" if spread and deviation is not None else mean
 
 
 def _heading(column: str) -> str:
     return _HEADINGS.get(column, column.replace("_", " "))
 
 
-def _figure(column: str, value: float | None) -> str:
+def _figure(goal: Goal, column: str, value: float | None) -> str:
     if value is None:
         return "-"
     if column == "seconds":
         return duration(value)
-    return format(value, {"samples_per_sec": ",.0f", "data_wait_fraction": ".0%", "val_loss": ".4f"}.get(column, ".2%"))
+    speeds = {"samples_per_sec": ",.0f", "data_wait_fraction": ".0%"}
+    return format(value, speeds.get(column) or goal.score(column.partition("_")[2]).format)
 
 
 def _cell(value: Any) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep
 from hydra.core.override_parser.types import Override as HydraOverride
 from hydra.errors import HydraException
 
 from trainer.config.groups import open_loader
+from trainer.config.hydra_internals import BasicSweeper
 from trainer.config.overrides import quote
 from trainer.config.paths import PATH_KEYS, absolute
 from trainer.errors import UserError
@@ -39,10 +39,6 @@ class Space:
             # The last word on a key counts, and the order of the others is kept: it is that of added transform steps.
             kept = [text for text in arguments if text == last[key_of(text)] or not _axis(text, parser)]
         return cls(kept, axes)
-
-    @property
-    def sweeper_arguments(self) -> list[str]:
-        return [str(axis.input_line) for axis in self.axes.values()]
 
     def overrides(self, choices: Choices) -> list[str]:
         """The command line of the single run that `choices` stand for."""

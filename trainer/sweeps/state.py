@@ -1,15 +1,19 @@
 """What sweep.json holds: all that is needed to go on with a sweep from its folder alone."""
 
 import re
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 from pydantic import BaseModel, field_validator, model_validator
 
 from trainer.config.checking import show
 from trainer.config.overrides import parse_override
-from trainer.config.schema import Metric
 from trainer.config.tree import resolved, to_config
+from trainer.objectives import Score
+from trainer.objectives.classification import Classification
+from trainer.objectives.metrics import known_scores
 from trainer.sweeps.space import Choices, key_of
 
 FORMAT_VERSION = 1
@@ -40,14 +44,48 @@ class Job(BaseModel):
         return to_config(resolved(stored))
 
 
+@dataclass(frozen=True)
+class Goal:
+    """What a sweep ranks its jobs by."""
+
+    name: str
+    scores: Mapping[str, Score]
+
+    @property
+    def headline(self) -> str:
+        return next(iter(self.scores))
+
+    @property
+    def monitor(self) -> str:
+        """The validation score that is shown."""
+        return self.headline if self.name == "throughput" else self.name
+
+    @property
+    def column(self) -> str:
+        return "samples_per_sec" if self.name == "throughput" else f"val_{self.name}"
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.name == "throughput" or bool(self.score(self.name).higher_is_better)
+
+    def score(self, name: str) -> Score:
+        return self.scores[name.partition("/")[0]]
+
+
 class Sweep(BaseModel):
     format_version: int = FORMAT_VERSION
     arguments: list[str]
     config_dir: str | None
     working_dir: str
-    objective: Metric | Literal["throughput"]
+    objective: str  # the score that ranks the jobs, or "throughput"
+    # What the jobs are scored by, the headline first. Sweeps of the first release lack it.
+    scores: dict[str, Score] = known_scores(Classification(), [])
     hydra: dict[str, Any]  # the settings of the sweeper and the launcher
     jobs: list[Job] = []
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.objective, self.scores)
 
     @field_validator("hydra")
     @classmethod

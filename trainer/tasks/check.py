@@ -11,12 +11,13 @@ from trainer.config import Config, pin_paths, validate
 from trainer.console import console
 from trainer.datasets import Data, load_data
 from trainer.datasets.base import Indices
-from trainer.datasets.census import Census, identical_images, take_census
+from trainer.datasets.images.inspection import Inspection, identical_images, inspect_split
 from trainer.errors import UserError
 from trainer.loading.build import Consumer
+from trainer.objectives import Labelling, build_objective
 from trainer.reporting.text import counted, labelled, table
-from trainer.tasks.assembly import make_loader
-from trainer.tasks.inputs import settle
+from trainer.training.build_loaders import make_loader
+from trainer.training.normalization import with_normalization
 
 MOST_LINES = 20
 SIZES_TRIED = 32
@@ -26,20 +27,21 @@ def run(config: DictConfig) -> None:
     typed = validate(pin_paths(config))
     # With a cache, the first bad file would end the reading, and a warm one would open no file at all.
     uncached = {"cache": False} if "cache_limit_gb" in typed.dataset.arguments else {}
-    data = load_data(typed.dataset.model_copy(update=uncached))
-    censuses = {name: take_census(split, name) for name, split in data.splits.items()}
-    problems = [problem for census in censuses.values() for problem in census.problems]
+    labelling = build_objective(typed.objective).labelling
+    data = load_data(typed.dataset.model_copy(update=uncached), None, labelling)
+    inspections = {name: inspect_split(split, name) for name, split in data.splits.items()}
+    problems = [problem for inspection in inspections.values() for problem in inspection.problems]
 
     heading = f"{typed.dataset.name}: {counted(len(data.classes), 'class')}{data.source and f' ({data.source})'}"
-    facts = [("Data", heading), *_columns(data), *_sizes(censuses, data.train.images.channels)]
-    blocks = [labelled(facts), _counts(data), *_copies(data, censuses)]
+    facts = [("Data", heading), *_columns(data), *_sizes(inspections, data.train.images.channels)]
+    blocks = [labelled(facts), _counts(data, labelling), *_copies(data, inspections, labelling)]
     blocks += [f"Warning: {warning}" for warning in data.warnings]
     if problems:
         blocks.append(_section(f"Unreadable: {counted(len(problems), 'image')}", problems, len(problems)))
     console.print("\n" + "\n\n".join(blocks) + "\n")
     if problems:
         raise UserError(f"Training would fail on the {counted(len(problems), 'unreadable image')} listed above.")
-    _try_loaders(typed, data, censuses)
+    _try_loaders(typed, data, inspections)
     console.print("Every image can be read and batched.")
 
 
@@ -48,8 +50,8 @@ def _columns(data: Data) -> Iterator[tuple[str, str]]:
         yield "Columns", ", ".join(f"{role}: {name}" for role, name in columns.items())
 
 
-def _sizes(censuses: dict[str, Census], channels: int) -> Iterator[tuple[str, str]]:
-    sizes = np.concatenate([census.sizes for census in censuses.values()])
+def _sizes(inspections: dict[str, Inspection], channels: int) -> Iterator[tuple[str, str]]:
+    sizes = np.concatenate([inspection.sizes for inspection in inspections.values()])
     if not len(sizes):
         return
     distinct, counts = np.unique(sizes, axis=0, return_counts=True)
@@ -63,23 +65,23 @@ def _sizes(censuses: dict[str, Census], channels: int) -> Iterator[tuple[str, st
             yield title, f"{sides.min()} to {sides.max()}, median {np.median(sides):.0f}"
 
 
-def _counts(data: Data) -> str:
-    counts = [np.bincount(split.labels[split.rows], minlength=len(data.classes)) for split in data.splits.values()]
+def _counts(data: Data, labelling: Labelling) -> str:
+    counts = [labelling.counts(split.labels[split.rows], len(data.classes)) for split in data.splits.values()]
     by_class = [[name, *(f"{each[label]:,}" for each in counts)] for label, name in enumerate(data.classes)]
-    return table([["Class", *data.splits], *by_class, ["All", *(f"{each.sum():,}" for each in counts)]])
+    return table([["Class", *data.splits], *by_class, ["All", *(f"{len(split):,}" for split in data.splits.values())]])
 
 
-def _copies(data: Data, censuses: dict[str, Census]) -> Iterator[str]:
+def _copies(data: Data, inspections: dict[str, Inspection], labelling: Labelling) -> Iterator[str]:
     splits = data.splits
 
     def label(split: str, row: int) -> str:
-        return data.classes[splits[split].labels[row]]
+        return labelling.caption(splits[split].labels[row], data.classes)
 
     def describe(copies: list[tuple[str, int]]) -> str:
         kinds = {(split, label(split, row)): splits[split].images.name(row) for split, row in reversed(copies)}
         return " = ".join(f"{name} ({split}, {label})" for (split, label), name in reversed(kinds.items()))
 
-    identical = identical_images(censuses)
+    identical = identical_images(inspections)
     shared = [copies for copies in identical if len({split for split, _ in copies}) > 1]
     pairs = Counter(" and ".join(dict.fromkeys(split for split, _ in copies)) for copies in shared)
     between = ", ".join(f"{count:,} in {names}" for names, count in pairs.items()) or "none"
@@ -93,22 +95,22 @@ def _section(title: str, lines: list[str], most: int = MOST_LINES) -> str:
     return "\n  ".join([title, *lines[:most], *rest])
 
 
-def _try_loaders(config: Config, data: Data, censuses: dict[str, Census]) -> None:
+def _try_loaders(config: Config, data: Data, inspections: dict[str, Inspection]) -> None:
     """Batch the images whose sizes are likeliest to upset the transform."""
-    settled = settle(config, data)
-    inline = settled.loader.model_copy(update={"num_workers": 0, "drop_last": False, "balanced": False})
-    trial = settled.model_copy(update={"loader": inline})
+    config = with_normalization(config, data)
+    inline = config.loader.model_copy(update={"num_workers": 0, "drop_last": False, "balanced": False})
+    trial = config.model_copy(update={"loader": inline})
     for name, split in data.splits.items():
-        extremes = replace(split, rows=_extreme_rows(censuses[name]))
+        extremes = replace(split, rows=_extreme_rows(inspections[name]))
         loader = make_loader(trial, extremes, len(data.classes), Consumer(), training=name == "train")
         for _ in loader:
             pass
         loader.close()
     if config.loader.drop_last and len(data.train) < config.loader.batch_size:
-        make_loader(settled, data.train, len(data.classes), Consumer(), training=True)  # which says why it cannot
+        make_loader(config, data.train, len(data.classes), Consumer(), training=True)  # which says why it cannot
 
 
-def _extreme_rows(census: Census) -> Indices:
-    sizes, first = np.unique(census.sizes, axis=0, return_index=True)
+def _extreme_rows(inspection: Inspection) -> Indices:
+    sizes, first = np.unique(inspection.sizes, axis=0, return_index=True)
     by_shape = np.argsort(sizes[:, 0] / sizes[:, 1])[np.linspace(0, len(sizes) - 1, SIZES_TRIED, dtype=int)]
-    return census.rows[first[np.unique([*by_shape, *sizes.argmin(0), *sizes.argmax(0)])]]
+    return inspection.rows[first[np.unique([*by_shape, *sizes.argmin(0), *sizes.argmax(0)])]]

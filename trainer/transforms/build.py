@@ -18,7 +18,7 @@ from trainer.transforms.mixing import Mix, Option, mixes, options_of
 from trainer.transforms.normalization import Normalization
 from trainer.transforms.per_image import Fed, Singly, adapt
 from trainer.transforms.pipeline import NamedStep, Pipeline
-from trainer.transforms.step import Constant, Images, NoBatchedForm, Size
+from trainer.transforms.step import Constant, NoBatchedForm, Size, StepInput
 from trainer.transforms.targets import flatten, instantiate, is_a, torchvision_name
 from trainer.transforms.values import Erase, Scale
 
@@ -56,7 +56,7 @@ def build_pipeline(
     if any(is_a(transform, "Normalize") for _, transform in transforms):
         normalize = None
 
-    chain = _Chain(key, Images(channels, size or LIKELY_PHOTO_SIZE, size is not None, stored_as_float), normalize)
+    chain = _Chain(key, StepInput(channels, size or LIKELY_PHOTO_SIZE, size is not None, stored_as_float), normalize)
     for position, (name, transform) in enumerate(transforms):
         converted_later = any(_makes_floats(later) for _, later in transforms[position:])
         if is_a(transform, "Normalize"):
@@ -74,7 +74,7 @@ class _Chain:
     """The steps so far, what they make of an image, and the normalization that has yet to be placed."""
 
     key: str
-    images: Images
+    images: StepInput
     pending: Normalization | None
     steps: list[NamedStep] = field(default_factory=list)
     normalized: bool = False

@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 from PIL import Image, ImageOps
 
+from trainer.config import checked
 from trainer.transforms.window import Flip
 
 
+@checked
 class AlternatingFlip(Flip):
     """In place of RandomHorizontalFlip, which shows half of the images the same way in two epochs running."""
 

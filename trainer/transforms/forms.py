@@ -11,7 +11,7 @@ from trainer.transforms.color import ColorJitter, Grayscale
 from trainer.transforms.crops import CenterCrop, Pad, Padding, RandomCrop
 from trainer.transforms.resize import Mode, RandomResizedCrop, Resampler, Resize
 from trainer.transforms.sometimes import Sometimes
-from trainer.transforms.step import Constant, Images, NoBatchedForm, Size, Span, Step
+from trainer.transforms.step import Constant, NoBatchedForm, Size, Span, Step, StepInput
 from trainer.transforms.targets import torchvision_name
 from trainer.transforms.values import Erase
 from trainer.transforms.window import Flip
@@ -19,7 +19,7 @@ from trainer.transforms.window import Flip
 PIL_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
 
-def batched_form(transform: Any, images: Images) -> Step:
+def batched_form(transform: Any, images: StepInput) -> Step:
     """Found by exact type, because a subclass may do anything."""
     form = FORMS.get(torchvision_name(transform))
     if form is None:
@@ -28,7 +28,7 @@ def batched_form(transform: Any, images: Images) -> Step:
     return form(transform, images)
 
 
-def _random_crop(crop: Any, images: Images) -> Step:
+def _random_crop(crop: Any, images: StepInput) -> Step:
     sides: Any = crop.padding or 0
     if sides and _is_v2(crop):
         left, right, top, bottom = sides
@@ -38,7 +38,7 @@ def _random_crop(crop: Any, images: Images) -> Step:
     return RandomCrop(_size(crop.size), _padding(sides), crop.pad_if_needed, **_outside(crop, images))
 
 
-def _resize(resize: Any, images: Images) -> Step:
+def _resize(resize: Any, images: StepInput) -> Step:
     sides = [resize.size] if isinstance(resize.size, int) else resize.size
     size = None if sides is None else _size(sides) if len(sides) == 2 else _size(sides)[0]
     if resize.max_size is not None and (isinstance(size, tuple) or not resize.max_size > (size or 0)):
@@ -46,7 +46,7 @@ def _resize(resize: Any, images: Images) -> Step:
     return Resize(size, resize.max_size, _resampler(resize))
 
 
-def _random_resized_crop(crop: Any, images: Images) -> Step:
+def _random_resized_crop(crop: Any, images: StepInput) -> Step:
     resampler = _resampler(crop)
     if resampler == Resampler("bicubic", antialias=False):
         raise NoBatchedForm("bicubic interpolation without antialias has no batched form")
@@ -54,14 +54,14 @@ def _random_resized_crop(crop: Any, images: Images) -> Step:
     return RandomResizedCrop(_size(crop.size), scale, ratio, resampler)
 
 
-def _rotation(rotation: Any, images: Images) -> Step:
+def _rotation(rotation: Any, images: StepInput) -> Step:
     if rotation.expand:
         raise NoBatchedForm("expand=true gives each image its own size")
     least, most = sorted(rotation.degrees)
     return Affine((-most, -least), **_warping(rotation, images))
 
 
-def _affine(affine: Any, images: Images) -> Step:
+def _affine(affine: Any, images: StepInput) -> Step:
     shear = [*(affine.shear or (0, 0)), 0, 0]
     return Affine(
         affine.degrees,
@@ -73,24 +73,24 @@ def _affine(affine: Any, images: Images) -> Step:
     )
 
 
-def _jitter(jitter: Any, images: Images) -> Step:
+def _jitter(jitter: Any, images: StepInput) -> Step:
     _require_grey_or_rgb(images)
     return ColorJitter(jitter.brightness, jitter.contrast, jitter.saturation, jitter.hue)
 
 
-def _grayscale(grayscale: Any, images: Images) -> Step:
+def _grayscale(grayscale: Any, images: StepInput) -> Step:
     _require_grey_or_rgb(images)
     if grayscale.num_output_channels not in (1, 3):
         raise UserError(f"num_output_channels is {grayscale.num_output_channels}, but must be 1 or 3.")
     return Grayscale(grayscale.num_output_channels)
 
 
-def _random_grayscale(grayscale: Any, images: Images) -> Step:
+def _random_grayscale(grayscale: Any, images: StepInput) -> Step:
     _require_grey_or_rgb(images)
     return Sometimes(Grayscale(images.channels), _chance(grayscale))
 
 
-def _random_apply(container: Any, images: Images) -> Step:
+def _random_apply(container: Any, images: StepInput) -> Step:
     if len(container.transforms) == 1:
         step = batched_form(container.transforms[0], images)
         if isinstance(step, ColorJitter | Affine):
@@ -98,14 +98,14 @@ def _random_apply(container: Any, images: Images) -> Step:
     raise NoBatchedForm("RandomApply is batched only around one ColorJitter, RandomRotation or RandomAffine")
 
 
-def _erase(erasing: Any, images: Images) -> Step:
+def _erase(erasing: Any, images: StepInput) -> Step:
     if erasing.value is None or isinstance(erasing.value, str):
         raise NoBatchedForm("value=random has no batched form")
     value = _colour("value", erasing.value, images)
     return Erase(_chance(erasing), _span("scale", erasing.scale), _span("ratio", erasing.ratio, positive=True), value)
 
 
-def _require_grey_or_rgb(images: Images) -> None:
+def _require_grey_or_rgb(images: StepInput) -> None:
     if images.channels not in (1, 3):
         raise UserError(f"It needs grey or RGB images, but these have {images.channels} channels.")
 
@@ -128,7 +128,7 @@ def _resampler(transform: Any) -> Resampler:
     return Resampler(mode, bool(transform.antialias))
 
 
-def _warping(transform: Any, images: Images) -> dict[str, Any]:
+def _warping(transform: Any, images: StepInput) -> dict[str, Any]:
     mode = _interpolation(transform)
     if mode not in ("nearest", "bilinear"):
         raise NoBatchedForm(f"{mode} interpolation has no batched form")
@@ -165,14 +165,14 @@ def _padding(sides: Any) -> Padding:
     return (top, bottom), (left, right)
 
 
-def _outside(transform: Any, images: Images) -> dict[str, Any]:
+def _outside(transform: Any, images: StepInput) -> dict[str, Any]:
     border = transform.padding_mode
     if border not in ("constant", "edge", "reflect", "symmetric"):
         raise UserError(f"padding_mode is {border}, but must be constant, edge, reflect or symmetric.")
     return {"border": border, "fill": _colour("fill", transform.fill if border == "constant" else 0, images)}
 
 
-def _colour(name: str, colour: Any, images: Images) -> Constant:
+def _colour(name: str, colour: Any, images: StepInput) -> Constant:
     if isinstance(colour, dict):
         raise NoBatchedForm(f"a {name} for each type of input has no batched form")
     values = np.atleast_1d(colour or 0)
@@ -185,7 +185,7 @@ def _colour(name: str, colour: Any, images: Images) -> Constant:
     return Constant(np.trunc(values))
 
 
-FORMS: dict[str, Callable[[Any, Images], Step]] = {
+FORMS: dict[str, Callable[[Any, StepInput], Step]] = {
     "RandomCrop": _random_crop,
     "CenterCrop": lambda crop, _: CenterCrop(_size(crop.size)),
     "Pad": lambda pad, images: Pad(_padding(pad.padding), **_outside(pad, images)),

@@ -51,8 +51,9 @@ class Mix(Mixer):
             mixed[..., top:bottom, left:right] = images[:-1, :, top:bottom, left:right]
         else:
             mixed = _blend(images, share)
-        # one_hot would read the labels back to check their range.
-        return mixed, _blend((labels[:, None] == torch.arange(self.num_classes, device=labels.device)).float(), share)
+        if not labels.is_floating_point():  # class numbers; one_hot would read them back to check their range
+            labels = (labels[:, None] == torch.arange(self.num_classes, device=labels.device)).float()
+        return mixed, _blend(labels, share)
 
 
 def _blend(rows: Tensor, share: float) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trainer.errors import UserError
 from trainer.seeding import host_generators_restored, seed_host
-from trainer.transforms.step import Images, Step
+from trainer.transforms.step import Step, StepInput
 from trainer.transforms.targets import torchvision_name
 
 Transform = Callable[[Any], Any]
@@ -67,7 +67,7 @@ class Fed:
         return tensor if tensor.dtype == torch.uint8 else tensor.float()
 
 
-def adapt(transform: Transform, images: Images) -> tuple[Transform, Images]:
+def adapt(transform: Transform, images: StepInput) -> tuple[Transform, StepInput]:
     """The per-image form of a step we know nothing about, and what it makes of `images`, learnt on a trial image."""
     kinds = [False] if images.is_float else [images.is_pil, not images.is_pil]
     wraps_others = hasattr(transform, "transforms") or hasattr(transform, "lambd")
@@ -87,7 +87,7 @@ def adapt(transform: Transform, images: Images) -> tuple[Transform, Images]:
     tensor = as_tensor(result)
     if tensor.ndim != 3 or not tensor.numel():
         raise UserError(f"A step must return one C×H×W image, but this one returned the shape {list(tensor.shape)}.")
-    made = Images(
+    made = StepInput(
         channels=tensor.shape[0],
         size=(tensor.shape[1], tensor.shape[2]),
         size_is_known=False,
@@ -98,7 +98,7 @@ def adapt(transform: Transform, images: Images) -> tuple[Transform, Images]:
     return transform if len(results) == 2 else Fed(transform, pil), made
 
 
-def _trial(transform: Transform, images: Images, repeats: int) -> Any:
+def _trial(transform: Transform, images: StepInput, repeats: int) -> Any:
     pixels = np.random.default_rng(0).integers(0, 256, (images.channels, *images.size), np.uint8)
     image = torch.from_numpy(pixels)
     if images.is_float:

@@ -16,7 +16,7 @@ Params = NDArray[np.float32]  # a row for each image
 
 
 @dataclass(frozen=True)
-class Images:
+class StepInput:
     """What reaches a step, as far as that is known before any image is read."""
 
     channels: int

@@ -1,8 +1,7 @@
-# Optuna picks each job's values from the results so far. Needs the optuna extra.
+# optuna, set for a few jobs that run one after the other.
 defaults:
   - optuna
 
-n_trials: 20             # jobs in all
 n_jobs: 1                # jobs proposed at a time; raise it with a parallel launcher
 sampler:
   seed: 0

@@ -1,0 +1,2 @@
+# One class for each image.
+_target_: trainer.objectives.classification.Classification

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tests import running
+from trainer.datasets import ArrayImages
+from trainer.engine.evaluation import Evaluation, evaluate
+from trainer.objectives.classification import pictures
+from trainer.strategies.single import Strategy
+
+
+def evaluation_of(labels, predicted, confidence=None, classes=3, rows=None):
+    labels, predicted = np.array(labels), np.array(predicted)
+    confidence = np.array(confidence or [0.5] * len(labels), np.float32)
+    rows = np.arange(len(labels)) if rows is None else np.array(rows)
+    return Evaluation(0.0, classes, rows, labels, predicted, confidence, (labels != predicted).astype(np.int64))
+
+
+def tile_colour(grid, column):
+    middle = pictures.GAP + pictures.TILE // 2
+    return grid.getpixel((middle + column * (pictures.TILE + pictures.GAP), middle))
+
+
+def test_training_images_get_their_own_colours_back():
+    mean, std = np.float32([0.5, 0.4, 0.3]), np.float32([0.2, 0.3, 0.4])
+    images = (np.full((2, 8, 8, 3), [200, 100, 50], np.float32) / 255 - mean) / std
+    assert tile_colour(pictures.training_grid(images, [0, 1], ["a", "b"], mean, std), 1) == (200, 100, 50)
+
+
+@pytest.mark.parametrize("shape", [(5, 5, 1), (5, 5, 2), (5, 5, 4), (1, 900, 3), (300, 2, 7)])
+def test_any_shape_and_scale_can_be_drawn(shape):
+    images = np.stack([np.full(shape, -40, np.float32), np.full(shape, 900, np.float32)])
+    grid = pictures.training_grid(images, [0, 1], ["", "two\nlines"], np.float32([0, 0, 0]), np.float32(1))
+    assert np.asarray(grid)[pictures.GAP : pictures.GAP + pictures.TILE].min() == 0
+
+
+def test_mistakes_come_surest_first_with_their_own_images():
+    images = ArrayImages(np.arange(0, 100, 10, dtype=np.uint8).reshape(10, 1, 1, 1))
+    evaluation = evaluation_of([0, 1, 2, 0], [1, 1, 0, 2], [0.5, 0.99, 0.9, 0.7], rows=[2, 4, 6, 8])
+    grid = pictures.mistakes_grid(evaluation, images, ["a", "b", "c"])
+    assert [tile_colour(grid, column)[0] for column in range(3)] == [60, 80, 20]
+    assert pictures.mistakes_grid(evaluation_of([0, 1], [0, 1]), images, ["a", "b", "c"]) is None
+
+
+def test_true_classes_are_the_rows_of_the_confusion_matrix():
+    evaluation = evaluation_of([0, 0, 1], [1, 1, 1], classes=2)
+    assert evaluation.confusion.tolist() == pictures.most_confused(evaluation)[1].tolist() == [[0, 2], [0, 1]]
+    chart = pictures.confusion_chart(evaluation, ["a", "b"])
+    near, far = (chart.width - pictures.GAP - cells * pictures.CELL + 1 for cells in (2, 1))
+    assert chart.getpixel((far, near)) == tuple(pictures.DEEP_BLUE)
+    assert chart.getpixel((near, far)) == (255, 255, 255)
+
+
+def test_of_many_classes_the_most_confused_are_shown():
+    evaluation = evaluation_of([*range(20_000), 777], [*range(20_000), 19_999], classes=20_000)
+    shown, counts = pictures.most_confused(evaluation)
+    assert (len(shown), shown[-2:].tolist(), counts[-2:, -2:].tolist()) == (30, [777, 19_999], [[1, 1], [0, 1]])
+
+
+def test_a_name_that_no_font_can_draw_becomes_its_number():
+    assert [pictures.drawable_name(["cat", "\U0010fffd"], label) for label in (0, 1)] == ["cat", "#1"]
+
+
+def test_the_labels_rank_agrees_with_the_prediction_even_in_a_tie():
+    class Constant(nn.Module):
+        def forward(self, images):
+            return torch.tensor([1.0, 5, 5, 0, 0, 0, 0, 0, 0, 3]).expand(len(images), -1)
+
+    with running.loaders() as loaders:
+        strategy = Strategy("cpu", torch.device("cpu"), "fp32")
+        evaluation = evaluate(Constant(), nn.CrossEntropyLoss(), loaders.test, strategy, 10)
+    assert evaluation.label_rank.tolist() == np.array([3, 0, 1, 4, 5, 6, 7, 8, 9, 2])[evaluation.labels].tolist()
+    assert (evaluation.label_rank == 0).mean() == evaluation.accuracy

@@ -1,0 +1,130 @@
+"""A progress bar with images/s and the time left, or plain lines where there is no terminal; then the result."""
+
+import time
+from typing import Any
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from trainer.console import PLAIN_LINE_SECONDS, console
+from trainer.engine.callback import Callback, Metrics
+from trainer.engine.run import Run
+from trainer.objectives import Objective
+from trainer.objectives.base import LOSS
+from trainer.reporting.log import log
+from trainer.reporting.text import duration, labelled, table
+from trainer.runs.folder import RunFolder
+from trainer.strategies.replica import replica_in
+
+BAR_SECONDS = 0.2
+
+
+class Console(Callback):
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._interval = BAR_SECONDS if console.is_terminal else PLAIN_LINE_SECONDS
+        self._loss = ""
+
+    def on_start(self, run: Run) -> None:
+        self._began, self._first_step = time.monotonic(), run.step
+        self.on_epoch_start(run)  # which a run that resumes in the middle of an epoch does not get
+
+    def on_epoch_start(self, run: Run) -> None:
+        self._started = self._stepped_at = self._shown_at = time.monotonic()
+        self._samples = 0
+
+    def on_step_end(self, run: Run) -> None:
+        self._samples += run.step_size
+        self._stepped_at = time.monotonic()
+        if run.step == self._first_step + 1 and replica_in(run.learner.wrapped).seen["dropped"]:
+            log.warning(
+                "The model returns more than its logits, and the rest plays no part in training. To use it, give "
+                "your loss an argument named output."
+            )
+        if self._stepped_at - self._shown_at < self._interval:
+            return
+        self._shown_at, steps = self._stepped_at, run.epoch_steps
+        done = run.step - steps.start
+        status = f"{done:,}/{len(steps):,}{self._loss}  {self._speed()}  {self._time_left(run)} left"
+        if not console.is_terminal:
+            log.info("%s  step %s", _title(run), status)
+            return
+        if not self._bar:
+            columns = TextColumn(_title(run)), BarColumn(), TextColumn("{task.description}")
+            # Drawn by this thread: one of its own would take turns at the GIL with the loop.
+            self._bar = Progress(*columns, console=console, transient=True, auto_refresh=False)
+            self._task = self._bar.add_task("")
+            self._bar.start()
+        self._bar.update(self._task, total=len(steps), completed=done, description=status, refresh=True)
+
+    def on_log(self, run: Run, metrics: Metrics) -> None:
+        if run.interval:
+            self._loss = f"  loss {metrics['train/loss']:.3f}"
+
+    def on_epoch_end(self, run: Run, metrics: Metrics) -> None:
+        self.on_exit(run, None)
+        parts = [
+            _title(run),
+            *(_figures(run, split, metrics) for split in ("train", "val") if f"{split}/loss" in metrics),
+        ]
+        if self._samples:
+            parts += [self._speed(), f"{self._time_left(run)} left"]
+        log.info("  ".join(parts + ["best"] * run.is_best))
+
+    def on_end(self, run: Run, metrics: Metrics) -> None:
+        if reason := run.progress.stop_reason:
+            log.info("Stopped early: %s.", reason.rstrip("."))
+        log.info(closing(RunFolder(run.folder).read_summary(), run.objective, list(run.config.metrics)))
+
+    def on_exit(self, run: Run, error: BaseException | None) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _speed(self) -> str:
+        return f"{self._samples / max(self._stepped_at - self._started, 1e-6):,.0f} images/s"
+
+    def _time_left(self, run: Run) -> str:
+        per_step = (time.monotonic() - self._began) / (run.step - self._first_step)
+        return duration(per_step * (run.timeline.total_steps - run.step))
+
+
+def _title(run: Run) -> str:
+    return f"Epoch {run.epoch}/{run.timeline.epochs}"
+
+
+def _figures(run: Run, split: str, metrics: Metrics) -> str:
+    scores, words = run.objective.scores, [split]
+    for name in dict.fromkeys(["loss", run.objective.headline, run.config.train.monitor]):
+        if (value := metrics.get(f"{split}/{name}")) is not None:
+            words += [name, format(value, ".1%" if name in scores and "%" in scores[name].format else ".3f")]
+    return " ".join(words)
+
+
+def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str]) -> str:
+    """The result in `summary`, for people."""
+    scored = {name: summary[name] for name in ("val", "test") if summary[name]["samples"]}
+    blocks = [_scores(scored, objective, own_metrics)] if scored else []
+    throughput, seconds = summary["throughput"], summary["seconds"]
+    weights = summary["weights"]
+    chosen = f"the best by validation {weights['monitor']}" if weights["monitor"] else "the last"
+    spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)
+    rows = [
+        ("Weights", f"{chosen}, from step {weights['step']:,}{', averaged' * weights['ema']}: {weights['file']}"),
+        (
+            "Speed",
+            f"{throughput['samples_per_sec']:,.0f} images/s, {throughput['step_ms']:,.1f} ms a step, "
+            f"{throughput['data_wait_fraction']:.0%} of it waiting for data",
+        ),
+        ("Time", f"{duration(sum(seconds.values()))}: {spent}"),
+        ("Verdict", summary["diagnosis"]["text"]),
+        ("Run", summary["run_dir"]),
+    ]
+    return "\n" + "\n\n".join([*blocks, labelled(rows)])
+
+
+def _scores(scored: dict[str, dict[str, Any]], objective: Objective, own_metrics: list[str]) -> str:
+    splits = list(scored.values())
+    above, below = objective.summary_rows(splits)
+    titles = {**{name: name for name in own_metrics if name in splits[0]}, "loss": LOSS.title}
+    figures = [[title, *(LOSS.shown(split[name]) for split in splits)] for name, title in titles.items()]
+    return table([["", *scored], *above, *figures, ["Samples", *(f"{each['samples']:,}" for each in splits)], *below])

@@ -1,0 +1,114 @@
+"""summary.json: what it holds, and the callback that writes it."""
+
+import platform
+from dataclasses import asdict, dataclass, field, fields
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any, Literal
+
+import psutil
+import torch
+
+from trainer import __version__
+from trainer.callbacks.diagnosis import Diagnosis
+from trainer.callbacks.verdict import Verdict
+from trainer.engine.callback import Callback, Metrics
+from trainer.engine.progress import Progress
+from trainer.engine.run import Run
+from trainer.engine.timing import Throughput, in_order
+from trainer.host import usable_cores
+from trainer.objectives import Evaluation, Objective
+from trainer.runs.folder import RunFolder
+
+Status = Literal["finished", "interrupted", "failed"]
+
+
+@dataclass
+class Record:
+    """Filled in as the run goes, so that a summary of the same shape can be written wherever it stops."""
+
+    run_dir: Path
+    objective: Objective
+    progress: Progress = field(default_factory=Progress)
+    classes: list[str] = field(default_factory=list)
+    train_samples: int | None = None
+    val: Evaluation | None = None
+    test: Evaluation | None = None
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
+    warnings: list[str] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)  # further sections, as they are
+
+    def summary(self, status: Status, error: str | None = None) -> dict[str, Any]:
+        progress = self.progress
+        throughput = Throughput.of(progress.seconds, progress.samples, progress.step)
+        return {
+            "status": status,
+            "error": error,
+            "run_dir": str(self.run_dir),
+            "steps": progress.step,
+            "classes": self.classes,
+            "train": {"samples": self.train_samples},
+            "val": scores(self.val, self.objective),
+            "test": scores(self.test, self.objective),
+            "throughput": asdict(throughput) if throughput else dict.fromkeys(each.name for each in fields(Throughput)),
+            "seconds": in_order(progress.seconds),
+            "diagnosis": asdict(self.diagnosis),
+            "warnings": self.warnings,
+            **self.facts,
+            "versions": _versions(),
+            "hardware": _hardware(),
+        }
+
+
+class Summary(Callback):
+    def __init__(self, record: Record, verdict: Verdict) -> None:
+        self._record, self._verdict = record, verdict
+
+    def on_start(self, run: Run) -> None:
+        if run.is_resumed:
+            # From here on, a kill must not leave the summary of the earlier, shorter run.
+            RunFolder(run.folder).write_summary(self._record.summary("interrupted"))
+
+    def on_end(self, run: Run, metrics: Metrics) -> None:
+        record, reason = self._record, run.progress.stop_reason
+        record.val, record.test, record.diagnosis = run.val, run.test, self._verdict.diagnosis(run.progress)
+        record.facts |= {"stopped_early": reason is not None, "stop_reason": reason}
+        RunFolder(run.folder).write_summary(record.summary("finished"))
+
+    def on_exit(self, run: Run, error: BaseException | None) -> None:
+        if error:  # the session writes that summary, once it has put the error into plain words
+            self._record.diagnosis = self._verdict.diagnosis(run.progress)
+
+
+def scores(evaluation: Evaluation | None, objective: Objective) -> dict[str, Any]:
+    if evaluation is None:
+        return dict.fromkeys((*objective.scores, "loss", "samples")) | objective.summary(None)
+    return {**evaluation.finite_scores, "samples": evaluation.samples, **objective.summary(evaluation)}
+
+
+def _versions() -> dict[str, str | None]:
+    versions: dict[str, str | None] = {"trainer": __version__, "python": platform.python_version()}
+    for package in ("torch", "torchvision", "numpy", "llvmlite", "numba", "hydra-core"):
+        try:
+            versions[package] = version(package)
+        except PackageNotFoundError:
+            versions[package] = None
+    return {**versions, "cuda": torch.version.cuda}
+
+
+def _hardware() -> dict[str, Any]:
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    return {
+        "platform": platform.platform(),
+        "cpu": _cpu_name(),
+        "cores": usable_cores(),
+        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+        "gpus": [torch.cuda.get_device_name(index) for index in gpus],
+    }
+
+
+def _cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text(encoding="utf-8", errors="replace").splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())

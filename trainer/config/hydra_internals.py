@@ -1,0 +1,73 @@
+"""Everything that trainer takes from Hydra's private modules. A new Hydra is checked against this file alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl as ConfigLoader
+from hydra._internal.config_repository import CachingConfigRepository
+from hydra._internal.core_plugins.basic_launcher import BasicLauncher
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from trainer.errors import UserError
+
+__all__ = ["BasicSweeper", "Callbacks", "ConfigLoader"]
+
+PRIMARY = "config"
+BASIC_LAUNCHER = f"{BasicLauncher.__module__}.{BasicLauncher.__name__}"
+
+
+def loader_for(shipped: Path, own: Path | None) -> ConfigLoader:
+    search_path = create_config_search_path(f"file://{shipped}")
+    if own is not None:
+        search_path.prepend("user", f"file://{own}")
+    loader = ConfigLoader(search_path)
+    if own is not None:
+        loader.repository.sources[0] = _OptionsOnly("user", f"file://{own}")
+    return loader
+
+
+def has_own_options(loader: ConfigLoader) -> bool:
+    return isinstance(loader.repository.sources[0], _OptionsOnly)
+
+
+def merge_options(loader: ConfigLoader, selections: Sequence[str]) -> tuple[DictConfig, dict[str, Any]]:
+    """The merged files, and the option of each group.
+
+    These are the first two steps of load_configuration, whose rest fails in a folder with ${ in its name.
+    """
+    files = CachingConfigRepository(loader.repository)
+    overrides = OverridesParser.create().parse_overrides(list(selections))
+    plan = create_defaults_list(files, PRIMARY, overrides, prepend_hydra=True, skip_missing=False)
+    return loader._compose_config_from_defaults_list(plan.defaults, files), plan.overrides.known_choices
+
+
+def print_info(loader: ConfigLoader, topic: str, selections: Sequence[str]) -> None:
+    Hydra("trainer", loader).show_info(topic, PRIMARY, list(selections))
+
+
+class _OptionsOnly(FileConfigSource):
+    """The user's folder: a config.yaml in it belongs to something else, and a file that cannot be read is named."""
+
+    def is_config(self, config_path: str) -> bool:
+        return config_path != PRIMARY and super().is_config(config_path)
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        file = Path(self.path, self._normalize_file_name(config_path))
+        try:
+            loaded = super().load_config(config_path)
+            # Hydra misses a `# @package` line that follows a byte-order mark.
+            loaded.header = self._get_header_dict(file.read_text(encoding="utf-8-sig"))
+        except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
+            raise UserError(f"Cannot read {file}, which must be YAML in UTF-8: {error}") from error
+        return loaded

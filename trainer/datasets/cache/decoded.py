@@ -1,0 +1,123 @@
+"""Decode images once and keep the pixels for later epochs, ranks and runs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from PIL import Image
+
+from trainer.console import progress_bar
+from trainer.datasets.base import Images, Pixels
+from trainer.datasets.cache.format import FORMAT_VERSION, CachedImages, open_images, write_images
+from trainer.datasets.cache.store import GB, Entry, NoRoom, store_dir
+from trainer.datasets.images.threads import map_rows
+from trainer.errors import UserError
+
+CacheMode = Literal["auto"] | bool
+
+DEFAULT_LIMIT_GB = 20.0
+SAMPLE_SIZE = 64  # images decoded to estimate the size of them all
+TASK_BYTES = 4 * 2**20
+INDEX_BYTES_PER_IMAGE = 24
+
+
+@dataclass(frozen=True)
+class DecodedCache:
+    """The keys `dataset.cache`, `dataset.cache_limit_gb` and `dataset.downscale`, and what they do to images."""
+
+    mode: CacheMode = "auto"
+    limit_gb: float = DEFAULT_LIMIT_GB
+    downscale: int | None = None
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What to record with the run."""
+        return {"downscale": self.downscale}
+
+    def apply(self, images: Images, key: str, name: str) -> tuple[Images, list[str]]:
+        """`images` (uint8) downscaled and cached as configured, and any warnings.
+
+        Pixels and fingerprint do not depend on `mode`. `key` must change whenever `images` would give other pixels.
+        `name` is for messages, such as "train".
+        """
+        if self.downscale is not None:
+            images = Downscaled(images, self.downscale)
+        if self.mode is False or not len(images) or images.runs_user_code:
+            return images, []
+        try:
+            key = f"{key}, downscale {self.downscale}, format {FORMAT_VERSION}"
+            return _open_or_build(images, Entry(key), self.limit_gb * GB, name), []
+        except NoRoom as error:
+            cause = str(error)
+        except OSError as error:
+            cause = f"{store_dir()} cannot be written ({error.strerror or error})"
+        problem = f"The decoded {name} images cannot be cached: {cause}."
+        fixes = "Shrink them with dataset.downscale, raise dataset.cache_limit_gb, point XDG_CACHE_HOME at another disk"
+        if self.mode is True:
+            raise UserError(f"{problem} {fixes}, or set dataset.cache=false to decode them in every epoch.")
+        return images, [f"{problem} They are decoded in every epoch. {fixes}, or set dataset.cache=false to accept it."]
+
+
+class Downscaled(Images):
+    """Images shrunk until their shorter side is at most `shorter_side`, as torchvision's Resize would."""
+
+    def __init__(self, images: Images, shorter_side: int) -> None:
+        self.images = images
+        self.shorter_side = shorter_side
+        self.channels, self.namer = images.channels, images.namer
+        self.runs_user_code = images.runs_user_code
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def read(self, row: int) -> Pixels:
+        pixels = self.images.read(row)
+        shorter = min(pixels.shape[:2])
+        if shorter <= self.shorter_side:
+            return pixels
+        height, width = (side * self.shorter_side // shorter for side in pixels.shape[:2])
+        # Pillow copies a colour array under the GIL but only views a grey one, so the rows are shrunk first, as grey.
+        rows = Image.fromarray(pixels.reshape(len(pixels), -1))
+        short = np.asarray(rows.resize((rows.width, height), Image.Resampling.BILINEAR))
+        image = Image.fromarray(short if self.channels == 1 else short.reshape(height, -1, self.channels))
+        return np.array(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(height, width, self.channels)
+
+    def fingerprint(self) -> str:
+        return f"{self.images.fingerprint()}, downscaled to {self.shorter_side}"
+
+
+def _open_or_build(images: Images, entry: Entry, limit: float, name: str) -> CachedImages:
+    if (cached := open_images(entry.folder)) is None:
+        with entry.writing():
+            if (cached := open_images(entry.folder)) is None:  # unless the writer before us built it
+                _build(images, entry, limit, name)
+                cached = open_images(entry.folder)
+    if cached is None:
+        raise OSError("its files vanished")
+    cached.entry, cached.namer = entry, images.namer
+    return cached
+
+
+def _build(images: Images, entry: Entry, limit: float, name: str) -> None:
+    count = len(images)
+    sample = np.random.default_rng(0).choice(count, min(count, SAMPLE_SIZE), replace=False).tolist()
+    typical = sum(map_rows(lambda row: images.read(row).nbytes, sample, rows_per_task=1)) / len(sample)
+
+    def reserve(written: int, rows_left: int) -> int:
+        expected = written + round(rows_left * typical)
+        entry.reserve(expected + count * INDEX_BYTES_PER_IMAGE, limit)
+        return expected
+
+    def decoded(reserved: int) -> Iterator[Pixels]:
+        written = 0
+        rows_per_task = int(np.clip(TASK_BYTES // typical, 1, 256))
+        with progress_bar(f"Decoding {count:,} {name} images into the cache", count) as advance:
+            in_order = map_rows(images.read, range(count), rows_per_task=rows_per_task, advance=advance)
+            for done, pixels in enumerate(in_order, start=1):
+                written += pixels.nbytes
+                if written > reserved:
+                    reserved = reserve(written, count - done)
+                yield pixels
+
+    write_images(entry.folder, decoded(reserve(0, count)), count, images.fingerprint())

@@ -1,0 +1,1 @@
+"""Decoding image files, and passes over all the images of a split."""

@@ -1,0 +1,132 @@
+"""Image files, decoded each time they are read."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.console import progress_bar
+from trainer.datasets.base import Images, Pixels
+from trainer.datasets.cache.store import remembered
+from trainer.datasets.images.decode import DECODER_VERSION, UnreadableImage, decode_image, read_file
+from trainer.datasets.images.threads import map_rows
+
+# A fingerprint covers every byte up to this total. Beyond it, each file gives its size and a block from its middle.
+FINGERPRINT_BYTES = 4 * 2**30
+SMALLEST_BLOCK = 4096
+
+
+class PathArray:
+    """Paths packed in two arrays. A forked worker would copy a list of strings merely by reading it."""
+
+    def __init__(self, paths: Iterable[str | os.PathLike[str]]) -> None:
+        encoded = [os.fsencode(path) for path in paths]
+        self._text = b"".join(encoded)
+        self._bounds = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, row: int) -> str:
+        row = range(len(self))[row]
+        return os.fsdecode(self._text[self._bounds[row] : self._bounds[row + 1]])
+
+    def __iter__(self) -> Iterator[str]:
+        return (os.fsdecode(self._text[start:end]) for start, end in pairwise(self._bounds.data))
+
+    def first_ending_in(self, endings: Iterable[str]) -> int | None:
+        """The row of the first path with one of these endings, in any letter case."""
+        pattern = re.compile(b"|".join(re.escape(ending.encode()) for ending in endings), re.IGNORECASE)
+        for match in pattern.finditer(self._text):
+            after = int(np.searchsorted(self._bounds, match.end()))
+            if self._bounds[after] == match.end():
+                return after - 1
+        return None
+
+    def digest(self) -> bytes:
+        return hashlib.sha256(self._text + self._bounds.tobytes()).digest()
+
+
+class FileImages(Images):
+    """Holds only the paths, so data of any size streams in bounded memory. Give it absolute ones."""
+
+    def __init__(self, paths: PathArray | Iterable[str | Path], channels: int, advice: str = "") -> None:
+        self.paths = paths if isinstance(paths, PathArray) else PathArray(paths)
+        self.channels, self.namer = channels, self.paths.__getitem__
+        self.advice = advice  # a sentence to follow the message about an unreadable file
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def read(self, row: int) -> Pixels:
+        path = self.paths[row]
+        try:
+            return decode_image(read_file(path, path), self.channels, path)
+        except UnreadableImage as error:
+            raise UnreadableImage(f"{error} {self.advice}".rstrip()) from error
+
+    def fingerprint(self) -> str:
+        """From the files' contents, which are read again only when `cache_key` has changed."""
+        return remembered(f"fingerprint {self.cache_key}", self._hash_contents)
+
+    @cached_property
+    def cache_key(self) -> str:
+        """Changes when a file is written, replaced or moved, or would be decoded differently. It opens no file."""
+        digest = hashlib.sha256(self.paths.digest())
+        digest.update(self._stats.data)
+        return f"{digest.hexdigest()}, {self.channels} channels, decoder {DECODER_VERSION}"
+
+    def unreadable(self) -> dict[int, str]:
+        """What is wrong with each row that cannot be decoded. Files found sound are remembered until any changes."""
+        suspects = remembered(f"unreadable {self.cache_key}", self._find_unreadable)
+        return {row: problem for row in suspects if (problem := self._problem(row))}
+
+    @cached_property
+    def _stats(self) -> NDArray[np.int64]:
+        """A row for each file: its size and times."""
+        return np.fromiter(map(_size_and_times, self.paths), np.dtype((np.int64, 3)), len(self))
+
+    def _hash_contents(self) -> str:
+        sizes = self._stats[:, 0]
+        whole = sizes.sum() <= FINGERPRINT_BYTES
+        block = int(sizes.max(initial=0)) if whole else max(SMALLEST_BLOCK, FINGERPRINT_BYTES // len(self))
+
+        def hash_file(row: int) -> bytes:
+            path, size = self.paths[row], int(sizes[row])
+            if not size:
+                self.read(row)  # empty or missing, which this reports
+            content = read_file(path, path, start=max(0, size - block) // 2, count=min(size, block))
+            return hashlib.sha256(content).digest()
+
+        digest = hashlib.sha256(sizes.astype("<i8").tobytes())
+        with progress_bar(f"Fingerprinting {len(self):,} files", len(self)) as advance:
+            for file_hash in map_rows(hash_file, range(len(self)), advance=advance):
+                digest.update(file_hash)
+        return f"{len(self)} files, {self.channels} channels:{digest.hexdigest()[:16]}"
+
+    def _find_unreadable(self) -> list[int]:
+        with progress_bar(f"Checking {len(self):,} images", len(self)) as advance:
+            problems = map_rows(self._problem, range(len(self)), rows_per_task=16, advance=advance)
+            return [row for row, problem in enumerate(problems) if problem]
+
+    def _problem(self, row: int) -> str | None:
+        try:
+            self.read(row)
+        except UnreadableImage as error:
+            return str(error)
+        return None
+
+
+def _size_and_times(path: str) -> tuple[int, int, int]:
+    try:
+        stat = os.stat(path)  # noqa: PTH116 (a Path for each of a million files costs seconds)
+    except OSError:
+        return 0, 0, 0  # reading the file will say what is wrong
+    # Archives and `cp -p` restore the modification time, but nothing restores the change time.
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -1,0 +1,1 @@
+"""Readers of users' own data, one for each form that it comes in."""

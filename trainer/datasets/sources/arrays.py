@@ -1,0 +1,116 @@
+"""Images and labels in NumPy's .npz and .npy files."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from trainer.config.paths import absolute
+from trainer.datasets.base import ArrayImages, Data, Images, Split
+from trainer.datasets.damage import check_unpacked_size
+from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.readers import reader
+from trainer.datasets.sources.folder_scan import SPLIT_OF
+from trainer.datasets.sources.numpy_files import Readers, is_npz, open_npz, read_npy
+from trainer.datasets.sources.pixels import Layout, as_pixels
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+
+MAX_NPZ_BYTES = 64 * 2**30
+NAMING = "Name them x_train and y_train (or train_images and train_labels), likewise for val and test, or x and y."
+
+_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_OF, key=len, reverse=True)))
+_ROLES = {
+    "images": re.compile(r"x|images?|imgs?|data|features|arr0"),
+    "labels": re.compile(r"y|labels?|targets?|arr1"),
+    "classes": re.compile(r"classes|classnames|labelnames|targetnames"),
+}
+Key = tuple[str, str]  # a split and a role
+
+
+@reader
+def load_arrays(
+    file: Path,
+    labels_file: Path | None = None,
+    layout: Layout = "auto",
+    classes: list[str | int] | None = None,
+    labelling: Labelling = CLASSES,
+) -> Data:
+    path = absolute(file)
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Set dataset.file to an .npz file, an .npy file or a folder of them.")
+    warnings: list[str] = []
+    if labels_file:
+        found = {("train", "images"): read_npy(path), ("train", "labels"): read_npy(absolute(labels_file))}
+    elif path.is_dir() or not is_npz(path):
+        found = _read_npy_files(path, warnings)
+    else:
+        check_unpacked_size(path, MAX_NPZ_BYTES, advice="Save the arrays as .npy files, which are not loaded whole.")
+        with open_npz(path) as readers:
+            found = _pick(path, readers, warnings)
+
+    stored_names = found.get(("train", "classes"))
+    names = classes or (None if stored_names is None else CLASSES.plain(stored_names, "class name"))
+    pixels = as_pixels({split: each for (split, role), each in found.items() if role == "images"}, layout, warnings)
+    images = {split: ArrayImages(each) for split, each in pixels.items()}
+    labels = {split: labelling.plain(found[split, "labels"], split) for split in images}
+    return labelled_data(images, labels, names, str(path), warnings, labelling)
+
+
+def labelled_data(
+    images: Mapping[str, Images],
+    labels: Mapping[str, list[Any]],
+    names: Sequence[Any] | None,
+    source: str,
+    warnings: list[str],
+    labelling: Labelling,
+) -> Data:
+    """From each split's `Images` and plain labels."""
+    for split, each in images.items():
+        if len(each) != len(labels[split]):
+            raise UserError(f"There are {len(each):,} {split} images and {len(labels[split]):,} labels. Give one each.")
+    classes, numbers = labelling.numbered(labels, None if names is None else [str(name) for name in names], warnings)
+    return Data.of(
+        classes, {split: Split.whole(images[split], each) for split, each in numbers.items()}, source, warnings
+    )
+
+
+def _read_npy_files(path: Path, warnings: list[str]) -> dict[Key, NDArray[Any]]:
+    """The files of a folder, or those beside a file of training images, found by their names."""
+    folder = path if path.is_dir() else path.parent
+    files = {each.stem: each for each in sorted(folder.glob("*.npy")) if not each.name.startswith(".")}
+    if not path.is_dir():
+        read_npy(path)
+        files[path.stem] = path
+        if _key(path.stem) != ("train", "images") or ("train", "labels") not in map(_key, files):
+            raise UserError(
+                f"{path} holds one array. If it is the images, add dataset.labels_file=PATH for the labels."
+            )
+    return _pick(folder, {name: partial(read_npy, file) for name, file in files.items()}, warnings)
+
+
+def _key(name: str) -> Key | None:
+    plain = re.sub(r"[\W_]", "", name.lower())
+    split = SPLIT_OF[word[0]] if (word := _SPLIT_WORD.search(plain)) else "train"
+    rest = _SPLIT_WORD.sub("", plain, count=1)
+    return next(((split, role) for role, pattern in _ROLES.items() if pattern.fullmatch(rest)), None)
+
+
+def _pick(place: Path, readers: Readers, warnings: list[str]) -> dict[Key, NDArray[Any]]:
+    names = list(readers)
+    chosen: dict[Key, str] = {}
+    for name in names:
+        if (key := _key(name)) and chosen.setdefault(key, name) != name:
+            raise UserError(f"Both {chosen[key]} and {name} in {place} could be the {' '.join(key)}. Remove one.")
+    if not {("train", "images"), ("train", "labels")} <= chosen.keys():
+        raise UserError(
+            f"Cannot tell the images and labels among {listed(names, 20) or 'no arrays'} in {place}. {NAMING}"
+        )
+    complete = {(split, role): name for (split, role), name in chosen.items() if (split, "labels") in chosen}
+    complete = {(split, role): name for (split, role), name in complete.items() if (split, "images") in chosen}
+    if unused := [name for name in names if name not in complete.values()]:
+        warnings.append(f"Passed over arrays in {place} that are not a pair of images and labels: {listed(unused)}.")
+    return {key: readers[name]() for key, name in complete.items()}

@@ -1,0 +1,78 @@
+"""Arrays, tensors and Datasets that are handed over as Python objects."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import TensorDataset
+
+from trainer.datasets.base import ArrayImages, Data, Images
+from trainer.datasets.labels import CLASSES, Labelling, as_array
+from trainer.datasets.readers import reader
+from trainer.datasets.sources.arrays import labelled_data
+from trainer.datasets.sources.pixels import Layout, as_pixels
+from trainer.datasets.sources.torch_dataset import UserImages, class_names, image_array, is_map_style
+from trainer.errors import UserError
+
+
+def from_objects(
+    splits: Mapping[str, Any],
+    classes: Sequence[Any] | None,
+    layout: Layout,
+    source: str,
+    labelling: Labelling = CLASSES,
+) -> Data:
+    """Each split is a pair of images and labels, or a map-style Dataset."""
+    warnings: list[str] = []
+    arrays, labels = {}, {}
+    images: dict[str, Images] = {}
+    names = None if classes is None else [str(name) for name in classes]
+    for split, given in splits.items():
+        pair = given.tensors if type(given) is TensorDataset else given
+        if _is_pair(pair):
+            arrays[split], labels[split] = _stacked(pair[0], split), labelling.plain(pair[1], split)
+        elif is_map_style(given) and not isinstance(given, np.ndarray | Tensor):
+            images[split] = wrapped = UserImages(given, split, layout, labelling)
+            labels[split] = wrapped.labels()
+            if wrapped.scale.warning and split == "train":
+                warnings.append(wrapped.scale.warning)
+            if classes is None and (own := class_names(given)) and (split == "train" or names):
+                names = names or own
+                labels[split] = labelling.named(labels[split], own, split)
+        else:
+            raise UserError(
+                f"The {split} data is a {type(given).__name__}. Give a pair (images, labels) of arrays or tensors, "
+                "or a Dataset with __len__ and __getitem__."
+            )
+    if arrays:
+        images |= {split: ArrayImages(each) for split, each in as_pixels(arrays, layout, warnings).items()}
+    if len({each.channels for each in images.values()}) > 1:
+        counts = ", ".join(f"{split} has {each.channels}" for split, each in images.items())
+        raise UserError(f"The splits must have the same number of channels, and {counts}.")
+    return labelled_data(images, labels, names, source, warnings, labelling)
+
+
+@reader
+def ask_for_data(layout: Layout = "auto") -> Data:
+    """The target of `dataset=given`, which is reached only when nothing was given."""
+    raise UserError(
+        "dataset=given takes its data from Python, as in trainer.fit(config, train=(images, labels)). "
+        "Pass the data that way, or choose another dataset, such as dataset=arrays dataset.file=PATH"
+    )
+
+
+def _is_pair(given: Any) -> bool:
+    """As opposed to a list of two (image, label) items."""
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        return False
+    return not isinstance(given[0], tuple | Mapping) and hasattr(given[1], "__len__")
+
+
+def _stacked(images: Any, split: str) -> np.ndarray:
+    try:
+        return np.stack([image_array(each) for each in images]) if isinstance(images, list) else as_array(images)
+    except ValueError as error:
+        raise UserError(
+            f"The {split} images do not form one array ({error}). For mixed sizes, give list(zip(images, labels))."
+        ) from error

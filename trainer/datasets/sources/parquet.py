@@ -1,0 +1,114 @@
+"""An image data set in Parquet files, laid out as Hugging Face publishes them."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import PositiveFloat, PositiveInt
+
+from trainer.config.paths import absolute
+from trainer.datasets.base import Data
+from trainer.datasets.builtin.download import file_digest
+from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
+from trainer.datasets.damage import check_fits_in_memory
+from trainer.datasets.images.decode import DECODER_VERSION
+from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.readers import reader
+from trainer.datasets.sources.arrays import labelled_data
+from trainer.datasets.sources.folder_scan import SPLIT_OF, SPLIT_WORD
+from trainer.datasets.sources.parquet_files import ImageTable, TableImages, read_columns, survey
+from trainer.datasets.sources.table.columns import USUAL_NAMES, plain
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+
+ADVICE = "Fetch or write it again."
+
+
+@reader
+def load_parquet(
+    root: Path,
+    image_column: str = "auto",
+    label_column: str = "auto",
+    channels: Literal[1, 3] = 3,
+    cache: CacheMode = "auto",
+    cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB,
+    downscale: PositiveInt | None = None,
+    labelling: Labelling = CLASSES,
+) -> Data:
+    root = absolute(root)
+    warnings: list[str] = []
+    shards = _find_shards(root, warnings)
+    schemas = {path: survey(path, ADVICE) for paths in shards.values() for path in paths}
+    check_fits_in_memory(
+        root, sum(each.unpacked_bytes for each in schemas.values()), "Use dataset=folder, which streams."
+    )
+    first = schemas[shards["train"][0]]
+    usual = [name for name in first.columns if any(re.fullmatch(each, plain(name)) for each in USUAL_NAMES["label"])]
+    image = _choose("image", image_column, first.image_columns, first.columns, root)
+    label = _choose("label", label_column, list(first.classes) or usual, first.columns, root)
+
+    decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
+    images, labels = {}, {}
+    for split, paths in shards.items():
+        if lacking := [path for path in paths if label not in schemas[path].columns]:
+            if split == "train":
+                raise UserError(f"{lacking[0]} has no column {label}, as the other training files do. Move it away.")
+            warnings.append(f"Passed over the {split} split: {lacking[0]} has no column {label}.")
+            continue
+        tables = [read_columns(path, image, label, ADVICE) for path in paths if schemas[path].rows]
+        if not tables:
+            raise UserError(f"{paths[0]} has no rows. {ADVICE}")
+        labels[split] = [each for table in tables for each in _labels(table, split, labelling)]
+        key = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}, {channels} channels"
+        images[split], cache_warnings = decoded_cache.apply(
+            TableImages(tables, channels, key), f"{key}, decoder {DECODER_VERSION}", split
+        )
+        warnings += cache_warnings
+    data = labelled_data(images, labels, first.classes.get(label), str(root), warnings, labelling)
+    data.details.update(decoded_cache.details, columns={"image": image, "label": label})
+    return data
+
+
+def _find_shards(root: Path, warnings: list[str]) -> dict[str, list[Path]]:
+    if root.is_file():
+        return {"train": [root]}
+    found = sorted(path for path in root.rglob("*.parquet") if "/." not in f"/{path.relative_to(root).as_posix()}")
+    if not found:
+        state = "has no .parquet files" if root.exists() else "does not exist"
+        raise UserError(f"{root} {state}. Set dataset.root to a Parquet file, or to a folder of them.")
+    shards = defaultdict(list)
+    for path in found:
+        words = SPLIT_WORD.findall(path.relative_to(root).as_posix())
+        shards[SPLIT_OF[words[-1].lower()] if words else ""].append(path)
+    if list(shards) == [""]:
+        shards["train"] = shards.pop("")
+    if others := shards.pop("", None):
+        warnings.append(f"Passed over files that are not train, val or test: {listed(path.name for path in others)}.")
+    if "train" not in shards:
+        raise UserError(f"No Parquet file in {root} has train in its name. Set dataset.root to the file to train on.")
+    for split, paths in shards.items():
+        if len(folders := sorted({path.parent for path in paths})) > 1:
+            raise UserError(f"There are {split} files in {listed(folders)}. Set dataset.root to one version's folder.")
+        if (total := re.search(r"-of-(\d+)", paths[0].name)) and int(total[1]) != len(paths):
+            warnings.append(f"Found {len(paths):,} {split} files, where {paths[0].name} speaks of {int(total[1]):,}.")
+    return {split: shards[split] for split in ("train", "val", "test") if split in shards}
+
+
+def _choose(role: str, choice: str, candidates: list[str], columns: list[str], root: Path) -> str:
+    if choice in columns:
+        return choice
+    if choice == "auto" and len(candidates) == 1:
+        return candidates[0]
+    problem = f"Cannot tell which column of {root} holds the {role}"
+    if choice != "auto":
+        problem = f"dataset.{role}_column={choice}: {root} has no such column"
+    raise UserError(f"{problem}. Its columns are {listed(columns, 30)}. Set dataset.{role}_column to one of them.")
+
+
+def _labels(table: ImageTable, split: str, labelling: Labelling) -> list[Any]:
+    try:
+        labels = labelling.plain(table.labels.tolist(), split)
+        return labelling.named(labels, table.classes, split) if table.classes else labels
+    except UserError as error:
+        raise UserError(f"{table.path}: {error}") from error

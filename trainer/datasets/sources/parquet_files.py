@@ -1,0 +1,110 @@
+"""Parquet files of encoded images and labels, as Hugging Face's `datasets` writes them."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trainer.datasets.base import Images, Indices, Pixels
+from trainer.datasets.damage import DOWNLOAD_AGAIN, reading
+from trainer.datasets.images.decode import decode_image
+
+
+@dataclass(frozen=True)
+class ImageTable:
+    path: Path
+    images: Any  # an Arrow array with an image file's bytes in each row
+    labels: np.ndarray
+    classes: list[str] | None  # if the file records them
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a file's footer tells."""
+
+    columns: list[str]
+    image_columns: list[str]
+    classes: dict[str, list[str]]  # for each column whose class names are recorded
+    rows: int
+    unpacked_bytes: int
+
+
+def survey(path: Path, advice: str = DOWNLOAD_AGAIN) -> Survey:
+    with reading(path, "a Parquet file", advice), path.open("rb") as stream:
+        file = pq.ParquetFile(stream)
+        schema, footer = file.schema_arrow, file.metadata
+        size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
+        images = [column.name for column in schema if _holds_images(column.type)]
+        return Survey(schema.names, images, _class_names(schema), footer.num_rows, size)
+
+
+def read_table(path: Path, label_column: str) -> ImageTable | None:
+    """None when the file is sound but has no column of images, or no `label_column`."""
+    found = survey(path)
+    if not found.image_columns or label_column not in found.columns:
+        return None
+    return read_columns(path, found.image_columns[0], label_column)
+
+
+def read_columns(path: Path, image_column: str, label_column: str, advice: str = DOWNLOAD_AGAIN) -> ImageTable:
+    with reading(path, "a Parquet file", advice), path.open("rb") as stream:
+        file = pq.ParquetFile(stream, page_checksum_verification=True)
+        schema = file.schema_arrow
+        if image_column not in schema.names or not _holds_images(kind := schema.field(image_column).type):
+            raise ValueError(f"it has no column {image_column} that holds image files")
+        table = file.read([image_column, label_column], use_threads=False)
+        images = table.flatten()[f"{image_column}.bytes"] if pa.types.is_struct(kind) else table[image_column]
+        if not len(images) or images.null_count:
+            raise ValueError("it has no rows, or rows without an image")
+        return ImageTable(path, images, table[label_column].to_numpy(), _class_names(schema).get(label_column))
+
+
+def _holds_images(kind: Any) -> bool:
+    if pa.types.is_struct(kind):
+        return any(field.name == "bytes" and _holds_images(field.type) for field in kind)
+    return kind in (pa.binary(), pa.large_binary())
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {column: [str(name) for name in each["names"]] for column, each in features.items() if "names" in each}
+    except (KeyError, TypeError):
+        return {}
+
+
+class TableImages(Images):
+    """The images of one or more tables, decoded each time they are read."""
+
+    def __init__(self, tables: list[ImageTable], channels: int, fingerprint: str) -> None:
+        self.tables = tables
+        self.channels = channels
+        self.starts = np.cumsum([0, *(len(table.images) for table in tables)])
+        self.namer = partial(_name, [table.path for table in tables], self.starts)
+        self._fingerprint = fingerprint
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def read(self, row: int) -> Pixels:
+        number, inner = _locate(self.starts, row)
+        return decode_image(self.tables[number].images[inner].as_py(), self.channels, f"in {self.name(row)}")
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+
+def _locate(starts: Indices, row: int) -> tuple[int, int]:
+    """Which table holds the row, and where."""
+    number = int(np.searchsorted(starts, row, side="right")) - 1
+    return number, row - int(starts[number])
+
+
+def _name(paths: list[Path], starts: Indices, row: int) -> str:
+    number, inner = _locate(starts, row)
+    return f"row {inner} of {paths[number]}"

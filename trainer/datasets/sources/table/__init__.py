@@ -1,0 +1,1 @@
+"""Tables of images and labels: CSV files and workbooks."""

@@ -1,0 +1,82 @@
+"""Turn a table's label and split cells into class names and splits, reporting the doubtful ones by row."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from trainer.datasets.sources.table.rows import trim
+from trainer.errors import UserError
+from trainer.reporting.text import listed, row_list
+
+SimilarLabels = Literal["refuse", "merge", "keep"]
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_SAVED_BY_NUMPY = re.compile(r"-?\d\.\d+[eE]\+0\d")
+_EXCEL_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
+_MAYBE_MISSING = {"na", "n/a", "nan", "null", "-", "?", "\\n"}
+
+
+def clean_cells(cells: Sequence[str]) -> list[str]:
+    """Trimmed, with one form of accents, 3.0 as 3, and nothing where a formula failed."""
+
+    def clean(cell: str) -> str:
+        text = unicodedata.normalize("NFC", trim(cell)).replace("\u00a0", " ")
+        if _SAVED_BY_NUMPY.fullmatch(text):
+            text = str(float(text))
+        if whole := _WHOLE_NUMBER.fullmatch(text):
+            return whole[1]
+        return "" if _EXCEL_ERROR.fullmatch(text) else text
+
+    cleaned = {cell: clean(cell) for cell in set(cells)}
+    return [cleaned[cell] for cell in cells]
+
+
+def merge_spellings(
+    path: Path, labels: list[str], numbers: Sequence[int], similar: SimilarLabels, warnings: list[str]
+) -> list[str]:
+    """The labels, with those that differ only in case or spacing treated as `similar` says."""
+
+    def where(label: str) -> str:
+        return f"{label!r} in {row_list(n for n, each in zip(numbers, labels, strict=True) if each == label)}"
+
+    spellings = defaultdict(list)
+    counts = Counter(labels)
+    for label, _ in counts.most_common():
+        spellings[_essence(label)].append(label)
+    lone = [each[0] for each in spellings.values() if len(each) == counts[each[0]] == 1]
+    if lone and len(labels) > 3 * len(spellings):
+        shown = ", ".join(map(where, lone[:5])) + ", and more" * (len(lone) > 5)
+        warnings.append(f"{path} has labels that occur once, and may be slips: {shown}.")
+    for essence in sorted(_MAYBE_MISSING & spellings.keys()):
+        warnings.append(f"{path}: {where(spellings[essence][0])} is taken as a class. Empty the cell if it means none.")
+    clashes = [each for each in spellings.values() if len(each) > 1]
+    if not clashes or similar == "keep":
+        return labels
+    shown = "; ".join(" and ".join(map(where, each[:4])) for each in clashes[:5]) + "; and more" * (len(clashes) > 5)
+    problem = f"{path} has labels that differ only in case, spacing or a full stop: {shown}."
+    if similar == "refuse":
+        raise UserError(
+            f"{problem} Set dataset.similar_labels=merge to make them one class, or dataset.similar_labels=keep."
+        )
+    warnings.append(f"{problem} They are merged under the commonest spelling.")
+    commonest = {label: each[0] for each in clashes for label in each}
+    return [commonest.get(label, label) for label in labels]
+
+
+def read_splits(path: Path, cells: list[str], numbers: Sequence[int], values: dict[str, str]) -> list[str]:
+    splits = {cell: values.get(cell.casefold(), "") for cell in set(cells)}
+    if unknown := sorted(cell for cell, split in splits.items() if not split):
+        rows = row_list(number for number, cell in zip(numbers, cells, strict=True) if not splits[cell])
+        raise UserError(
+            f"{path}: the split is {listed(map(repr, unknown))} in {rows}. Write train, val or test, "
+            "or set dataset.split_column=null to ignore the column."
+        )
+    return [splits[cell] for cell in cells]
+
+
+def _essence(label: str) -> str:
+    text = "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+    return text.lstrip("0") if text.isdecimal() else text

@@ -1,0 +1,172 @@
+"""A user's map-style Dataset as `Images`, with its labels and class names."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
+
+from trainer.console import progress_bar
+from trainer.datasets.base import Images, Pixels
+from trainer.datasets.images.decode import viewed_pixels
+from trainer.datasets.labels import Labelling, as_array
+from trainer.datasets.sources.pixels import Layout, ValueRange, channels_last
+from trainer.errors import TrainerError, UserError
+from trainer.seeding import host_generators_restored, seed_host
+
+PROBED_ITEMS = 16
+
+_IMAGE_KEYS = ("image", "img", "pixel_values", "x")
+_LABEL_KEYS = ("label", "labels", "target", "y")
+_LABEL_ATTRIBUTES = ("targets", "labels", "_labels", "y")
+
+
+def is_map_style(dataset: Any) -> bool:
+    sized = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    return sized and not isinstance(dataset, IterableDataset | str | bytes | Mapping)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """User code draws the same numbers in every rank and run, and the caller's generators do not move."""
+    with host_generators_restored():
+        seed_host(seed)
+        yield
+
+
+class UserImages(Images):
+    """A few items are read at once, to learn the channels and the range of them all."""
+
+    runs_user_code = True
+
+    def __init__(self, dataset: Any, split: str, layout: Layout, labelling: Labelling) -> None:
+        if not len(dataset):
+            raise UserError(f"The {split} data set, a {type(dataset).__name__}, is empty.")
+        self.dataset, self.split, self.layout, self._labelling = dataset, split, layout, labelling
+        self.namer = partial(_item_name, split)
+        self._stated: np.ndarray | None = None
+        self._probed = sorted(set(np.linspace(0, len(dataset) - 1, PROBED_ITEMS, dtype=int).tolist()))
+        probes = self._probe()
+        self.channels = max(each.shape[2] for each in probes)
+        self.scale = ValueRange.of(probes)
+        # Items with randomness that no seed reaches cannot tell whether the data has changed.
+        repeatable = _checksum(probes) == _checksum(self._probe())
+        self._fingerprint = f"{len(dataset)} items:{_checksum(probes) if repeatable else 'random'}"
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def read(self, row: int) -> Pixels:
+        image, label = self._item(row)
+        if self._stated is not None and np.any(self._labelling.plain([label], self.split)[0] != self._stated[row]):
+            raise UserError(
+                f"The {self.name(row)} has the label {label}, and the data set's list of labels says "
+                f"{self._stated[row]}. Make them agree."
+            )
+        array = self._array(image, row)
+        if array.shape[2] == 1:
+            array = array.repeat(self.channels, 2)
+        if array.shape[2] != self.channels:
+            raise UserError(
+                f"The {self.name(row)} has {array.shape[2]} channels and others have {self.channels}. "
+                "Convert them all to one mode."
+            )
+        if self.scale.eight_bit and array.dtype != np.uint8 and not 0 <= array.min() <= array.max() <= self.scale.white:
+            raise UserError(
+                f"The {self.name(row)} runs from {array.min():g} to {array.max():g}, and others from 0 to "
+                f"{self.scale.white:g}. Give them all one range."
+            )
+        return self.scale.apply(array)
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def labels(self) -> list[Any]:
+        """From the data set's own list if it agrees with the items, and otherwise from one pass over them."""
+        with seeded(0):
+            probed = self._labelling.plain([self._item(row)[1] for row in self._probed], self.split)
+            stated = _stated_labels(self.dataset, self._labelling)
+            if stated is not None and [stated[row] for row in self._probed] == probed:
+                self._stated = np.array(stated)
+                return stated
+            found = []
+            with progress_bar(f"Reading the labels of {len(self):,} {self.split} items", len(self)) as advance:
+                for row in range(len(self)):
+                    found.append(self._item(row)[1])
+                    advance(1)
+        return self._labelling.plain(found, self.split)
+
+    def _probe(self) -> list[Pixels]:
+        with seeded(0):
+            return [self._array(self._item(row)[0], row).copy() for row in self._probed]
+
+    def _item(self, row: int) -> tuple[Any, Any]:
+        try:
+            item = self.dataset[row]
+        except (TrainerError, MemoryError):
+            raise
+        except Exception as error:
+            raise UserError(f"Reading {self.name(row)} failed with {type(error).__name__}: {error}") from error
+        if isinstance(item, Mapping):
+            item = [item[key] for keys in (_IMAGE_KEYS, _LABEL_KEYS) for key in [k for k in keys if k in item][:1]]
+        if not isinstance(item, tuple | list) or len(item) < 2:
+            raise UserError(f"The {self.name(row)} must be (image, label), or a dict with the keys image and label.")
+        return item[0], as_array(item[1]).tolist()
+
+    def _array(self, image: Any, row: int) -> Pixels:
+        try:
+            array = image_array(image)
+        except (OSError, ValueError) as error:  # Pillow decodes only now
+            raise UserError(f"Cannot read {self.name(row)}: {error}.") from error
+        layout: Layout = "NHWC" if isinstance(image, Image.Image) else self.layout
+        return channels_last(array[None], layout, f"The pixels of {self.name(row)}, as a batch,")[0]
+
+
+def image_array(image: Any) -> Pixels:
+    """NumPy alone would take a palette's indices for grey levels."""
+    if isinstance(image, Image.Image):
+        return viewed_pixels(image, 1 if Image.getmodebase(image.mode) == "L" else 3)
+    return as_array(image)
+
+
+def class_names(dataset: Any) -> list[str] | None:
+    if isinstance(dataset, Subset):
+        return class_names(dataset.dataset)
+    if isinstance(dataset, ConcatDataset):
+        first, *others = map(class_names, dataset.datasets)
+        return first if all(each == first for each in others) else None
+    names = getattr(dataset, "classes", None)
+    if getattr(dataset, "target_transform", None) or not isinstance(names, list | tuple | np.ndarray):
+        return None
+    return [str(name) for name in names] or None
+
+
+def _item_name(split: str, row: int) -> str:
+    return f"item {row} of the {split} data set"
+
+
+def _stated_labels(dataset: Any, labelling: Labelling) -> list[Any] | None:
+    if isinstance(dataset, Subset):
+        whole = _stated_labels(dataset.dataset, labelling)
+        return whole and [whole[int(index)] for index in dataset.indices]
+    if isinstance(dataset, ConcatDataset):
+        parts = [_stated_labels(part, labelling) or [] for part in dataset.datasets]
+        return [label for part in parts for label in part] if all(parts) else None
+    if getattr(dataset, "target_transform", None):
+        return None
+    for attribute in _LABEL_ATTRIBUTES:
+        values: Any = getattr(dataset, attribute, None)
+        try:
+            if len(values) == len(dataset):
+                return labelling.plain(values, attribute)
+        except (TypeError, UserError):  # absent, or something else by that name
+            continue
+    return None
+
+
+def _checksum(arrays: list[Pixels]) -> str:
+    return f"{zlib.crc32(b''.join(array.tobytes() for array in arrays)):08x}"

@@ -1,0 +1,1 @@
+"""A trained model: loading it, preparing new images, predicting, scoring and exporting."""

@@ -1,0 +1,106 @@
+"""Runs a trained model over new images, in bounded memory."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+
+from trainer.config import importing_from
+from trainer.datasets.base import Images, Pixels
+from trainer.datasets.images.threads import map_rows
+from trainer.errors import UserError
+from trainer.inference.new_images import LikeTraining
+from trainer.inference.opening import Trained
+from trainer.seeding import seed_host
+from trainer.transforms.per_image import as_tensor
+from trainer.transforms.pipeline import Pipeline
+
+OnUnusable = Callable[[UserError], None] | None
+LAST_LAYERS = 8  # among which a head is looked for, without holding every layer's activations
+
+
+def outputs_in_batches(
+    trained: Trained, images: Images, wrap: Callable[[nn.Module], nn.Module], on_unusable: OnUnusable
+) -> Iterator[tuple[list[int], Tensor]]:
+    """The rows of each batch, and what the wrapped model gives for them. Between batches the process is as it was."""
+    prepared = _prepared(trained, LikeTraining(images, trained.inputs), on_unusable)
+    checked: set[torch.Size] = set()
+    while True:
+        with trained.on_one_device() as strategy, importing_from([trained.config.working_dir]), torch.no_grad():
+            if not (batch := dict(islice(prepared, trained.config.loader.batch_size))):
+                return
+            forward, layout = wrap(strategy.for_evaluation(trained.model)), trained.layout(strategy.device)
+            outputs: dict[int, Tensor] = {}
+            # A transform that keeps the proportions gives photos of several shapes.
+            for shape in {image.shape for image in batch.values()}:
+                if shape not in checked:
+                    trained.check(shape, strategy.device)
+                    checked.add(shape)
+                rows = [row for row, image in batch.items() if image.shape == shape]
+                stacked = torch.stack([batch[row] for row in rows]).to(strategy.device, memory_format=layout)
+                outputs.update(zip(rows, forward(stacked).cpu(), strict=True))
+        yield list(batch), torch.stack([outputs[row] for row in batch])
+
+
+def _prepared(trained: Trained, images: Images, on_unusable: OnUnusable) -> Iterator[tuple[int, Tensor]]:
+    """Threads decode ahead. The transform runs here, as it may be the user's code or draw from global generators."""
+    pipeline = trained.pipeline()
+
+    def read(row: int) -> Pixels | UserError:
+        try:
+            return images.read(row)
+        except UserError as error:
+            return error
+
+    for row, pixels in enumerate(map_rows(read, range(len(images)), rows_per_task=2)):
+        try:
+            if isinstance(pixels, UserError):
+                raise pixels
+            seed_host(trained.config.seed)  # so that an image's answer does not depend on its neighbours
+            yield row, transform_one(pipeline, torch.tensor(pixels).permute(2, 0, 1), images.name(row))
+        except UserError as error:
+            if not on_unusable:
+                raise
+            on_unusable(error)
+
+
+def transform_one(pipeline: Pipeline, image: Tensor, name: str = "an image") -> Tensor:
+    """Take a C×H×W image, which a step may write to, through the pipeline."""
+    for step in pipeline.steps:
+        try:
+            image = step.per_image(image)
+        except Exception as error:
+            raise UserError(
+                f"transform.eval.{step.name} failed on {name} with {type(error).__name__}: {error}"
+            ) from error
+    return as_tensor(image).float()
+
+
+class Embedding(nn.Module):
+    """Gives the input of the layer that makes the logits. A convolution's is averaged over the image."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        calls: list[tuple[Tensor, Tensor]] = []
+
+        def note(_layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            calls[:] = [*calls[-LAST_LAYERS:], (inputs[0], output)]
+
+        with ExitStack() as hooks:
+            for layer in self.model.modules():
+                if isinstance(layer, nn.Linear | nn.Conv2d):
+                    hooks.enter_context(layer.register_forward_hook(note))
+            logits = self.model(images)
+        heads = [(features, output) for features, output in calls if output.shape[:2] == logits.shape]
+        if not heads:
+            raise UserError(
+                "The model ends in no Linear or Conv2d layer with an output for each class to embed before."
+            )
+        # An auxiliary head may run after the one that counts.
+        features = next((given for given, output in heads if torch.equal(output.float(), logits)), heads[-1][0])
+        return features.float().flatten(2).mean(2) if features.ndim > 2 else features.float()

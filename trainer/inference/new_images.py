@@ -1,0 +1,163 @@
+"""Reads new images, and makes them like those that a model was trained on before its own transform sees them."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from trainer.config.paths import absolute
+from trainer.console import console
+from trainer.datasets import ArrayImages, Images
+from trainer.datasets.base import Pixels
+from trainer.datasets.cache.decoded import Downscaled
+from trainer.datasets.images.decode import decode_image, viewed_pixels
+from trainer.datasets.images.files import PathArray
+from trainer.datasets.labels import as_array
+from trainer.datasets.sources.folder_scan import find_images
+from trainer.datasets.sources.pixels import ValueRange
+from trainer.errors import UserError
+from trainer.training.inputs import Inputs
+from trainer.transforms.resize import Resampler
+
+
+def find_paths(given: str, key: str = "") -> PathArray:
+    """The paths begin as `given` does, so that the user recognizes them."""
+    source = absolute(given) if given.startswith("~") else Path(given)
+    if source.is_file():
+        return PathArray([source])
+    if not source.is_dir():
+        raise UserError(f"{key}{given}: {absolute(given)} does not exist.")
+    others: Counter[str] = Counter()
+    paths = find_images(source, others)
+    if others:
+        counts = ", ".join(f"{count:,} {extension}" for extension, count in others.most_common())
+        console.print(f"Passed over files that are not images: {counts}.")
+    if not paths:
+        raise UserError(f"{key}{given}: there are no images in {absolute(given)}.")
+    return PathArray(paths)
+
+
+class NewImages(Images):
+    """Files, PIL images and arrays in any mix."""
+
+    def __init__(self, given: Any, inputs: Inputs) -> None:
+        self._items, self._inputs = given if isinstance(given, PathArray) else _flat(given), inputs
+        self.channels = inputs.channels
+        if not len(self._items):
+            raise UserError("There are no images. Give a path, a PIL image or an array, or a list of them.")
+        if self.channels not in (1, 3) and any(isinstance(each, str | Image.Image) for each in self._items):
+            self.channels = 3  # which LikeTraining refuses
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def name(self, row: int) -> str:
+        return item if isinstance(item := self._items[row], str) else f"image {row}"
+
+    def read(self, row: int) -> Pixels:
+        item = self._items[row]
+        if isinstance(item, str):
+            return decode_image(Path(item), self.channels, item)
+        try:
+            if isinstance(item, Image.Image):
+                return viewed_pixels(ImageOps.exif_transpose(item), self.channels)
+            return self._from_array(item)
+        except (OSError, ValueError, UserError) as error:
+            raise UserError(f"Cannot use {self.name(row)}: {error}") from error
+
+    def fingerprint(self) -> str:
+        raise NotImplementedError  # nothing is trained on these
+
+    def _from_array(self, array: Pixels) -> Pixels:
+        channels, (black, white) = self.channels, self._inputs.value_range
+        if (
+            array.ndim == 3
+            and array.shape[2] != channels
+            and (array.shape[0] == channels or array.shape[0] < array.shape[2] > 4)
+        ):
+            array = array.transpose(1, 2, 0)
+        pixels = array[:, :, None] if array.ndim == 2 else array
+        if (
+            pixels.ndim != 3
+            or not pixels.size
+            or not (pixels.shape[2] == channels or {pixels.shape[2], channels} == {1, 3})
+        ):
+            raise ValueError(f"it has the shape {array.shape}, and the model takes H×W×{channels} or {channels}×H×W.")
+        found = ValueRange.of([pixels])
+        if self._inputs.dtype == "float32" and pixels.dtype.kind == "f":
+            # Training divided its floats by 255 only if that brought them to 0..1.
+            return (pixels / (found.white if (black, white) == (0, 1) else 1)).astype(np.float32)
+        if found.warning and found.white == 1:
+            raise ValueError("its values are outside 0..1 and 0..255. Give plain pixels, which the model normalizes.")
+        return ValueRange(found.white, eight_bit=found.eight_bit or self._inputs.dtype == "uint8").apply(pixels)
+
+
+def _flat(given: Any) -> list[Any]:
+    if isinstance(given, str | os.PathLike):
+        return list(find_paths(os.fspath(given)))
+    if isinstance(given, Image.Image):
+        return [given]
+    if isinstance(given, np.ndarray | torch.Tensor):
+        return list(as_array(given)) if given.ndim == 4 else [as_array(given)]
+    if isinstance(given, Iterable) and not isinstance(given, bytes | Mapping):
+        return [image for each in given for image in _flat(each)]
+    raise UserError(f"A {type(given).__name__} is not an image. Give a path, a PIL image, an array or a tensor.")
+
+
+class LikeTraining(Images):
+    """`images` with the channels, the size and the range of values in `inputs`."""
+
+    def __init__(self, images: Images, inputs: Inputs) -> None:
+        if images.channels != inputs.channels and {images.channels, inputs.channels} != {1, 3}:
+            raise UserError(
+                f"The model takes images of {inputs.channels} channels, and these have {images.channels}. "
+                "Give it arrays like those it was trained on, with task=evaluate."
+            )
+        self.images, self.inputs = images, inputs
+        self.channels, self.runs_user_code = inputs.channels, images.runs_user_code
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def read(self, row: int) -> Pixels:
+        pixels, inputs = self.images.read(row), self.inputs
+        if inputs.downscale and pixels.dtype == np.uint8:
+            pixels = Downscaled(ArrayImages(pixels[None]), inputs.downscale).read(0)
+        if pixels.shape[2] != self.channels:
+            pixels = pixels.repeat(3, axis=2) if self.channels == 3 else _grey(pixels)
+        if inputs.size and list(pixels.shape[:2]) != inputs.size:
+            pixels = _fit(pixels, *inputs.size)
+        if inputs.dtype == "float32" and pixels.dtype == np.uint8:
+            black, white = inputs.value_range
+            pixels = pixels * np.float32((white - black) / 255) + np.float32(black)
+        return pixels
+
+    def name(self, row: int) -> str:
+        return self.images.name(row)
+
+    def fingerprint(self) -> str:
+        return f"{self.images.fingerprint()}, conformed to {self.inputs}"
+
+
+def _grey(pixels: Pixels) -> Pixels:
+    if pixels.dtype == np.uint8:
+        return np.array(Image.fromarray(pixels).convert("L"))[:, :, None]
+    return pixels @ np.array([[0.299], [0.587], [0.114]], np.float32)
+
+
+def _fit(pixels: Pixels, height: int, width: int) -> Pixels:
+    """The largest central part of the wanted proportions, resized."""
+    rows, columns = pixels.shape[:2]
+    kept_rows, kept_columns = (
+        min(rows, math.ceil(columns * height / width)),
+        min(columns, math.ceil(rows * width / height)),
+    )
+    top, left = (rows - kept_rows) // 2, (columns - kept_columns) // 2
+    part = torch.from_numpy(pixels[top : top + kept_rows, left : left + kept_columns].copy())
+    return Resampler().resize_one(part.permute(2, 0, 1), (height, width)).permute(1, 2, 0).contiguous().numpy()

@@ -1,0 +1,147 @@
+"""Opens a run's model from its folder, or from a checkpoint alone."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from omegaconf import DictConfig
+from torch import nn
+
+from trainer.config import Config, importing_from, load_stored, pin_paths, validate
+from trainer.config.composition import assemble
+from trainer.config.paths import absolute
+from trainer.config.schema import StrategyConfig
+from trainer.config.stored import parse_stored
+from trainer.console import console
+from trainer.engine.checkpoints import load_checkpoint, load_weights
+from trainer.errors import UserError
+from trainer.models.build import build_model, check_model
+from trainer.objectives import Objective, build_objective
+from trainer.runs.folder import RunFolder
+from trainer.seeding import host_generators_restored
+from trainer.strategies.devices import Machine, place
+from trainer.strategies.group import open_strategy
+from trainer.strategies.single import Strategy
+from trainer.training.build_loaders import make_pipeline, uses_channels_last
+from trainer.training.given import Given
+from trainer.training.inputs import Inputs
+from trainer.training.normalization import with_recorded_normalization
+from trainer.training.torch_settings import torch_settings
+from trainer.transforms.pipeline import Pipeline
+
+REQUIRED = ("model", "classes", "inputs", "data", "step")
+
+
+@dataclass(frozen=True)
+class Trained:
+    config: Config  # the stored one with the overrides, and with numbers for its normalization
+    stored: Config  # without the overrides
+    objective: Objective
+    model: nn.Module  # in evaluation mode
+    classes: list[str]
+    inputs: Inputs
+    file: Path
+    folder: RunFolder | None
+    checkpoint: dict[str, Any]  # the small parts: data, step and the loss's state
+    given: Given
+    _said: set[str] = field(default_factory=set)
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """Which ones these are."""
+        name = self.file.relative_to(self.folder.path).as_posix() if self.folder else self.file.name
+        return {"file": name, "step": self.checkpoint["step"], "ema": bool(self.config.train.ema_decay)}
+
+    def pipeline(self) -> Pipeline:
+        """The evaluation transform, for images that are made like `inputs`."""
+        inputs = self.inputs
+        size = (inputs.size[0], inputs.size[1]) if inputs.size else None
+        is_float = inputs.dtype == "float32"
+        return make_pipeline(self.config, len(self.classes), inputs.channels, size, is_float=is_float, training=False)
+
+    def layout(self, device: torch.device) -> torch.memory_format:
+        return torch.channels_last if uses_channels_last(self.config, device) else torch.contiguous_format
+
+    def check(self, shape: tuple[int, ...], device: torch.device) -> Any:
+        images = torch.zeros((2, *shape), device=device).contiguous(memory_format=self.layout(device))
+        return check_model(self.model, images, len(self.classes))
+
+    @contextmanager
+    def on_one_device(self) -> Iterator[Strategy]:
+        """The run's first device where this machine has it, and otherwise the best there is."""
+        config, machine = self.config, Machine.detect()
+        listed = config.strategy.devices[:1] if isinstance(config.strategy.devices, list) else []
+        wanted = StrategyConfig(name="cpu" if config.strategy.name == "cpu" else "auto", devices=1)
+        if wanted.name == "auto" and listed and listed[0] in machine.usable_gpus:
+            wanted = StrategyConfig(devices=listed)
+        placement = place(wanted, machine)
+        with torch_settings(config.train), open_strategy(wanted, placement) as strategy, host_generators_restored():
+            if (note := strategy.pick_precision(config.train, reopened=True)) and note not in self._said:
+                self._said.add(note)
+                console.print(note)
+            strategy.adapt(self.model.eval())
+            if uses_channels_last(config, strategy.device):
+                self.model.to(memory_format=torch.channels_last)
+            yield strategy
+
+
+def open_trained(path: str | Path, weights: str, overrides: Sequence[str], given: Given) -> Trained:
+    """`path` is a run's folder or a checkpoint."""
+    if weights not in ("best", "last"):
+        raise UserError(f"weights={weights}: must be best or last.")
+    file, stored = absolute(path), None
+    if not file.is_file():
+        stored, folder = load_stored(file), RunFolder(file)
+        file = _chosen_file(folder, weights)
+    else:
+        folder = RunFolder(file.parent.parent)
+        stored = load_stored(folder.path) if file.parent == folder.last.parent and folder.config.exists() else None
+    checkpoint = load_checkpoint(file, REQUIRED)
+    if stored is None and "config" not in checkpoint:
+        raise UserError(f"{file} is from a release whose checkpoints hold no config. Load it from its run's folder.")
+    home, stored = (folder, stored) if stored is not None else (None, parse_stored(checkpoint["config"], file))
+    config = validate(pin_paths(assemble(overrides, None, stored)))
+    with importing_from([config.working_dir]):
+        return _open(config, validate(stored), file, home, checkpoint, given)
+
+
+def config_of_run(config: DictConfig) -> Config:
+    typed = validate(pin_paths(config))
+    if typed.run is None:
+        raise UserError(f"task={typed.task} needs the folder of a run. Add run=FOLDER")
+    return typed
+
+
+def open_for_task(config: Config) -> Trained:
+    assert config.run
+    folder = RunFolder(Path(config.run))
+    file, stored = _chosen_file(folder, config.weights), validate(load_stored(config.run))
+    trained = _open(config, stored, file, folder, load_checkpoint(file, REQUIRED), Given())
+    chosen = f"the best by validation {config.train.monitor}" if file == folder.best else "the last"
+    averaged = ", averaged" * trained.weights["ema"]
+    console.print(f"Weights: {chosen}, from step {trained.weights['step']:,}{averaged}: {file}")
+    return trained
+
+
+def _chosen_file(folder: RunFolder, weights: str) -> Path:
+    if not (file := folder.result if weights == "best" else folder.last).exists():
+        raise UserError(f"{file} does not exist. If the run stopped early, continue it with: {folder.resume_command}")
+    return file
+
+
+def _open(
+    config: Config, stored: Config, file: Path, folder: RunFolder | None, saved: dict[str, Any], given: Given
+) -> Trained:
+    """Nothing is downloaded, and neither the data nor `train.init_from` is read."""
+    classes, inputs = saved["classes"], Inputs(**saved["inputs"])
+    channels, height, width = inputs.shape
+    if (model := (given := given.completed(config, folder, "model")).model) is None:
+        with host_generators_restored():
+            model = build_model(config.model, len(classes), (channels, height, width), restoring=True, download=False)
+    load_weights(model.eval(), saved.get("ema") or saved["model"])
+    config, objective = with_recorded_normalization(config, inputs.normalize), build_objective(config.objective)
+    kept: dict[str, Any] = {key: saved[key] for key in ("data", "step", "loss") if key in saved}
+    return Trained(config, stored, objective, model, classes, inputs, file, folder, kept, given)

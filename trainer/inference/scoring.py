@@ -1,0 +1,128 @@
+"""A trained model's scores, on its own data or on other data."""
+
+import json
+import os
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from trainer.config.schema import DatasetConfig
+from trainer.console import console, progress_bar
+from trainer.datasets import Data, Split, load_data
+from trainer.datasets.sources.given import from_objects
+from trainer.datasets.sources.torch_dataset import class_names
+from trainer.engine.evaluation import Evaluator
+from trainer.engine.learner import load_loss
+from trainer.errors import UserError
+from trainer.inference.new_images import LikeTraining
+from trainer.inference.opening import Trained
+from trainer.inference.output_file import output_path, writing, writing_table
+from trainer.loading.build import Consumer
+from trainer.objectives import Evaluation, Objective
+from trainer.objectives.base import LOSS
+from trainer.objectives.criterion import build_criterion
+from trainer.objectives.metrics import build_metrics
+from trainer.reporting.text import counted, table
+from trainer.training.build_learner import blank_batch
+from trainer.training.build_loaders import array_size, make_loader, stored_as_float, uses_channels_last
+
+FORMAT_VERSION = 1
+SUFFIXES = (".json", ".csv")
+HOLDOUT_KEYS = ("val_fraction", "split_seed", "fold", "folds")
+FOLDER_READER = "trainer.datasets.sources.folder.load_folder"
+
+
+def score(
+    trained: Trained, given: Any, wanted: str, output: str | os.PathLike[str] | None, *, overwrite: bool
+) -> dict[str, Any]:
+    file = output_path(output, SUFFIXES, overwrite=overwrite) if output else None
+    data, is_own = _configured_data(trained) if given is None else (_given_data(trained, given), False)
+    name, split = _choose_split(data, wanted, is_own)
+    split = _for_model(split, data.classes, trained)
+    for warning in data.warnings:
+        console.print(f"Warning: {warning}", style="yellow")
+    part, whose = "all" if name == "all" else f"the {name} split", "the run's data" if is_own else "other data"
+    title = f"Evaluating {counted(len(split), 'image')}, {part} of {whose}{data.source and f' ({data.source})'}"
+    evaluation, precision = _evaluate(trained, split, title)
+
+    run = str(trained.folder.path) if trained.folder else None
+    about: dict[str, Any] = {"run": run, "weights": trained.weights, "tta": trained.config.tta, "source": data.source, "split": name}
+    report = {"format_version": FORMAT_VERSION, **about, "precision": precision, "classes": trained.classes}
+    report |= {"samples": evaluation.samples, **evaluation.finite_scores, **trained.objective.report(evaluation)}
+    if file and file.suffix.lower() == ".csv":
+        with writing_table(file, overwrite=overwrite) as write:
+            write([split.images.name(row) for row in evaluation.ids.tolist()], trained.objective.rows(evaluation))
+    elif file:
+        with writing(file, overwrite=overwrite) as draft:
+            draft.write_text(json.dumps(report, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    return report
+
+
+def describe_report(report: dict[str, Any], objective: Objective, own_metrics: list[str]) -> str:
+    overall, *others = objective.report_tables(report)
+    overall += [[name, LOSS.shown(report[name])] for name in own_metrics if name in report]
+    overall += [[LOSS.title, LOSS.shown(report["loss"])], ["Samples", f"{report['samples']:,}"]]
+    return "\n" + "\n\n".join(table(rows) for rows in (overall, *others) if len(rows) > 1)
+
+
+def _evaluate(trained: Trained, split: Split, title: str) -> tuple[Evaluation, str]:
+    config, classes = trained.config, trained.classes
+    with trained.on_one_device() as strategy:
+        given = trained.given.completed(config, trained.folder, "loss")
+        criterion = build_criterion(config.loss, trained.inputs.class_counts, given.loss)
+        metrics = build_metrics(config.metrics, trained.objective, len(classes))
+        evaluator = Evaluator(trained.objective, criterion, metrics, classes, strategy, config.tta)
+        evaluator.check_metrics(split)
+        consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device))
+        with (
+            closing(make_loader(config, split, len(classes), consumer, training=False)) as loader,
+            progress_bar(title, len(loader)) as advance,
+        ):
+            batch = blank_batch(split, loader.shape, strategy.device, channels_last=consumer.channels_last)
+            criterion.check(batch, trained.check(loader.shape, strategy.device))
+            if config.loss == trained.stored.loss:
+                load_loss(criterion, trained.checkpoint)
+            return evaluator.evaluate(trained.model, loader, lambda: advance(1)), strategy.precision
+
+
+def _configured_data(trained: Trained) -> tuple[Data, bool]:
+    """The data, and whether it is the run's own. Only that has rows held out, as it had in training."""
+    config, stored, labelling = trained.config.dataset, trained.stored.dataset, trained.objective.labelling
+    data = load_data(config.model_copy(update={"val_fraction": 0, "fold": None}), None, labelling, trained.classes)
+    is_same = trained.checkpoint["data"]["training images"].startswith(f"{data.train.images.fingerprint()}:")
+    if not is_same and config != stored:
+        return data, False
+    if not is_same:
+        changed = "The training images have changed since the run, so a held-out split may now hold some that it saw."
+        data = replace(data, warnings=[*data.warnings, changed])
+    return load_data(
+        config.model_copy(update={key: getattr(stored, key) for key in HOLDOUT_KEYS}), data, labelling
+    ), True
+
+
+def _given_data(trained: Trained, given: Any) -> Data:
+    labelling = trained.objective.labelling
+    if isinstance(given, str | os.PathLike):
+        channels = 1 if trained.inputs.channels == 1 else 3
+        folder = {"_target_": FOLDER_READER, "name": "folder", "root": given, "channels": channels, "val_fraction": 0}
+        return load_data(DatasetConfig.model_validate(folder | {"cache": False}), None, labelling)
+    # A Dataset with class names of its own numbers its labels by those.
+    classes = None if class_names(given) else trained.classes
+    return from_objects({"train": given}, classes, "auto", "from Python", labelling)
+
+
+def _choose_split(data: Data, wanted: str, is_own: bool) -> tuple[str, Split]:
+    splits = {name: split for name, split in (("test", data.test), ("val", data.val), ("train", data.train)) if split}
+    name = next(iter(splits)) if wanted == "auto" else wanted
+    if name not in splits:
+        raise UserError(f"split={name}: the data has only {' and '.join(splits)}. Choose from those, or leave it out.")
+    return "all" if len(splits) == 1 and not is_own else name, splits[name]
+
+
+def _for_model(split: Split, names: list[str], trained: Trained) -> Split:
+    """The split with the model's numbers for its classes, and images like those that the model knows."""
+    labels = trained.objective.labelling.renumbered(split.labels, split.rows, names, trained.classes)
+    inputs, size = trained.inputs, array_size(split)
+    found = (split.images.channels, size and list(size), stored_as_float(split))
+    is_alike = size and found == (inputs.channels, inputs.size, inputs.dtype == "float32")
+    return replace(split, images=split.images if is_alike else LikeTraining(split.images, inputs), labels=labels)

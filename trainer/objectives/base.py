@@ -1,0 +1,117 @@
+"""What the engine, the callbacks and the tasks ask of an objective."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from trainer.datasets.base import Images, Indices
+from trainer.datasets.labels import Labelling
+
+
+@dataclass(frozen=True)
+class Score:
+    """How a figure is shown, and which way is better."""
+
+    title: str
+    higher_is_better: bool | None = True  # None when nobody has said
+    format: str = ".4f"
+
+    def shown(self, value: float | None) -> str:
+        return "-" if value is None else format(value, self.format)
+
+    def beats(self, value: float, other: float) -> bool:
+        return value > other if self.higher_is_better else value < other
+
+
+LOSS = Score("Loss", higher_is_better=False)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What a model said of each sample of a split, and the scores that follow.
+
+    `ids` are the samples' rows in the split's images, ascending. Each of `columns` has a row for each of them.
+    """
+
+    classes: list[str]
+    ids: Indices
+    columns: dict[str, NDArray[Any]]
+    scores: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def samples(self) -> int:
+        return len(self.ids)
+
+    @property
+    def finite_scores(self) -> dict[str, float | None]:
+        """JSON has no NaN."""
+        return {name: value if math.isfinite(value) else None for name, value in self.scores.items()}
+
+
+class Objective(ABC):
+    """A subclass gives `labelling`, `scores` and the three abstract methods. The others only make reports richer.
+
+    `outputs` are the model's, N×len(classes) in float32. `classes` names them.
+    """
+
+    labelling: Labelling
+    scores: ClassVar[Mapping[str, Score]]  # besides the loss; the first is also followed during training
+
+    @property
+    def headline(self) -> str:
+        return next(iter(self.scores))
+
+    @abstractmethod
+    def headline_sum(self, outputs: Tensor, labels: Tensor) -> Tensor | float:
+        """The first score, summed over a training batch. On a GPU it must stay a tensor, or every step would wait."""
+
+    @abstractmethod
+    def score(self, evaluation: Evaluation) -> dict[str, float]:
+        """A value for each of `scores`, from the columns that `keep` gave."""
+
+    @abstractmethod
+    def answers(self, predictions: Tensor, classes: Sequence[str]) -> dict[str, list[Any]]:
+        """The columns of `task=predict`, with a value for each row of `predictions`."""
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        """The outputs as users and their metrics see them, such as probabilities for logits."""
+        return outputs
+
+    def keep(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """What an evaluation holds of each sample."""
+        return {"labels": labels, "predictions": self.predictions(outputs)}
+
+    def rows(self, evaluation: Evaluation) -> dict[str, list[Any]]:
+        """The columns of `task=evaluate output=x.csv`."""
+        names = {"labels": "label", "predictions": "predicted"}
+        return {
+            title: [self.labelling.caption(each, evaluation.classes) for each in evaluation.columns[name]]
+            for name, title in names.items()
+        }
+
+    def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
+        """Further fields of a split in summary.json. They are None for a split that was not scored."""
+        return {}
+
+    def summary_rows(self, splits: Sequence[dict[str, Any]]) -> tuple[list[list[str]], list[list[str]]]:
+        """The rows above and below the loss in a run's closing table, which has a column for each split."""
+        rows = [[score.title, *(score.shown(split[name]) for split in splits)] for name, score in self.scores.items()]
+        return rows, []
+
+    def report(self, evaluation: Evaluation) -> dict[str, Any]:
+        """Further fields of `task=evaluate`'s report."""
+        return {}
+
+    def report_tables(self, report: dict[str, Any]) -> list[list[list[str]]]:
+        """That report for people. The loss and the count are added to the first table."""
+        return [[[score.title, score.shown(report[name])] for name, score in self.scores.items()]]
+
+    def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
+        """For the dashboard, by name."""
+        return {}

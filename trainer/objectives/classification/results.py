@@ -1,0 +1,70 @@
+"""What a classifier said of each sample, and the counts and scores that follow from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.datasets.base import Indices
+from trainer.objectives.base import Evaluation
+
+
+@dataclass(frozen=True)
+class ClassResults:
+    loss: float
+    num_classes: int
+    rows: Indices  # of the split's images, ascending
+    labels: Indices
+    predicted: Indices
+    confidence: NDArray[np.float32]
+    label_rank: Indices  # how many classes the model put before the label: 0 when it is right, under 5 for top-5
+
+    @classmethod
+    def of(cls, evaluation: Evaluation) -> "ClassResults":
+        loss = evaluation.scores.get("loss", np.nan)
+        return cls(loss, len(evaluation.classes), evaluation.ids, **evaluation.columns)
+
+    @property
+    def samples(self) -> int:
+        return len(self.labels)
+
+    @property
+    def accuracy(self) -> float:
+        return float((self.labels == self.predicted).mean())
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return float(np.nanmean(self.per_class_accuracy))
+
+    @property
+    def macro_f1(self) -> float:
+        mentions = self.class_counts + self._count(self.predicted)
+        return float((2 * self.class_hits[mentions > 0] / mentions[mentions > 0]).mean())
+
+    @property
+    def majority_baseline(self) -> float:
+        """The accuracy of always answering with the split's commonest class."""
+        return float(self.class_counts.max() / self.samples)
+
+    @property
+    def confusion(self) -> Indices:
+        """Counts, with a row for each true class and a column for each predicted one."""
+        classes = self.num_classes
+        return np.bincount(self.labels * classes + self.predicted, minlength=classes**2).reshape(classes, classes)
+
+    @property
+    def class_counts(self) -> Indices:
+        return self._count(self.labels)
+
+    @property
+    def class_hits(self) -> Indices:
+        return self._count(self.labels[self.labels == self.predicted])
+
+    @property
+    def per_class_accuracy(self) -> NDArray[np.float64]:
+        """NaN for a class that the split lacks."""
+        with np.errstate(invalid="ignore"):
+            return self.class_hits / self.class_counts
+
+    def _count(self, classes: Indices) -> Indices:
+        return np.bincount(classes, minlength=self.num_classes)

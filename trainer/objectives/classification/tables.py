@@ -1,0 +1,110 @@
+"""A classifier's results by class: as JSON values, and as tables for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.objectives.classification.results import ClassResults
+
+MOST_ROWS = 30
+WIDEST_MATRIX = 12
+MOST_CONFUSIONS = 10
+MOST_CLASSES_SHOWN = 20
+SKEW = 1.5  # the largest class over the smallest, from which accuracy alone misleads
+
+
+def summary_of(results: ClassResults, classes: list[str]) -> dict[str, Any]:
+    return {
+        "majority_baseline": results.majority_baseline,
+        "per_class_accuracy": dict(zip(classes, map(_share, results.class_hits, results.class_counts), strict=True)),
+        "per_class_samples": dict(zip(classes, results.class_counts.tolist(), strict=True)),
+    }
+
+
+def headline_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
+    shown = {"accuracy": "Accuracy"}
+    if any(map(_is_skewed, splits)):
+        shown |= {"balanced_accuracy": "Balanced accuracy", "majority_baseline": "Majority-class baseline"}
+    return [[title, *(f"{split[name]:.2%}" for split in splits)] for name, title in shown.items()]
+
+
+def class_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
+    by_class = splits[-1]["per_class_accuracy"]
+    names, heading = list(by_class), "Accuracy by class"
+    if len(names) > MOST_CLASSES_SHOWN:
+        known = [name for name in names if by_class[name] is not None]
+        names, heading = sorted(known, key=by_class.get)[: MOST_CLASSES_SHOWN // 2], "The weakest classes"
+    rows = [[heading, *[""] * len(splits)]]
+    for name in names:
+        shares = (split["per_class_accuracy"][name] for split in splits)
+        rows.append([f"  {name}", *("-" if share is None else f"{share:.1%}" for share in shares)])
+    return rows
+
+
+def _is_skewed(split: dict[str, Any]) -> bool:
+    counts = [count for count in split["per_class_samples"].values() if count]
+    return max(counts) >= SKEW * min(counts)
+
+
+def report_of(results: ClassResults, classes: list[str]) -> dict[str, Any]:
+    """A ratio with nothing to divide by, such as the precision of a class that is never predicted, is None."""
+    confusion = results.confusion
+    columns = zip(classes, confusion.diagonal(), confusion.sum(1), confusion.sum(0), strict=True)
+    return {
+        "top5_accuracy": float((results.label_rank < 5).mean()),
+        "majority_baseline": results.majority_baseline,
+        "per_class": {
+            name: {
+                "precision": _share(hits, predicted),
+                "recall": _share(hits, samples),
+                "f1": _share(2 * hits, samples + predicted),
+                "samples": int(samples),
+            }
+            for name, hits, samples, predicted in columns
+        },
+        "confusion": confusion.tolist(),
+    }
+
+
+def report_tables(scores: dict[str, Any]) -> list[list[list[str]]]:
+    titles = {
+        "accuracy": "Accuracy",
+        **({"top5_accuracy": "Top-5 accuracy"} if len(scores["per_class"]) > 5 else {}),
+        "balanced_accuracy": "Balanced accuracy",
+        "macro_f1": "Macro-F1",
+        "majority_baseline": "Majority baseline",
+    }
+    overall = [[title, f"{scores[key]:.2%}"] for key, title in titles.items()]
+    return [overall, _by_class(scores["per_class"]), _confusions(list(scores["per_class"]), scores["confusion"])]
+
+
+def _by_class(per_class: dict[str, dict[str, Any]]) -> list[list[str]]:
+    names, heading = list(per_class), "Class"
+    if len(names) > MOST_ROWS:
+        present = [name for name in names if per_class[name]["samples"]]
+        names, heading = sorted(present, key=lambda name: per_class[name]["f1"])[:MOST_ROWS], "The weakest classes"
+    rows = [[heading, "Precision", "Recall", "F1", "Samples"]]
+    for name in names:
+        shares = (per_class[name][key] for key in ("precision", "recall", "f1"))
+        rows.append(
+            [name, *("-" if each is None else f"{each:.1%}" for each in shares), f"{per_class[name]['samples']:,}"]
+        )
+    return rows
+
+
+def _confusions(classes: list[str], confusion: list[list[int]]) -> list[list[str]]:
+    if len(classes) <= WIDEST_MATRIX:
+        # Columns are numbered, since long names would not fit a terminal side by side.
+        rows = [[f"{index} {name}", *map(str, confusion[index])] for index, name in enumerate(classes)]
+        return [["True class, predicted as", *map(str, range(len(classes)))], *rows]
+    mistakes = np.array(confusion)
+    np.fill_diagonal(mistakes, 0)
+    commonest = np.argsort(-mistakes, axis=None, kind="stable")[:MOST_CONFUSIONS]
+    pairs = (divmod(index, len(classes)) for index in commonest if mistakes.flat[index])
+    rows = [[f"{classes[true]} as {classes[said]}", f"{mistakes[true, said]:,}"] for true, said in pairs]
+    return [["The commonest mistakes", "Samples"], *rows]
+
+
+def _share(part: int, whole: int) -> float | None:
+    return float(part / whole) if whole else None

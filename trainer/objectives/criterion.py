@@ -1,0 +1,60 @@
+"""The loss as the engine sees it: called with whatever it asks for, and with state of its own."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainer.config import Component
+from trainer.config.targets import build_comparison, parameter_names
+from trainer.errors import UserError
+from trainer.loading.finishing import Batch
+from trainer.models.build import logits_of
+
+# A loss gets each of these that it names after its first two arguments.
+EXTRAS = ("output", "images", "ids")
+
+
+class Criterion:
+    def __init__(self, loss: Callable[..., Tensor], name: str) -> None:
+        self.loss, self.name = loss, name
+        # What trains, is saved and follows the mode. For a function, that is the modules among its arguments.
+        arguments = loss.keywords if isinstance(loss, partial) else {}
+        modules = nn.ModuleDict({key: value for key, value in arguments.items() if isinstance(value, nn.Module)})
+        self.module: nn.Module = loss if isinstance(loss, nn.Module) else modules
+        named = parameter_names(loss.forward if isinstance(loss, nn.Module) else loss)[2:]
+        self._extras = [extra for extra in EXTRAS if extra in named and extra not in arguments]
+        self.wants_output = "output" in self._extras
+
+    def __call__(self, logits: Tensor, batch: Batch, output: Any) -> Tensor:
+        if not self._extras:
+            return self.loss(logits, batch.labels)
+        ids = torch.tensor(batch.ids, device=logits.device) if "ids" in self._extras else None
+        offered = {"output": output, "images": batch.images, "ids": ids}
+        return self.loss(logits, batch.labels, **{extra: offered[extra] for extra in self._extras})
+
+    @torch.no_grad()
+    def check(self, batch: Batch, output: Any) -> None:
+        """Try the loss in evaluation mode, which also gives lazy layers their shapes."""
+        logits = logits_of(output)
+        self.module.to(logits.device).eval()
+        try:
+            value = self(logits, batch, output)
+        except Exception as error:
+            raise UserError(
+                f"The loss {self.name} fails on logits of shape {tuple(logits.shape)} and labels of shape "
+                f"{tuple(batch.labels.shape)}, in evaluation mode: {error}"
+            ) from error
+        if not isinstance(value, Tensor) or value.ndim:
+            raise UserError(f"The loss {self.name} must return one number as a tensor: the mean over the batch.")
+
+
+def build_criterion(config: Component, class_counts: Sequence[int], given: Callable[..., Tensor] | None) -> Criterion:
+    if given is not None:
+        return Criterion(given, getattr(given, "__name__", type(given).__name__))
+    loss = build_comparison(config, "loss", EXTRAS, num_classes=len(class_counts), class_counts=list(class_counts))
+    if not callable(loss):
+        raise UserError(f"loss._target_={config.target} gave a {type(loss).__name__}, which cannot be called.")
+    return Criterion(loss, config.target)

@@ -1,0 +1,132 @@
+"""One job of a sweep, in whichever process the launcher gives it."""
+
+import gc
+import os
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from omegaconf import DictConfig
+
+from trainer.config import Config, importing_from, load_stored, validate
+from trainer.config.composition import assemble
+from trainer.config.tree import escape
+from trainer.console import console
+from trainer.datasets import Data, read_data
+from trainer.datasets.readers import as_reader
+from trainer.errors import TrainerError, UserError
+from trainer.objectives import build_objective
+from trainer.signals import Signals
+from trainer.sweeps import hparams, workers
+from trainer.sweeps.folder import SweepFolder
+from trainer.sweeps.ranking import metrics_of
+from trainer.sweeps.state import Job, Sweep
+from trainer.training.given import Given
+from trainer.training.resume import resume
+from trainer.training.start import start
+
+# The data that this process read last, by the config that it was read with.
+_last_read: dict[str, Data] = {}
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs jobs by their number. It is pickled for the launchers that start other processes."""
+
+    folder: SweepFolder
+    sweep: Sweep
+    changes: list[str]  # overrides that were given when the sweep was resumed
+    parent: int = field(default_factory=os.getpid)
+
+    def here(self, changed: Callable[[], None], number: int) -> None:
+        self._run(self.sweep.jobs[number], changed)
+
+    def in_worker(self, at_once: int, gpus: int, number: int) -> None:
+        """In one of `at_once` processes on this machine."""
+        workers.take_share(self.folder.path, at_once, gpus)
+        console.quiet = True  # the sweep's own process reports on the jobs, and each has its train.log
+        if workers.is_called_off(self.folder.stop_request, self.parent):
+            return
+        try:
+            with Signals().handled(), workers.stopping_with(self.folder.stop_request, self.parent):
+                self._run(self.sweep.jobs[number])
+        except KeyboardInterrupt:
+            pass  # Raised, it would make joblib kill the other workers before their checkpoints.
+
+    def in_queue(self, number: int) -> None:
+        job = self.sweep.jobs[number]
+        with ExitStack() as stack:
+            stack.push(lambda _kind, error, _traceback: isinstance(error, Exception) and self._fail(job, error))
+            if "SUBMITIT_FOLDER" in os.environ:
+                stack.enter_context(workers.checkpoint_before_requeue())
+            with Signals().handled():
+                self._run(job)
+
+    def config_of(self, job: Job) -> DictConfig:
+        """The config that continues the job if it has begun, and otherwise starts it."""
+        run = self.folder.run_of(job)
+        has_begun = run.config.exists()
+        config = load_stored(run.path) if has_begun else job.read_config()
+        if self.changes:
+            config = assemble(self.changes, self.sweep.config_dir, config)
+        path = escape(str(run.path))
+        config.merge_with({"task": "resume", "run": path} if has_begun else {"output_dir": path})
+        return config
+
+    def publish(self, job: Job, summary: dict[str, Any]) -> None:
+        metrics = metrics_of(summary, self.sweep.goal)
+        hparams.write_results(self.folder.run_of(job).path, summary["steps"], metrics)
+
+    def _run(self, job: Job, changed: Callable[[], None] = lambda: None) -> None:
+        try:
+            self.folder.note(job, "running")
+            changed()
+            hparams.write_values(self.folder.run_of(job).path, f"{self.folder.path.name}/{job.folder}", job.values)
+            self.publish(job, _train(self.config_of(job)))
+            self.folder.note(job, "finished")
+        except KeyboardInterrupt as stop:
+            self.folder.note(job, "interrupted", str(stop))
+            raise
+        except (Exception, SystemExit) as error:
+            self._fail(job, error)
+        changed()
+        if torch.cuda.is_initialized():
+            gc.collect()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+
+    def _fail(self, job: Job, error: BaseException) -> bool:
+        is_plain = isinstance(error, TrainerError)
+        if not is_plain or os.environ.get("HYDRA_FULL_ERROR") == "1":
+            traceback.print_exception(error)
+        message = str(error) if is_plain else f"{type(error).__name__}: {error}"
+        self.folder.note(job, "failed", message, is_mistake=isinstance(error, UserError))
+        return True
+
+
+def forget_data() -> None:
+    _last_read.clear()
+
+
+def _train(config: DictConfig) -> dict[str, Any]:
+    typed = validate(config)
+    if typed.train.compile:
+        torch.compiler.reset()  # torch stops compiling a function that has met a few models
+    with importing_from([typed.working_dir]):
+        return resume(config, Given()) if typed.task == "resume" else start(config, Given(_shared_data(typed)))
+
+
+def _shared_data(config: Config) -> Data | None:
+    """The data of the previous job, if it is the same. None leaves the reading to the job."""
+    # Ranks read faster than they could be sent the data, and a user's own data set may change as it is used.
+    if config.strategy.name == "ddp" or not as_reader(config.dataset):
+        return None
+    source = repr((config.dataset.target, config.dataset.arguments, config.objective))
+    if source not in _last_read:
+        forget_data()
+        _last_read[source] = read_data(config.dataset, build_objective(config.objective).labelling)
+    data = _last_read[source]
+    return _last_read.pop(source) if data.train.images.runs_user_code else data

@@ -1,0 +1,1 @@
+"""Builds and runs one training. Only here do the parts meet."""

@@ -1,0 +1,56 @@
+"""The callbacks of one rank, in the order in which they are called."""
+
+import os
+import platform
+
+import torch
+
+from trainer.callbacks.console import Console
+from trainer.callbacks.diagnosis import Setup
+from trainer.callbacks.early_stopping import EarlyStopping
+from trainer.callbacks.metrics_csv import MetricsCsv
+from trainer.callbacks.neighbours import Neighbours
+from trainer.callbacks.profiler import Profiler
+from trainer.callbacks.summary import Record, Summary
+from trainer.callbacks.tensorboard import TensorBoard
+from trainer.callbacks.verdict import Verdict
+from trainer.config import Component, Config, build
+from trainer.engine.callback import Callback
+from trainer.errors import UserError
+from trainer.strategies.single import Strategy
+from trainer.training.given import Given
+
+
+def build_callbacks(
+    config: Config, given: Given, record: Record, setup: Setup, strategy: Strategy
+) -> dict[str, Callback]:
+    """The user's come first, so that the built-in ones report what those log. Every rank must call this."""
+    keyed = {f"callbacks.{name}": component for name, component in config.callbacks.items() if component}
+    callbacks = {key: _build(component, key) for key, component in keyed.items()} | given.named_callbacks
+    if config.train.patience:
+        callbacks["early_stopping"] = EarlyStopping(config.train.patience)
+    neighbours = _neighbours(setup, strategy)
+
+    def add_reporters() -> None:
+        verdict = callbacks["verdict"] = Verdict(setup, neighbours)
+        callbacks.update(tensorboard=TensorBoard(verdict), metrics_csv=MetricsCsv(), summary=Summary(record, verdict))
+        if config.logger:
+            callbacks["logger"] = _build(config.logger, "logger")
+        callbacks["console"] = Console()
+        if config.train.profile:
+            callbacks["profiler"] = Profiler()
+
+    strategy.from_main(add_reporters)
+    return callbacks
+
+
+def _build(component: Component, key: str) -> Callback:
+    if not isinstance(callback := build(component, key), Callback):
+        raise UserError(f"{key}._target_={component.target} must give a trainer.Callback.")
+    return callback
+
+
+def _neighbours(setup: Setup, strategy: Strategy) -> Neighbours:
+    ranks = strategy.gather((platform.node(), os.getpid()))
+    threads = 1 + setup.workers if setup.on_gpu else max(torch.get_num_threads(), setup.workers)
+    return Neighbours([pid for node, pid in ranks if node == platform.node()], min(threads, setup.cores))

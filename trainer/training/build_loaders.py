@@ -1,0 +1,92 @@
+"""Builds a run's loaders from its config."""
+
+import numpy as np
+import torch
+
+from trainer.config import Config
+from trainer.datasets import ArrayImages, Data, Split, load_data
+from trainer.datasets.base import Pixels
+from trainer.errors import UserError
+from trainer.loading.build import Consumer, build_loader
+from trainer.loading.loader import Loader, Loaders
+from trainer.models.build import prefers_channels_last
+from trainer.objectives import build_objective
+from trainer.reporting.log import log
+from trainer.seeding import host_generators_restored
+from trainer.training.normalization import with_normalization
+from trainer.transforms.build import build_pipeline
+from trainer.transforms.normalization import Normalization
+from trainer.transforms.pipeline import Pipeline
+from trainer.transforms.step import Size
+
+
+def standalone_loaders(config: Config, device: str | torch.device, given: Data | None = None) -> Loaders:
+    data = load_data(config.dataset, given, build_objective(config.objective).labelling)
+    config = with_normalization(config, data)
+    # A user's model may call .view(), so the layout changes only when the config says so outright.
+    consumer = Consumer(torch.device(device), config.train.channels_last is True, model_cores=0)
+    loaders = make_loaders(config, data, consumer)
+    for warning in [*data.warnings, *loaders.train.warnings]:
+        log.warning(warning)
+    return loaders
+
+
+def make_loaders(config: Config, data: Data, consumer: Consumer) -> Loaders:
+    train = make_loader(config, data.train, len(data.classes), consumer, training=True)
+    val, test = (
+        make_loader(config, split, len(data.classes), consumer, training=False) if split else None
+        for split in (data.val, data.test)
+    )
+    return Loaders(train, val, test, data.classes)
+
+
+def make_loader(config: Config, split: Split, num_classes: int, consumer: Consumer, *, training: bool) -> Loader:
+    channels, size, is_float = split.images.channels, array_size(split), stored_as_float(split)
+    pipeline = make_pipeline(config, num_classes, channels, size, is_float=is_float, training=training)
+    return build_loader(split, pipeline, config.loader, consumer, seed=config.seed, training=training)
+
+
+def uses_channels_last(config: Config, device: torch.device) -> bool:
+    wanted = config.train.channels_last
+    if wanted == "auto":
+        return device.type != "mps" and prefers_channels_last(config.model)
+    if wanted and device.type == "mps" and torch.__version__ < "2.14":
+        # https://github.com/pytorch/pytorch/issues/175189 and 175190
+        raise UserError(
+            f"On MPS, torch {torch.__version__} gives wrong gradients for BatchNorm and pooling in channels_last. "
+            "Set train.channels_last=auto."
+        )
+    return wanted
+
+
+def make_pipeline(
+    config: Config, num_classes: int, channels: int, size: Size | None, *, is_float: bool, training: bool
+) -> Pipeline:
+    """`config` must have numbers for its normalization."""
+    normalization = None
+    if normalize := config.transform.normalize:
+        assert not isinstance(normalize.mean, str) and not isinstance(normalize.std, str)
+        normalization = Normalization(normalize.mean, normalize.std)
+    return build_pipeline(
+        config.transform.train if training else config.transform.eval,
+        normalization,
+        key="transform.train" if training else "transform.eval",
+        channels=channels,
+        size=size,
+        num_classes=num_classes,
+        stored_as_float=is_float,
+    )
+
+
+def array_size(split: Split) -> Size | None:
+    images = split.images
+    return (images.pixels.shape[1], images.pixels.shape[2]) if isinstance(images, ArrayImages) else None
+
+
+def stored_as_float(split: Split) -> bool:
+    return peek(split, split.rows[0]).dtype != np.uint8
+
+
+def peek(split: Split, row: int) -> Pixels:
+    with host_generators_restored():
+        return split.images.read(int(row))

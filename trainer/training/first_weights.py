@@ -1,0 +1,52 @@
+"""train.init_from: a new run that starts from the weights of an earlier run or of a file."""
+
+from pathlib import Path
+
+from torch import nn
+
+from trainer.config import Config
+from trainer.config.paths import absolute
+from trainer.engine.state import result_weights
+from trainer.errors import UserError
+from trainer.models.transfer import transfer_weights
+from trainer.models.weight_files import WeightFile, read_weight_file
+from trainer.reporting.log import log
+from trainer.reporting.text import listed
+from trainer.runs.folder import RunFolder
+
+
+def read_first_weights(source: str) -> WeightFile:
+    path = absolute(source)
+    try:
+        return _of_run(path) if path.is_dir() else read_weight_file(path)
+    except UserError as error:
+        raise UserError(f"train.init_from: {error}") from error
+
+
+def load_first_weights(model: nn.Module, source: str, config: Config, num_classes: int) -> None:
+    file = read_first_weights(source)
+    transfer = transfer_weights(model, file.weights, num_classes, f"train.init_from={source}")
+    log.info("Starting from the weights in %s.", source)
+    if transfer.new:
+        log.info(
+            "The head (%s) is new, as the saved one does not fit %d classes.", listed(transfer.new, 3), num_classes
+        )
+    if transfer.adapted:
+        log.info("The first layer (%s) is adapted to this data's channels.", listed(transfer.adapted, 3))
+    if transfer.unused:
+        log.warning(f"The model has no place for these layers of {source}: {listed(transfer.unused, 3)}.")
+
+    normalize = config.transform.normalize
+    if file.inputs and file.inputs["normalize"] not in (None, normalize and normalize.model_dump()):
+        log.warning(
+            f"Those weights were trained with another normalization, {file.inputs['normalize']}. To keep it, set "
+            "transform.normalize.mean=model transform.normalize.std=model"
+        )
+
+
+def _of_run(path: Path) -> WeightFile:
+    folder = RunFolder(path)
+    if not folder.best.exists() and not folder.last.exists():
+        raise UserError(f"{path} has no checkpoints. Give a run's folder, or a .pt or .safetensors file.")
+    _, checkpoint = result_weights(folder)
+    return WeightFile(checkpoint["model"], checkpoint["inputs"])

@@ -1,0 +1,88 @@
+"""Puts numbers in place of `auto` and `model` in transform.normalize."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trainer.config import Config
+from trainer.config.schema import NormalizeConfig
+from trainer.datasets import Data, Split
+from trainer.datasets.images.moments import Moments, measure
+from trainer.errors import UserError
+from trainer.models.build import published_normalization
+from trainer.reporting.log import log
+from trainer.seeding import host_generators_restored, seed_host
+from trainer.training.first_weights import read_first_weights
+from trainer.transforms.normalization import Normalization
+
+FLAT_CHANNEL_STD = 1e-6
+
+
+def with_normalization(config: Config, data: Data, recorded: Mapping[str, Any] | None = None) -> Config:
+    """The config with numbers in place of whatever it leaves to the data or the model.
+
+    `recorded` is the `inputs` of the checkpoint that a run resumes from, whose numbers stand.
+    """
+    words = _words(config)
+    if not words or (recorded and recorded["normalize"]):
+        return with_recorded_normalization(config, recorded["normalize"] if recorded else None)
+    sources = {
+        word: _of_data(data.train) if word == "auto" else _of_model(config, data.train.images.channels)
+        for word in dict.fromkeys(words.values())
+    }
+    numbers = {key: getattr(sources[word], key) for key, word in words.items()}
+    origins = {"auto": "the training images", "model": "the model's weights"}
+    found = " and ".join(f"{key} {value}" for key, value in numbers.items())
+    log.info("Normalizing with %s, from %s.", found, " and ".join(origins[word] for word in sources))
+    return with_recorded_normalization(config, numbers)
+
+
+def with_recorded_normalization(config: Config, numbers: Mapping[str, Any] | None) -> Config:
+    words, normalize = _words(config), config.transform.normalize
+    if not words or not normalize:
+        return config
+    if numbers is None:
+        raise UserError("The run did not normalize, so transform.normalize needs numbers. Give some, or leave it out.")
+    filled = NormalizeConfig(**normalize.model_dump() | {key: numbers[key] for key in words})
+    return config.model_copy(update={"transform": config.transform.model_copy(update={"normalize": filled})})
+
+
+def _words(config: Config) -> dict[str, str]:
+    normalize = config.transform.normalize
+    return {key: value for key, value in normalize if isinstance(value, str)} if normalize else {}
+
+
+def _of_data(split: Split) -> Normalization:
+    moments = moments_of(split)
+    std = [each if each > FLAT_CHANNEL_STD else 1.0 for each in moments.std]
+    return Normalization(_rounded(moments.mean), _rounded(std))
+
+
+def _of_model(config: Config, channels: int) -> Normalization:
+    earlier = read_first_weights(config.train.init_from).inputs if config.train.init_from else None
+    found = Normalization(**earlier["normalize"] or {"mean": 0.0, "std": 1.0}) if earlier else None
+    found = found or published_normalization(config.model)
+    if found is None:
+        raise UserError(
+            "transform.normalize asks for the model's own numbers, but only model=timm, model=torchvision and "
+            "train.init_from with an earlier run have any. Give numbers, or auto to compute them from the data."
+        )
+
+    def fitted(values: float | list[float]) -> float | list[float]:
+        # Three values suit grey images too: a step may make them colour, and if none does they are averaged.
+        fits = np.size(values) in (1, channels) or (np.size(values), channels) == (3, 1)
+        return values if fits else _rounded([float(np.mean(values))])
+
+    return Normalization(fitted(found.mean), fitted(found.std))
+
+
+def _rounded(values: list[float]) -> list[float]:
+    """Short enough to paste, and the same on machines that round sums differently."""
+    return [float(f"{value:.5g}") for value in values]
+
+
+def moments_of(split: Split) -> Moments:
+    with host_generators_restored():
+        seed_host(0)  # a user's data set may augment, and every rank must find the same numbers
+        return measure(split)

@@ -1,0 +1,212 @@
+"""One process's part in a run, from reading the data to the summary."""
+
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.callbacks.summary import Record
+from trainer.config import Config
+from trainer.config.stored import with_precision
+from trainer.datasets import Data, load_data
+from trainer.engine.checkpoints import load_weights
+from trainer.engine.evaluation import Evaluator
+from trainer.engine.intervals import Accountant
+from trainer.engine.learner import load_loss
+from trainer.engine.loop import Loop
+from trainer.engine.milestones import Milestones, tagged
+from trainer.engine.progress import Progress, Timeline
+from trainer.engine.run import Run
+from trainer.engine.state import Checkpointer, load_last, restore, restore_callbacks, result_weights
+from trainer.engine.timing import Stopwatch, stopwatch_for
+from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
+from trainer.loading.build import Consumer
+from trainer.loading.loader import Loaders
+from trainer.objectives import build_objective
+from trainer.objectives.metrics import build_metrics, known_scores, monitored
+from trainer.reporting.log import log, logging_to
+from trainer.runs.files import write_atomically
+from trainer.runs.folder import RunFolder
+from trainer.seeding import host_generators_restored
+from trainer.signals import STOP_SIGNALS, Signals
+from trainer.strategies.devices import Placement
+from trainer.strategies.single import Strategy
+from trainer.training.build_callbacks import build_callbacks
+from trainer.training.build_learner import LearnerBuilder
+from trainer.training.build_loaders import make_loaders, uses_channels_last
+from trainer.training.data_identity import identify, refuse_other_data
+from trainer.training.failures import explained
+from trainer.training.given import Given
+from trainer.training.inputs import describe_inputs
+from trainer.training.length import fit_length
+from trainer.training.normalization import with_normalization
+from trainer.training.overview import describe_run, describe_schedule_change, facts_of, setup_of
+from trainer.training.torch_settings import torch_settings
+
+Checkpoint = dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """A run whose folder is locked for it."""
+
+    config: Config
+    config_text: str
+    folder: RunFolder
+    placement: Placement
+    resumes: bool
+    began: float  # the task, by `perf_counter`
+    given: Given
+
+
+class Session:
+    def __init__(self, request: RunRequest, strategy: Strategy, signals: Signals) -> None:
+        self.request, self.strategy, self.signals = request, strategy, signals
+        self.config, self.folder, self.given = request.config, request.folder, request.given
+        self.started = False
+        self.record: Record | None = None
+
+    def run(self) -> dict[str, Any]:
+        with logging_to(self.folder.log if self.strategy.is_main else None):
+            try:
+                with explained(self.config), torch_settings(self.config.train), ExitStack() as stack:
+                    stack.enter_context(host_generators_restored())
+                    stack.enter_context(self.strategy.generators_restored())
+                    milestones, loaders = self._prepare(stack)
+                    with self.signals.deferred():
+                        Loop(milestones.run, loaders.train, milestones).train()
+                    self._conclude(milestones, loaders)
+            except BaseException as error:
+                if self.strategy.is_main:
+                    with suppress(OSError):
+                        self._record_stop(error)
+                raise
+            return self.strategy.from_main(self.folder.read_summary)
+
+    def _prepare(self, stack: ExitStack) -> tuple[Milestones, Loaders]:
+        strategy, resumes, objective = self.strategy, self.request.resumes, build_objective(self.config.objective)
+        record = self.record = Record(self.folder.path, objective)
+        checkpoint = strategy.from_main(lambda: load_last(self.folder)) if resumes else None
+        self._gather_given(record, checkpoint)
+        precision_note = strategy.pick_precision(self.config.train, reopened=resumes)
+        data, identity = self._read_data(record, checkpoint)
+        config = self.config = with_normalization(self.config, data, checkpoint["inputs"] if checkpoint else None)
+
+        consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device), strategy.shard, STOP_SIGNALS)
+        loaders = stack.enter_context(make_loaders(config, data, consumer))
+        timeline = Timeline.of(config.train, len(loaders.train))
+        metrics = build_metrics(config.metrics, objective, len(data.classes))
+        monitor = monitored(config.train.monitor, known_scores(objective, metrics))
+        builder = LearnerBuilder(config, objective, data, loaders, strategy, self.given, restoring=bool(checkpoint))
+        learner = builder.build(stack, higher_is_better=bool(monitor.higher_is_better))
+        evaluator = Evaluator(objective, learner.criterion, metrics, data.classes, strategy, config.tta)
+        self._check_monitoring(evaluator, data, needs_scores=learner.rates.needs_scores)
+        progress = restore(learner, timeline, checkpoint) if checkpoint else Progress()
+        pacer, lateness = fit_length(config, learner, loaders, timeline, checkpoint, self.request.began)
+
+        setup = setup_of(config, loaders.train, learner.model, strategy)
+        callbacks = build_callbacks(config, self.given, record, setup, strategy)
+        if checkpoint:
+            restore_callbacks(callbacks, checkpoint, strategy.shard.rank)
+        run = Run(config, self.folder.path, data, resumes, objective, learner, progress, timeline, callbacks)
+
+        record.progress, record.classes, record.train_samples = progress, data.classes, len(data.train)
+        record.warnings += [*data.warnings, *loaders.train.warnings, *lateness]
+        record.facts = facts_of(run, loaders.train)
+        log.info(describe_run(run, self.request.placement, record.facts, loaders))
+        for warning in record.warnings:
+            log.warning(warning)
+        if precision_note:
+            log.info(precision_note)
+        if checkpoint:
+            log.info(describe_schedule_change(run, checkpoint["total_steps"]))
+
+        inputs = describe_inputs(config, data, loaders, objective.labelling)
+        checkpointer = self._start(run, stack, {"inputs": inputs, "data": identity})
+        if pacer:
+            checkpointer.save()  # a resume must find the steps that were chosen
+        clock = Stopwatch(since=self.request.began)
+        clock.lap("startup")
+        progress.add_time(clock.read())
+        accountant = Accountant(learner, objective, progress, stopwatch_for(strategy.device))
+        return Milestones(run, accountant, evaluator, loaders.val, monitor, checkpointer, self.signals, pacer), loaders
+
+    def _gather_given(self, record: Record, checkpoint: Checkpoint) -> None:
+        if checkpoint:
+            self.given.refuse_missing_callbacks(checkpoint)
+        if self.request.resumes:
+            self.given = self.given.completed(self.config, self.folder, "model", "loss")
+        else:
+            record.warnings += self.strategy.from_main(lambda: self.given.store(self.folder))
+
+    def _read_data(self, record: Record, checkpoint: Checkpoint) -> tuple[Data, dict[str, Any]]:
+        known_classes = checkpoint["data"]["class names"] if checkpoint else ()
+        data = load_data(self.config.dataset, self.given.data, record.objective.labelling, known_classes)
+        identity = self.strategy.from_main(lambda: identify(data))
+        if checkpoint:
+            refuse_other_data(checkpoint["data"], identity)
+        return data, identity
+
+    def _check_monitoring(self, evaluator: Evaluator, data: Data, *, needs_scores: bool) -> None:
+        train, names = self.config.train, evaluator.check_metrics(data.train)
+        if train.monitor not in names:
+            raise UserError(f"train.monitor={train.monitor} is not one number.{did_you_mean(train.monitor, names)}")
+        if not data.val and (train.patience or needs_scores):
+            key = "train.patience" if train.patience else "scheduler=plateau"
+            raise UserError(
+                f"{key} needs validation data, and this run has none. "
+                f"Set dataset.val_fraction above 0, or leave {key} out."
+            )
+
+    def _start(self, run: Run, stack: ExitStack, facts: dict[str, Any]) -> Checkpointer:
+        """From here on, the folder holds a run whatever happens."""
+        text = with_precision(self.request.config_text, self.strategy.precision)
+        facts |= {"classes": run.data.classes, "time_limit": run.config.train.time_limit, "config": text}
+        checkpointer = Checkpointer(run, facts | {"given_callbacks": list(self.given.named_callbacks)})
+        self.started = True
+        if run.is_main:
+            write_atomically(self.folder.config, text)
+        stack.enter_context(run.started())
+        checkpointer.save_best()  # in case the run was killed between its two files
+        return checkpointer
+
+    def _conclude(self, milestones: Milestones, loaders: Loaders) -> None:
+        """Score the weights that are the run's result, as they were saved."""
+        run, accountant, train = milestones.run, milestones.accountant, self.config.train
+        loaders.train.close()
+        path, checkpoint = self.strategy.from_main(lambda: result_weights(self.folder))
+        for model in {run.learner.result, run.model}:
+            load_weights(model.eval(), checkpoint["model"])
+        load_loss(run.learner.criterion, checkpoint)
+        accountant.lap("checkpoints")
+        assert self.record
+        self.record.facts["weights"] = {
+            "file": path.relative_to(self.folder.path).as_posix(),
+            "step": checkpoint["step"],
+            "monitor": train.monitor if loaders.val else None,
+            "ema": bool(train.ema_decay),
+        }
+        if loaders.val:
+            run.val = milestones.best_val or milestones.evaluate(loaders.val)
+        if loaders.test:
+            run.test = milestones.evaluate(loaders.test)
+            run.log(tagged("test", run.test))
+        for callback in run.callbacks.values():
+            accountant.lap("evaluation")  # so that the summary counts the pictures before it
+            accountant.book_time()
+            callback.on_end(run, tagged("val", run.val) | tagged("test", run.test))
+
+    def _record_stop(self, error: BaseException) -> None:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        if not self.started and self.request.resumes:
+            return  # the folder is as it was
+        if not self.record or (not self.started and isinstance(error, UserError)):
+            self.folder.withdraw()
+            return
+        plain = isinstance(error, TrainerError | Interrupted)
+        message = str(error) if plain else f"{type(error).__name__}: {error}"
+        self.folder.write_summary(self.record.summary("interrupted" if interrupted else "failed", message))
+        log.error(message, exc_info=None if plain else error)
+        if interrupted:
+            if self.record.diagnosis.verdict != "unknown":
+                log.info(self.record.diagnosis.text)
+            log.info("Continue with: %s", self.folder.resume_command)
