@@ -20,7 +20,7 @@ print(json.dumps({"folder": summary["run_dir"], "history": history.accuracies, "
 """
 ON_TWO_RANKS = """
 config = trainer.compose(
-    ["dataset=given", "loader.batch_size=32", "train.epochs=4", "strategy=ddp", "strategy.devices=2"]
+    ["dataset=given", "loader.batch_size=32", "train.epochs=4", "train.monitor=loss", "strategy=ddp", "strategy.devices=2"]
 )
 
 
