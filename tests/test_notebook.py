@@ -19,9 +19,8 @@ labels = trainer.load(summary["run_dir"]).predict([Stripes(2, seed=2)[index][0] 
 print(json.dumps({"folder": summary["run_dir"], "history": history.accuracies, "labels": labels}))
 """
 ON_TWO_RANKS = """
-config = trainer.compose(
-    ["dataset=given", "loader.batch_size=32", "train.epochs=4", "train.monitor=loss", "strategy=ddp", "strategy.devices=2"]
-)
+settings = ["dataset=given", "loader.batch_size=32", "train.epochs=4", "train.monitor=loss"]
+config = trainer.compose([*settings, "strategy=ddp", "strategy.devices=2"])
 
 
 class OnTwoRanks(trainer.Callback):
