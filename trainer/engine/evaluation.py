@@ -48,7 +48,8 @@ class Evaluator:
         columns = {name: column[ascending] for name, column in joined.items()}
         for_metrics = [torch.from_numpy(columns.pop(name)) for name in FOR_METRICS if self.metrics]
         evaluation = Evaluation(self.classes, columns.pop("ids"), columns)
-        evaluation.scores.update(self.objective.score(evaluation), loss=sum(loss_sums) / loader.samples)
+        scores = {name: float(value) for name, value in self.objective.score(evaluation).items()}  # not NumPy's
+        evaluation.scores.update(scores, loss=sum(loss_sums) / loader.samples)
         for metric in self.metrics:
             evaluation.scores.update(metric(for_metrics[0], for_metrics[1], self.classes))
         return evaluation
