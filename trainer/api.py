@@ -1,7 +1,9 @@
 """The functions for notebooks and scripts. torch is imported only when one of them needs it."""
 
 import os
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +29,17 @@ __all__ = ["build_loaders", "compose", "fit", "load"]
 _KEPT_KEYS = ("val_fraction", "split_seed", "fold", "folds", "layout", "download")
 
 
+@contextmanager
+def _random_kept() -> Iterator[None]:
+    """The first call imports rich, which draws from the caller's generator."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+@_random_kept()
 def fit(
     config: DictConfig | None = None,
     *,
@@ -70,6 +83,7 @@ def fit(
         return (resume if resumes else start)(config, Given(data, model, loss, callbacks))
 
 
+@_random_kept()
 def load(
     path: str | os.PathLike[str],
     overrides: Sequence[str] = (),
@@ -95,6 +109,7 @@ def load(
     return TrainedModel(open_trained(Path(path), weights, overrides, Given(model=model, loss=loss)))
 
 
+@_random_kept()
 def build_loaders(
     config: DictConfig | None = None,
     *,

@@ -69,10 +69,10 @@ def assemble(overrides: Sequence[str], config_dir: str | Path | None, stored: Di
 
 
 def assemble_job(overrides: Sequence[str], config_dir: str | Path | None) -> tuple[DictConfig, Tree]:
-    """A config and Hydra's own settings for it, of which only the folders under `sweep` are filled in."""
+    """A config and Hydra's own settings for it, of which only the folders under `run` and `sweep` are filled in."""
     tree = _combine(overrides, config_dir, None)
-    values = _resolve(tree | {"hydra.sweep": tree["hydra"]["sweep"]})
-    hydra = tree["hydra"] | {"sweep": values.pop("hydra.sweep")}
+    values = _resolve(tree | {f"hydra.{name}": tree["hydra"][name] for name in ("run", "sweep")})
+    hydra = tree["hydra"] | {name: values.pop(f"hydra.{name}") for name in ("run", "sweep")}
     return to_config(values), hydra
 
 

@@ -103,7 +103,8 @@ def _flat(given: Any) -> list[Any]:
         return list(find_paths(os.fspath(given)))
     if isinstance(given, Image.Image):
         return [given]
-    if isinstance(given, np.ndarray | torch.Tensor):
+    is_listing = isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "OU"  # such as of paths
+    if isinstance(given, np.ndarray | torch.Tensor) and not is_listing:
         return list(as_array(given)) if given.ndim == 4 else [as_array(given)]
     if isinstance(given, Iterable) and not isinstance(given, bytes | Mapping):
         return [image for each in given for image in _flat(each)]

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 
 from trainer.config import Component, build, import_target
 from trainer.config.targets import parameter_names
+from trainer.errors import UserError
 from trainer.extras import import_extra
 from trainer.sweeps.space import Choices, Space
 from trainer.sweeps.state import Sweep
@@ -69,7 +70,7 @@ def _distribution(optuna: Any, axis: Override) -> Any:
         kind = kinds.IntDistribution if isinstance(sweep.start, int) else kinds.FloatDistribution
         return kind(sweep.start, sweep.end, log="log" in sweep.tags)
     if isinstance(sweep, RangeSweep) and not sweep.shuffle:
-        values = list(sweep.range())
+        values = _steps(sweep)
         kind = kinds.IntDistribution if isinstance(values[0], int) else kinds.FloatDistribution
         return kind(min(values), max(values), step=abs(sweep.step))
     return kinds.CategoricalDistribution(list(axis.sweep_string_iterator()))
@@ -91,8 +92,8 @@ def _sampler(optuna: Any, settings: dict[str, Any], space: Space) -> tuple[Any, 
     name, key = SUCCESSORS.get(settings["_target_"], settings["_target_"]), "hydra.sweeper.sampler"
     kind, offered, most = import_target(name, key), {"seed": 0}, sys.maxsize
     if kind is optuna.samplers.GridSampler:
-        most = len(space.grid())
         points = {axis.get_key_element(): _points(optuna, axis) for axis in space.axes.values()}
+        most = len(space.grid())
         offered |= {"search_space": points}  # type: ignore[dict-item]
     # Null is Optuna's own default. Stored searches also hold arguments that it has retired.
     taken = {name: value for name, value in settings.items() if value is not None and name in parameter_names(kind)}
@@ -102,4 +103,11 @@ def _sampler(optuna: Any, settings: dict[str, Any], space: Space) -> tuple[Any, 
 
 
 def _points(optuna: Any, axis: Override) -> list[Any]:
-    return list(getattr(_distribution(optuna, axis), "choices", None) or axis.sweep_iterator())
+    if isinstance(sweep := axis.value(), IntervalSweep):
+        raise UserError(f"{axis.input_line}: the grid sampler needs a list or a range(). Or choose another sampler.")
+    return list(getattr(_distribution(optuna, axis), "choices", None) or _steps(sweep))
+
+
+def _steps(sweep: Any) -> list[Any]:
+    """Without rounding noise, for which Optuna would take the last value to lie outside the range."""
+    return [float(f"{value:.12g}") if isinstance(value, float) else value for value in sweep.range()]

@@ -1,0 +1,214 @@
+"""The first release wrote format_1_sweep/ and format_1_table/. Only their paths were edited. Never make them anew.
+
+The sweep is a search by Optuna 2.10 that was stopped in the second of three jobs. The table's run was stopped after
+step 3 of 4.
+"""
+
+import json
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import trainer
+from tests.running import TINY, command, identical, weights
+from tests.runs.test_format_1 import write_data
+from tests.strategies.results import contents, summary
+from tests.sweeps.tools import column, job_folders, resume
+from trainer import cli
+from trainer.config import import_target
+from trainer.moved import MODULES, current_name
+
+HERE = Path(__file__).parent
+ANIMALS = ["狗", "猫"]
+# Every one in the first release's conf/.
+TARGETS = [
+    *("models.convnet.ConvNet", "models.mlp.MLP", "models.lenet.LeNet", "models.resnet.ResNet18"),
+    *("models.speednet.SpeedNet", "models.from_timm.timm_model", "models.from_torchvision.torchvision_model"),
+    *("models.losses.cross_entropy", "optim.optimizers.sgd", "optim.optimizers.adamw", "optim.muon.Muon"),
+    *(f"optim.schedules.{name}" for name in ("step", "constant", "onecycle", "linear", "cosine")),
+    *("transforms.flips.AlternatingFlip", "datasets.mnist.load_mnist", "datasets.mnist.load_fashion_mnist"),
+    *("datasets.cifar.load_cifar10", "datasets.cifar.load_cifar100", "datasets.table.load_table"),
+    *("datasets.shapes.load_shapes", "datasets.arrays.load_arrays", "datasets.folder.load_folder"),
+    *("datasets.given.ask_for_data", "datasets.hugging_face.load_parquet"),
+]
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_data("images.npz")
+    rows = ["file,label"]
+    for number in range(20):
+        Image.fromarray(np.full((4, 4, 3), 200 * (number % 2) + number, np.uint8)).save(f"{number}.bmp")
+        rows.append(f"{number}.bmp,{'猫狗'[number % 2]}")
+    Path("labels.csv").write_bytes("\n".join(rows).encode("gb18030"))
+
+
+def stored(name):
+    return shutil.copytree(HERE / name, Path("run").absolute())
+
+
+def jobs(sweep):
+    return json.loads((sweep / "sweep.json").read_text(encoding="utf-8"))["jobs"]
+
+
+def total(run):
+    return sum(float(value.abs().sum()) for value in weights(run).values())
+
+
+@pytest.mark.slow
+def test_a_search_resumes_and_is_extended_with_its_jobs_untouched():
+    sweep = stored("format_1_sweep")
+    before = jobs(sweep)
+    first, second = (sweep / job["folder"] for job in before)
+    files = contents(first)
+    assert resume(sweep) == 0
+    assert column(sweep, "status") == ["finished"] * 3
+    assert total(second) == pytest.approx(15.11502, abs=1e-4)  # as when the first release resumes it
+    three = jobs(sweep)
+    assert resume(sweep, "hydra.sweeper.n_trials=5") == 0
+    assert (jobs(sweep)[:2], jobs(sweep)[:3]) == (before, three)
+    assert files.items() <= contents(first).items()
+    assert [summary(job)["steps"] for job in job_folders(sweep)] == [8] * 5
+    assert len({float(rate) for rate in column(sweep, "optimizer.lr")}) == 5
+
+
+def test_a_table_keeps_its_class_names_though_the_guess_has_changed():
+    """The first release took these labels for gb18030, and chardet does not."""
+    run = stored("format_1_table")
+    assert resume(run) == 0
+    assert (summary(run)["steps"], summary(run)["classes"]) == (4, ANIMALS)
+    assert total(run) == pytest.approx(15.98449, abs=1e-4)  # as when the first release resumes it
+    assert cli.main(["task=evaluate", f"run={run}", "split=train", "output=rows.csv"]) == 0
+    rows = [line.split(",") for line in Path("rows.csv").read_text(encoding="utf-8").splitlines()[1:]]
+    assert len(rows) == 15
+    assert all(label == "猫狗"[int(Path(path).stem) % 2] for path, label, *_ in rows)
+
+
+def test_a_run_predicts():
+    run = stored("format_1")
+    with np.load("images.npz") as arrays:
+        images, labels = arrays["x_test"], arrays["y_test"]
+    model = trainer.load(run)
+    result = model.predict(list(images))
+    assert -np.log(result.probabilities[range(12), labels]).mean() == pytest.approx(model.evaluate()["loss"], abs=1e-5)
+    Image.fromarray(images[0]).save("a.png")
+    assert cli.main(["task=predict", f"run={run}", "input=a.png"]) == 0
+    assert f"a.png,{result.labels[0]},{result.confidences[0]:.4f}"[:-1] in Path("predictions.csv").read_text("utf-8")
+
+
+def test_a_checkpoint_needs_its_folder():
+    file = stored("format_1") / "checkpoints" / "best.pt"
+    assert trainer.load(file).classes == ["0", "1", "2"]
+    with pytest.raises(trainer.UserError, match="from its run's folder"):
+        trainer.load(shutil.copy(file, "alone.pt"))
+
+
+@pytest.mark.slow
+def test_a_run_exports():
+    import onnxruntime
+    from safetensors.torch import load_file
+
+    run, images = stored("format_1"), torch.rand(3, 1, 6, 6)
+    for name in ("model.onnx", "model.safetensors"):
+        assert cli.main(["task=export", f"run={run}", f"output={name}"]) == 0
+    assert identical(load_file("model.safetensors"), weights(run, "best"))
+    (logits,) = onnxruntime.InferenceSession("model.onnx").run(None, {"images": images.numpy()})
+    np.testing.assert_allclose(logits, trainer.load(run).module(images).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_stored_target_is_found(name):
+    old = f"trainer.{name}"
+    assert import_target(old, "key").__name__ == import_target(current_name(old), "key").__name__ == old.split(".")[-1]
+
+
+@pytest.mark.parametrize("old", MODULES)
+def test_an_old_module_gives_what_its_new_homes_define(old):
+    module = import_module(f"trainer.{old}")
+    for home in (import_module(f"trainer.{name}") for name in MODULES[old].split()):
+        defined = {name for name, value in vars(home).items() if getattr(value, "__module__", "") == home.__name__}
+        assert defined
+        assert all(hasattr(module, name) for name in defined)
+    assert not hasattr(module, "absent")
+
+
+@pytest.mark.slow
+def test_a_new_process_runs_a_dataset_that_is_written_with_the_old_names():
+    for number in range(20):
+        Path("photos", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(f"{number}.bmp", Path("photos", "ab"[number % 2]))
+    Path("mine.py").write_text(
+        "from pathlib import Path\nfrom trainer.datasets import Data\nfrom trainer.datasets.folder import load_folder\n"
+        "def photos() -> Data:\n    return load_folder(Path('photos'), download=False)\n"
+    )
+    own = ["dataset=custom", "dataset._target_=mine.photos", "transform=none", "model=mlp", "train.epochs=1"]
+    result = command(*own, "output_dir=run", cwd=Path.cwd())
+    assert result.returncode == 0, result.stderr
+    assert summary(Path("run"))["classes"] == ["a", "b"]
+
+
+def test_the_old_ways_to_data_still_lead_there():
+    from trainer.datasets.arrays import load_arrays
+
+    from trainer.datasets import ArrayImages, Data, Images, Split, load_data
+
+    data = load_arrays(file=Path("images.npz"), root=None, download=False)
+    assert isinstance(data, Data) and isinstance(data.train, Split) and isinstance(data.train.images, Images)
+    assert isinstance(data.train.images, ArrayImages)
+    assert len(load_data(trainer.config.validate(trainer.compose(TINY)).dataset).train) == 180
+
+
+def documented_net(num_classes, in_channels):
+    from trainer.models.speednet import start_as_identity
+    from trainer.models.whitening import Whitening
+
+    whitening = Whitening(in_channels, patch=2)
+    conv = nn.Conv2d(whitening.out_channels, 32, 3, stride=4, padding=1, bias=False)
+    start_as_identity(conv)
+    return nn.Sequential(whitening, conv, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, num_classes))
+
+
+def test_the_documented_layers_train_and_a_listener_hears_of_it():
+    from trainer.engine.events import EpochResult, Interval, Listener
+
+    heard = {}
+    hooks = ("pass_started", "began", "stepped", "logged", "epoch_ended", "tested", "flush", "close")
+    notes = {hook: lambda _, *arguments, hook=hook: heard.setdefault(hook, []).append(arguments) for hook in hooks}
+    own = ["model=custom", "model._target_=tests.runs.test_released.documented_net", "output_dir=run"]
+    result = trainer.fit(trainer.compose([*TINY, *own]), callbacks=[type("Report", (Listener,), notes)()])
+    assert heard.keys() == set(hooks)
+    assert heard["pass_started"] == [(0, range(6), 0), (1, range(6, 12), 0)]
+    assert sum(samples for (samples,) in heard["stepped"]) == 360
+    assert [(type(each), each.epoch, each.val.samples) for (each,) in heard["epoch_ended"]] == [
+        (EpochResult, epoch, 20) for epoch in (0, 1)
+    ]
+    assert isinstance(heard["logged"][0][0], Interval)
+    assert heard["tested"][0][1].accuracy == result["test"]["accuracy"]
+
+
+def test_a_step_that_is_named_in_forms_is_batched(monkeypatch):
+    from trainer.transforms.forms import FORMS
+    from trainer.transforms.step import Step
+    from trainer.transforms.window import Window
+
+    class Blank(Step):
+        def apply(self, images, params):
+            return torch.zeros_like(images)
+
+    monkeypatch.setitem(FORMS, "RandomInvert", lambda *_: Blank())
+    step = ["transform=none", "+transform.train.mine._target_=torchvision.transforms.v2.RandomInvert"]
+    with trainer.build_loaders(trainer.compose([*TINY, *step]), device="cpu") as loaders:
+        assert not next(iter(loaders.train))[0].any()
+    assert issubclass(Window, Step)
+
+
+def test_the_first_names_of_the_package_remain():
+    names = {"Interrupted", "RunError", "TrainerError", "UserError", "build_loaders", "compose", "fit"}
+    assert names <= vars(trainer).keys()
