@@ -149,6 +149,7 @@ def test_the_task_gives_the_same_answers(run, photos, expected, tmp_path):
         ("absent.png", "absent.png does not exist"),
         (__file__, "test_model.py"),
         (np.zeros(5), r"image 0: it has the shape \(5,\)"),
+        (np.zeros((5, 10, 12)), r"shape \(5, 10, 12\).*list\(images\)"),
         (np.zeros((0, 10, 12, 3)), "no images"),
         ([np.zeros((10, 12, 3)), np.zeros((10, 12, 2))], r"image 1: it has the shape \(10, 12, 2\)"),
         (np.linspace(-2, 2, 360).reshape(10, 12, 3), "outside 0..1"),

@@ -45,9 +45,17 @@ def test_a_grid_refuses_an_interval(tmp_path, capsys):
     assert "the grid sampler needs a list" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "motpe", "nsgaii"])
+def test_a_misspelt_argument_of_the_sampler_is_refused(tmp_path, capsys):
+    assert search(tmp_path, 1, "+hydra.sweeper.sampler.sead=3", "seed=1,2") == 2
+    assert "hydra.sweeper.sampler.sead is not an argument" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "motpe", "nsgaii", "cmaes", "random"])
 def test_the_samplers_of_hydras_plug_in_propose_jobs(tmp_path, sampler):
-    assert search(tmp_path, 2, f"hydra/sweeper/sampler={sampler}", "optimizer.lr=tag(log,interval(0.01,0.1))") == 0
+    if sampler == "cmaes":
+        pytest.importorskip("cmaes")
+    chosen = ["hydra/sweeper=search", f"hydra/sweeper/sampler={sampler}", "hydra.sweeper.sampler.n_startup_trials=1"]
+    assert search(tmp_path, 2, *chosen, "optimizer.lr=tag(log,interval(0.01,0.1))") == 0
     assert len(set(column(tmp_path, "optimizer.lr"))) == 2
 
 

@@ -75,7 +75,7 @@ class NewImages(Images):
         raise NotImplementedError  # nothing is trained on these
 
     def _from_array(self, array: Pixels) -> Pixels:
-        channels, (black, white) = self.channels, self._inputs.value_range
+        channels, shape, (black, white) = self.channels, array.shape, self._inputs.value_range
         if (
             array.ndim == 3
             and array.shape[2] != channels
@@ -88,7 +88,8 @@ class NewImages(Images):
             or not pixels.size
             or not (pixels.shape[2] == channels or {pixels.shape[2], channels} == {1, 3})
         ):
-            raise ValueError(f"it has the shape {array.shape}, and the model takes H×W×{channels} or {channels}×H×W.")
+            hint = " Give a stack of grey images as list(images)." * (len(shape) == 3)
+            raise ValueError(f"it has the shape {shape}, and the model takes H×W×{channels} or {channels}×H×W.{hint}")
         found = ValueRange.of([pixels])
         if self._inputs.dtype == "float32" and pixels.dtype.kind == "f":
             # Training divided its floats by 255 only if that brought them to 0..1.

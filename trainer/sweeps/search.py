@@ -1,6 +1,7 @@
 """hydra/sweeper=search: Optuna proposes each job from the results so far."""
 
 import math
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -21,6 +22,8 @@ from trainer.sweeps.state import Sweep
 RunTrials = Callable[[int, list[Choices]], list[tuple[Choices, float | None]]]
 # Samplers that Optuna has since dropped.
 SUCCESSORS = {"optuna.samplers.MOTPESampler": "optuna.samplers.TPESampler"}
+# Arguments that stored searches and hydra/sweeper=search hold, but that not every sampler or Optuna takes.
+DISPENSABLE = r"n_startup_trials|n_ehvi_candidates|consider_.*|prior_weight|warn_.*|restart_strategy|inc_popsize"
 
 
 def import_optuna() -> Any:
@@ -95,11 +98,11 @@ def _sampler(optuna: Any, settings: dict[str, Any], space: Space) -> tuple[Any, 
         points = {axis.get_key_element(): _points(optuna, axis) for axis in space.axes.values()}
         most = len(space.grid())
         offered |= {"search_space": points}  # type: ignore[dict-item]
-    # Null is Optuna's own default. Stored searches also hold arguments that it has retired.
-    taken = {name: value for name, value in settings.items() if value is not None and name in parameter_names(kind)}
+    unused = {name for name in settings if re.fullmatch(DISPENSABLE, name)} - set(parameter_names(kind))
+    taken = {name: value for name, value in settings.items() if value is not None and name not in unused}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        return build(Component.model_validate({"_target_": name, **taken}), key, **offered), most
+        return build(Component.model_validate(taken | {"_target_": name}), key, **offered), most
 
 
 def _points(optuna: Any, axis: Override) -> list[Any]:
