@@ -18,7 +18,7 @@ WANTS := $(if $(filter file,$(origin PYTHON)),$(HAS),$(shell $(PYTHON) $(VERSION
 UNFIT := $(if $(and $(HAS),$(findstring <$(HAS)>,<$(WANTS)>)),,fresh-venv)
 
 .DEFAULT_GOAL := help
-.PHONY: help install fresh-venv train test test-browser lint format tensorboard bench bench-accuracy gpu-check
+.PHONY: help install fresh-venv train test test-all test-browser lint format tensorboard bench bench-accuracy gpu-check
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -40,16 +40,20 @@ $(INSTALLED): pyproject.toml $(UNFIT)
 train: $(RUNNABLE) ## Train and evaluate; pass overrides as ARGS="dataset=cifar10"
 	$(BIN)/python -m trainer $(ARGS)
 
-test: $(INSTALLED) ## Run the tests; they need no network and no GPU
+test: $(INSTALLED) ## Run the quick tests, in about two minutes
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m "not slow and not browser" $(ARGS)
+
+test-all: $(INSTALLED) ## Run the slow ones too; no test needs the network or a GPU
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 test-browser: $(INSTALLED) ## Check the dashboard in Chromium, which must be on the PATH
 	$(BIN)/python -m pytest -m browser tests/browser $(ARGS)
 
-lint: $(INSTALLED) ## Check style everywhere and types in trainer/
+lint: $(INSTALLED) ## Check style everywhere, and types and layers in trainer/
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 format: $(INSTALLED) ## Fix what ruff can fix
 	$(BIN)/ruff format .

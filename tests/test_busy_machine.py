@@ -16,9 +16,9 @@ from benchmarks.process import busy_process
 from tests.running import ROOT, environment, fit, identical, weights
 from tests.strategies.probes import NET, Net, wait_until
 from trainer import contention, host, openmp
-from trainer.contention import Contention, Gauge
 from trainer.callbacks.diagnosis import Hindrance, Setup, Timings, diagnose
 from trainer.callbacks.neighbours import Neighbours
+from trainer.contention import Contention, Gauge
 
 gnu_openmp = pytest.mark.skipif(sys.platform != "linux" or host.usable_cores() < 2, reason="needs Linux and two cores")
 
@@ -43,6 +43,7 @@ class Crowded(Net):
 
 
 @gnu_openmp
+@pytest.mark.slow
 def test_a_load_that_starts_mid_run_is_named_and_leaves_the_weights_alone(tmp_path, monkeypatch):
     fit(tmp_path / "alone", *NET, "train.threads=2")
     monkeypatch.delenv("OMP_WAIT_POLICY")
@@ -70,6 +71,7 @@ def count_sleeps():
 
 
 @gnu_openmp
+@pytest.mark.slow
 def test_threads_sleep_only_while_they_are_told_to():
     command = [sys.executable, "-c", f"import {__name__} as tests; tests.count_sleeps()"]
     output = subprocess.check_output(command, cwd=ROOT, env=environment(OMP_WAIT_POLICY="ACTIVE"), text=True)
@@ -101,6 +103,7 @@ def test_a_machine_is_busy_only_if_the_run_needs_those_cores(others, cores, thre
 
 
 @pytest.mark.parametrize("name", ["cpu.stat", "cpu/cpu.stat"])
+@pytest.mark.slow
 def test_a_containers_throttling_is_read_and_named(tmp_path, monkeypatch, name):
     def quota_ran_out_every_time():
         (tmp_path / name).write_text(f"nr_periods {(ticks := time.monotonic_ns())}\nnr_throttled {ticks}\n")

@@ -31,6 +31,7 @@ def train(tmp_path, monkeypatch):
         ("model=lenett", 2, "lenet?"),
     ],
 )
+@pytest.mark.slow
 def test_help_and_misspellings_are_answered_without_torch(tmp_path, argument, status, answer):
     result = command(argument, cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}

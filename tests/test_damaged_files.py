@@ -11,11 +11,11 @@ import torch
 
 from tests.datasets.image_files import all_pixels, encode, noise, workbook, write_files
 from tests.datasets.published_files import archive_bytes, cifar10_files, samples
-from trainer.datasets.sources.arrays import load_arrays
+from trainer.datasets.builtin.cifar import load_cifar10
 from trainer.datasets.cache.format import open_images, write_images
 from trainer.datasets.cache.store import INDEX
-from trainer.datasets.builtin.cifar import load_cifar10
 from trainer.datasets.images.decode import decode_image
+from trainer.datasets.sources.arrays import load_arrays
 from trainer.datasets.sources.parquet import load_parquet
 from trainer.datasets.sources.table.samples import TableReader
 from trainer.engine.checkpoints import load_checkpoint, save_checkpoint
@@ -79,6 +79,7 @@ def checkpoint(folder):
 
 
 @pytest.mark.parametrize("write", [npz, xlsx, cache_index, weights, checkpoint])
+@pytest.mark.slow
 def test_a_zip_is_refused_by_name_or_read_unchanged(tmp_path, write):
     path, member, read = write(tmp_path)
     whole, expected, refused = path.read_bytes(), read(), 0

@@ -24,6 +24,7 @@ def commands():
 
 
 @pytest.mark.parametrize("command", commands())
+@pytest.mark.slow
 def test_a_command_composes(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     examples = blocks(ROOT / "docs" / "configuration.md")

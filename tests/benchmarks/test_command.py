@@ -7,6 +7,7 @@ from benchmarks.__main__ import main
 from benchmarks.jobs import AUGMENT, JOBS, Contender
 
 
+@pytest.mark.slow
 def test_a_tiny_job_runs_beside_missing_and_broken_peers_and_keeps_other_results(tmp_path, monkeypatch, capsys):
     absent = Contender("absent", "pytorch.load", package="a_package_that_nobody_has")
     broken = Contender("broken", "no_such_module.load")

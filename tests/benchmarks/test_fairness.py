@@ -38,6 +38,7 @@ def test_the_users_cifar_is_the_one_that_is_timed(tmp_path):
 
 
 @pytest.mark.parametrize(("model", "data"), [("lenet", "cifar"), ("mlp", "digits")])
+@pytest.mark.slow
 def test_we_train_the_network_that_the_peers_train(tmp_path, model, data):
     workload = written(tmp_path, data, model)
     run = tmp_path / "run"

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 import trainer
 from benchmarks import gpu_check
 from benchmarks.__main__ import parser, select
@@ -10,6 +12,7 @@ from tests.running import ROOT, environment
 from trainer import cli
 
 
+@pytest.mark.slow
 def test_without_a_gpu_it_says_so_and_fails(tmp_path):
     command = [sys.executable, "-m", "benchmarks.gpu_check", "--out", tmp_path]
     hidden = environment(CUDA_VISIBLE_DEVICES="")
@@ -34,6 +37,7 @@ def test_every_stage_gets_its_turn_and_its_place_in_the_report(tmp_path):
     assert gpu_check.check(planned[2:], tmp_path, "A machine.")
 
 
+@pytest.mark.slow
 def test_the_planned_commands_are_valid(tmp_path):
     tests, race, recipe = gpu_check.stages(tmp_path, None)
     assert str(ROOT / "tests" / "strategies" / "test_gpu.py") in tests.arguments

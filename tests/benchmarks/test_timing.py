@@ -56,6 +56,7 @@ def test_a_fit_is_sized_to_fill_its_window_even_after_a_slow_first_step():
     assert fits.run(2) == Window(256 * 4, 2)
 
 
+@pytest.mark.slow
 def test_tuning_keeps_the_fastest_value_of_every_choice_with_one_runner_alive():
     alive = set()
 

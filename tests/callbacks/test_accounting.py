@@ -98,6 +98,7 @@ def test_forward_passes_are_timed_in_training_only(clock):
 
 
 @processes.posix_only
+@pytest.mark.slow
 def test_a_starved_rank_is_named_though_the_main_one_never_waits(tmp_path):
     slow = slow_parts.step("Sleep", seconds=0.02, rank=1)
     processes.run(2, processes.training(tmp_path, *RUN, *slow, "model=mlp", "strategy=ddp"))

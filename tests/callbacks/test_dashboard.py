@@ -4,13 +4,13 @@ import html
 import io
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import trainer
 from tests import running
 from tests.tensorboard_server import tensorboard
-from trainer.callbacks.tensorboard import TensorBoardReporter
 
 PUBLIC_TAGS = {
     *("train/loss", "train/accuracy", "train/lr", "train/grad_norm", "val/loss", "val/accuracy"),
@@ -38,9 +38,8 @@ def board(runs, summary):
     for epochs in (2, 3):
         shutil.copytree(runs / "saved", runs / "resumed" / "checkpoints", dirs_exist_ok=True)
         trainer.fit(trainer.compose(["task=resume", f"run={runs / 'resumed'}", f"train.epochs={epochs}"]))
-    (runs / "odd").mkdir()
-    odd = TensorBoardReporter(runs / "odd", None, None, ODD_NAMES, None)
-    odd.show_verdict(1, "loader.num_workers=auto", {"compute": 1.0})
+    odd = trainer.compose(["dataset=given", "model=mlp", "train.epochs=1", f"output_dir={runs / 'odd'}"])
+    trainer.fit(odd, train=(np.zeros((6, 4, 4), np.uint8), np.arange(6) % 3), classes=ODD_NAMES)
     with tensorboard(runs) as server:
         yield server
 
@@ -53,6 +52,7 @@ def text(board, tag, run="whole"):
     return board.get("data/plugin/text/text", run=run, tag=f"{tag}/text_summary")[-1]["text"]
 
 
+@pytest.mark.slow
 def test_the_public_tags_are_served_and_agree_with_the_summary(board, summary):
     assert set(board.get("data/plugin/scalars/tags")["whole"]) >= PUBLIC_TAGS
     assert [step for step, _ in points(board, "train/loss")] == list(range(3, 25, 3))

@@ -13,10 +13,11 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from tests import running
-from trainer.engine.evaluation import Evaluation
-from trainer.reporting import log, text
+from tests.objectives.evaluations import made_up
 from trainer.callbacks import console as terminal
 from trainer.callbacks.summary import scores
+from trainer.objectives.classification import Classification
+from trainer.reporting import log, text
 
 
 @pytest.fixture(scope="module")
@@ -37,15 +38,15 @@ def test_the_summary_has_the_public_fields(summary):
 
 
 def test_a_missing_split_has_the_same_fields_all_null(summary):
-    assert scores(None, []) == dict.fromkeys(summary["val"])
+    assert scores(None, Classification()) == dict.fromkeys(summary["val"])
 
 
 @pytest.mark.parametrize(("counts", "skewed"), [((90, 10), True), ((50, 50), False)])
 def test_skewed_data_shows_balanced_accuracy_and_the_baseline(summary, counts, skewed):
     labels, zeros = np.repeat([0, 1], counts), np.zeros(100, np.int64)
-    split = scores(Evaluation(1.0, 3, np.arange(100), labels, zeros, zeros, labels), ["猫", "dog", "absent"])
+    split = scores(made_up(["猫", "dog", "absent"], labels, zeros), Classification())
     assert (split["balanced_accuracy"], split["majority_baseline"]) == (0.5, counts[0] / 100)
-    closing = text.closing({**summary, "val": split, "test": split})
+    closing = terminal.closing({**summary, "val": split, "test": split}, Classification(), [])
     assert bool(re.search(r"Balanced accuracy +50.00% +50.00%\nMajority-class baseline +90.00%", closing)) == skewed
     assert len({cell_len(line) for line in closing.splitlines() if line.startswith("  ")}) == 1
 

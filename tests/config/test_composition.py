@@ -33,6 +33,7 @@ def write(folder, name, text, encoding="utf-8"):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
+@pytest.mark.slow
 def test_every_shipped_option_composes(option):
     required = [f"{key}=my.value" for key in unset_keys(resolved(assemble([option], None)))]
     config = compose([option, *required])
@@ -45,6 +46,7 @@ def test_every_shipped_option_composes(option):
 
 
 @pytest.mark.parametrize("option", [option for option in OPTIONS if option.startswith(("dataset=", "experiment="))])
+@pytest.mark.slow
 def test_the_command_line_wins_over_the_groups_that_an_option_brings(option):
     config = assemble([option, "model=mlp", "transform=none"], None)
     assert config.model._target_.endswith("MLP")

@@ -33,6 +33,7 @@ def test_pinning_makes_paths_absolute_and_leaves_the_original(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("name", [*NAMES, "${seed}", *([r"a\${b}\\c", "a: b\n"] if os.name == "posix" else [])])
+@pytest.mark.slow
 def test_a_pinned_config_loads_back_from_a_folder_of_any_name(name, tmp_path, monkeypatch):
     folder = tmp_path / name
     folder.mkdir()

@@ -1,3 +1,4 @@
+import importlib
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 from pydantic import PositiveFloat
 
 import trainer.config
-from trainer.config import Component, build, import_from, import_target
+from trainer.config import Component, build, checked, import_target, importing_from
 from trainer.errors import UserError
 
 USER_CODE = """\
@@ -30,20 +31,20 @@ class Source:
     retries: int = 1
 
 
+@checked
 def typed(lr: PositiveFloat = 1, mode: Literal["min", "max"] = "min", root: Path = Path(), sources: list[Source] = ()):
     return lr, mode, root, sources
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """The user's working folder, and a typed target that counts as one of the package's."""
+    """The user's working folder, and a typed target that can be named."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(typed, "__module__", "trainer.config")
     monkeypatch.setattr(trainer.config, "typed", typed, raising=False)
     (tmp_path / "my_nets.py").write_text(USER_CODE)
-    import_from()
-    yield tmp_path
+    with importing_from():
+        yield tmp_path
     for name in [name for name in sys.modules if name.startswith("my_")]:
         del sys.modules[name]
 
@@ -118,7 +119,7 @@ def test_a_target_that_is_not_there(folder):
 )
 def test_an_error_in_the_users_module_names_its_line(folder, line, cause):
     (folder / "my_broken.py").write_text(f"x = 1\n{line}\n")
-    import_from()
+    importlib.invalidate_caches()
     message = refusal("my_broken.Net")
     assert f"{folder / 'my_broken.py'}, line 2" in message
     assert cause in message
@@ -128,6 +129,6 @@ def test_a_given_folder_comes_before_the_current_one(folder):
     (folder / "old" / "my_package").mkdir(parents=True)
     (folder / "old" / "my_nets.py").write_text("net = 'old'")
     (folder / "old" / "my_package" / "inner.py").write_text("net = 'inner'")
-    import_from([None, "old"])
-    assert import_target("my_nets.net", "model") == "old"
-    assert import_target("my_package.inner.net", "model") == "inner"
+    with importing_from([None, "old"]):
+        assert import_target("my_nets.net", "model") == "old"
+        assert import_target("my_package.inner.net", "model") == "inner"

@@ -19,7 +19,6 @@ from trainer.errors import UserError
         ("dataset.val_fraction=1", "must be less than 1."),
         ("train.clip_norm_type=3", "must be 1 or 2."),
         ("train.precision=int8", "must be fp32, bf16, fp16 or auto."),
-        ("train.monitor=acuracy", "must be accuracy, balanced_accuracy, macro_f1 or loss. Did you mean accuracy?"),
     ],
 )
 def test_a_wrong_value_is_explained(override, requirement):

@@ -25,13 +25,14 @@ def examine(folder, *overrides):
 @pytest.fixture
 def brief(monkeypatch):
     """Short windows, and time for every trial."""
-    monkeypatch.setattr(doctor, "WINDOWS", 10_000)
+    monkeypatch.setattr("trainer.doctor.examine.WINDOWS", 10_000)
     return "doctor.budget_seconds=600"
 
 
+@pytest.mark.slow
 def test_a_sleeping_step_is_named_and_the_overrides_take_effect(tmp_path, capsys, monkeypatch, brief):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(doctor, "MOST_WORKERS", 4)
+    monkeypatch.setattr("trainer.doctor.examine.MOST_WORKERS", 4)
     command = [*SMALL, "loader=stock", "loader.num_workers=0", *slow_parts.step("Sleep", seconds=0.03)]
     assert cli.main([*command, "task=doctor", brief]) == 0
     (file,) = (path for path in tmp_path.rglob("*") if path.is_file())
@@ -46,6 +47,7 @@ def test_a_sleeping_step_is_named_and_the_overrides_take_effect(tmp_path, capsys
     assert not [override for override in report["overrides"] if "batch_size" in override or "precision" in override]
 
 
+@pytest.mark.slow
 def test_files_are_priced_and_the_cache_is_tried_and_a_failing_setting_is_passed_over(tmp_path, brief):
     for index in range(12):
         (folder := tmp_path / "photos" / f"class{index % 2}").mkdir(parents=True, exist_ok=True)

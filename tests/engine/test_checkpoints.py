@@ -19,6 +19,7 @@ def saved(tmp_path):
     return tmp_path / "last.pt"
 
 
+@pytest.mark.slow
 def test_torch_alone_opens_both_files(tmp_path):
     fit(tmp_path, *NET, "train.ema_decay=0.9", "optimizer=adamw")
     script = (

@@ -55,6 +55,7 @@ def clock(monkeypatch):
     ],
     ids=["steady", "resizing", "long test", "long validation", "slow loader", "slows down", "speeds up"],
 )
+@pytest.mark.slow
 def test_a_run_fills_its_time_and_its_schedule_ends(tmp_path, clock, overrides):
     result = fit(tmp_path, *overrides, f"train.time_limit={LIMIT}", "scheduler=linear", "train.log_every=1")
     assert 0.9 * LIMIT <= clock.now <= 1.05 * LIMIT
@@ -63,6 +64,7 @@ def test_a_run_fills_its_time_and_its_schedule_ends(tmp_path, clock, overrides):
     assert rates[-1] == pytest.approx(max(rates) / len(steps), rel=0.3)
 
 
+@pytest.mark.slow
 def test_measuring_leaves_no_trace_so_the_same_steps_give_the_same_weights(tmp_path, clock):
     overrides = (*metered(), "optimizer=muon", "train.ema_decay=0.9", "train.progressive_resize=[0.5,1]")
     steps = fit(tmp_path / "timed", *overrides, "train.time_limit=20")["steps"]
@@ -77,6 +79,7 @@ def test_a_limit_that_leaves_no_time_says_so(tmp_path, clock):
     assert "train.time_limit=1 leaves no time to train" in result["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_resume_takes_a_new_limit_or_a_number_of_epochs(tmp_path, clock):
     first = fit(tmp_path, *metered(), "train.time_limit=15")["steps"]
     assert cli.main(resuming(tmp_path)) == 0
@@ -90,6 +93,7 @@ def test_a_resume_takes_a_new_limit_or_a_number_of_epochs(tmp_path, clock):
 
 @posix_only
 @pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.slow
 def test_a_killed_run_goes_on_to_the_steps_that_it_chose(tmp_path, ranks):
     """Killed in the step after the measuring, which a limit that is spent already cuts to two passes."""
     timed = training(tmp_path / "run", *EVERYTHING, "train.time_limit=0.001")

@@ -8,6 +8,7 @@ from torchvision.transforms.v2 import functional
 from tests.running import fit
 from trainer.engine.resizing import resized, scale_at
 from trainer.errors import UserError
+from trainer.loading.finishing import Batch
 
 
 class Noting(nn.Conv2d):
@@ -38,8 +39,10 @@ def test_the_last_step_has_the_last_size(steps):
 @pytest.mark.parametrize(("scale", "size", "antialias"), [(0.75, [18, 24], False), (0.25, [6, 8], True)])
 def test_the_pixels_are_torchvisions_and_the_layout_stays(scale, size, antialias):
     images = torch.randn(4, 3, 24, 32).contiguous(memory_format=torch.channels_last)
-    torch.testing.assert_close(resized(images, scale), functional.resize(images, size, antialias=antialias))
-    assert resized(images, scale).is_contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(
+        resized(Batch(images, None, None), scale).images, functional.resize(images, size, antialias=antialias)
+    )
+    assert resized(Batch(images, None, None), scale).images.is_contiguous(memory_format=torch.channels_last)
 
 
 def test_a_model_of_one_size_is_refused_before_the_first_step(tmp_path):

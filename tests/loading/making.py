@@ -8,7 +8,7 @@ import trainer
 from trainer.config import validate
 from trainer.datasets import ArrayImages, Split
 from trainer.loading.build import Consumer
-from trainer.training.build_learner import make_loader
+from trainer.training.build_loaders import make_loader
 
 SPECKLE = "+transform.train.speckle._target_=tests.loading.steps.speckle"
 

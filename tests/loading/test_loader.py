@@ -62,6 +62,7 @@ def test_copies_of_one_image_get_their_own_crops(path):
 
 
 @every_path
+@pytest.mark.slow
 def test_workers_change_nothing_but_the_seed_and_the_epoch_do(path):
     def two_epochs(*overrides):
         loader = loader_of(noise_images(), *PATHS[path], *overrides)
@@ -78,6 +79,7 @@ def test_workers_change_nothing_but_the_seed_and_the_epoch_do(path):
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.slow
 def test_every_start_method_gives_the_same_batches(method):
     if method not in multiprocessing.get_all_start_methods():
         pytest.skip("not on this platform")
@@ -98,6 +100,7 @@ def test_any_batch_can_be_asked_for_at_any_time(path):
 
 
 @pytest.mark.parametrize("recipe", [*PATHS.values(), ["transform=cifar_strong"], ["loader.balanced=true"]], ids=str)
+@pytest.mark.slow
 def test_ranks_share_each_global_batch_without_padding(recipe):
     whole = list(loader_of(noise_images(), *recipe))
     shares = [list(loader_of(noise_images(), *recipe, shard=Shard(rank, 3))) for rank in range(3)]
@@ -214,7 +217,7 @@ def test_balanced_sampling_gives_each_class_its_share_and_in_time_every_sample()
 @pytest.mark.parametrize(
     ("step", "message"),
     [
-        ("fail_on_dark", "transform.train.own failed on sample 33 with ValueError: too dark"),
+        ("fail_on_dark", "transform.train.own failed on image 33 with ValueError: too dark"),
         ("trim_dark", "33 is 31×32"),
     ],
 )
@@ -241,6 +244,7 @@ def test_too_little_shared_memory_is_told_and_avoided(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.slow
 def test_keeping_every_batch_keeps_no_files_open(channels_last):
     resource = pytest.importorskip("resource")
     overrides = "transform=none", "loader=stock", "loader.batch_size=1", "loader.num_workers=2"
@@ -286,6 +290,7 @@ def test_small_images_under_a_transform_for_photos_get_a_warning():
     assert not loader_of(noise_images(), "transform=cifar").warnings
 
 
+@pytest.mark.slow
 def test_a_script_that_never_closes_its_loader_exits(tmp_path):
     script = "from tests.loading.making import *; loader = loader_of(noise_images(), SPECKLE, 'loader.num_workers=2')"
     command = [sys.executable, "-c", f"{script}; print(len(next(iter(loader))[0]))"]

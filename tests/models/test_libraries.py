@@ -51,6 +51,7 @@ def publish(library, tmp_path):
 
 
 @pytest.mark.parametrize(("library", "mean"), [(TIMM, [0.5] * 3), (TORCHVISION, [0.485, 0.456, 0.406])])
+@pytest.mark.slow
 def test_a_frozen_backbone_stays_as_published_and_is_never_fetched_again(tmp_path, library, mean):
     published, file = publish(library, tmp_path)
     run = tmp_path / "run"
@@ -69,6 +70,7 @@ def test_a_frozen_backbone_stays_as_published_and_is_never_fetched_again(tmp_pat
 
 
 @pytest.mark.parametrize("library", [TIMM, TORCHVISION])
+@pytest.mark.slow
 def test_grey_images_get_the_sum_of_the_colour_kernels(tmp_path, library):
     kernel = "conv1.0.weight"
     published, _ = publish(library, tmp_path)
@@ -77,6 +79,7 @@ def test_grey_images_get_the_sum_of_the_colour_kernels(tmp_path, library):
 
 
 @pytest.mark.parametrize("library", [TIMM, TORCHVISION])
+@pytest.mark.slow
 def test_five_channels_train_and_the_users_numbers_win(tmp_path, library):
     publish(library, tmp_path)
     fit_sides(tmp_path / "run", *library, *PRETRAINED, "+dataset.channels=5", "transform.normalize.mean=0.25")
@@ -118,6 +121,7 @@ def test_the_head_is_found_in_other_families(library, name, side):
         ([*TORCHVISION, *PRETRAINED], "dataset.download=true"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_are_refused(tmp_path, overrides, message):
     with pytest.raises(UserError, match=message):
         fit_sides(tmp_path / "run", *overrides)

@@ -5,7 +5,7 @@ from torch import nn
 import trainer
 from tests.running import fit, weights
 from trainer.config import validate
-from trainer.engine.resizing import resized
+from trainer.engine.resizing import scaled_size
 from trainer.models.build import build_model
 from trainer.models.mirrored import MirroredConv2d
 from trainer.models.whitening import MirroredWhitening
@@ -54,10 +54,11 @@ def test_the_preset_takes_images_of_every_size_at_each_of_its_scales():
     for side in range(4, 40):
         model = build_model(validate(config).model, 7, (3, side, side))
         for scale in config.train.progressive_resize:
-            assert model(resized(torch.randn(2, 3, side, side), scale)).shape == (2, 7)
+            assert model(torch.randn(2, 3, *scaled_size((side, side), scale))).shape == (2, 7)
 
 
 @pytest.mark.parametrize("source", [".", "checkpoints/best.pt"])
+@pytest.mark.slow
 def test_the_default_for_cifar_gives_way_to_the_weights_of_a_plain_speednet(tmp_path, source):
     fit(tmp_path / "old", "model=speednet", "train.max_steps=1")
     start = f"train.init_from={tmp_path / 'old' / source}"

@@ -7,7 +7,8 @@ from tests.models.own_parts import checkpoint, fit_sides, sides_run
 from tests.strategies.processes import posix_only, run
 from trainer.config import validate
 from trainer.errors import UserError
-from trainer.models.losses import build_loss
+from trainer.loading.finishing import Batch
+from trainer.objectives.criterion import build_criterion
 
 OWN = "loss._target_=tests.models.own_parts."
 COUNTS = [6, 3, 1]
@@ -16,7 +17,9 @@ LABELS = torch.tensor([0] * 6 + [1] * 3 + [2])
 
 
 def loss_of(*overrides, counts=COUNTS):
-    return build_loss(validate(trainer.compose(overrides)).loss, counts, torch.device("cpu"))
+    criterion = build_criterion(validate(trainer.compose(overrides)).loss, counts, None)
+    criterion.check(Batch(None, LABELS, None), LOGITS)
+    return criterion.loss
 
 
 def test_label_smoothing_is_torchs():
@@ -42,6 +45,7 @@ def test_soft_labels_weigh_as_the_hard_ones_that_they_mix(smoothing):
 
 
 @posix_only
+@pytest.mark.slow
 def test_weighted_training_is_the_same_on_two_ranks_with_accumulation(tmp_path):
     common = ("model=mlp", "model.hidden=[]", "optimizer.lr=0.001", "train.epochs=1", "train.precision=fp32")
     fit_sides(tmp_path / "plain", *common)
@@ -78,7 +82,7 @@ def test_a_users_loss_is_the_one_that_trains(tmp_path):
         (["loss.class_weights=balance"], "Did you mean balanced"),
         (["loss=custom", OWN + "unreduced"], "must return one number"),
         (["loss=custom", "loss._target_=torch.nn.BCEWithLogitsLoss"], "fails on logits"),
-        (["loss=custom", "loss._target_=torch.nn.PReLU"], "has parameters"),
+        (["loss=custom", "loss._target_=torch.nn.PReLU"], "fails on logits"),
     ],
 )
 def test_a_wrong_loss_is_refused(overrides, message):

@@ -4,9 +4,11 @@ import torch
 from torch import nn
 
 from tests import running
+from tests.objectives.evaluations import results_of
 from trainer.datasets import ArrayImages
-from trainer.engine.evaluation import Evaluation, evaluate
 from trainer.objectives.classification import pictures
+from trainer.objectives.classification.results import ClassResults
+from trainer.reporting import drawing
 from trainer.strategies.single import Strategy
 
 
@@ -14,25 +16,25 @@ def evaluation_of(labels, predicted, confidence=None, classes=3, rows=None):
     labels, predicted = np.array(labels), np.array(predicted)
     confidence = np.array(confidence or [0.5] * len(labels), np.float32)
     rows = np.arange(len(labels)) if rows is None else np.array(rows)
-    return Evaluation(0.0, classes, rows, labels, predicted, confidence, (labels != predicted).astype(np.int64))
+    return ClassResults(0.0, classes, rows, labels, predicted, confidence, (labels != predicted).astype(np.int64))
 
 
 def tile_colour(grid, column):
-    middle = pictures.GAP + pictures.TILE // 2
-    return grid.getpixel((middle + column * (pictures.TILE + pictures.GAP), middle))
+    middle = drawing.GAP + drawing.TILE // 2
+    return grid.getpixel((middle + column * (drawing.TILE + drawing.GAP), middle))
 
 
 def test_training_images_get_their_own_colours_back():
     mean, std = np.float32([0.5, 0.4, 0.3]), np.float32([0.2, 0.3, 0.4])
     images = (np.full((2, 8, 8, 3), [200, 100, 50], np.float32) / 255 - mean) / std
-    assert tile_colour(pictures.training_grid(images, [0, 1], ["a", "b"], mean, std), 1) == (200, 100, 50)
+    assert tile_colour(drawing.training_grid(images, ["a", "b"], mean, std), 1) == (200, 100, 50)
 
 
 @pytest.mark.parametrize("shape", [(5, 5, 1), (5, 5, 2), (5, 5, 4), (1, 900, 3), (300, 2, 7)])
 def test_any_shape_and_scale_can_be_drawn(shape):
     images = np.stack([np.full(shape, -40, np.float32), np.full(shape, 900, np.float32)])
-    grid = pictures.training_grid(images, [0, 1], ["", "two\nlines"], np.float32([0, 0, 0]), np.float32(1))
-    assert np.asarray(grid)[pictures.GAP : pictures.GAP + pictures.TILE].min() == 0
+    grid = drawing.training_grid(images, ["", "two\nlines"], np.float32([0, 0, 0]), np.float32(1))
+    assert np.asarray(grid)[drawing.GAP : drawing.GAP + drawing.TILE].min() == 0
 
 
 def test_mistakes_come_surest_first_with_their_own_images():
@@ -47,7 +49,7 @@ def test_true_classes_are_the_rows_of_the_confusion_matrix():
     evaluation = evaluation_of([0, 0, 1], [1, 1, 1], classes=2)
     assert evaluation.confusion.tolist() == pictures.most_confused(evaluation)[1].tolist() == [[0, 2], [0, 1]]
     chart = pictures.confusion_chart(evaluation, ["a", "b"])
-    near, far = (chart.width - pictures.GAP - cells * pictures.CELL + 1 for cells in (2, 1))
+    near, far = (chart.width - drawing.GAP - cells * pictures.CELL + 1 for cells in (2, 1))
     assert chart.getpixel((far, near)) == tuple(pictures.DEEP_BLUE)
     assert chart.getpixel((near, far)) == (255, 255, 255)
 
@@ -59,7 +61,7 @@ def test_of_many_classes_the_most_confused_are_shown():
 
 
 def test_a_name_that_no_font_can_draw_becomes_its_number():
-    assert [pictures.drawable_name(["cat", "\U0010fffd"], label) for label in (0, 1)] == ["cat", "#1"]
+    assert [drawing.drawable_name(["cat", "\U0010fffd"], label) for label in (0, 1)] == ["cat", "#1"]
 
 
 def test_the_labels_rank_agrees_with_the_prediction_even_in_a_tie():
@@ -69,6 +71,6 @@ def test_the_labels_rank_agrees_with_the_prediction_even_in_a_tie():
 
     with running.loaders() as loaders:
         strategy = Strategy("cpu", torch.device("cpu"), "fp32")
-        evaluation = evaluate(Constant(), nn.CrossEntropyLoss(), loaders.test, strategy, 10)
+        evaluation = results_of(Constant(), loaders.test, strategy)
     assert evaluation.label_rank.tolist() == np.array([3, 0, 1, 4, 5, 6, 7, 8, 9, 2])[evaluation.labels].tolist()
     assert (evaluation.label_rank == 0).mean() == evaluation.accuracy

@@ -60,6 +60,7 @@ def test_the_last_group_to_select_a_parameter_gets_it():
     }
 
 
+@pytest.mark.slow
 def test_a_group_that_ends_early_stops_changing(tmp_path):
     early = (*SMALL, "scheduler=constant", "+optimizer.groups.early={select: whitening, _target_: torch.optim.SGD}")
     early += ("+optimizer.groups.early.lr=0.5",)
@@ -98,6 +99,7 @@ def test_a_mistake_is_named(overrides, message):
         division(*overrides)
 
 
+@pytest.mark.slow
 def test_the_record_recipes_rates_take_the_steps_of_its_published_ones():
     config = validate(trainer.compose(["experiment=cifar10_94"]))
     ours = SpeedNet(10, 3, (6, 6), [256], depth=1, whitening_bias=True, pool="max").double()

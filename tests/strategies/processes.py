@@ -25,7 +25,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signa
 # What a run imports as it goes.
 PRELOADED = [
     *("torch._dynamo", "torch.distributed.run", "torchvision.transforms.v2"),
-    *("trainer.tasks.resume", "hydra._internal.core_plugins.basic_sweeper", __name__),
+    *("trainer.tasks.resume", "trainer.sweeps.running", __name__),
 ]
 if os.name == "posix":  # now, before any test starts the server
     multiprocessing.set_forkserver_preload(PRELOADED)

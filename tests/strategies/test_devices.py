@@ -11,7 +11,7 @@ from trainer.errors import UserError
 from trainer.strategies.data_parallel import DataParallel, split_batch
 from trainer.strategies.devices import Machine, has_kernels, place
 from trainer.strategies.distributed import synchronized
-from trainer.training.build_learner import uses_channels_last
+from trainer.training.build_loaders import uses_channels_last
 
 NO_GPU, MAC, ONE, FOUR = Machine(), Machine(mps=True), Machine(gpus=1), Machine(gpus=4)
 CUDA_13 = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120 compute_120"

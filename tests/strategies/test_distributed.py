@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import torch
 
+from tests.objectives.evaluations import results_of
 from tests.running import TINY, fit, scalars, weights
 from tests.strategies.probes import NET, Net, cue, journal
 from tests.strategies.processes import group, posix_only, run, training
@@ -11,11 +11,10 @@ from tests.strategies.results import distance, summary
 from trainer import compose
 from trainer.config import validate
 from trainer.datasets import load_data
-from trainer.engine.evaluation import evaluate
 from trainer.loading.build import Consumer
 from trainer.strategies.devices import Machine, place
 from trainer.strategies.group import launched_ranks, open_strategy
-from trainer.training.build_learner import make_loader
+from trainer.training.build_loaders import make_loader
 
 pytestmark = posix_only
 
@@ -37,6 +36,7 @@ def alone(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("ranks", "recipe"), [(2, PLAIN), (3, PLAIN), (3, AWKWARD)], ids=["2", "3", "3-awkward"])
+@pytest.mark.slow
 def test_ranks_learn_what_one_process_does(tmp_path, alone, ranks, recipe, record_property):
     output = run(ranks, training(tmp_path, *recipe))
     record_property("distance", distance(tmp_path, alone[recipe]))
@@ -62,6 +62,7 @@ def test_accumulation_syncs_once_a_step_and_throughput_counts_every_rank_and_bat
 
 
 @pytest.mark.parametrize(("ranks", "last_shares"), [(1, [1]), (2, [1, 0]), (3, [1, 1, 0])])
+@pytest.mark.slow
 def test_batchnorm_trains_on_the_smallest_last_batch(tmp_path, ranks, last_shares):
     size = 32 + sum(last_shares)
     data = (f"dataset.train_size={size}", "dataset.val_fraction=0", "dataset.test_size=2")
@@ -81,11 +82,12 @@ def score(folder, results):
         model.load_state_dict(weights(folder))
         with open_strategy(config.strategy, placement, "fp32", str(file.with_suffix(".store"))) as strategy:
             loader = make_loader(config, data.test, 10, Consumer(shard=strategy.shard), training=False)
-            found = evaluate(model, torch.nn.functional.cross_entropy, loader, strategy, 10)
+            found = results_of(model, loader, strategy)
             if strategy.is_main:
                 np.savez(file, loss=found.loss, answers=np.stack([found.rows, found.labels, found.predicted]))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_gets_the_same_answers_on_any_number_of_ranks(tmp_path, alone):
     score(alone[PLAIN], tmp_path)
     for ranks in (2, 3):
@@ -99,6 +101,7 @@ def test_a_checkpoint_gets_the_same_answers_on_any_number_of_ranks(tmp_path, alo
     assert len(set(np.load(tmp_path / "1-101.npz")["answers"][2])) > 1
 
 
+@pytest.mark.slow
 def test_unused_parameters_name_the_setting_that_allows_them(tmp_path):
     overrides = (*NET, "+model.unused=true", "strategy=ddp")
     assert "strategy.find_unused_parameters=true" in run(2, training(tmp_path / "a", *overrides), expect=2)

@@ -69,6 +69,7 @@ def test_a_gpu_without_bf16_refuses_it_for_a_new_run_and_replaces_it_in_an_old_o
     assert choose_precision(TrainConfig(precision="fp32"), A100, reopened=True) == ("fp32", "")
 
 
+@pytest.mark.slow
 def test_auto_is_stored_as_what_it_gave_and_is_chosen_again_on_another_device(tmp_path, cpu, capsys):
     cpu(bf16=True)
     assert (fit(tmp_path)["model"]["precision"], stored(tmp_path)) == ("bf16", "bf16")
@@ -95,6 +96,7 @@ def test_a_named_precision_is_kept_and_said_to_be_slow(tmp_path, cpu, capsys):
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 @pytest.mark.parametrize(("first", "second"), [("fp16", "fp16"), ("fp32", "fp16"), ("fp16", "fp32")])
+@pytest.mark.slow
 def test_a_resume_takes_this_devices_kernels_and_any_precision(tmp_path, monkeypatch, optimizer, first, second):
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr("trainer.optim.optimizers._can_fuse", lambda _: False)

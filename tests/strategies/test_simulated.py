@@ -38,6 +38,7 @@ def on_device(*arguments, expect=0):
 
 
 @pytest.mark.parametrize(("resident", "where"), [(True, "resident on sim"), (False, "streamed to sim")])
+@pytest.mark.slow
 def test_a_run_on_the_device_follows_one_on_the_cpu(tmp_path, resident, where):
     output = on_device(*training(tmp_path / "device", FP32, f"loader.resident={resident}", "train.clip_norm=1"))
     fit(tmp_path / "cpu", FP32, "train.clip_norm=1")
@@ -47,6 +48,7 @@ def test_a_run_on_the_device_follows_one_on_the_cpu(tmp_path, resident, where):
 
 
 @pytest.mark.parametrize("transform", ["cifar_strong", "airbench"])
+@pytest.mark.slow
 def test_a_recipe_resumes_exactly_under_the_other_loader(tmp_path, transform):
     overrides = (*RECIPE, "train.progressive_resize=[0.5]", f"transform={transform}", "scheduler=constant")
     on_device(*training(tmp_path / "unbroken", *overrides))
@@ -55,6 +57,7 @@ def test_a_recipe_resumes_exactly_under_the_other_loader(tmp_path, transform):
     assert identical(weights(tmp_path / "run"), weights(tmp_path / "unbroken"))
 
 
+@pytest.mark.slow
 def test_a_run_moves_between_the_device_and_the_cpu(tmp_path, capsys):
     run = tmp_path / "run"
     on_device(*training(run, *RECIPE))
@@ -75,6 +78,7 @@ def test_a_run_moves_between_the_device_and_the_cpu(tmp_path, capsys):
     assert (summary(run)["steps"], groups["param_groups"][0]["fused"]) == (24, False)
 
 
+@pytest.mark.slow
 def test_a_time_limit_is_measured_on_the_device(tmp_path):
     on_device(*training(tmp_path, *RECIPE, "train.time_limit=600", "train.max_steps=3"))
     assert summary(tmp_path)["steps"] == 3
@@ -89,6 +93,7 @@ def test_a_time_limit_is_measured_on_the_device(tmp_path):
         ("logits + len(images.cpu())", "every step reads back"),
     ],
 )
+@pytest.mark.slow
 def test_the_device_refuses_careless_code(tmp_path, habit, complaint):
     model = ("model=custom", f"model._target_={__name__}.Careless", f'+model.habit="{habit}"')
     assert complaint in on_device(*training(tmp_path, *model), expect=1)

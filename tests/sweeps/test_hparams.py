@@ -6,6 +6,7 @@ from tests.tensorboard_server import tensorboard
 STATUSES = ["STATUS_UNKNOWN", "STATUS_SUCCESS", "STATUS_FAILURE", "STATUS_RUNNING"]
 
 
+@pytest.mark.slow
 def test_tensorboard_has_one_run_and_one_row_for_each_job(tmp_path):
     eventful_sweep(tmp_path / "sweep")
     table = results(tmp_path / "sweep")

@@ -3,10 +3,12 @@ import io
 
 import pytest
 
+from trainer.objectives.classification import Classification
+from trainer.objectives.metrics import known_scores
 from trainer.sweeps.folder import Outcome
 from trainer.sweeps.ranking import Ranking
 from trainer.sweeps.report import results_csv
-from trainer.sweeps.state import Job
+from trainer.sweeps.state import Goal, Job
 
 
 def rows(objective, scores):
@@ -19,7 +21,11 @@ def rows(objective, scores):
             continue
         figures = {"val": {"accuracy": score, "loss": score}, "test": {"accuracy": 1 - score}, "seconds": {}}
         outcomes.append((job, Outcome("finished", summary=figures | {"throughput": {"samples_per_sec": 1 - score}})))
-    return list(csv.DictReader(io.StringIO(results_csv(Ranking.of(outcomes, objective)))))
+    return list(
+        csv.DictReader(
+            io.StringIO(results_csv(Ranking.of(outcomes, Goal(objective, known_scores(Classification(), [])))))
+        )
+    )
 
 
 @pytest.mark.parametrize(("objective", "order"), [("accuracy", "cbda"), ("loss", "dbca"), ("throughput", "dbca")])

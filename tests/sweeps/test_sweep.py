@@ -2,6 +2,7 @@ import json
 import shlex
 import signal
 import sys
+from functools import wraps
 
 import pytest
 import yaml
@@ -25,9 +26,12 @@ def files(folder):
     return {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in folder.rglob("*") if file.is_file()}
 
 
+@pytest.mark.slow
 def test_jobs_are_single_runs_that_share_the_data_and_the_winner_can_be_repeated(tmp_path, capsys, monkeypatch):
     reads, load_shapes = [], shapes.load_shapes
-    monkeypatch.setattr(shapes, "load_shapes", lambda **keys: reads.append(keys) or load_shapes(**keys))
+    monkeypatch.setattr(
+        shapes, "load_shapes", wraps(load_shapes)(lambda **keys: reads.append(keys) or load_shapes(**keys))
+    )
     folder = tmp_path / "a, b 照"
     assert sweep(folder, "optimizer.lr=0.0001,0.03", "transform=cifar,none", "train.monitor=loss") == 0
     assert len(reads) == 1
@@ -48,6 +52,7 @@ def test_jobs_are_single_runs_that_share_the_data_and_the_winner_can_be_repeated
     assert identical(weights("alone"), weights(job_folders(folder)[-1]))
 
 
+@pytest.mark.slow
 def test_failures_are_reported_at_once_and_the_rest_go_on(tmp_path, capsys):
     folder = tmp_path / "sweep"
     assert sweep(folder, "optimizer.lr=0.01,1e12,1e13,0.02") == 1
@@ -61,6 +66,7 @@ def test_failures_are_reported_at_once_and_the_rest_go_on(tmp_path, capsys):
     assert "Traceback" not in err
 
 
+@pytest.mark.slow
 def test_a_resume_tries_failed_jobs_again_with_what_may_change(tmp_path, capsys):
     folder = tmp_path / "sweep"
     assert sweep(folder, *tripwire(tmp_path / "flag", "raise", "none")) == 1
@@ -75,6 +81,7 @@ def test_a_resume_tries_failed_jobs_again_with_what_may_change(tmp_path, capsys)
 
 
 @processes.posix_only
+@pytest.mark.slow
 def test_a_killed_sweep_goes_on_from_a_moved_folder(tmp_path):
     swept = ["optimizer.lr=0.01,0.03", *tripwire(tmp_path / "flag", "none", "SIGKILL")]
     processes.run(1, arguments(tmp_path / "killed", *swept), -signal.SIGKILL)
@@ -116,6 +123,7 @@ def test_ctrl_c_stops_the_whole_sweep_and_its_folder_is_kept_from_harm(tmp_path,
         assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_summary_that_lost_a_key_is_written_again_from_the_checkpoint(tmp_path):
     assert sweep(tmp_path / "sweep", "seed=0,1") == 0
     runs, accuracies = job_folders(tmp_path / "sweep"), column(tmp_path / "sweep", "val_accuracy")
@@ -127,6 +135,7 @@ def test_a_summary_that_lost_a_key_is_written_again_from_the_checkpoint(tmp_path
     assert column(tmp_path / "sweep", "val_accuracy") == accuracies
 
 
+@pytest.mark.slow
 def test_folds_from_an_experiments_file_are_averaged(tmp_path, capsys):
     experiment = {"hydra": {"sweeper": {"params": {"dataset.fold": "range(2)"}}}, "dataset": {"folds": 2}}
     (tmp_path / "experiment").mkdir()
@@ -141,6 +150,7 @@ def test_folds_from_an_experiments_file_are_averaged(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("objective", "ranks"), [("monitor", {""}), ("throughput", {"1", "2"})])
+@pytest.mark.slow
 def test_without_validation_data_only_speed_can_rank(tmp_path, objective, ranks):
     overrides = ["dataset.val_fraction=0", "train.epochs=1", "loader.num_workers=0,1", f"sweep.objective={objective}"]
     assert sweep("", *overrides) == 0
@@ -164,6 +174,7 @@ def test_without_validation_data_only_speed_can_rank(tmp_path, objective, ranks)
         (["hydra.sweep.subdir=../out"], "not a folder inside"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_in_any_job_is_found_before_anything_is_written(tmp_path, capsys, overrides, message):
     assert sweep("sweep", *overrides) == 2
     assert message in capsys.readouterr().err
@@ -171,10 +182,11 @@ def test_a_mistake_in_any_job_is_found_before_anything_is_written(tmp_path, caps
 
 
 @pytest.mark.parametrize("group", ["dataset", "transform", "model", "optimizer", "scheduler"])
+@pytest.mark.slow
 def test_the_check_before_a_sweep_passes_every_shipped_option(tmp_path, capsys, group):
     (tmp_path / "taken").touch()
     paths = ["dataset.root=here", "+dataset.file=here"]
-    lines = [[f"{group}=glob(*,exclude=[custom,csv,arrays])", paths[0]]]
+    lines = [[f"{group}=glob(*,exclude=[custom,csv,arrays,torch])", paths[0]]]
     lines += [["dataset=csv,arrays", *paths]] if group == "dataset" else []
     for line in lines:
         assert main(["-m", *line, "hydra.sweep.dir=taken"]) == 2

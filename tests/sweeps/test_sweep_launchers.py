@@ -30,6 +30,7 @@ def log(run):
 
 
 @posix
+@pytest.mark.slow
 def test_parallel_jobs_share_the_cores_and_stop_with_a_checkpoint(folder, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     swept = ["loader=stock", "loader.num_workers=1", *tripwire(tmp_path / "flag", "none", "stop_sweep")]
@@ -44,6 +45,7 @@ def test_parallel_jobs_share_the_cores_and_stop_with_a_checkpoint(folder, tmp_pa
 
 
 @posix
+@pytest.mark.slow
 def test_a_worker_that_dies_does_not_end_the_sweep(folder, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     swept = tripwire(tmp_path / "flag", "SIGKILL", "none", "none")
@@ -69,6 +71,7 @@ def test_each_worker_sees_its_own_gpu(tmp_path):
 
 
 @posix
+@pytest.mark.slow
 def test_a_preempted_job_is_requeued_and_continues_from_the_step_it_had_reached(folder, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     overrides = [*tripwire(tmp_path / "flag", "SIGUSR2"), "train.threads=1", "strategy=cpu"]
@@ -87,8 +90,9 @@ def test_the_slurm_recipe_allows_requeuing():
     assert launcher["max_num_timeout"] > 0
 
 
+@pytest.mark.slow
 def test_a_search_that_is_stopped_and_extended_tries_what_an_unbroken_one_does(folder, tmp_path):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    pytest.importorskip("optuna")
     search = ["hydra/sweeper=search", "hydra.sweeper.sampler.n_startup_trials=2", "train.monitor=loss"]
     search += ["optimizer.lr=tag(log,interval(0.001,0.3))", "model=lenet,mlp", *tripwire(tmp_path / "flag", "SIGINT")]
     assert sweep(folder, *search, "hydra.sweeper.n_trials=2") == 130
@@ -102,14 +106,16 @@ def test_a_search_that_is_stopped_and_extended_tries_what_an_unbroken_one_does(f
     assert found["best_value"] == min(map(float, column(folder, "val_loss")))
 
 
+@pytest.mark.slow
 def test_a_search_goes_on_after_failures_and_checks_its_ranges_first(folder, capsys):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    pytest.importorskip("optuna")
     assert sweep(folder, "hydra/sweeper=optuna", "optimizer.momentum=interval(0.5,1.5)") == 2
     assert "optimizer.momentum=1.5" in capsys.readouterr().err
     assert sweep(folder, "hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "optimizer.lr=interval(1e12,1e13)") == 1
     assert column(folder, "status") == ["failed"] * 3
 
 
+@pytest.mark.slow
 def test_two_jobs_on_two_ranks_leave_no_process(folder):
     before = set(psutil.Process().children(recursive=True))
     assert sweep(folder, "strategy=ddp", "strategy.devices=2", "train.epochs=1", "seed=0,1") == 0

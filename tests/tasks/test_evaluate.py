@@ -1,16 +1,16 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 
 import trainer
 from tests.models.own_parts import checkpoint, fit_sides, write_photos
+from tests.objectives.evaluations import made_up
 from tests.running import fit, loaders
-from trainer.engine.evaluation import Evaluation
 from trainer.errors import UserError
+from trainer.inference.scoring import describe_report
 from trainer.models.lenet import LeNet
-from trainer.objectives.classification.tables import describe_scores, scores_of
+from trainer.objectives.classification import Classification
 from trainer.tasks import evaluate
 
 
@@ -63,6 +63,7 @@ def test_the_runs_own_data_keeps_its_held_out_rows_when_it_moves(tmp_path, capsy
     assert "have changed since the run" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_mistakes_are_refused(grey_run, tmp_path):
     photos = ("dataset=folder", f"dataset.root={write_photos(tmp_path, names={'top': 'tops'})}")
     for overrides, message in (
@@ -78,26 +79,26 @@ def test_mistakes_are_refused(grey_run, tmp_path):
         evaluate.run(trainer.compose(["task=evaluate"]))
 
 
-def evaluation(classes, labels, predicted):
-    labels, predicted = np.array(labels), np.array(predicted)
-    return Evaluation(
-        1.0, classes, np.arange(len(labels)), labels, predicted, np.ones(len(labels)), labels != predicted
-    )
+def report_of(classes, labels, predicted):
+    evaluation = made_up(classes, labels, predicted)
+    return {"samples": evaluation.samples, **evaluation.scores, **Classification().report(evaluation)}
 
 
 def test_precision_recall_and_f1():
-    report = scores_of(evaluation(4, [0, 0, 0, 1, 2], [0, 0, 1, 1, 1]), list("abcd"))
+    report = report_of(list("abcd"), [0, 0, 0, 1, 2], [0, 0, 1, 1, 1])
     assert {name: list(each.values()) for name, each in report["per_class"].items()} == {
         "a": [1, 2 / 3, 0.8, 3],
         "b": [1 / 3, 1, 0.5, 1],
         "c": [None, 0, 0, 1],
         "d": [None, None, None, 0],
     }
-    assert ["0", "a", "2", "1", "0", "0"] in [line.split() for line in describe_scores(report).splitlines()]
+    assert ["0", "a", "2", "1", "0", "0"] in [
+        line.split() for line in describe_report(report, Classification(), []).splitlines()
+    ]
 
 
 def test_many_classes_show_the_weakest_and_the_commonest_mistakes():
-    report = scores_of(evaluation(50, [*range(50), 49], [*range(49), 7, 7]), [f"c{index}" for index in range(50)])
-    lines = [line.split() for line in describe_scores(report).splitlines()]
+    report = report_of([f"c{index}" for index in range(50)], [*range(50), 49], [*range(49), 7, 7])
+    lines = [line.split() for line in describe_report(report, Classification(), []).splitlines()]
     assert lines[-1] == ["c49", "as", "c7", "2"]
     assert next(line for line in lines if line and line[0].startswith("c"))[0] == "c49"

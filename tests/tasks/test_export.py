@@ -19,9 +19,10 @@ from tests.running import ROOT, identical
 from trainer.config import validate
 from trainer.datasets.images.files import FileImages
 from trainer.errors import UserError
-from trainer.tasks import export, predict
+from trainer.inference.forward import transform_one
 from trainer.inference.new_images import LikeTraining
-from trainer.inference.model import open_trained, transform_one
+from trainer.inference.opening import open_for_task
+from trainer.tasks import export, predict
 
 SCRIPT = ROOT / "examples" / "predict_onnx.py"
 WITHOUT_TORCH = (
@@ -52,6 +53,7 @@ def run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_onnx_takes_any_batch_and_a_script_without_torch_agrees_with_predict(run, photos, tmp_path):
     path = exported(run, tmp_path / "model.onnx")
     assert list(tmp_path.iterdir()) == [path]
@@ -80,11 +82,12 @@ def test_onnx_takes_any_batch_and_a_script_without_torch_agrees_with_predict(run
         ["dataset=folder", "dataset.channels=1", "transform=imagenet", "transform.eval.resize.interpolation=bicubic"],
     ],
 )
+@pytest.mark.slow
 def test_the_recorded_steps_give_the_models_input(tmp_path, photos, overrides):
     fit_sides(tmp_path, *overrides, f"dataset.root={photos}", "train.max_steps=1")
     recipe = metadata_of(exported(tmp_path, tmp_path / "model.safetensors"))["preprocessing"]
     preprocess = runpy.run_path(SCRIPT)["preprocess"]
-    trained = open_trained(validate(trainer.compose(["task=export", f"run={tmp_path}"])))
+    trained = open_for_task(validate(trainer.compose(["task=export", f"run={tmp_path}"])))
     paths = sorted((photos / "left").iterdir())
     images = LikeTraining(FileImages(paths, recipe["channels"]), trained.inputs)
     for row, path in enumerate(paths):

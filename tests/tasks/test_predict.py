@@ -48,6 +48,7 @@ def photo_run(tmp_path_factory):
 
 
 @pytest.mark.parametrize("stored", [[], ["+dataset.channels=1"], ["+dataset.channels=1", "+dataset.white=3"]])
+@pytest.mark.slow
 def test_a_model_of_small_arrays_labels_photos_of_any_size(tmp_path, stored):
     fit_sides(tmp_path / "run", *stored, "transform.normalize.mean=auto")
     rows = predictions(tmp_path / "run", write_photos(tmp_path / "photos", count=4), "loader.batch_size=5")
@@ -110,6 +111,7 @@ def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(photo_run, t
         ("photos", ["output=photos/top/0.jpg/a.csv"], "cannot be written"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_are_refused(photo_run, source, overrides, message):
     write_photos(Path("photos"), count=1)
     Path("empty").mkdir()

@@ -72,6 +72,7 @@ def stopped(plain, tmp_path):
         (3, "SIGTERM", 7, [143, 143, 143], 7),
     ],
 )
+@pytest.mark.slow
 def test_a_resumed_run_is_the_unbroken_one(tmp_path, unbroken, ranks, action, batch, statuses, saved):
     folder, reference = tmp_path / "run", unbroken(ranks)
     run(ranks, training(folder, *EVERYTHING), statuses, **cue(tmp_path / "before", action, batch, ranks - 1))
@@ -89,6 +90,7 @@ def test_a_resumed_run_is_the_unbroken_one(tmp_path, unbroken, ranks, action, ba
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1"])
+@pytest.mark.slow
 def test_a_signal_to_the_whole_group_spares_the_workers_until_the_checkpoint(tmp_path, unbroken, name):
     folder, number = tmp_path / "run", getattr(signal, name)
     child = Child(cli.main, training(folder, *EVERYTHING, "loader.num_workers=2"), **cue(tmp_path, "pause", 3))
@@ -111,6 +113,7 @@ def without_a_resource_tracker(arguments):
     return cli.main(arguments)
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_a_worker_is_still_importing(tmp_path):
     child = Child(without_a_resource_tracker, training(tmp_path, *EVERYTHING, "loader.start_method=spawn"))
     wait_until(lambda: any("--multiprocessing-fork" in process.cmdline() for process in child.family()))
@@ -130,6 +133,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_step(tmp_path):
     all_end(workers)
 
 
+@pytest.mark.slow
 def test_the_lock_holds_while_the_run_lives_and_its_orphans_do_not_keep_it(tmp_path, unbroken):
     folder = tmp_path / "run"
     child = Child(cli.main, training(folder, *EVERYTHING), **cue(tmp_path, "pause", 5))
@@ -145,6 +149,7 @@ def test_the_lock_holds_while_the_run_lives_and_its_orphans_do_not_keep_it(tmp_p
 
 
 @pytest.mark.parametrize(("name", "step"), [("last.pt", 6), ("best.pt", 6), ("last.pt", 12)])
+@pytest.mark.slow
 def test_a_stop_right_after_one_file_is_saved(tmp_path, monkeypatch, name, step):
     overrides = (*ON_CPU, "optimizer.lr=0", "train.ema_decay=null", "train.monitor=loss", "loader.num_workers=0")
     save = state.save_checkpoint
@@ -198,6 +203,7 @@ def test_the_result_of_a_run_with_ema_is_the_average(unbroken):
     assert identical(best["model"], last["ema"]) == (best["step"] == 12)
 
 
+@pytest.mark.slow
 def test_a_run_moves_to_three_ranks_and_back(tmp_path, plain, stopped):
     run(3, resuming(stopped, "strategy=ddp", "loader.num_workers=2"), 143, **cue(tmp_path, "SIGTERM", 2))
     assert summary(stopped)["strategy"]["devices"] == ["cpu"] * 3
@@ -271,6 +277,7 @@ def test_a_bad_checkpoint_is_one_message_and_touches_nothing(stopped, capsys, na
 
 
 @pytest.mark.parametrize("change", ["replace", "relabel", "remove"])
+@pytest.mark.slow
 def test_data_may_move_and_may_not_change(tmp_path, change):
     for number in range(20):
         file = tmp_path / "data" / ("cat", "dog")[number % 2] / f"{number:02}.png"

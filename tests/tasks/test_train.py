@@ -59,12 +59,14 @@ def test_training_is_the_textbook_loop(tmp_path):
     assert summary["val"]["accuracy"] is None and not (tmp_path / "run" / "checkpoints" / "best.pt").exists()
 
 
+@pytest.mark.slow
 def test_the_defaults_learn(tmp_path):
     overrides = "model=convnet_small", "dataset.train_size=5000", "dataset.test_size=300", "train.epochs=4"
     assert fit(tmp_path, *overrides)["test"]["accuracy"] > 0.4
 
 
 @pytest.mark.parametrize("path", [[], [SPECKLE]], ids=["fused", "per-image"])
+@pytest.mark.slow
 def test_the_seed_alone_decides_the_weights(tmp_path, path):
     common = "model=convnet", "model.widths=[4,8]", "model.dropout=0.2", "train.threads=1", *path
     for workers in (0, 1, 4):
@@ -75,6 +77,7 @@ def test_the_seed_alone_decides_the_weights(tmp_path, path):
     assert not identical(weights(tmp_path / "0"), weights(tmp_path / "other"))
 
 
+@pytest.mark.slow
 def test_accumulated_batches_equal_one_large_one_with_a_short_last_group(tmp_path):
     large = fit(tmp_path / "large", "loader.batch_size=128", "train.precision=fp32")
     small = fit(tmp_path / "small", "loader.batch_size=32", "train.accumulate=4", "train.precision=fp32")
@@ -83,6 +86,7 @@ def test_accumulated_batches_equal_one_large_one_with_a_short_last_group(tmp_pat
 
 
 @pytest.mark.parametrize(("norm", "precision"), [(1, "fp32"), (2, "fp32"), (2, "fp16")])
+@pytest.mark.slow
 def test_clipping_bounds_the_step_in_the_chosen_norm(tmp_path, norm, precision):
     one_step = "model=mlp", "model.hidden=[8]", *PLAIN_SGD, "train.max_steps=1", f"train.precision={precision}"
     fit(tmp_path / "start", *one_step, "optimizer.lr=0", f"train.clip_norm_type={norm}")
@@ -125,6 +129,7 @@ def test_a_diverged_run_stops_with_a_message_and_saves_no_nan(tmp_path):
     [["transform=cifar_strong"], ["transform=trivial_augment"], ["loader=stock"]],
     ids=str,
 )
+@pytest.mark.slow
 def test_other_options_train_to_the_end(tmp_path, overrides):
     summary = fit(tmp_path, *overrides, "optimizer=adamw", "train.max_steps=7")
     assert (summary["status"], summary["steps"], summary["test"]["samples"]) == ("finished", 7, 50)

@@ -113,6 +113,7 @@ def with_the_receiver_interrupted(arguments):
 @posix_only
 @pytest.mark.parametrize("run", [with_the_sender_killed, with_the_receiver_interrupted])
 @pytest.mark.parametrize("loader", ["default", "stock"])
+@pytest.mark.slow
 def test_a_worker_that_dies_while_a_batch_is_handed_over(tmp_path, loader, run):
     overrides = (*EVERYTHING, f"loader={loader}", "loader.num_workers=2", "loader.start_method=fork")
     child = Child(run, training(tmp_path, *overrides))

@@ -43,6 +43,7 @@ def paused(tmp_path):
     assert not list((tmp_path / "temp").glob("trainer-*"))
 
 
+@pytest.mark.slow
 def test_a_scheduler_signals_every_process_and_the_run_saves(tmp_path, paused, unbroken):
     for process in [*paused.family(), psutil.Process(paused.pid)]:
         process.send_signal(signal.SIGINT)
@@ -56,6 +57,7 @@ def test_a_scheduler_signals_every_process_and_the_run_saves(tmp_path, paused, u
     assert_same_run(tmp_path / "run", unbroken)
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_ends_the_ranks_at_once(tmp_path, paused):
     paused.ctrl_c_twice()
     assert paused.wait() == 130
@@ -71,6 +73,7 @@ def test_a_killed_rank_stops_the_others_and_is_named(tmp_path, paused):
         assert "Rank 1 died of signal 9" in text
 
 
+@pytest.mark.slow
 def test_a_killed_launcher_leaves_no_rank(tmp_path, paused, unbroken):
     family = paused.family()
     os.kill(paused.pid, signal.SIGKILL)
@@ -101,6 +104,7 @@ def sweep_and_count_children(arguments):
     return launch_forking(arguments) or len(psutil.Process().children(recursive=True))
 
 
+@pytest.mark.slow
 def test_a_sweep_of_two_ranks_makes_a_folder_a_job_and_downloads_once(tmp_path):
     with serving() as server:
         server.files = gzipped(idx_files(samples((28, 28, 1))))
@@ -122,6 +126,7 @@ def agent(folder, arguments):
     sys.exit(torchrun.main(arguments))
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_restart_a_killed_rank_and_reach_the_end(tmp_path, unbroken):
     meeting = ("--nnodes=2", "--nproc-per-node=1", "--master-addr=127.0.0.1", f"--master-port={free_port()}")
     options = (*meeting, "--max-restarts=1", f"--log-dir={tmp_path / 'logs'}", "-m", "trainer", *TINY, *EVERYTHING)
@@ -136,6 +141,7 @@ def test_two_torchrun_nodes_restart_a_killed_rank_and_reach_the_end(tmp_path, un
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_no_rank_waits_on_its_standard_input(tmp_path, paused):
     inputs = {Path(f"/proc/{journal(tmp_path, rank)[0]['pid']}/fd/0").readlink() for rank in range(2)}
     (tmp_path / "go").touch()

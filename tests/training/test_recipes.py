@@ -28,6 +28,7 @@ needs_a_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="torch.com
 
 
 @pytest.mark.parametrize("name", ["cifar10_cpu", "cifar10_94", "cifar10_resnet18", "tutorial"])
+@pytest.mark.slow
 def test_a_recipe_takes_a_few_steps_on_the_cpu(tmp_path, name):
     overrides = [f"experiment={name}", *SHAPES, "train.max_steps=3", "train.compile=false", f"output_dir={tmp_path}"]
     result = trainer.fit(trainer.compose(overrides))
@@ -48,6 +49,7 @@ def test_the_cpu_recipe_spends_faster_steps_on_more_epochs(monkeypatch):
 
 
 @posix_only
+@pytest.mark.slow
 def test_mirrornet_resumes_exactly_on_two_ranks(tmp_path):
     overrides = (*MIRRORNET, "model._target_=tests.strategies.probes.ProbedSpeedNet", "train.accumulate=2")
     run(2, training(tmp_path / "unbroken", *overrides))
@@ -65,6 +67,7 @@ def test_a_model_brings_its_optimizer_and_takes_it_along():
 
 @posix_only
 @pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.slow
 def test_the_record_recipe_resumes_exactly(tmp_path, ranks):
     probed = "model._target_=tests.strategies.probes.ProbedSpeedNet"
     run(ranks, training(tmp_path / "unbroken", *RECORD, probed))
@@ -75,6 +78,7 @@ def test_the_record_recipe_resumes_exactly(tmp_path, ranks):
 
 
 @posix_only
+@pytest.mark.slow
 def test_muon_on_two_ranks_follows_one_process(tmp_path):
     overrides = (*NET, "optimizer=muon", "transform=flip", "tta=flip")
     for ranks in (1, 2):
@@ -82,6 +86,7 @@ def test_muon_on_two_ranks_follows_one_process(tmp_path):
     assert distance(tmp_path / "1", tmp_path / "2") < 1e-4
 
 
+@pytest.mark.slow
 def test_views_count_alike_in_training_evaluation_prediction_and_onnx(tmp_path):
     folder = tmp_path / "run"
     result = fit(folder, *MIRRORNET, "loss=cross_entropy", "transform=none", "tta=flip_shift", "train.precision=fp32")
@@ -120,6 +125,7 @@ def test_cuda_graphs_are_used_where_they_are_safe(settings, device, ranks, mode)
 
 @posix_only
 @needs_a_compiler
+@pytest.mark.slow
 def test_a_compiled_run_follows_an_eager_one(tmp_path):
     model = (*NET, "+model.batchnorm=true", "strategy=cpu", "train.threads=1")
     run(1, training(tmp_path / "eager", *model))
@@ -136,6 +142,7 @@ def test_a_resume_may_drop_compiling_and_the_doctor_does(tmp_path):
     assert "without train.compile" in (tmp_path / "doctor.json").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_missing_compiler_is_one_message(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))

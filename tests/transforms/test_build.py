@@ -217,6 +217,7 @@ def preset(overrides, split="train", channels=3):
         ("imagenet", "crop flip to_float normalize", "resize crop to_float normalize"),
     ],
 )
+@pytest.mark.slow
 def test_presets(name, train, evaluation, channels):
     images, shape = pictures(4, channels), (channels, *((224, 224) if name == "imagenet" else SIZE))
     for split, names in (("train", train), ("eval", evaluation)):
@@ -232,6 +233,7 @@ def test_steps_are_changed_dropped_and_appended_from_the_command_line():
     assert_every_path_gives(preset(["transform=cifar", *edits, appended]), 1 - UNIT)
 
 
+@pytest.mark.slow
 def test_torchvision_is_not_imported_without_a_step():
     code = (
         "import sys; from tests.transforms.tools import *\n"

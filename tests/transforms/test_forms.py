@@ -149,6 +149,7 @@ def test_random_resized_crop(dtype, channels, size, target, mode, antialias):
 @both_versions
 @pytest.mark.parametrize("size", [(40, 50), (10, 90), (90, 10)], ids=str)
 @pytest.mark.parametrize("arguments", [{}, {"scale": (0.6, 1), "ratio": (1.2, 2)}], ids=str)
+@pytest.mark.slow
 def test_random_resized_crop_draws_like_torchvision(version, size, arguments):
     step, image = form_of(version.RandomResizedCrop(8, **arguments)), pictures(1, size=size)
     transform = v2.RandomResizedCrop(8, **arguments)
@@ -207,6 +208,7 @@ def test_affine(version, dtype, mode, center, fill):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_warps_and_jitter_give_torchvisions_distribution_of_pixels(transform):
     step, image = form_of(transform), pictures(1)
     ours = step.apply(image.expand(DRAWS, -1, -1, -1), draw(step, DRAWS))

@@ -58,6 +58,7 @@ def random_recipe(rng, channels, size):
 
 
 @pytest.mark.parametrize(("channels", "planar"), [(1, True), (3, True), (3, False), (4, False)])
+@pytest.mark.slow
 def test_any_recipe_gives_exactly_what_its_steps_give(channels, planar):
     rng = np.random.default_rng(channels + planar)
     for _ in range(150):
@@ -101,6 +102,7 @@ def test_steps_that_one_pass_would_get_wrong_are_left_out(recipe, covered):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses mprotect")
+@pytest.mark.slow
 def test_it_never_reads_outside_the_images():
     script = """
 import ctypes, mmap, numpy as np

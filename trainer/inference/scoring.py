@@ -46,7 +46,13 @@ def score(
     evaluation, precision = _evaluate(trained, split, title)
 
     run = str(trained.folder.path) if trained.folder else None
-    about: dict[str, Any] = {"run": run, "weights": trained.weights, "tta": trained.config.tta, "source": data.source, "split": name}
+    about: dict[str, Any] = {
+        "run": run,
+        "weights": trained.weights,
+        "tta": trained.config.tta,
+        "source": data.source,
+        "split": name,
+    }
     report = {"format_version": FORMAT_VERSION, **about, "precision": precision, "classes": trained.classes}
     report |= {"samples": evaluation.samples, **evaluation.finite_scores, **trained.objective.report(evaluation)}
     if file and file.suffix.lower() == ".csv":

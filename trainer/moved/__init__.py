@@ -55,6 +55,7 @@ MODULES = {
     "reporting.summary": "callbacks.summary",
     "reporting.tensorboard": "callbacks.tensorboard",
     "reporting.terminal": "callbacks.console",
+    "sweeps.polling": "polling",
     "tasks.assembly": "training.build_learner training.build_loaders training.torch_settings",
     "tasks.bench": "doctor.bench",
     "tasks.compiling": "training.compiling",

@@ -27,7 +27,7 @@ from trainer.sweeps.job_runner import Runner, forget_data
 from trainer.sweeps.planning import in_job, plan, plan_job, scores_of
 from trainer.sweeps.ranking import metrics_of
 from trainer.sweeps.report import closing
-from trainer.sweeps.search import search
+from trainer.sweeps.search import build_sampler, search
 from trainer.sweeps.space import Choices, Space, key_of
 from trainer.sweeps.state import Job, Sweep
 from trainer.training.resume import LENGTH, MAY_CHANGE
@@ -50,6 +50,8 @@ def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> None:
     label = f"{sweep.jobs[0].read_config().dataset.name}_sweep"
     if engines.is_search(sweep):
         sweep.jobs.clear()
+        with importing_from():
+            build_sampler(sweep, space)  # which refuses its mistakes before there is a folder
     with claim(path, label, sweep) as folder:
         _Sweeping(Runner(folder, sweep, changes=[])).run()
 
@@ -156,7 +158,7 @@ class _Sweeping:
     def _search(self) -> None:
         with _working_in(self.sweep.working_dir), importing_from():
             space = Space.of(self.sweep.arguments, self.sweep.config_dir)
-            search(self.sweep, space, partial(self._run_trials, space))
+            search(self.sweep, space, self.folder.path, partial(self._run_trials, space))
 
     def _run_trials(self, space: Space, first: int, proposed: list[Choices]) -> list[tuple[Choices, float | None]]:
         """A job that is stored already stands, whatever is proposed now."""

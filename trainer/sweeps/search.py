@@ -6,8 +6,10 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from omegaconf import OmegaConf
 
@@ -15,6 +17,7 @@ from trainer.config import Component, build, import_target
 from trainer.config.targets import parameter_names
 from trainer.errors import UserError
 from trainer.extras import import_extra
+from trainer.runs.files import write_atomically
 from trainer.sweeps.space import Choices, Space
 from trainer.sweeps.state import Sweep
 
@@ -30,13 +33,13 @@ def import_optuna() -> Any:
     return import_extra("optuna", "optuna", "A search")
 
 
-def search(sweep: Sweep, space: Space, run_trials: RunTrials) -> None:
+def search(sweep: Sweep, space: Space, folder: Path, run_trials: RunTrials) -> None:
     """The sampler is seeded and is told the stored results again, so a resumed search proposes what it would have."""
     optuna, settings = import_optuna(), sweep.hydra["sweeper"]
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     listed = {key: _listed(optuna, entry) for key, entry in (settings.get("search_space") or {}).items()}
     distributions = listed | {axis.get_key_element(): _distribution(optuna, axis) for axis in space.axes.values()}
-    sampler, most = _sampler(optuna, settings["sampler"], space)
+    sampler, most = build_sampler(sweep, space)
     study = optuna.create_study(sampler=sampler, direction="maximize" if sweep.goal.higher_is_better else "minimize")
     worst = -math.inf if sweep.goal.higher_is_better else math.inf  # it steers away from values that diverge
 
@@ -48,13 +51,14 @@ def search(sweep: Sweep, space: Space, run_trials: RunTrials) -> None:
             extend(OmegaConf.create({"hydra": sweep.hydra}), trial)
         proposed = [[f"{key}={value}" for key, value in trial.params.items()] for trial in trials]
         for trial, asked, (ran, score) in zip(trials, proposed, run_trials(first, proposed), strict=True):
-            with suppress(RuntimeError):  # how a grid sampler says that this was its last point
-                study.tell(
-                    trial,
-                    *([worst if score is None else score] if ran == asked else [None, optuna.trial.TrialState.FAIL]),
-                )
+            value = worst if score is None else score
             if ran != asked:
-                _tell_of_other_job(optuna, study, distributions, ran, worst if score is None else score)
+                _tell_of_other_job(optuna, study, distributions, ran, value)
+            with suppress(RuntimeError):  # how a grid sampler says that this was its last point
+                study.tell(trial, value) if ran == asked else study.tell(trial, state=optuna.trial.TrialState.FAIL)
+    with suppress(ValueError):  # no job lies in the space
+        best = {"name": "optuna", "best_params": study.best_params, "best_value": study.best_value}
+        write_atomically(folder / "optimization_results.yaml", yaml.safe_dump(best, sort_keys=False))
 
 
 def _tell_of_other_job(optuna: Any, study: Any, distributions: dict[str, Any], choices: Choices, score: float) -> None:
@@ -90,8 +94,9 @@ def _listed(optuna: Any, entry: dict[str, Any]) -> Any:
     return names[entry["type"]](**limits)
 
 
-def _sampler(optuna: Any, settings: dict[str, Any], space: Space) -> tuple[Any, int]:
+def build_sampler(sweep: Sweep, space: Space) -> tuple[Any, int]:
     """The sampler, and the most jobs that it can propose."""
+    optuna, settings = import_optuna(), sweep.hydra["sweeper"]["sampler"]
     name, key = SUCCESSORS.get(settings["_target_"], settings["_target_"]), "hydra.sweeper.sampler"
     kind, offered, most = import_target(name, key), {"seed": 0}, sys.maxsize
     if kind is optuna.samplers.GridSampler:

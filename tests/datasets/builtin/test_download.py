@@ -223,6 +223,7 @@ def test_a_read_only_root_downloads_to_the_cache(tmp_path, server, monkeypatch):
     assert list(root.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_several_processes_share_one_download(tmp_path, server):
     server.faults = ["held"]
     config = pickle.dumps(dataset_config("cifar10", tmp_path, sources={"only": source(server.url, {NAME: ARCHIVE})}))

@@ -11,9 +11,9 @@ from tests.datasets.published_files import (
     write_class_folders,
     write_files,
 )
-from trainer.datasets.sources import parquet_files as parquet
 from trainer.datasets.builtin.cifar import CIFAR10, CIFAR100
 from trainer.datasets.builtin.mnist import FASHION_MNIST, MNIST
+from trainer.datasets.sources import parquet_files as parquet
 from trainer.errors import UserError
 
 COLOUR, GREY = samples((32, 32, 3)), samples((28, 28, 1))

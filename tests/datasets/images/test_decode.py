@@ -160,6 +160,7 @@ def test_the_pixel_limit_is_stated(format, side):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_two_hundred_megapixels_load():
     assert read(encode(Image.new("1", (16_320, 12_240)), compress_level=1), 1).shape == (12_240, 16_320, 1)
 

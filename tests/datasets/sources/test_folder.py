@@ -10,8 +10,7 @@ import pytest
 from tests.datasets.image_files import all_pixels, encode, noise, write_files
 from trainer.config import compose, validate
 from trainer.datasets import ArrayImages, load_data
-from trainer.datasets.images import decode
-from trainer.datasets.images import files
+from trainer.datasets.images import decode, files
 from trainer.errors import UserError
 
 NAMES = [f"train/{name}/{number}.png" for name in ("cat", "dog") for number in range(5)]

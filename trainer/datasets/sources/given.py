@@ -54,7 +54,7 @@ def from_objects(
 
 
 @reader
-def ask_for_data(layout: Layout = "auto") -> Data:
+def ask_for_data(layout: Layout = "auto", labelling: Labelling = CLASSES) -> Data:
     """The target of `dataset=given`, which is reached only when nothing was given."""
     raise UserError(
         "dataset=given takes its data from Python, as in trainer.fit(config, train=(images, labels)). "
