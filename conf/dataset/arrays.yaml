@@ -11,5 +11,6 @@ layout: auto             # NHWC or NCHW, when the shape does not tell
 classes: null            # names for the labels 0, 1, ...
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones
+stable_split: true       # choose them by content, so that adding images does not reshuffle them
 root: null               # unused here; every dataset accepts root and download
 download: true

@@ -13,3 +13,4 @@ layout: auto             # NHWC or NCHW, when an item's shape does not tell
 preload: false           # read every item once into memory: much faster, but random items stop varying
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones
+stable_split: true       # choose them by content, so that adding images does not reshuffle them

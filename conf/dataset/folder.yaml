@@ -6,11 +6,14 @@ defaults:
 name: folder
 _target_: trainer.datasets.sources.folder.load_folder
 root: ???                # the folder that holds the classes or the splits
-channels: 3              # 3 for colour, 1 for grey
+channels: 3              # 3 for colour, 1 for grey, or the number of bands to read
+value_range: null        # the stored values that are black and white, such as [0,4095]; null is the format's range
+colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does
 skip_unreadable: false   # leave out files that cannot be decoded, and count them
 cache: auto              # keep the decoded images: true, false, or auto for when there is room
 cache_limit_gb: 20       # for all decoded data sets together; the least recently used go first
 downscale: null          # shrink larger images to this shorter side, such as 256
 val_fraction: 0.1        # share of the training images held out when there is no val folder; 0 for none
 split_seed: 0            # which ones
+stable_split: true       # choose them by content, so that adding images does not reshuffle them
 download: true           # false forbids fetching pretrained weights

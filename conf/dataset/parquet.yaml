@@ -8,10 +8,13 @@ _target_: trainer.datasets.sources.parquet.load_parquet
 root: ???                # the folder, or one file
 image_column: auto
 label_column: auto
-channels: 3              # 3 for colour, 1 for grey
+channels: 3              # 3 for colour, 1 for grey, or the number of bands to read
+value_range: null        # the stored values that are black and white, such as [0,4095]; null is the format's range
+colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does
 cache: auto              # keep the decoded images: true, false, or auto for when there is room
 cache_limit_gb: 20       # for all decoded data sets together; the least recently used go first
 downscale: null          # shrink larger images to this shorter side, such as 256
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones
+stable_split: true       # choose them by content, so that adding images does not reshuffle them
 download: true           # false forbids fetching pretrained weights

@@ -64,6 +64,7 @@ class DatasetConfig(Component):
     name: str = "dataset"
     val_fraction: Fraction = 0.1
     split_seed: NonNegativeInt = 0
+    stable_split: bool = False
     fold: NonNegativeInt | None = None
     folds: Annotated[int, Field(ge=2)] = 5
 

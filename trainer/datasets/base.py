@@ -2,11 +2,12 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 # Height × width × channels, after a leading image axis where there is one. uint8, or float32 that is already scaled.
@@ -15,6 +16,12 @@ Indices = NDArray[np.int64]
 # A row for each image, in the form that the objective's `Labelling` gives. For classes, their numbers.
 Labels = NDArray[Any]
 Namer = Callable[[int], str]
+Digests = NDArray[np.uint64]
+
+
+def digests_of(contents: Iterable[Any]) -> Digests:
+    """A number for each buffer, which is the same on every machine and in every release."""
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64)
 
 
 class Images(ABC):
@@ -67,10 +74,19 @@ class Split:
     rows: Indices
     groups: Indices | None = None  # like `labels`; rows with the same number are held out together
     strata: Indices | None = None  # like `labels`; what holding out and balancing keep even, if not the labels
+    digests: Digests | None = None  # like `labels`; of each image's content, whatever its name, label or position
+    group_digests: Digests | None = None  # like `labels`; of each row's group name, or 0 where it has none
 
     @classmethod
-    def whole(cls, images: Images, labels: Labels, groups: Indices | None = None) -> "Split":
-        return cls(images, labels, np.arange(len(images), dtype=np.int64), groups)
+    def whole(
+        cls,
+        images: Images,
+        labels: Labels,
+        groups: Indices | None = None,
+        digests: Digests | None = None,
+        group_digests: Digests | None = None,
+    ) -> "Split":
+        return cls(images, labels, np.arange(len(images), dtype=np.int64), groups, None, digests, group_digests)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -11,7 +11,7 @@ from trainer.datasets.builtin.download import file_digest
 from trainer.datasets.builtin.published import NotThisData, Published, checked_labels, complete
 from trainer.datasets.cache.decoded import DecodedCache
 from trainer.datasets.damage import reading
-from trainer.datasets.images.decode import DECODER_VERSION
+from trainer.datasets.images.decode import DECODER_VERSION, Decoding
 from trainer.datasets.sources.folder import load_folder
 from trainer.datasets.sources.folder_scan import SPLIT_NAMES
 
@@ -50,7 +50,7 @@ def _read_shards(split: str, paths: list[Path], digests: list[str], dataset: Pub
             labels.append(relabel[checked_labels(table.labels, len(table.images), len(relabel))])
         tables.append(table)
     key = f"parquet {' '.join(digests)}, {dataset.shape[2]} channels"
-    encoded = TableImages(tables, dataset.shape[2], key)
+    encoded = TableImages(tables, Decoding(dataset.shape[2]), key)
     dataset.require_shape(encoded.read(0).shape, paths[0])
     images, _ = DecodedCache().apply(encoded, f"{key}, decoder {DECODER_VERSION}", split)
     return Split.whole(_as_array(images, dataset, paths[0].parent), np.concatenate(labels))

@@ -4,6 +4,7 @@ import functools
 import io
 import os
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,26 @@ class _RaisedLimit:
 
 
 _PILLOW_LIMIT = _RaisedLimit()
+
+
+ValueRangeSetting = tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The keys that decide a file's pixels. Their defaults here are those of the first release."""
+
+    channels: int = 3
+    value_range: ValueRangeSetting = None
+    colour_profiles: bool = False
+
+    @property
+    def key(self) -> str:
+        """Part of fingerprints, so it stays the same for the settings that stored runs have."""
+        return f"{self.channels} channels"
+
+    def decode(self, source: bytes | Path, name: str) -> Pixels:
+        return decode_image(source, self.channels, name)
 
 
 def decode_image(source: bytes | Path, channels: int, name: str) -> Pixels:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.console import progress_bar
-from trainer.datasets.base import Images, Pixels
+from trainer.datasets.base import Digests, Images, Pixels, digests_of
 from trainer.datasets.cache.store import remembered
 from trainer.datasets.images.decode import DECODER_VERSION, UnreadableImage, decode_image, read_file
 from trainer.datasets.images.threads import map_rows
@@ -20,6 +21,7 @@ from trainer.datasets.images.threads import map_rows
 # A fingerprint covers every byte up to this total. Beyond it, each file gives its size and a block from its middle.
 FINGERPRINT_BYTES = 4 * 2**30
 SMALLEST_BLOCK = 4096
+DIGESTED_BLOCK = 16384  # stored runs hold digests, so this never changes
 
 
 class PathArray:
@@ -74,6 +76,21 @@ class FileImages(Images):
     def fingerprint(self) -> str:
         """From the files' contents, which are read again only when `cache_key` has changed."""
         return remembered(f"fingerprint {self.cache_key}", self._hash_contents)
+
+    def digests(self) -> Digests:
+        """Of each file's size and a block from its middle."""
+
+        def sample(row: int) -> bytes:
+            path, size = self.paths[row], int(self._stats[row, 0])
+            with suppress(UnreadableImage):  # decoding it will say so
+                return b"%d %b" % (
+                    size,
+                    read_file(path, path, start=max(0, size - DIGESTED_BLOCK) // 2, count=DIGESTED_BLOCK),
+                )
+            return b""
+
+        found = remembered(f"digests {self.cache_key}", lambda: digests_of(map_rows(sample, range(len(self)))).tolist())
+        return np.array(found, np.uint64)
 
     @cached_property
     def cache_key(self) -> str:

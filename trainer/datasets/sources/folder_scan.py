@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from trainer.datasets.base import Indices
 from trainer.datasets.images.decode import IMAGE_EXTENSIONS
 from trainer.datasets.images.files import PathArray
+from trainer.datasets.images.labelled_files import LabelledFiles
 from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed
 
@@ -24,13 +24,6 @@ _NOT_A_CLASS = re.compile(
     r"(test|val)(ing|id|idation)?[\W_]*(\d*|images|set)|images?|unknown|unlabell?ed", re.IGNORECASE
 )
 _SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"})
-
-
-@dataclass(frozen=True)
-class LabelledFiles:
-    paths: PathArray
-    labels: Indices
-    groups: Indices | None = None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -12,7 +13,7 @@ from trainer.datasets.base import Data
 from trainer.datasets.builtin.download import file_digest
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
 from trainer.datasets.damage import check_fits_in_memory
-from trainer.datasets.images.decode import DECODER_VERSION
+from trainer.datasets.images.decode import DECODER_VERSION, Decoding, ValueRangeSetting
 from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.arrays import labelled_data
@@ -30,10 +31,12 @@ def load_parquet(
     root: Path,
     image_column: str = "auto",
     label_column: str = "auto",
-    channels: Literal[1, 3] = 3,
+    channels: PositiveInt = 3,
     cache: CacheMode = "auto",
     cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB,
     downscale: PositiveInt | None = None,
+    value_range: ValueRangeSetting = None,
+    colour_profiles: bool = False,
     labelling: Labelling = CLASSES,
 ) -> Data:
     root = absolute(root)
@@ -49,7 +52,8 @@ def load_parquet(
     label = _choose("label", label_column, list(first.classes) or usual, first.columns, root)
 
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
-    images, labels = {}, {}
+    decoding = Decoding(channels, value_range, colour_profiles)
+    images, labels, digests = {}, {}, {}
     for split, paths in shards.items():
         if lacking := [path for path in paths if label not in schemas[path].columns]:
             if split == "train":
@@ -60,14 +64,15 @@ def load_parquet(
         if not tables:
             raise UserError(f"{paths[0]} has no rows. {ADVICE}")
         labels[split] = [each for table in tables for each in _labels(table, split, labelling)]
-        key = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}, {channels} channels"
-        images[split], cache_warnings = decoded_cache.apply(
-            TableImages(tables, channels, key), f"{key}, decoder {DECODER_VERSION}", split
-        )
+        key = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}, {decoding.key}"
+        encoded = TableImages(tables, decoding, key)
+        images[split], cache_warnings = decoded_cache.apply(encoded, f"{key}, decoder {DECODER_VERSION}", split)
+        digests[split] = encoded.digests()
         warnings += cache_warnings
     data = labelled_data(images, labels, first.classes.get(label), str(root), warnings, labelling)
-    data.details.update(decoded_cache.details, columns={"image": image, "label": label})
-    return data
+    splits = {name: replace(split, digests=digests[name]) for name, split in data.splits.items()}
+    details = {**decoded_cache.details, "columns": {"image": image, "label": label}}
+    return Data.of(data.classes, splits, data.source, data.warnings, **details)
 
 
 def _find_shards(root: Path, warnings: list[str]) -> dict[str, list[Path]]:

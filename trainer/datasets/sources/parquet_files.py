@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainer.datasets.base import Images, Indices, Pixels
+from trainer.datasets.base import Digests, Images, Indices, Pixels, digests_of
 from trainer.datasets.damage import DOWNLOAD_AGAIN, reading
-from trainer.datasets.images.decode import decode_image
+from trainer.datasets.images.decode import Decoding
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,9 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
 class TableImages(Images):
     """The images of one or more tables, decoded each time they are read."""
 
-    def __init__(self, tables: list[ImageTable], channels: int, fingerprint: str) -> None:
+    def __init__(self, tables: list[ImageTable], decoding: Decoding, fingerprint: str) -> None:
         self.tables = tables
-        self.channels = channels
+        self.decoding, self.channels = decoding, decoding.channels
         self.starts = np.cumsum([0, *(len(table.images) for table in tables)])
         self.namer = partial(_name, [table.path for table in tables], self.starts)
         self._fingerprint = fingerprint
@@ -93,10 +93,13 @@ class TableImages(Images):
 
     def read(self, row: int) -> Pixels:
         number, inner = _locate(self.starts, row)
-        return decode_image(self.tables[number].images[inner].as_py(), self.channels, f"in {self.name(row)}")
+        return self.decoding.decode(self.tables[number].images[inner].as_py(), f"in {self.name(row)}")
 
     def fingerprint(self) -> str:
         return self._fingerprint
+
+    def digests(self) -> Digests:
+        return digests_of(image.as_buffer() for table in self.tables for image in table.images)
 
 
 def _locate(starts: Indices, row: int) -> tuple[int, int]:

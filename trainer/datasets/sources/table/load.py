@@ -7,19 +7,19 @@ from copy import deepcopy
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from trainer.config.paths import absolute
-from trainer.datasets.base import ArrayImages, Data, Indices, Split
+from trainer.datasets.base import ArrayImages, Data, Digests, Indices, Split, digests_of
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
+from trainer.datasets.images.decode import Decoding, ValueRangeSetting
 from trainer.datasets.images.files import PathArray
+from trainer.datasets.images.labelled_files import LabelledFiles, load_files
 from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.folder import load_files
-from trainer.datasets.sources.folder_scan import LabelledFiles
 from trainer.datasets.sources.pixels import as_pixels
 from trainer.datasets.sources.table.columns import Choice, Choices
 from trainer.datasets.sources.table.labels import SimilarLabels
@@ -45,11 +45,14 @@ def load_table(
     sheet: str | int | None = None,
     similar_labels: SimilarLabels = "refuse",
     image_shape: list[PositiveInt] | None = None,
-    channels: Literal[1, 3] = 3,
+    channels: PositiveInt = 3,
     skip_unreadable: bool = False,
     cache: CacheMode = "auto",
     cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB,
     downscale: PositiveInt | None = None,
+    value_range: ValueRangeSetting = None,
+    colour_profiles: bool = False,
+    infer_layout: bool = False,
     labelling: Labelling = CLASSES,
     known_classes: Sequence[str] = (),
 ) -> Data:
@@ -63,6 +66,7 @@ def load_table(
         table_reader.guess = _guess_that_gives(known_classes, table_reader, tables)
     classes, samples, labels = index_tables(table_reader, tables)
     groups = {split: _group_numbers(each) for split, each in samples.items()}
+    named = {split: _group_digests(each) for split, each in samples.items()}
     details: dict[str, Any] = {"columns": table_reader.columns_used}
     source, warnings = str(absolute(file)), table_reader.warnings
     if "group" in table_reader.columns_used:
@@ -71,14 +75,19 @@ def load_table(
     if _holds_pixels(samples["train"]):
         arrays = {split: _stack(each, image_shape, file) for split, each in samples.items()}
         pixels = as_pixels(arrays, "auto", warnings)
-        splits = {split: Split.whole(ArrayImages(each), labels[split], groups[split]) for split, each in pixels.items()}
+        splits = {
+            split: Split.whole(ArrayImages(each), labels[split], groups[split], None, named[split])
+            for split, each in pixels.items()
+        }
         return Data.of(classes, splits, source, warnings, **details)
     files = {
-        split: LabelledFiles(PathArray(each.images), labels[split], groups[split]) for split, each in samples.items()
+        split: LabelledFiles(PathArray(each.images), labels[split], groups[split], named[split])
+        for split, each in samples.items()
     }
     del samples  # a million Python strings need not wait for the decoding
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
-    splits, facts = load_files(files, classes, channels, skip_unreadable, decoded_cache, warnings)
+    decoding = Decoding(channels, value_range, colour_profiles)
+    splits, facts = load_files(files, classes, decoding, skip_unreadable, decoded_cache, warnings)
     return Data.of(classes, splits, source, warnings, **details, **facts)
 
 
@@ -158,6 +167,14 @@ def _group_numbers(samples: Samples) -> Indices | None:
         names = [group.casefold() or f"\0{own}" for group, own in zip(samples.groups, alone, strict=True)]
     numbers = {name: number for number, name in enumerate(sorted(set(names)))}
     return np.fromiter(map(numbers.__getitem__, names), np.int64, len(names))
+
+
+def _group_digests(samples: Samples) -> Digests | None:
+    if samples.groups is None:
+        return None
+    return digests_of(group.casefold().encode() for group in samples.groups) * np.array(samples.groups, object).astype(
+        bool
+    )
 
 
 def _stack(samples: Samples, shape: list[int] | None, file: Path) -> np.ndarray:
