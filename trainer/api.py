@@ -167,6 +167,8 @@ def _with_data(tree: Tree, splits: dict[str, Any], classes: Sequence[str] | None
     replaced = tree["dataset"]
     tree["dataset"] = resolved(compose(["dataset=given"]))["dataset"]
     tree["dataset"] |= {key: replaced[key] for key in _KEPT_KEYS if key in replaced}
+    if replaced.get("name") == "given":  # any other's says nothing of data from Python
+        tree["dataset"]["stable_split"] = replaced.get("stable_split", False)
     labelling = build_objective(validate(to_config(tree)).objective).labelling
     data = from_objects(splits, classes, tree["dataset"]["layout"], "from Python", labelling)
     if replaced.get("name") == "shapes" and tree["transform"] == resolved(compose())["transform"]:

@@ -7,8 +7,8 @@ from trainer.objectives.classification import Classification
 from trainer.objectives.metrics import known_scores
 from trainer.sweeps.folder import Outcome
 from trainer.sweeps.ranking import Ranking
-from trainer.sweeps.report import results_csv
-from trainer.sweeps.state import Goal, Job
+from trainer.sweeps.report import closing, results_csv
+from trainer.sweeps.state import Goal, Job, Sweep
 
 
 def rows(objective, scores):
@@ -52,3 +52,26 @@ def test_luck_does_not_win(key):
 def test_text_is_no_formula_and_numbers_stay_numbers():
     (row,) = rows("accuracy", {"+a='=SUM(1)' b=-1": None})
     assert (row["a"], row["b"], row["error"]) == ("'=SUM(1)", "-1", "'=diverged")
+
+
+@pytest.mark.parametrize(
+    ("samples", "scores", "rivals"),
+    [
+        (20, {"x=a": 0.9, "x=b": 0.8, "x=c": 0.3}, [2]),
+        (5000, {"x=a": 0.9, "x=b": 0.8}, []),
+        (5000, {"x=a seed=0": 0.95, "x=a seed=1": 0.75, "x=b seed=0": 0.8, "x=b seed=1": 0.8}, [2]),
+        (5000, {"x=a seed=0": 0.86, "x=a seed=1": 0.84, "x=b seed=0": 0.8, "x=b seed=1": 0.8}, []),
+    ],
+)
+def test_a_winner_within_the_noise_is_called_so(tmp_path, samples, scores, rivals):
+    outcomes = [
+        (
+            Job(number=number, folder=str(number), choices=choices.split(), overrides=choices.split(), config=""),
+            Outcome("finished", summary={"val": {"accuracy": score, "samples": samples}, "seconds": {}}),
+        )
+        for number, (choices, score) in enumerate(scores.items())
+    ]
+    sweep = Sweep.model_construct(arguments=[], config_dir=None, objective="accuracy")
+    ranking = Ranking.of(outcomes, sweep.goal)
+    assert ranking.rivals() == rivals
+    assert ("its lead over rank 2 is within the noise" in closing(ranking, sweep, tmp_path)) == bool(rivals)

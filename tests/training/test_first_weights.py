@@ -5,7 +5,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.models.own_parts import Net, checkpoint, fit_sides
+import trainer
+from tests.models.own_parts import Net, checkpoint, fit_sides, write_photos
+from tests.running import fit
 from trainer.cli import main
 from trainer.errors import UserError
 
@@ -81,3 +83,41 @@ def test_weights_that_cannot_be_used_are_refused_by_name(tmp_path, name, write, 
     write(tmp_path / name)
     with pytest.raises(UserError, match=f"train.init_from.*{name}.*{message}"):
         fit_sides(tmp_path / "run", f"train.init_from={tmp_path / name}")
+
+
+@pytest.mark.parametrize("source", ["first", "first.safetensors"])
+@pytest.mark.slow
+def test_the_heads_rows_follow_the_class_names(tmp_path, source):
+    def head(name, sides, names=None, *overrides):
+        photos = write_photos(tmp_path / f"{name} photos", sides, names=names)
+        data = ("dataset=folder", f"dataset.root={photos}", "transform=imagenet", "+model.width=2")
+        classes = fit_sides(tmp_path / name, *data, *STILL, *overrides)["classes"]
+        weights = checkpoint(tmp_path / name)["model"]
+        rows = torch.column_stack([weights["head.weight"], weights["head.bias"]]).tolist()
+        return dict(zip(classes, rows, strict=True)), weights["stem.0.weight"]
+
+    known, stem = head("first", ["right", "top"], None, "seed=1")
+    trainer.load(tmp_path / "first").export(tmp_path / "first.safetensors")
+    start = f"train.init_from={tmp_path / source}"
+
+    added, _ = head("added", ["left", "right", "top"], None, start)
+    assert added == {"left": added["left"], **known} and added["left"] not in known.values()
+    shifted, same_stem = head("shifted", ["right", "top"], {"right": "zebra"}, start)
+    assert shifted["top"] == known["top"] and shifted["zebra"] not in known.values()
+    assert torch.equal(same_stem, stem)  # though it has as many filters as there are classes
+    others, _ = head("others", ["right", "top"], {"right": "cat", "top": "dog"}, start)
+    assert not any(row in known.values() for row in others.values())
+    assert "is new, as the saved one is for right, top" in (tmp_path / "others" / "train.log").read_text("utf-8")
+
+
+def test_the_model_comes_from_the_run_unless_one_is_chosen(tmp_path):
+    fit(tmp_path / "wide", "model=convnet", "model.widths=[4,6]", "train.max_steps=1")
+    fit_sides(tmp_path / "own", "+model.width=5", "train.max_steps=1")
+    wide, own = (f"train.init_from={tmp_path / name}" for name in ("wide", "own"))
+    config = trainer.compose(["dataset=cifar10", wide, "model.dropout=0.1"])
+    assert (config.model.widths, config.model.dropout) == ([4, 6], 0.1)
+    assert config.optimizer == trainer.compose(["dataset=cifar10", "model=convnet"]).optimizer
+    assert trainer.compose([wide, "model=lenet"]).model == trainer.compose(["model=lenet"]).model
+    tiny = ("dataset.train_size=40", "dataset.test_size=0", "train.max_steps=1", f"output_dir={tmp_path / 'next'}")
+    model = trainer.fit(trainer.compose([own, *tiny]))["model"]
+    assert (model["name"], model["precision"]) == ("Net", "fp32")

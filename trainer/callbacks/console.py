@@ -110,6 +110,7 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
     spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)
     rows = [
         ("Weights", f"{chosen}, from step {weights['step']:,}{', averaged' * weights['ema']}: {weights['file']}"),
+        *(("Caution", text) for text in summary["cautions"]),
         (
             "Speed",
             f"{throughput['samples_per_sec']:,.0f} images/s, {throughput['step_ms']:,.1f} ms a step, "

@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from trainer import __version__
+from trainer.callbacks.cautions import cautions
 from trainer.callbacks.diagnosis import Diagnosis
 from trainer.callbacks.verdict import Verdict
 from trainer.engine.callback import Callback, Metrics
@@ -72,7 +73,7 @@ class Summary(Callback):
     def on_end(self, run: Run, metrics: Metrics) -> None:
         record, reason = self._record, run.progress.stop_reason
         record.val, record.test, record.diagnosis = run.val, run.test, self._verdict.diagnosis(run.progress)
-        record.facts |= {"stopped_early": reason is not None, "stop_reason": reason}
+        record.facts |= {"stopped_early": reason is not None, "stop_reason": reason, "cautions": list(cautions(run))}
         RunFolder(run.folder).write_summary(record.summary("finished"))
 
     def on_exit(self, run: Run, error: BaseException | None) -> None:

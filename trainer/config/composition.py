@@ -13,13 +13,15 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.edits import apply_override, fill_defaults
 from trainer.config.groups import list_options, load_options, open_loader, selects_option
+from trainer.config.hydra_internals import ConfigLoader
 from trainer.config.overrides import Override, parse_override
 from trainer.config.paths import absolute
-from trainer.config.stored import load_stored
+from trainer.config.stored import STAND_IN, load_stored
 from trainer.config.tree import Tree, escape, map_text, resolved, to_config, unresolved
 from trainer.config.validation import validate
 from trainer.errors import UserError
 from trainer.host import cpu_has_bf16
+from trainer.moved import current_name
 
 RESOLVERS: dict[str, Callable[..., object]] = {
     "now": lambda pattern: datetime.now().strftime(pattern),
@@ -94,14 +96,17 @@ def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: Di
         choices = [override for override in parsed if selects_option(loader, override)]
         groups = list_options(loader)
         tree = load_options(loader, choices)
+        first_run = _first_run(overrides)
+        if first_run and not any(choice.key == "model" for choice in choices):
+            tree = _with_model(tree, first_run["model"], loader, choices)
     edits = [override for override in parsed if override not in choices]
 
     if run := run_named_in(overrides):
         stored = load_stored(run)
     if stored is not None:
         tree = _reopen(stored, tree, choices)
-    elif not any(choice.key == "model" for choice in choices):
-        _follow_first_weights(tree, overrides)
+    elif first_run and first_run["dataset"]["name"] == tree["dataset"].get("name"):
+        tree["dataset"]["stable_split"] = first_run["dataset"]["stable_split"]  # the same data is split as it was
     fill_defaults(tree)
     for edit in edits:
         apply_override(tree, edit, groups)
@@ -139,14 +144,29 @@ def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tre
     return tree | {key: fresh[key] for key in ("task", "hydra", *groups)}
 
 
-def _follow_first_weights(tree: Tree, overrides: Sequence[str]) -> None:
-    """The CIFAR sets select mirrornet, which the weights of a plain speednet run do not fit."""
-    if not tree["model"].get("mirrored") or not (source := _path_named("train.init_from", overrides)):
-        return
-    with suppress(UserError):  # weights from elsewhere are judged when they are loaded
-        model = unresolved(load_stored(source.parent.parent if source.suffix == ".pt" else source))["model"]
-        if model["_target_"] == tree["model"]["_target_"]:
-            tree["model"] = model
+def _first_run(overrides: Sequence[str]) -> Tree | None:
+    """The config of the run that train.init_from names. Weights from elsewhere are judged when they are loaded."""
+    with suppress(UserError):
+        if source := _path_named("train.init_from", overrides):
+            return unresolved(load_stored(source.parent.parent if source.suffix == ".pt" else source))
+    return None
+
+
+def _with_model(tree: Tree, model: Tree, loader: ConfigLoader, choices: Sequence[Override]) -> Tree:
+    """With an earlier run's model, and what goes with its kind, such as an optimizer and a precision."""
+    target = current_name(model["_target_"])
+    if target == STAND_IN:
+        return tree
+    if tree["model"]["_target_"] != target:
+        options = (f"model={name}" for name in list_options(loader)["model"])
+        trees = (load_options(loader, [*choices, parse_override(option)]) for option in options)
+        same_kind = next((each for each in trees if each["model"]["_target_"] == target), None)
+        tree = same_kind or load_options(loader, [*choices, parse_override("model=custom")])
+    # Whether the backbone trains is the new run's own choice.
+    return tree | {
+        "model": model
+        | {key: tree["model"][key] for key in ("freeze_backbone",) if key in model and key in tree["model"]}
+    }
 
 
 def _resolve(tree: Tree) -> Tree:

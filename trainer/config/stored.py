@@ -15,6 +15,7 @@ from trainer.config.tree import resolved, to_config
 from trainer.errors import UserError
 
 SWEEP_FILE = "sweep.json"
+STAND_IN = "trainer.training.given.from_python"  # the `_target_` of a model or a loss that was passed to `fit`
 _ORDERED = ("transform.train", "transform.eval", "optimizer.groups")
 
 
@@ -62,6 +63,10 @@ def with_precision(text: str, used: Precision) -> str:
     if chosen or OmegaConf.select(config, "train.chosen_precision"):
         config.train.chosen_precision = chosen
     return OmegaConf.to_yaml(config)
+
+
+def without_normalization(text: str) -> str:
+    return OmegaConf.to_yaml(OmegaConf.merge(OmegaConf.create(text), {"transform": {"normalize": None}}))
 
 
 def changed_keys(a: Config, b: Config) -> dict[str, tuple[Any, Any]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from trainer.config import build, import_target
 from trainer.config.schema import DatasetConfig
 from trainer.config.targets import parameter_names
-from trainer.datasets.base import ArrayImages, Data, Images, Split
+from trainer.datasets.base import ArrayImages, Data, Digests, Images, Split
 from trainer.datasets.holdout import hold_out, hold_out_fold
 from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.readers import as_reader
@@ -16,14 +16,22 @@ __all__ = ["ArrayImages", "Data", "Images", "Labelling", "Split", "load_data"]
 
 
 def load_data(
-    config: DatasetConfig, given: Data | None = None, labelling: Labelling = CLASSES, known_classes: Sequence[str] = ()
+    config: DatasetConfig,
+    given: Data | None = None,
+    labelling: Labelling = CLASSES,
+    known_classes: Sequence[str] = (),
+    seen: Digests | None = None,
 ) -> Data:
-    """Read the configured data, unless it is `given`, and hold out validation rows if it brings none."""
+    """Read the configured data, unless it is `given`, and hold out validation rows if it brings none.
+
+    `seen` are the images that the first weights were trained on.
+    """
     data = given or read_data(config, labelling, known_classes)
-    data = replace(data, train=replace(data.train, strata=labelling.strata(data.train.labels)))
+    train = replace(data.train, strata=labelling.strata(data.train.labels), digests=data.train.all_digests())
+    data = replace(data, train=train)
     if config.fold is not None:
-        return hold_out_fold(data, config.fold, config.folds, config.split_seed)
-    return hold_out(data, config.val_fraction, config.split_seed)
+        return hold_out_fold(data, config.fold, config.folds, config.split_seed, stable=config.stable_split)
+    return hold_out(data, config.val_fraction, config.split_seed, stable=config.stable_split, seen=seen)
 
 
 def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequence[str] = ()) -> Data:

@@ -95,6 +95,18 @@ class Split:
     def chosen_strata(self) -> Indices:
         return (self.labels if self.strata is None else self.strata)[self.rows]
 
+    def all_digests(self) -> Digests | None:
+        """`digests`, or those of an array's pixels. None for images that only a user's code can read."""
+        if self.digests is None and isinstance(self.images, ArrayImages):
+            return digests_of(self.images.pixels)
+        return self.digests
+
+    def among(self, digests: Digests | None) -> NDArray[np.bool_]:
+        """For each chosen row, whether its image is known to be one of those."""
+        if digests is None or (own := self.all_digests()) is None:
+            return np.zeros(len(self), bool)
+        return np.isin(own[self.rows], digests)
+
 
 @dataclass(frozen=True)
 class Data:

@@ -5,19 +5,28 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.datasets.base import Data, Indices, Split
+from trainer.datasets.base import Data, Digests, Indices, Split, digests_of
 from trainer.errors import UserError
 
 Mask = NDArray[np.bool_]
 
 
-def hold_out(data: Data, fraction: float, seed: int) -> Data:
-    """Move a stratified `fraction` of the training rows to validation, unless the data has its own."""
+def hold_out(data: Data, fraction: float, seed: int, *, stable: bool = False, seen: Digests | None = None) -> Data:
+    """Move a stratified `fraction` of the training rows to validation, unless the data has its own.
+
+    Images that were `seen` stay in training, unless that would leave nothing to validate on.
+    """
     if data.val is not None or fraction == 0:
         return data
     labels = data.train.chosen_strata
     groups, strata = _groups(data.train)
-    held = _choose(strata, fraction, np.random.default_rng(seed))
+    random = np.random.default_rng(seed)
+    quotas = _quotas(np.bincount(strata), fraction, random)
+    queue = np.argsort(_lots(data.train, groups, seed), kind="stable") if stable else random.permutation(len(strata))
+    unseen = queue[~np.isin(queue, groups[data.train.among(seen)])]
+    held = _first_of_each(strata, unseen, quotas)
+    if not held.any():
+        held = _first_of_each(strata, queue, quotas)
     for label in np.setdiff1d(labels, labels[~held[groups]]):  # it went along with the rarer classes of its groups
         held[groups[np.argmax(labels == label)]] = False
     if not held.any():
@@ -26,7 +35,7 @@ def hold_out(data: Data, fraction: float, seed: int) -> Data:
     return _move(data, held[groups])
 
 
-def hold_out_fold(data: Data, fold: int, folds: int, seed: int) -> Data:
+def hold_out_fold(data: Data, fold: int, folds: int, seed: int, *, stable: bool = False) -> Data:
     """Validate on one of `folds` stratified parts of the training rows. Together the parts hold each row once."""
     if fold >= folds:
         raise UserError(f"dataset.fold={fold}: must be from 0 to {folds - 1}, because dataset.folds={folds}.")
@@ -34,8 +43,12 @@ def hold_out_fold(data: Data, fold: int, folds: int, seed: int) -> Data:
     if len(strata) < folds:
         raise UserError(f"dataset.folds={folds}: there are only {len(strata)} training {_unit(data.train)}. Use fewer.")
     # Dealt like cards, class by class. Large groups go first, so that they land in different folds.
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(strata)), -np.bincount(groups), strata))
-    held = (np.argsort(order) % folds == fold)[groups]
+    lots = _lots(data.train, groups, seed) if stable else np.random.default_rng(seed).permutation(len(strata))
+    sizes = np.bincount(groups)
+    order, dealt = np.lexsort((lots, -sizes, strata)), np.arange(len(strata)) % folds
+    if stable:  # as many to each fold, but side by side, so that a new one shifts only those at the borders
+        dealt = dealt[np.lexsort((dealt, -sizes[order], strata[order]))]
+    held = (dealt[np.argsort(order)] == fold)[groups]
     labels = data.train.chosen_strata
     warnings = list(data.warnings)
     if data.val is not None:
@@ -65,14 +78,22 @@ def _groups(split: Split) -> tuple[Indices, Indices]:
     return groups, labels[rarest_first[first]]
 
 
-def _choose(labels: Indices, fraction: float, random: np.random.Generator) -> Mask:
-    """A mask of the samples to hold out."""
-    sizes = np.bincount(labels)
-    quotas = _quotas(sizes, fraction, random)
-    shuffled = random.permutation(len(labels))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    held = np.empty(len(labels), bool)
-    held[by_class] = np.arange(len(labels)) < np.repeat(sizes.cumsum() - sizes + quotas, sizes)
+def _lots(split: Split, groups: Indices, seed: int) -> Digests:
+    """A random number for each group, which depends on the seed and on that group alone."""
+    rows = split.rows[np.unique(groups, return_index=True)[1]]
+    digests = split.all_digests()
+    keys = rows.astype(np.uint64) if digests is None else digests[rows]
+    if split.group_digests is not None:
+        keys = np.where(split.group_digests[rows], split.group_digests[rows], keys)
+    return digests_of(np.column_stack([keys, np.full_like(keys, seed % 2**64)]).astype("<u8"))
+
+
+def _first_of_each(labels: Indices, queue: Indices, quotas: Indices) -> Mask:
+    """A mask of each class's quota, taken from the front of `queue`."""
+    by_class = queue[np.argsort(labels[queue], kind="stable")]
+    sizes = np.bincount(labels[queue], minlength=len(quotas))
+    held = np.zeros(len(labels), bool)
+    held[by_class] = np.arange(len(queue)) < np.repeat(sizes.cumsum() - sizes + quotas, sizes)
     return held
 
 

@@ -73,10 +73,11 @@ class Milestones:
             run.val = self.evaluate(self.val_loader)
             self._require_finite("validation loss", run.val.scores["loss"])
             score = run.val.scores[run.config.train.monitor]
-            progress.record_score(score, self.monitor)
+            progress.record_score(score, self.monitor, run.val.scores["loss"])
             run.learner.rates.scores[progress.epoch] = score
             self.best_val = run.val if run.is_best else self.best_val
             run.log(tagged("val", run.val))
+        progress.losses.append(run.val.scores["loss"] if run.val else progress.epoch_tally.loss)
         run.tell("on_epoch_end", self.accountant.training_metrics(progress.epoch_tally) | tagged("val", run.val))
         self.accountant.lap("evaluation")
         progress.close_pass(is_whole_epoch=progress.step % run.timeline.steps_per_epoch == 0)

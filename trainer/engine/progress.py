@@ -83,19 +83,23 @@ class Progress:
     seconds: dict[Phase, float] = field(default_factory=dict)
     best_score: float | None = None
     best_step: int | None = None
+    best_loss: float | None = None  # beside the best score
     stale_epochs: int = 0
+    losses: list[float] = field(default_factory=list)  # of each pass: on validation data, or else in training
     stop_reason: str | None = None  # once a callback has asked to stop
 
     def add_time(self, laps: list[Lap]) -> None:
         for phase, duration in laps:
             self.seconds[phase] = self.seconds.get(phase, 0.0) + duration
 
-    def record_score(self, value: float, score: Score) -> None:
-        """Of the validation at this step. Any number beats NaN."""
+    def record_score(self, value: float, score: Score, loss: float) -> None:
+        """Of the validation at this step. Any number beats NaN. The lower loss wins a tie, but renews no patience."""
         if self.best_score is None or score.beats(value, self.best_score) or math.isnan(self.best_score):
-            self.best_score, self.best_step, self.stale_epochs = value, self.step, 0
-        else:
-            self.stale_epochs += 1
+            self.best_score, self.best_step, self.best_loss, self.stale_epochs = value, self.step, loss, 0
+            return
+        self.stale_epochs += 1
+        if value == self.best_score and self.best_loss is not None and loss < self.best_loss:
+            self.best_step, self.best_loss = self.step, loss
 
     def close_pass(self, *, is_whole_epoch: bool) -> None:
         self.closed_step = self.step

@@ -85,6 +85,17 @@ def result_weights(folder: RunFolder) -> tuple[Path, dict[str, Any]]:
     return path, {**checkpoint, "model": checkpoint.get("ema") or checkpoint["model"]}
 
 
+def lost_best(folder: RunFolder, checkpoint: Mapping[str, Any]) -> str | None:
+    """A warning, if the last `checkpoint` tells of better weights whose file is gone."""
+    step = checkpoint.get("progress", {}).get("best_step")
+    if step in (None, checkpoint["step"]) or folder.best.exists():
+        return None
+    return (
+        f"{folder.best} is missing. It held the best weights, from step {step:,}, and these are the last, from step "
+        f"{checkpoint['step']:,}."
+    )
+
+
 def _generator_states() -> dict[str, Any]:
     """For models that draw from `random` or NumPy. torch's generators are seeded afresh at each step."""
     numpy_state = tuple(part.tolist() if isinstance(part, np.ndarray) else part for part in np.random.get_state())

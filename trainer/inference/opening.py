@@ -17,6 +17,7 @@ from trainer.config.schema import StrategyConfig
 from trainer.config.stored import parse_stored
 from trainer.console import console
 from trainer.engine.checkpoints import load_checkpoint, load_weights
+from trainer.engine.state import lost_best
 from trainer.errors import UserError
 from trainer.models.build import build_model, check_model
 from trainer.objectives import Objective, build_objective
@@ -29,6 +30,7 @@ from trainer.training.build_loaders import make_pipeline, uses_channels_last
 from trainer.training.given import Given
 from trainer.training.inputs import Inputs
 from trainer.training.normalization import with_recorded_normalization
+from trainer.training.seen import EARLIER, OWN
 from trainer.training.torch_settings import torch_settings
 from trainer.transforms.pipeline import Pipeline
 
@@ -45,7 +47,7 @@ class Trained:
     inputs: Inputs
     file: Path
     folder: RunFolder | None
-    checkpoint: dict[str, Any]  # the small parts: data, step and the loss's state
+    checkpoint: dict[str, Any]  # the small parts: data, step, the loss's state and what it was trained on
     given: Given
     _said: set[str] = field(default_factory=set)
 
@@ -99,7 +101,7 @@ def open_trained(path: str | Path, weights: str, overrides: Sequence[str], given
     else:
         folder = RunFolder(file.parent.parent)
         stored = load_stored(folder.path) if file.parent == folder.last.parent and folder.config.exists() else None
-    checkpoint = load_checkpoint(file, REQUIRED)
+    checkpoint = _read(file, folder, wants_best=weights == "best" and file != absolute(path))
     if stored is None and "config" not in checkpoint:
         raise UserError(f"{file} is from a release whose checkpoints hold no config. Load it from its run's folder.")
     home, stored = (folder, stored) if stored is not None else (None, parse_stored(checkpoint["config"], file))
@@ -119,7 +121,7 @@ def open_for_task(config: Config) -> Trained:
     assert config.run
     folder = RunFolder(Path(config.run))
     file, stored = _chosen_file(folder, config.weights), validate(load_stored(config.run))
-    trained = _open(config, stored, file, folder, load_checkpoint(file, REQUIRED), Given())
+    trained = _open(config, stored, file, folder, _read(file, folder, wants_best=config.weights == "best"), Given())
     chosen = f"the best by validation {config.train.monitor}" if file == folder.best else "the last"
     averaged = ", averaged" * trained.weights["ema"]
     console.print(f"Weights: {chosen}, from step {trained.weights['step']:,}{averaged}: {file}")
@@ -130,6 +132,13 @@ def _chosen_file(folder: RunFolder, weights: str) -> Path:
     if not (file := folder.result if weights == "best" else folder.last).exists():
         raise UserError(f"{file} does not exist. If the run stopped early, continue it with: {folder.resume_command}")
     return file
+
+
+def _read(file: Path, folder: RunFolder, *, wants_best: bool) -> dict[str, Any]:
+    checkpoint = load_checkpoint(file, REQUIRED)
+    if wants_best and (warning := lost_best(folder, checkpoint)):
+        console.print(f"Warning: {warning}", style="yellow")
+    return checkpoint
 
 
 def _open(
@@ -143,5 +152,5 @@ def _open(
             model = build_model(config.model, len(classes), (channels, height, width), restoring=True, download=False)
     load_weights(model.eval(), saved.get("ema") or saved["model"])
     config, objective = with_recorded_normalization(config, inputs.normalize), build_objective(config.objective)
-    kept: dict[str, Any] = {key: saved[key] for key in ("data", "step", "loss") if key in saved}
+    kept: dict[str, Any] = {key: saved[key] for key in ("data", "step", "loss", OWN, EARLIER) if key in saved}
     return Trained(config, stored, objective, model, classes, inputs, file, folder, kept, given)

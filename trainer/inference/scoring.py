@@ -25,10 +25,11 @@ from trainer.objectives.metrics import build_metrics
 from trainer.reporting.text import counted, table
 from trainer.training.build_learner import blank_batch
 from trainer.training.build_loaders import array_size, make_loader, stored_as_float, uses_channels_last
+from trainer.training.seen import EARLIER, OWN, is_same_data, own_digests, seen_in
 
 FORMAT_VERSION = 1
 SUFFIXES = (".json", ".csv")
-HOLDOUT_KEYS = ("val_fraction", "split_seed", "fold", "folds")
+HOLDOUT_KEYS = ("val_fraction", "split_seed", "stable_split", "fold", "folds")
 FOLDER_READER = "trainer.datasets.sources.folder.load_folder"
 
 
@@ -38,8 +39,13 @@ def score(
     file = output_path(output, SUFFIXES, overwrite=overwrite) if output else None
     data, is_own = _configured_data(trained) if given is None else (_given_data(trained, given), False)
     name, split = _choose_split(data, wanted, is_own)
+    trained_on, warnings = _count_trained_on(trained, data, split, is_own=is_own), list(data.warnings)
+    if trained_on:
+        warnings.append(
+            f"The model was trained on {trained_on:,} of these {len(split):,} images, which flatters the scores."
+        )
     split = _for_model(split, data.classes, trained)
-    for warning in data.warnings:
+    for warning in warnings:
         console.print(f"Warning: {warning}", style="yellow")
     part, whose = "all" if name == "all" else f"the {name} split", "the run's data" if is_own else "other data"
     title = f"Evaluating {counted(len(split), 'image')}, {part} of {whose}{data.source and f' ({data.source})'}"
@@ -54,13 +60,15 @@ def score(
         "split": name,
     }
     report = {"format_version": FORMAT_VERSION, **about, "precision": precision, "classes": trained.classes}
-    report |= {"samples": evaluation.samples, **evaluation.finite_scores, **trained.objective.report(evaluation)}
+    report |= {"samples": evaluation.samples, "trained_on": trained_on}
+    report |= {**evaluation.finite_scores, **trained.objective.report(evaluation)}
     if file and file.suffix.lower() == ".csv":
         with writing_table(file, overwrite=overwrite) as write:
             write([split.images.name(row) for row in evaluation.ids.tolist()], trained.objective.rows(evaluation))
     elif file:
-        with writing(file, overwrite=overwrite) as draft:
-            draft.write_text(json.dumps(report, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        with writing(file, overwrite=overwrite) as draft, draft.open("w", encoding="utf-8") as stream:
+            json.dump(report, stream, indent=2, ensure_ascii=False)
+            stream.write("\n")
     return report
 
 
@@ -68,6 +76,9 @@ def describe_report(report: dict[str, Any], objective: Objective, own_metrics: l
     overall, *others = objective.report_tables(report)
     overall += [[name, LOSS.shown(report[name])] for name in own_metrics if name in report]
     overall += [[LOSS.title, LOSS.shown(report["loss"])], ["Samples", f"{report['samples']:,}"]]
+    overall.append(
+        ["Of those, trained on", "unknown" if report.get("trained_on") is None else f"{report['trained_on']:,}"]
+    )
     return "\n" + "\n\n".join(table(rows) for rows in (overall, *others) if len(rows) > 1)
 
 
@@ -95,15 +106,24 @@ def _configured_data(trained: Trained) -> tuple[Data, bool]:
     """The data, and whether it is the run's own. Only that has rows held out, as it had in training."""
     config, stored, labelling = trained.config.dataset, trained.stored.dataset, trained.objective.labelling
     data = load_data(config.model_copy(update={"val_fraction": 0, "fold": None}), None, labelling, trained.classes)
-    is_same = trained.checkpoint["data"]["training images"].startswith(f"{data.train.images.fingerprint()}:")
+    is_same = is_same_data(trained.checkpoint, data)
     if not is_same and config != stored:
         return data, False
     if not is_same:
-        changed = "The training images have changed since the run, so a held-out split may now hold some that it saw."
+        changed = "The training images have changed since the run, so a held-out split may differ from the one it had."
         data = replace(data, warnings=[*data.warnings, changed])
-    return load_data(
-        config.model_copy(update={key: getattr(stored, key) for key in HOLDOUT_KEYS}), data, labelling
-    ), True
+    seen = seen_in(trained.checkpoint, (EARLIER,) if is_same else (OWN, EARLIER))
+    as_stored = config.model_copy(update={key: getattr(stored, key) for key in HOLDOUT_KEYS})
+    return load_data(as_stored, data, labelling, seen=seen), True
+
+
+def _count_trained_on(trained: Trained, data: Data, split: Split, *, is_own: bool) -> int | None:
+    """None when that cannot be told."""
+    if (seen := seen_in(trained.checkpoint)) is not None and split.all_digests() is not None:
+        return int(split.among(seen).sum())
+    if is_own and is_same_data(trained.checkpoint, data):
+        return len(split) if split is data.train else int(split.among(own_digests(data)).sum())
+    return None
 
 
 def _given_data(trained: Trained, given: Any) -> Data:
@@ -111,7 +131,7 @@ def _given_data(trained: Trained, given: Any) -> Data:
     if isinstance(given, str | os.PathLike):
         channels = 1 if trained.inputs.channels == 1 else 3
         folder = {"_target_": FOLDER_READER, "name": "folder", "root": given, "channels": channels, "val_fraction": 0}
-        return load_data(DatasetConfig.model_validate(folder | {"cache": False}), None, labelling)
+        return load_data(DatasetConfig.model_validate(folder | {"cache": False}), None, labelling, trained.classes)
     # A Dataset with class names of its own numbers its labels by those.
     classes = None if class_names(given) else trained.classes
     return from_objects({"train": given}, classes, "auto", "from Python", labelling)

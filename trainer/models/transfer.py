@@ -1,7 +1,7 @@
 """Reuses weights that were trained for other classes, other channels or under other names."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -15,27 +15,45 @@ from trainer.reporting.text import listed
 class Transfer:
     """What became of the weights, by the names of layers."""
 
-    new: list[str]  # of the head, left as they were initialized
+    new: list[str]  # of the head, left wholly or in part as they were initialized
     adapted: list[str]  # to the number of channels
     unused: list[str]  # that the model lacks
 
 
-def transfer_weights(model: nn.Module, weights: Mapping[str, Tensor], num_classes: int, source: str) -> Transfer:
-    """Only the head and the first convolution may differ. `source` names the weights in messages."""
+def transfer_weights(
+    model: nn.Module,
+    weights: Mapping[str, Tensor],
+    num_classes: int,
+    source: str,
+    rows: Sequence[int | None] | None = None,
+) -> Transfer:
+    """Only the head and the first convolution may differ. `source` names the weights in messages.
+
+    `rows` gives each class's row in the saved head, or None for a new class, if the saved classes are known.
+    """
     own = model.state_dict()
     names = {_uncompiled(name): name for name in own}
     weights = _without_prefix({_uncompiled(name): value for name, value in weights.items()}, names)
     last_layer = _layers(_uncompiled(name) for name, _ in model.named_parameters())[-1]
     first_kernel = next((name for name, full in names.items() if own[full].ndim == 4), None)
 
+    head = _head({name: own[full] for name, full in names.items()}, num_classes) if rows else []
+
     taken, new, adapted, misfits = {}, [], [], []
     for name, full in names.items():
         wanted, found = own[full].shape, weights[name].shape if name in weights else None
-        if found == wanted:
+        is_head = found is not None and wanted == (num_classes, *found[1:]) and (found != wanted or name in head)
+        if rows and is_head:
+            taken[full] = own[full].clone()
+            for row, saved_row in enumerate(rows):
+                if saved_row is not None:
+                    taken[full][row] = weights[name][saved_row]
+            new += [name] * (None in rows)
+        elif found == wanted:
             taken[full] = weights[name]
         elif found is None and name.endswith("num_batches_tracked"):
             continue
-        elif (_layers([name]) == [last_layer]) if found is None else (wanted == (num_classes, *found[1:])):
+        elif (_layers([name]) == [last_layer]) if found is None else is_head:
             new.append(name)
         elif found and name == first_kernel and (found[0], found[2:]) == (wanted[0], wanted[2:]):
             taken[full] = for_channels(weights[name], wanted[1])
@@ -49,6 +67,13 @@ def transfer_weights(model: nn.Module, weights: Mapping[str, Tensor], num_classe
         )
     model.load_state_dict(taken, strict=False)
     return Transfer(_layers(new), _layers(adapted), _layers(name for name in weights if name not in names))
+
+
+def _head(own: Mapping[str, Tensor], num_classes: int) -> list[str]:
+    """The last layer with a row for each class, and any after it. An earlier one may be that wide by chance."""
+    per_class = [name for name, value in own.items() if isinstance(value, Tensor) and value.shape[:1] == (num_classes,)]
+    linear, convolutions = ([at for at, name in enumerate(per_class) if own[name].ndim == ndim] for ndim in (2, 4))
+    return per_class[(linear or convolutions or [0])[-1] :]
 
 
 def for_channels(kernel: Tensor, channels: int) -> Tensor:

@@ -22,7 +22,11 @@ WEIGHT_KEYS = ("ema", "state_dict_ema", "model", "state_dict", "model_state_dict
 @dataclass(frozen=True)
 class WeightFile:
     weights: dict[str, Tensor]
-    inputs: dict[str, Any] | None  # what the model took in, if trainer wrote the file
+    facts: Mapping[str, Any]  # if trainer wrote the file: what stands beside the weights, such as the classes
+
+    @property
+    def inputs(self) -> dict[str, Any] | None:
+        return self.facts.get("inputs")
 
 
 def read_weight_file(path: Path) -> WeightFile:
@@ -35,7 +39,7 @@ def read_weight_file(path: Path) -> WeightFile:
     tensors = {str(name): value for name, value in weights.items() if isinstance(value, Tensor)}
     if not tensors:
         raise UserError(f"{path} holds no weights. Save them with torch.save(model.state_dict(), path).")
-    return WeightFile(tensors, content.get("inputs") if "format_version" in content else None)
+    return WeightFile(tensors, content if "format_version" in content else {})
 
 
 def _read_safetensors(path: Path) -> dict[str, Any]:
@@ -43,7 +47,11 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata, names = file.metadata() or {}, file.keys()
-            ours = {key: json.loads(metadata[key]) for key in ("format_version", "inputs") if "inputs" in metadata}
+            ours = {
+                key: json.loads(metadata[key])
+                for key in ("format_version", "inputs", "classes")
+                if "inputs" in metadata
+            }
             return {"model": {name: file.get_tensor(name) for name in names}, **ours}
     except (safetensors.SafetensorError, OSError, ValueError, KeyError) as error:
         raise UserError(f"{path} cannot be read as a safetensors file ({error}). Copy or download it again.") from error

@@ -30,6 +30,14 @@ class Score:
 
 
 LOSS = Score("Loss", higher_is_better=False)
+DEVIATIONS_95 = 1.96
+
+
+def share_interval(share: float, samples: int) -> list[float]:
+    """Wilson's 95% interval for a share of that many samples."""
+    prior = DEVIATIONS_95**2 / samples
+    reach = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    return [min(1.0, max(0.0, (share + prior / 2 + side * reach) / (1 + prior))) for side in (-1, 1)]
 
 
 @dataclass(frozen=True)
@@ -103,6 +111,10 @@ class Objective(ABC):
         """The rows above and below the loss in a run's closing table, which has a column for each split."""
         rows = [[score.title, *(score.shown(split[name]) for split in splits)] for name, score in self.scores.items()]
         return rows, []
+
+    def cautions(self, evaluation: Evaluation) -> list[str]:
+        """Sentences on why the result of a run, as its validation or test shows it, is less than it seems."""
+        return []
 
     def report(self, evaluation: Evaluation) -> dict[str, Any]:
         """Further fields of `task=evaluate`'s report."""

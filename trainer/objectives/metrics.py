@@ -14,7 +14,7 @@ from trainer.errors import UserError, did_you_mean
 from trainer.objectives.base import LOSS, Objective, Score
 from trainer.reporting.text import listed
 
-RESERVED = ("samples", "classes", "run", "weights", "split", "source")  # beside the scores in a report
+RESERVED = ("samples", "trained_on", "classes", "run", "weights", "split", "source")  # beside the scores in a report
 
 
 class Metric:

@@ -1,11 +1,13 @@
 """Puts jobs in order. Jobs that differ only by chance are one configuration, and are judged by their mean."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from trainer.objectives.base import DEVIATIONS_95, share_interval
 from trainer.sweeps.folder import Outcome
 from trainer.sweeps.space import key_of
 from trainer.sweeps.state import Goal, Job
@@ -49,6 +51,15 @@ class Configuration:
     def deviation(self, column: str) -> float | None:
         return statistics.stdev(known) if len(known := self._known(column)) > 1 else None
 
+    def standard_error(self, column: str) -> float:
+        """Of the mean over the repeats; 0 without any."""
+        return (self.deviation(column) or 0) / math.sqrt(len(self._known(column)))
+
+    def val(self, field: str) -> list[Any]:
+        """A field of the validation section of each summary that has it."""
+        found = ((result.outcome.summary.get("val") or {}).get(field) for result in self.results)
+        return [value for value in found if value is not None]
+
     def _known(self, column: str) -> list[float]:
         return [value for result in self.results if (value := result.metrics[column]) is not None]
 
@@ -68,10 +79,16 @@ class Ranking:
             result = Result(job, outcome, metrics_of(outcome.summary, goal))
             groups[shared if repeats else job.number].append(result)
 
-        def place(configuration: Configuration) -> tuple[bool, bool, float]:
+        def place(configuration: Configuration) -> tuple[bool, bool, float, float]:
             mean = configuration.mean(goal.column)
             # The mean of the seeds that survived is a lucky one, so it never beats that of a full set.
-            return mean is None, configuration.count("failed") > 0, (mean or 0) * (-1 if goal.higher_is_better else 1)
+            score = (mean or 0) * (-1 if goal.higher_is_better else 1)
+            return (
+                mean is None,
+                configuration.count("failed") > 0,
+                score,
+                statistics.fmean(configuration.val("loss") or [0]),
+            )
 
         return cls(goal, sorted(map(Configuration, groups.values()), key=place), repeats)
 
@@ -82,6 +99,22 @@ class Ranking:
     @property
     def results(self) -> list[Result]:
         return [result for configuration in self.configurations for result in configuration.results]
+
+    def rivals(self) -> list[int]:
+        """The ranks that the first leads by no more than chance gives, in seeds, folds or validation images."""
+        (_, best), *others = self.ranked()
+        if self.goal.name == "throughput" or (top := best.mean(self.column)) is None:
+            return []
+        sampling = 0.0
+        if "%" in self.goal.score(self.goal.name).format and 0 <= top <= 1:
+            samples = (sum if "dataset.fold" in self.repeats else max)(best.val("samples") or [1])
+            sampling = top - share_interval(top, samples)[0]
+
+        def is_close(other: Configuration) -> bool:
+            error = math.hypot(best.standard_error(self.column), other.standard_error(self.column))
+            return abs(top - (other.mean(self.column) or 0)) <= max(sampling, DEVIATIONS_95 * error)
+
+        return [rank for rank, other in others if rank and is_close(other)]
 
     def ranked(self) -> list[tuple[int | None, Configuration]]:
         """A configuration has no rank until one of its jobs has a score."""

@@ -9,7 +9,7 @@ from typing import Any
 from trainer.config.checking import show
 from trainer.config.overrides import shell_word
 from trainer.reporting.spreadsheet import as_text
-from trainer.reporting.text import duration, labelled, table
+from trainer.reporting.text import duration, labelled, listed, table
 from trainer.sweeps.ranking import Configuration, Ranking, Result
 from trainer.sweeps.space import key_of
 from trainer.sweeps.state import Goal, Sweep, brief
@@ -44,6 +44,12 @@ def closing(ranking: Ranking, sweep: Sweep, folder: Path) -> str:
     rank, best = ranking.ranked()[0]
     if rank:
         rows = [("Best", _verdict(ranking, best)), ("Repeat", repeat_command(sweep, best, ranking.repeats))]
+        if rivals := ranking.rivals():
+            more = "more validation images" + " or a sweep over dataset.fold=0,1,2,3,4" * (
+                "dataset.fold" not in ranking.repeats
+            )
+            ranks = f"rank{'s' * (len(rivals) > 1)} {listed(rivals)}"
+            rows.insert(1, ("Caution", f"its lead over {ranks} is within the noise. To tell them apart takes {more}"))
     elif any(result.outcome.status == "finished" for result in ranking.results):
         rows = [("Best", "none: jobs are ranked on validation data. Give dataset.val_fraction a share above 0.")]
     else:

@@ -30,7 +30,7 @@ from trainer.sweeps.report import closing
 from trainer.sweeps.search import build_sampler, search
 from trainer.sweeps.space import Choices, Space, key_of
 from trainer.sweeps.state import Job, Sweep
-from trainer.training.resume import LENGTH, MAY_CHANGE
+from trainer.training.changes import LENGTH, MAY_CHANGE
 from trainer.transforms.targets import instantiate
 
 # Stands in for the size of the images, which is not known before they are read.

@@ -22,6 +22,7 @@ from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loaders
 from trainer.models.build import build_model, check_model
 from trainer.models.kernel_faults import avoid_faulty_kernels
+from trainer.models.weight_files import WeightFile
 from trainer.models.whitening import Whitening
 from trainer.objectives import Objective
 from trainer.objectives.criterion import build_criterion
@@ -32,7 +33,7 @@ from trainer.seeding import Stream, derive_seed, seed_host
 from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import make_loader, uses_channels_last
 from trainer.training.compiling import compile_training
-from trainer.training.first_weights import load_first_weights
+from trainer.training.first_weights import load_first_weights, read_first_weights
 from trainer.training.given import Given
 from trainer.training.inputs import class_counts
 
@@ -56,6 +57,7 @@ class LearnerBuilder:
     strategy: Strategy
     given: Given
     restoring: bool = False  # a checkpoint is about to replace the weights
+    first_weights: WeightFile | None = None  # those of train.init_from, if they have been read
 
     def build(self, stack: ExitStack, *, higher_is_better: bool = True) -> Learner:
         """Closing `stack` undoes what was done to the model for the sake of this run."""
@@ -84,7 +86,7 @@ class LearnerBuilder:
         model = strategy.adapt(model)
         self._check_sizes(model)
         if init_from:
-            load_first_weights(model, init_from, config, len(self.data.classes))
+            load_first_weights(model, self.first_weights or read_first_weights(init_from), config, self.data.classes)
         if uses_channels_last(config, strategy.device):
             model.to(memory_format=torch.channels_last)
         if strategy.device.type == "cpu":

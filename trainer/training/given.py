@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.config import Component, Config
+from trainer.config.stored import STAND_IN
 from trainer.datasets import Data
 from trainer.engine.callback import Callback
 from trainer.engine.checkpoints import load_weights
@@ -19,8 +20,6 @@ from trainer.engine.state import load_last, restore_callbacks, result_weights
 from trainer.errors import UserError
 from trainer.runs.files import write_atomically
 from trainer.runs.folder import RunFolder
-
-STAND_IN = "trainer.training.given.from_python"
 
 
 def from_python(name: str) -> NoReturn:

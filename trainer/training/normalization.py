@@ -1,11 +1,14 @@
 """Puts numbers in place of `auto` and `model` in transform.normalize."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import yaml
 
 from trainer.config import Config
+from trainer.config.groups import SHIPPED
 from trainer.config.schema import NormalizeConfig
 from trainer.datasets import Data, Split
 from trainer.datasets.images.moments import Moments, measure
@@ -17,6 +20,8 @@ from trainer.training.first_weights import read_first_weights
 from trainer.transforms.normalization import Normalization
 
 FLAT_CHANNEL_STD = 1e-6
+PROBED_IMAGES = 32
+OVERSHOOT = 0.25  # resizing or noise can take plain pixels a little below 0
 
 
 def with_normalization(config: Config, data: Data, recorded: Mapping[str, Any] | None = None) -> Config:
@@ -24,6 +29,9 @@ def with_normalization(config: Config, data: Data, recorded: Mapping[str, Any] |
 
     `recorded` is the `inputs` of the checkpoint that a run resumes from, whose numbers stand.
     """
+    if not (recorded and recorded["normalize"]) and _is_normalized(data.train) and _is_default(config):
+        log.info("The images are normalized already, as they go below 0, so transform.normalize is left out.")
+        return _with(config, None)
     words = _words(config)
     if not words or (recorded and recorded["normalize"]):
         return with_recorded_normalization(config, recorded["normalize"] if recorded else None)
@@ -44,8 +52,30 @@ def with_recorded_normalization(config: Config, numbers: Mapping[str, Any] | Non
         return config
     if numbers is None:
         raise UserError("The run did not normalize, so transform.normalize needs numbers. Give some, or leave it out.")
-    filled = NormalizeConfig(**normalize.model_dump() | {key: numbers[key] for key in words})
-    return config.model_copy(update={"transform": config.transform.model_copy(update={"normalize": filled})})
+    return _with(config, NormalizeConfig(**normalize.model_dump() | {key: numbers[key] for key in words}))
+
+
+def _with(config: Config, normalize: NormalizeConfig | None) -> Config:
+    return config.model_copy(update={"transform": config.transform.model_copy(update={"normalize": normalize})})
+
+
+def _is_default(config: Config) -> bool:
+    """Whether the numbers are a shipped transform's or a published model's, and so are meant for pixels in 0..1."""
+    if not (normalize := config.transform.normalize):
+        return False
+    if normalize.mean == "model":
+        return not config.train.init_from
+    shipped = (yaml.safe_load(file.read_bytes()).get("normalize") for file in SHIPPED.glob("transform/*.yaml"))
+    return normalize.model_dump() in shipped
+
+
+def _is_normalized(split: Split) -> bool:
+    with host_generators_restored():
+        seed_host(0)
+        if split.images.read(int(split.rows[0])).dtype == np.uint8:
+            return False
+    sample = replace(split, rows=split.rows[:: -(-len(split) // PROBED_IMAGES)])
+    return moments_of(sample).least < -OVERSHOOT
 
 
 def _words(config: Config) -> dict[str, str]:

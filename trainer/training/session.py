@@ -6,7 +6,7 @@ from typing import Any
 
 from trainer.callbacks.summary import Record
 from trainer.config import Config
-from trainer.config.stored import with_precision
+from trainer.config.stored import with_precision, without_normalization
 from trainer.datasets import Data, load_data
 from trainer.engine.checkpoints import load_weights
 from trainer.engine.evaluation import Evaluator
@@ -16,11 +16,12 @@ from trainer.engine.loop import Loop
 from trainer.engine.milestones import Milestones, tagged
 from trainer.engine.progress import Progress, Timeline
 from trainer.engine.run import Run
-from trainer.engine.state import Checkpointer, load_last, restore, restore_callbacks, result_weights
+from trainer.engine.state import Checkpointer, load_last, lost_best, restore, restore_callbacks, result_weights
 from trainer.engine.timing import Stopwatch, stopwatch_for
 from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
 from trainer.loading.build import Consumer
 from trainer.loading.loader import Loaders
+from trainer.models.weight_files import WeightFile
 from trainer.objectives import build_objective
 from trainer.objectives.metrics import build_metrics, known_scores, monitored
 from trainer.reporting.log import log, logging_to
@@ -33,13 +34,16 @@ from trainer.strategies.single import Strategy
 from trainer.training.build_callbacks import build_callbacks
 from trainer.training.build_learner import LearnerBuilder
 from trainer.training.build_loaders import make_loaders, uses_channels_last
+from trainer.training.changes import refuse_edits
 from trainer.training.data_identity import identify, refuse_other_data
 from trainer.training.failures import explained
+from trainer.training.first_weights import read_first_weights
 from trainer.training.given import Given
 from trainer.training.inputs import describe_inputs
 from trainer.training.length import fit_length
 from trainer.training.normalization import with_normalization
 from trainer.training.overview import describe_run, describe_schedule_change, facts_of, setup_of
+from trainer.training.seen import EARLIER, leak_warnings, record_seen, seen_in
 from trainer.training.torch_settings import torch_settings
 
 Checkpoint = dict[str, Any] | None
@@ -88,7 +92,7 @@ class Session:
         checkpoint = strategy.from_main(lambda: load_last(self.folder)) if resumes else None
         self._gather_given(record, checkpoint)
         precision_note = strategy.pick_precision(self.config.train, reopened=resumes)
-        data, identity = self._read_data(record, checkpoint)
+        data, data_facts, first_weights = self._read_data(record, checkpoint)
         config = self.config = with_normalization(self.config, data, checkpoint["inputs"] if checkpoint else None)
 
         consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device), strategy.shard, STOP_SIGNALS)
@@ -96,11 +100,16 @@ class Session:
         timeline = Timeline.of(config.train, len(loaders.train))
         metrics = build_metrics(config.metrics, objective, len(data.classes))
         monitor = monitored(config.train.monitor, known_scores(objective, metrics))
-        builder = LearnerBuilder(config, objective, data, loaders, strategy, self.given, restoring=bool(checkpoint))
+        builder = LearnerBuilder(
+            config, objective, data, loaders, strategy, self.given, bool(checkpoint), first_weights
+        )
         learner = builder.build(stack, higher_is_better=bool(monitor.higher_is_better))
         evaluator = Evaluator(objective, learner.criterion, metrics, data.classes, strategy, config.tta)
         self._check_monitoring(evaluator, data, needs_scores=learner.rates.needs_scores)
         progress = restore(learner, timeline, checkpoint) if checkpoint else Progress()
+        if checkpoint and (lost := strategy.from_main(lambda: lost_best(self.folder, checkpoint))):
+            record.warnings.append(f"{lost} The best are chosen anew from here on.")
+            progress.best_score = progress.best_step = None
         pacer, lateness = fit_length(config, learner, loaders, timeline, checkpoint, self.request.began)
 
         setup = setup_of(config, loaders.train, learner.model, strategy)
@@ -121,7 +130,7 @@ class Session:
             log.info(describe_schedule_change(run, checkpoint["total_steps"]))
 
         inputs = describe_inputs(config, data, loaders, objective.labelling)
-        checkpointer = self._start(run, stack, {"inputs": inputs, "data": identity})
+        checkpointer = self._start(run, stack, {"inputs": inputs, **data_facts})
         if pacer:
             checkpointer.save()  # a resume must find the steps that were chosen
         clock = Stopwatch(since=self.request.began)
@@ -132,19 +141,26 @@ class Session:
 
     def _gather_given(self, record: Record, checkpoint: Checkpoint) -> None:
         if checkpoint:
+            refuse_edits(self.folder, checkpoint, self.config)
             self.given.refuse_missing_callbacks(checkpoint)
         if self.request.resumes:
             self.given = self.given.completed(self.config, self.folder, "model", "loss")
         else:
             record.warnings += self.strategy.from_main(lambda: self.given.store(self.folder))
 
-    def _read_data(self, record: Record, checkpoint: Checkpoint) -> tuple[Data, dict[str, Any]]:
+    def _read_data(self, record: Record, checkpoint: Checkpoint) -> tuple[Data, dict[str, Any], WeightFile | None]:
+        """Also what checkpoints keep about the data, and the first weights, which have a say in its split."""
         known_classes = checkpoint["data"]["class names"] if checkpoint else ()
-        data = load_data(self.config.dataset, self.given.data, record.objective.labelling, known_classes)
+        source = self.config.train.init_from
+        first_weights = read_first_weights(source) if source and not checkpoint else None
+        seen = seen_in(first_weights.facts) if first_weights else seen_in(checkpoint or {}, (EARLIER,))
+        data = load_data(self.config.dataset, self.given.data, record.objective.labelling, known_classes, seen)
         identity = self.strategy.from_main(lambda: identify(data))
         if checkpoint:
             refuse_other_data(checkpoint["data"], identity)
-        return data, identity
+        if first_weights:
+            record.warnings += self.strategy.from_main(lambda: list(leak_warnings(data, first_weights.facts)))
+        return data, {"data": identity, **record_seen(data, seen)}, first_weights
 
     def _check_monitoring(self, evaluator: Evaluator, data: Data, *, needs_scores: bool) -> None:
         train, names = self.config.train, evaluator.check_metrics(data.train)
@@ -160,6 +176,8 @@ class Session:
     def _start(self, run: Run, stack: ExitStack, facts: dict[str, Any]) -> Checkpointer:
         """From here on, the folder holds a run whatever happens."""
         text = with_precision(self.request.config_text, self.strategy.precision)
+        if self.request.config.transform.normalize and not run.config.transform.normalize:
+            text = without_normalization(text)
         facts |= {"classes": run.data.classes, "time_limit": run.config.train.time_limit, "config": text}
         checkpointer = Checkpointer(run, facts | {"given_callbacks": list(self.given.named_callbacks)})
         self.started = True
@@ -178,15 +196,16 @@ class Session:
             load_weights(model.eval(), checkpoint["model"])
         load_loss(run.learner.criterion, checkpoint)
         accountant.lap("checkpoints")
+        is_best = checkpoint["step"] == run.progress.best_step
         assert self.record
         self.record.facts["weights"] = {
             "file": path.relative_to(self.folder.path).as_posix(),
             "step": checkpoint["step"],
-            "monitor": train.monitor if loaders.val else None,
+            "monitor": train.monitor if is_best else None,
             "ema": bool(train.ema_decay),
         }
         if loaders.val:
-            run.val = milestones.best_val or milestones.evaluate(loaders.val)
+            run.val = (milestones.best_val if is_best else None) or milestones.evaluate(loaders.val)
         if loaders.test:
             run.test = milestones.evaluate(loaders.test)
             run.log(tagged("test", run.test))

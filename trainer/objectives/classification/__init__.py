@@ -39,7 +39,9 @@ class Classification(Objective):
             "labels": labels,
             "predicted": outputs.argmax(1),
             "confidence": outputs.softmax(1).amax(1),
-            "label_rank": torch.where(earlier, outputs >= own, outputs > own).sum(1),  # ties go as in argmax
+            "label_rank": torch.where(earlier, ~(outputs < own), ~(outputs <= own)).sum(
+                1
+            ),  # ties go as in argmax; NaN is last
         }
 
     def score(self, evaluation: Evaluation) -> dict[str, float]:
@@ -57,11 +59,21 @@ class Classification(Objective):
 
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         if evaluation is None:
-            return dict.fromkeys(("majority_baseline", "per_class_accuracy", "per_class_samples"))
+            return dict.fromkeys(("accuracy_interval", "majority_baseline", "per_class_accuracy", "per_class_samples"))
         return tables.summary_of(ClassResults.of(evaluation), evaluation.classes)
 
     def summary_rows(self, splits: Sequence[dict[str, Any]]) -> tuple[list[list[str]], list[list[str]]]:
         return tables.headline_rows(splits), tables.class_rows(splits)
+
+    def cautions(self, evaluation: Evaluation) -> list[str]:
+        results = ClassResults.of(evaluation)
+        if results.accuracy > results.majority_baseline or results.majority_baseline == 1:
+            return []
+        return [
+            "Training has not converged on anything useful: always answering with the commonest class scores "
+            f"{results.majority_baseline:.1%}, and the model {results.accuracy:.1%}. "
+            "Raise train.epochs, try another optimizer.lr, or check the labels."
+        ]
 
     def report(self, evaluation: Evaluation) -> dict[str, Any]:
         return tables.report_of(ClassResults.of(evaluation), evaluation.classes)

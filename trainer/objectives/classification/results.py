@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.datasets.base import Indices
-from trainer.objectives.base import Evaluation
+from trainer.objectives.base import Evaluation, share_interval
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,16 @@ class ClassResults:
         return float((self.labels == self.predicted).mean())
 
     @property
+    def accuracy_interval(self) -> list[float]:
+        return share_interval(self.accuracy, self.samples)
+
+    @property
     def balanced_accuracy(self) -> float:
         return float(np.nanmean(self.per_class_accuracy))
 
     @property
     def macro_f1(self) -> float:
-        mentions = self.class_counts + self._count(self.predicted)
+        mentions = self.class_counts + self.predicted_counts
         return float((2 * self.class_hits[mentions > 0] / mentions[mentions > 0]).mean())
 
     @property
@@ -51,6 +55,17 @@ class ClassResults:
         """Counts, with a row for each true class and a column for each predicted one."""
         classes = self.num_classes
         return np.bincount(self.labels * classes + self.predicted, minlength=classes**2).reshape(classes, classes)
+
+    @property
+    def mistakes(self) -> list[list[int]]:
+        """The true class, the predicted one and the count of each mistake that was made, the commonest first."""
+        pairs = np.column_stack([self.labels, self.predicted])[self.labels != self.predicted]
+        distinct, counts = np.unique(pairs, axis=0, return_counts=True)
+        return np.column_stack([distinct, counts])[np.argsort(-counts, kind="stable")].tolist()
+
+    @property
+    def predicted_counts(self) -> Indices:
+        return self._count(self.predicted)
 
     @property
     def class_counts(self) -> Indices:

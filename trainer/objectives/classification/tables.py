@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from trainer.objectives.classification.results import ClassResults
 
 MOST_ROWS = 30
 WIDEST_MATRIX = 12
 MOST_CONFUSIONS = 10
 MOST_CLASSES_SHOWN = 20
+MOST_CLASSES_IN_MATRIX = 4000  # its size is their square
 SKEW = 1.5  # the largest class over the smallest, from which accuracy alone misleads
 
 
 def summary_of(results: ClassResults, classes: list[str]) -> dict[str, Any]:
     return {
+        "accuracy_interval": results.accuracy_interval,
         "majority_baseline": results.majority_baseline,
         "per_class_accuracy": dict(zip(classes, map(_share, results.class_hits, results.class_counts), strict=True)),
         "per_class_samples": dict(zip(classes, results.class_counts.tolist(), strict=True)),
@@ -26,7 +26,12 @@ def headline_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
     shown = {"accuracy": "Accuracy"}
     if any(map(_is_skewed, splits)):
         shown |= {"balanced_accuracy": "Balanced accuracy", "majority_baseline": "Majority-class baseline"}
-    return [[title, *(f"{split[name]:.2%}" for split in splits)] for name, title in shown.items()]
+    accuracy, *others = ([title, *(f"{split[name]:.2%}" for split in splits)] for name, title in shown.items())
+    return [accuracy, _interval_row(splits), *others]
+
+
+def _interval_row(splits: Sequence[dict[str, Any]]) -> list[str]:
+    return ["  95% interval", *("{:.1%} to {:.1%}".format(*split["accuracy_interval"]) for split in splits)]
 
 
 def class_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
@@ -49,9 +54,9 @@ def _is_skewed(split: dict[str, Any]) -> bool:
 
 def report_of(results: ClassResults, classes: list[str]) -> dict[str, Any]:
     """A ratio with nothing to divide by, such as the precision of a class that is never predicted, is None."""
-    confusion = results.confusion
-    columns = zip(classes, confusion.diagonal(), confusion.sum(1), confusion.sum(0), strict=True)
+    columns = zip(classes, results.class_hits, results.class_counts, results.predicted_counts, strict=True)
     return {
+        "accuracy_interval": results.accuracy_interval,
         "top5_accuracy": float((results.label_rank < 5).mean()),
         "majority_baseline": results.majority_baseline,
         "per_class": {
@@ -63,7 +68,8 @@ def report_of(results: ClassResults, classes: list[str]) -> dict[str, Any]:
             }
             for name, hits, samples, predicted in columns
         },
-        "confusion": confusion.tolist(),
+        "confusion": results.confusion.tolist() if len(classes) <= MOST_CLASSES_IN_MATRIX else None,
+        "mistakes": results.mistakes,
     }
 
 
@@ -76,7 +82,8 @@ def report_tables(scores: dict[str, Any]) -> list[list[list[str]]]:
         "majority_baseline": "Majority baseline",
     }
     overall = [[title, f"{scores[key]:.2%}"] for key, title in titles.items()]
-    return [overall, _by_class(scores["per_class"]), _confusions(list(scores["per_class"]), scores["confusion"])]
+    overall.insert(1, _interval_row([scores]))
+    return [overall, _by_class(scores["per_class"]), _confusions(scores)]
 
 
 def _by_class(per_class: dict[str, dict[str, Any]]) -> list[list[str]]:
@@ -93,16 +100,14 @@ def _by_class(per_class: dict[str, dict[str, Any]]) -> list[list[str]]:
     return rows
 
 
-def _confusions(classes: list[str], confusion: list[list[int]]) -> list[list[str]]:
+def _confusions(scores: dict[str, Any]) -> list[list[str]]:
+    classes, confusion = list(scores["per_class"]), scores["confusion"]
     if len(classes) <= WIDEST_MATRIX:
         # Columns are numbered, since long names would not fit a terminal side by side.
         rows = [[f"{index} {name}", *map(str, confusion[index])] for index, name in enumerate(classes)]
         return [["True class, predicted as", *map(str, range(len(classes)))], *rows]
-    mistakes = np.array(confusion)
-    np.fill_diagonal(mistakes, 0)
-    commonest = np.argsort(-mistakes, axis=None, kind="stable")[:MOST_CONFUSIONS]
-    pairs = (divmod(index, len(classes)) for index in commonest if mistakes.flat[index])
-    rows = [[f"{classes[true]} as {classes[said]}", f"{mistakes[true, said]:,}"] for true, said in pairs]
+    commonest = scores["mistakes"][:MOST_CONFUSIONS]
+    rows = [[f"{classes[true]} as {classes[said]}", f"{count:,}"] for true, said, count in commonest]
     return [["The commonest mistakes", "Samples"], *rows]
 
 

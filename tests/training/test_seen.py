@@ -1,0 +1,124 @@
+"""Scores are not flattered by images that the weights were trained on."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import trainer
+from tests.datasets.image_files import noise
+from tests.models.own_parts import checkpoint, fit_sides
+from trainer.cli import main
+from trainer.config import compose, validate
+from trainer.datasets import load_data
+
+
+def add_photos(root, numbers):
+    for number in numbers:
+        path = root / ("ash", "elm")[number % 2] / f"{number * 7919 % 1000:03}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(noise(number, 16, 16)).save(path)
+    return root
+
+
+def held_out(*overrides):
+    val = load_data(validate(compose([*overrides, "dataset.cache=false"])).dataset).val
+    return {Path(val.images.name(row)).name for row in val.rows}
+
+
+def train(run, root, *overrides):
+    return fit_sides(run, "dataset=folder", f"dataset.root={root}", "train.epochs=1", *overrides)
+
+
+def validated(run):
+    trainer.load(run).evaluate(split="val", output=run / "rows.csv", overwrite=True)
+    with (run / "rows.csv").open(encoding="utf-8-sig") as file:
+        return {Path(row["path"]).name for row in csv.DictReader(file)}
+
+
+def test_a_new_photo_leaves_the_others_where_they_were(tmp_path):
+    folder = ("dataset=folder", f"dataset.root={add_photos(tmp_path, range(200))}")
+    before = held_out(*folder)
+    assert len(before) == 20 and len(before & held_out(*folder, "dataset.split_seed=1")) < 10
+    for number in range(200, 230):
+        after = held_out(folder[0], f"dataset.root={add_photos(tmp_path, [number])}")
+        assert len(after) == round((number + 1) / 10)
+        assert len(after - before) <= 1 and len(before - after) <= 1
+        before = after
+
+
+def test_a_new_photo_leaves_the_folds_almost_as_they_were(tmp_path):
+    folder = ("dataset=folder", f"dataset.root={add_photos(tmp_path, range(100))}")
+    before = [held_out(*folder, f"dataset.fold={fold}") for fold in range(5)]
+    add_photos(tmp_path, [100])
+    after = [held_out(*folder, f"dataset.fold={fold}") for fold in range(5)]
+    assert sorted(map(len, after)) == [20, 20, 20, 20, 21] and len(set().union(*after)) == 101
+    assert all(len(old & new) >= 18 for old, new in zip(before, after, strict=True))
+
+
+def test_a_group_stays_held_out_when_it_grows_and_others_join(tmp_path):
+    def people(count):
+        files = [add_photos(tmp_path, [n]) and f"{('ash', 'elm')[n % 2]}/{n * 7919 % 1000:03}.png" for n in count]
+        rows = [f"{file},{file[:3]},p{n % 40 if n < 160 else -n}" for n, file in zip(count, files, strict=True)]
+        (tmp_path / "list.csv").write_text("\n".join(["image,label,patient", *rows]), encoding="utf-8")
+        chosen = held_out("dataset=csv", f"dataset.file={tmp_path / 'list.csv'}")
+        return {row.split(",")[2] for row in rows if row[4:11] in chosen}
+
+    assert len(first := people(range(80))) == 4
+    assert people(range(160)) == first
+    assert len(people(range(161)) & first) >= 3
+
+
+@pytest.mark.slow
+def test_weights_are_never_validated_on_what_they_were_trained_on(tmp_path):
+    photos, first, second, third = (tmp_path / name for name in ("photos", "first", "second", "third"))
+    train(first, add_photos(photos, range(60)))
+    trained = {path.name for path in photos.rglob("*.png")} - validated(first)
+    add_photos(photos, range(60, 70))
+    assert not trained & validated(first)
+
+    summary = train(second, photos, f"train.init_from={first}", "dataset.split_seed=5")
+    chosen = validated(second)
+    assert len(chosen) == summary["val"]["samples"] == 7 and not trained & chosen
+    train(third, photos, f"train.init_from={second}", "dataset.split_seed=6")
+    assert validated(third) <= chosen
+
+    shutil.rmtree(first)
+    assert main(["task=resume", f"run={second}", "train.epochs=2"]) == 0
+
+
+@pytest.mark.slow
+def test_a_leak_that_cannot_be_avoided_is_counted(tmp_path):
+    photos, first = add_photos(tmp_path / "photos", range(40)), tmp_path / "first"
+    train(first, photos, "dataset.val_fraction=0")
+    (warning,) = train(tmp_path / "second", photos, f"train.init_from={first}")["warnings"]
+    assert "trained on 4 of the 4 validation images" in warning
+
+    old = checkpoint(first)
+    torch.save({key: old[key] for key in old if not key.startswith("trained_")}, tmp_path / "old.pt")
+    (warning,) = train(tmp_path / "third", add_photos(photos, [40]), f"train.init_from={tmp_path / 'old.pt'}")[
+        "warnings"
+    ]
+    assert "did not record which" in warning
+
+
+def test_evaluating_counts_the_images_that_were_trained_on(tmp_path, capsys):
+    photos, run = add_photos(tmp_path / "photos", range(20)), tmp_path / "run"
+    train(run, photos, "dataset.val_fraction=0")
+    other = add_photos(tmp_path / "other", range(15, 30))
+    for path in list(other.rglob("*.png")):
+        path.rename(path.with_name(f"renamed {path.name}"))
+    assert trainer.load(run).evaluate(other)["trained_on"] == 5
+    assert main(["task=evaluate", f"run={run}", "dataset=folder", f"dataset.root={other}"]) == 0
+    assert "trained on 5 of these 15 images" in capsys.readouterr().out
+
+
+def test_arrays_are_recognized_too(tmp_path):
+    images, labels = np.stack([noise(seed, 16, 16) for seed in range(50)]), np.arange(50) % 2
+    config = compose(["dataset=given", "model=lenet", "train.epochs=1", f"output_dir={tmp_path}"])
+    trainer.fit(config, train=(images[:40], labels[:40]))
+    assert trainer.load(tmp_path).evaluate((images[::-1], labels[::-1]))["trained_on"] == 36

@@ -1,0 +1,42 @@
+"""Why a finished run's scores may be less than they seem."""
+
+import math
+from collections.abc import Iterator
+
+from trainer.engine.run import Run
+from trainer.reporting.text import counted
+
+# With fewer, an accuracy's interval is wider than the differences between most epochs.
+FEWEST_TO_CHOOSE = 100
+# Over the last third of the run: as a share of the loss, and outright, since a loss near 0 can halve to no effect.
+STILL_FALLING, LEAST_FALL = 0.1, 0.02
+
+
+def cautions(run: Run) -> Iterator[str]:
+    losses = run.progress.losses
+    if run.val and run.val.samples < FEWEST_TO_CHOOSE:
+        yield (
+            f"Validation has only {counted(run.val.samples, 'image')}, too few to choose between epochs or settings. "
+            "Add images or raise dataset.val_fraction, and compare settings with -m dataset.fold=0,1,2,3,4"
+        )
+    if run.test and not math.isfinite(run.test.scores["loss"]):
+        yield f"The test loss is {run.test.scores['loss']}: the model or the loss fails on some test images."
+    scored = run.val or run.test
+    if scored and (own := run.objective.cautions(scored)):
+        yield from own
+    elif len(losses) > 1 and losses[-1] == min(losses):
+        passes = -(-len(losses) // 3)
+        before, last = losses[-1 - passes], losses[-1]
+        if before - last > max(STILL_FALLING * abs(before), LEAST_FALL):
+            key = (
+                "time_limit"
+                if run.config.train.time_limit
+                else "max_steps"
+                if run.step == run.config.train.max_steps
+                else "epochs"
+            )
+            yield (
+                f"Training has not converged: the {'validation' if run.val else 'training'} loss fell from "
+                f"{before:.3g} to {last:.3g} in the last {counted(passes, 'epoch')}. "
+                f"A higher train.{key} would likely score better."
+            )
