@@ -6,7 +6,6 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -57,7 +56,7 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool) -
         "model": typed.model.model_dump(by_alias=True),
         "weights": trained.weights,
         "tta": typed.tta,
-        "inputs": asdict(inputs),
+        "inputs": inputs.as_dict(),
     }
     metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in facts.items()}
 

@@ -16,8 +16,10 @@ from trainer.console import console
 from trainer.datasets import ArrayImages, Images
 from trainer.datasets.base import Pixels
 from trainer.datasets.cache.decoded import Downscaled
-from trainer.datasets.images.decode import decode_image, viewed_pixels
+from trainer.datasets.images.decode import Misfit, UnreadableImage
 from trainer.datasets.images.files import PathArray
+from trainer.datasets.images.stored import Stored, stored_in_image
+from trainer.datasets.images.viewing import viewed_pixels
 from trainer.datasets.labels import as_array
 from trainer.datasets.sources.folder_scan import find_images
 from trainer.datasets.sources.pixels import ValueRange
@@ -29,7 +31,7 @@ from trainer.transforms.resize import Resampler
 def find_paths(given: str, key: str = "") -> PathArray:
     """The paths begin as `given` does, so that the user recognizes them."""
     source = absolute(given) if given.startswith("~") else Path(given)
-    if source.is_file():
+    if source.exists() and not source.is_dir():
         return PathArray([source])
     if not source.is_dir():
         raise UserError(f"{key}{given}: {absolute(given)} does not exist.")
@@ -48,10 +50,12 @@ class NewImages(Images):
 
     def __init__(self, given: Any, inputs: Inputs) -> None:
         self._items, self._inputs = given if isinstance(given, PathArray) else _flat(given), inputs
-        self.channels = inputs.channels
+        self.channels, self._decoding = inputs.channels, inputs.file_decoding
         if not len(self._items):
             raise UserError("There are no images. Give a path, a PIL image or an array, or a list of them.")
-        if self.channels not in (1, 3) and any(isinstance(each, str | Image.Image) for each in self._items):
+        if self.channels != self._decoding.channels and any(
+            isinstance(each, str | Image.Image) for each in self._items
+        ):
             self.channels = 3  # which LikeTraining refuses
 
     def __len__(self) -> int:
@@ -62,17 +66,28 @@ class NewImages(Images):
 
     def read(self, row: int) -> Pixels:
         item = self._items[row]
-        if isinstance(item, str):
-            return decode_image(Path(item), self.channels, item)
         try:
-            if isinstance(item, Image.Image):
-                return viewed_pixels(ImageOps.exif_transpose(item), self.channels)
-            return self._from_array(item)
+            if isinstance(item, str):
+                return self._decoding.decode(Path(item), item)
+            return self._from_image(item, self.name(row)) if isinstance(item, Image.Image) else self._from_array(item)
+        except Misfit as error:  # whose advice is for training
+            raise UnreadableImage(f"{error.args[0]} Give images like those that the model was trained on.") from error
         except (OSError, ValueError, UserError) as error:
+            if isinstance(item, str):
+                raise
             raise UserError(f"Cannot use {self.name(row)}: {error}") from error
 
     def fingerprint(self) -> str:
         raise NotImplementedError  # nothing is trained on these
+
+    def _from_image(self, image: Image.Image, name: str) -> Pixels:
+        image, decoding = ImageOps.exif_transpose(image), self._decoding
+        if decoding.as_viewed:
+            return viewed_pixels(image, self.channels, decoding.colour_profiles)
+        stored = stored_in_image(image, self.channels)
+        if stored.bands > 1 and decoding.value_range and decoding.value_range[1] > 255:
+            raise ValueError("a PIL image holds only 8 bits of a colour, and the model takes more. Give its path.")
+        return decoding.from_stored(stored, name)
 
     def _from_array(self, array: Pixels) -> Pixels:
         channels, shape, (black, white) = self.channels, array.shape, self._inputs.value_range
@@ -90,6 +105,8 @@ class NewImages(Images):
         ):
             hint = " Give a stack of grey images as list(images)." * (len(shape) == 3)
             raise ValueError(f"it has the shape {shape}, and the model takes H×W×{channels} or {channels}×H×W.{hint}")
+        if self._decoding.value_range:
+            return Stored.of(pixels).eight_bits(self._decoding.value_range)
         found = ValueRange.of([pixels])
         if self._inputs.dtype == "float32" and pixels.dtype.kind == "f":
             # Training divided its floats by 255 only if that brought them to 0..1.

@@ -22,7 +22,8 @@ def describe_preprocessing(inputs: Inputs, pipeline: Pipeline) -> dict[str, Any]
     if inputs.dtype == "float32":
         black, white = inputs.value_range
         steps.append({"op": "scale", "factor": (white - black) / 255, "offset": black})
-    return {"channels": inputs.channels, "steps": steps + [_describe(step) for step in pipeline.steps]}
+    steps += [_describe(step) for step in pipeline.steps]
+    return {"channels": inputs.channels, **(inputs.decoding or {}), "steps": steps}
 
 
 def _describe(named: NamedStep) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from trainer.config import Config
 from trainer.datasets import Data, Labelling, Split
 from trainer.datasets.cache.format import CachedRagged
+from trainer.datasets.images.decode import Decoding
 from trainer.loading.loader import Loaders
 from trainer.training.build_loaders import array_size, make_pipeline, peek, stored_as_float
 from trainer.training.normalization import moments_of
@@ -26,6 +27,17 @@ class Inputs:
     normalize: dict[str, Any] | None  # transform.normalize, in numbers
     shape: list[int]  # channels, height and width that the model was built for
     class_counts: list[int]  # of the training split, from which a loss may take its weights
+    decoding: dict[str, Any] | None = None  # dataset.value_range and dataset.colour_profiles, for a run on image files
+
+    @property
+    def file_decoding(self) -> Decoding:
+        """How new files are read. A model that was trained on arrays of other channels can take none."""
+        if self.decoding:
+            return Decoding(self.channels, **self.decoding)
+        return Decoding(1 if self.channels == 1 else 3)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value or key != "decoding"}
 
 
 def describe_inputs(config: Config, data: Data, loaders: Loaders, labelling: Labelling) -> dict[str, Any]:
@@ -42,8 +54,9 @@ def describe_inputs(config: Config, data: Data, loaders: Loaders, labelling: Lab
         normalize=normalize.model_dump() if normalize else None,
         shape=list(loaders.train.shape),
         class_counts=class_counts(data, labelling),
+        decoding=data.details.get("decoding"),
     )
-    return asdict(inputs)
+    return inputs.as_dict()
 
 
 def class_counts(data: Data, labelling: Labelling) -> list[int]:

@@ -3,11 +3,14 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
+from filelock import FileLock
 from PIL import Image
 
 from tests.datasets.image_files import all_pixels, noise
@@ -199,3 +202,50 @@ def test_a_killed_builder_blocks_nobody_and_leaves_nothing_half_done():
     assert stored_bytes() > 0
     images = cached(Source([(100, 100)] * 1000))
     np.testing.assert_array_equal(images.read(999), noise(999, 100, 100))
+
+
+def zero_half(folder):
+    with (folder / PIXELS).open("r+b") as file:
+        file.write(bytes(150_000))
+
+
+@pytest.mark.parametrize("memory", [0, 2**30])
+def test_an_entry_with_other_pixels_is_rebuilt(monkeypatch, memory):
+    monkeypatch.setattr(host, "available_memory", lambda: memory)
+    zero_half(cached(Source()).folder)
+    assert all_pixels(cached(Source())) == all_pixels(Source())
+    assert is_cached("key")
+
+
+def test_an_entry_without_a_checksum_is_rebuilt():
+    np.savez(cached(Source()).folder / INDEX, shapes=[[100, 100, 3]] * 10, fingerprint="source")
+    assert not is_cached("key")
+
+
+def test_a_read_only_cache_is_used_while_it_is_sound(monkeypatch):
+    folder = cached(Source()).folder
+
+    def refuse(*_args, **_kwargs):  # permissions would not stop root
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(FileLock, "acquire", refuse)
+    source = Source()
+    assert all_pixels(cached(source)) == all_pixels(Source()) and not source.reads
+    zero_half(folder)
+    images, [warning] = DecodedCache().apply(source, "key", "train")
+    assert images is source and "cannot be written" in warning
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's account of a map")
+@pytest.mark.parametrize("sizes", [[(1000, 1001)] * 12, [(1000, 1001), (999, 1200)] * 6])
+def test_large_images_are_resident_only_while_in_use(sizes):
+    images = cached(Source(sizes))
+
+    def resident():
+        return sum(each.rss for each in psutil.Process().memory_maps() if each.path == str(images.folder / PIXELS))
+
+    assert isinstance(images, ArrayImages) == (len(set(sizes)) == 1)
+    assert all(np.array_equal(images.read(row), noise(row, *sizes[row])) for row in range(12))
+    assert resident() == 0
+    half = images.read(3)[500:]
+    assert np.array_equal(half, noise(3, *sizes[3])[500:]) and resident() >= half.nbytes

@@ -5,9 +5,14 @@ import shutil
 import numpy as np
 import pytest
 
+import trainer
 from tests.datasets.image_files import all_pixels, encode, noise, write_files
+from tests.running import identical, weights
+from trainer.config import validate
+from trainer.datasets import load_data
 from trainer.datasets.images import files
 from trainer.datasets.images.files import FileImages, PathArray
+from trainer.errors import RunError
 
 
 def test_paths_come_back_as_given():
@@ -46,3 +51,42 @@ def test_unchanged_files_are_not_read_again(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "read_file", lambda *args, **kwargs: pytest.fail("a file was read"))
     second = FileImages(paths, 3)
     assert (second.fingerprint(), second.unreadable()) == expected
+
+
+def uncached(root):
+    return ["dataset=folder", f"dataset.root={root}", "dataset.cache=false", "transform=normalize"]
+
+
+def test_a_touched_or_restored_file_is_read_on_and_an_edited_one_is_not(tmp_path):
+    paths = write_files(tmp_path, "a/1.bmp", "b/1.bmp")
+    paths[0].write_bytes(original := encode(noise(0, 200, 200), "BMP"))
+    images = load_data(validate(trainer.compose(uncached(tmp_path))).dataset).train.images
+    for each in (images, pickle.loads(pickle.dumps(images))):
+        paths[0].write_bytes(original[:-1] + bytes([original[-1] ^ 1]))
+        os.utime(paths[0], (1, 1))
+        with pytest.raises(RunError, match=r"1\.bmp was replaced"):
+            each.read(0)
+        paths[0].write_bytes(original)
+        paths[0].chmod(0o600)
+        np.testing.assert_array_equal(each.read(0), noise(0, 200, 200))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("harm", [os.remove, lambda path: path.write_bytes(encode(noise(99)))])
+def test_a_run_stops_at_a_changed_file_and_resumes_once_it_is_back(tmp_path, harm):
+    path, *_ = write_files(tmp_path / "data", *(f"{name}/{number}.png" for name in "ab" for number in range(4)))
+    settings = [*uncached(tmp_path / "data"), "train.epochs=3", "loader.num_workers=0", "dataset.val_fraction=0"]
+    original, pending = path.read_bytes(), [harm]
+
+    class Meddler(trainer.Callback):
+        def on_epoch_end(self, run, metrics):
+            if pending:
+                pending.pop()(path)
+
+    trainer.fit(trainer.compose([*settings, f"output_dir={tmp_path / 'whole'}"]))
+    with pytest.raises(RunError, match=r"0\.png was .* Put the original back.*task=resume") as caught:
+        trainer.fit(trainer.compose([*settings, f"output_dir={tmp_path / 'run'}"]), callbacks=[Meddler()])
+    assert "skip_unreadable" not in str(caught.value)
+    path.write_bytes(original)
+    trainer.fit(trainer.compose(["task=resume", f"run={tmp_path / 'run'}"]), callbacks=[Meddler()])
+    assert identical(weights(tmp_path / "run"), weights(tmp_path / "whole"))

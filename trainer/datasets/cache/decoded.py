@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from trainer.console import progress_bar
+from trainer.console import console, progress_bar
 from trainer.datasets.base import Images, Pixels
 from trainer.datasets.cache.format import FORMAT_VERSION, CachedImages, open_images, write_images
-from trainer.datasets.cache.store import GB, Entry, NoRoom, store_dir
+from trainer.datasets.cache.store import GB, INDEX, Entry, NoRoom, entry_folder, store_dir
 from trainer.datasets.images.threads import map_rows
 from trainer.errors import UserError
 
@@ -47,7 +47,7 @@ class DecodedCache:
             return images, []
         try:
             key = f"{key}, downscale {self.downscale}, format {FORMAT_VERSION}"
-            return _open_or_build(images, Entry(key), self.limit_gb * GB, name), []
+            return _open_or_build(images, key, self.limit_gb * GB, name), []
         except NoRoom as error:
             cause = str(error)
         except OSError as error:
@@ -72,7 +72,9 @@ class Downscaled(Images):
         return len(self.images)
 
     def read(self, row: int) -> Pixels:
-        pixels = self.images.read(row)
+        return self.shrink(self.images.read(row))
+
+    def shrink(self, pixels: Pixels) -> Pixels:
         shorter = min(pixels.shape[:2])
         if shorter <= self.shorter_side:
             return pixels
@@ -80,19 +82,30 @@ class Downscaled(Images):
         # Pillow copies a colour array under the GIL but only views a grey one, so the rows are shrunk first, as grey.
         rows = Image.fromarray(pixels.reshape(len(pixels), -1))
         short = np.asarray(rows.resize((rows.width, height), Image.Resampling.BILINEAR))
-        image = Image.fromarray(short if self.channels == 1 else short.reshape(height, -1, self.channels))
-        return np.array(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(height, width, self.channels)
+        short = short.reshape(height, -1, self.channels)
+        parts = [short] if self.channels == 3 else short.transpose(2, 0, 1)  # Pillow would take a fourth for alpha
+        resized = (Image.fromarray(part).resize((width, height), Image.Resampling.BILINEAR) for part in parts)
+        return np.dstack(list(map(np.asarray, resized)))
 
     def fingerprint(self) -> str:
         return f"{self.images.fingerprint()}, downscaled to {self.shorter_side}"
 
 
-def _open_or_build(images: Images, entry: Entry, limit: float, name: str) -> CachedImages:
+def _open_or_build(images: Images, key: str, limit: float, name: str) -> CachedImages:
+    try:
+        entry = Entry(key)
+    except OSError:  # a cache that cannot be written may still hold them
+        if (cached := open_images(entry_folder(key))) is None:
+            raise
+        cached.namer = images.namer
+        return cached
     if (cached := open_images(entry.folder)) is None:
         with entry.writing():
             if (cached := open_images(entry.folder)) is None:  # unless the writer before us built it
+                if (entry.folder / INDEX).exists():
+                    console.print(f"The cached {name} images are damaged, so they are decoded again.")
                 _build(images, entry, limit, name)
-                cached = open_images(entry.folder)
+                cached = open_images(entry.folder, verify=False)
     if cached is None:
         raise OSError("its files vanished")
     cached.entry, cached.namer = entry, images.namer
@@ -101,8 +114,17 @@ def _open_or_build(images: Images, entry: Entry, limit: float, name: str) -> Cac
 
 def _build(images: Images, entry: Entry, limit: float, name: str) -> None:
     count = len(images)
+
+    def sizes(row: int) -> tuple[int, int]:
+        """The bytes of an image as it is decoded, and as it is kept."""
+        if isinstance(images, Downscaled):
+            return (pixels := images.images.read(row)).nbytes, images.shrink(pixels).nbytes
+        return (size := images.read(row).nbytes), size
+
     sample = np.random.default_rng(0).choice(count, min(count, SAMPLE_SIZE), replace=False).tolist()
-    typical = sum(map_rows(lambda row: images.read(row).nbytes, sample, rows_per_task=1)) / len(sample)
+    first = sizes(sample[0])
+    found = np.array([first, *map_rows(sizes, sample[1:], rows_per_task=1, image_bytes=first[0])])
+    largest, typical = int(found[:, 0].max()), float(found[:, 1].mean())
 
     def reserve(written: int, rows_left: int) -> int:
         expected = written + round(rows_left * typical)
@@ -113,7 +135,9 @@ def _build(images: Images, entry: Entry, limit: float, name: str) -> None:
         written = 0
         rows_per_task = int(np.clip(TASK_BYTES // typical, 1, 256))
         with progress_bar(f"Decoding {count:,} {name} images into the cache", count) as advance:
-            in_order = map_rows(images.read, range(count), rows_per_task=rows_per_task, advance=advance)
+            in_order = map_rows(
+                images.read, range(count), rows_per_task=rows_per_task, advance=advance, image_bytes=largest
+            )
             for done, pixels in enumerate(in_order, start=1):
                 written += pixels.nbytes
                 if written > reserved:

@@ -1,14 +1,17 @@
-"""Decoded images on disk: all pixels end to end in one file, and an index of their shapes."""
+"""Decoded images on disk: all pixels end to end in one file, and an index of their shapes and checksum."""
 
+import math
 import mmap
 import os
 import sys
+import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from trainer import host
 from trainer.datasets.base import ArrayImages, Images, Indices, Pixels
@@ -17,8 +20,12 @@ from trainer.datasets.sources.numpy_files import open_npz
 from trainer.errors import RunError, UserError
 from trainer.runs.files import move_into_place
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MEMORY_SHARE = 0.25  # of the available memory, for one split
+# Where images average more than this, each is in memory only while it is in use. Paging one in costs less than
+# resizing it does.
+LARGE_IMAGE = 2**20
+_BLOCK = 2**21  # the system may page in this much around what is read
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13
 
 
@@ -26,6 +33,7 @@ class CachedImages(Images):
     """Images read from a cache entry. They pickle as its path, and the process that unpickles them maps it."""
 
     entry: Entry | None = None  # held so that no run evicts the files
+    transient: mmap.mmap | None = None  # the map of large images
 
     def __init__(self, folder: Path, fingerprint: str) -> None:
         self.folder = folder
@@ -33,6 +41,12 @@ class CachedImages(Images):
 
     def fingerprint(self) -> str:
         return self._fingerprint
+
+    def _read_transient(self, start: int, shape: Any) -> Pixels:
+        assert self.transient
+        pixels = np.frombuffer(self.transient, np.uint8, math.prod(shape), start)
+        weakref.finalize(pixels, _page_out, self.transient, start, start + len(pixels))  # its views keep it alive
+        return pixels.reshape(shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self.folder,), {"namer": self.namer}
@@ -44,6 +58,10 @@ class CachedArray(CachedImages, ArrayImages):
     def __init__(self, folder: Path, fingerprint: str, pixels: Pixels) -> None:
         CachedImages.__init__(self, folder, fingerprint)
         ArrayImages.__init__(self, pixels)
+
+    def read(self, row: int) -> Pixels:
+        pixels = self.pixels[row]
+        return self._read_transient(int(row) * pixels.size, pixels.shape) if self.transient else pixels
 
 
 class CachedRagged(CachedImages):
@@ -60,6 +78,8 @@ class CachedRagged(CachedImages):
         return len(self.shapes)
 
     def read(self, row: int) -> Pixels:
+        if self.transient:
+            return self._read_transient(int(self.bounds[row]), self.shapes[row].tolist())
         return self.packed[self.bounds[row] : self.bounds[row + 1]].reshape(self.shapes[row])
 
 
@@ -67,39 +87,60 @@ def write_images(folder: Path, images: Iterable[Pixels], count: int, fingerprint
     """Store `count` uint8 images. The index appears last and at once, so an entry that has one is whole."""
     for name in (INDEX, PIXELS):  # unlinked rather than overwritten, in case a process has them mapped
         (folder / name).unlink(missing_ok=True)
-    shapes = np.empty((count, 3), np.int64)
+    shapes, checksum = np.empty((count, 3), np.int64), xxhash.xxh3_64()
     with (folder / PIXELS).open("wb", buffering=2**20) as file:
         for row, pixels in enumerate(images):
             shapes[row] = pixels.shape
-            file.write(np.ascontiguousarray(pixels).data)
+            content = np.ascontiguousarray(pixels).data
+            file.write(content)
+            checksum.update(content)
         file.flush()
         os.fsync(file.fileno())
     unfinished = folder / f"unfinished-{INDEX}"
-    np.savez(unfinished, shapes=shapes, fingerprint=fingerprint)
+    np.savez(unfinished, shapes=shapes, hashes=[fingerprint, checksum.hexdigest()])
     move_into_place(unfinished, folder / INDEX)
 
 
-def open_images(folder: Path, *, mapped: bool = False) -> CachedImages | None:
-    """An entry's images, in memory when they fit and `mapped` is false. None when it is absent or damaged."""
+def open_images(folder: Path, *, mapped: bool = False, verify: bool = True) -> CachedImages | None:
+    """An entry's images, in memory when they are small, fit and `mapped` is false. None when absent or damaged."""
     try:
         with open_npz(folder / INDEX) as index:
-            shapes, fingerprint = index["shapes"](), str(index["fingerprint"]())
+            shapes, (fingerprint, checksum) = index["shapes"](), index["hashes"]().tolist()
         size = (folder / PIXELS).stat().st_size
-    except (OSError, UserError):
+        if size != shapes.prod(axis=1).sum() or (verify and _checksum(folder / PIXELS) != checksum):
+            return None
+    except (OSError, KeyError, UserError):
         return None
-    if size != shapes.prod(axis=1).sum():
-        return None
-    if mapped or size > MEMORY_SHARE * host.available_memory():
-        packed = np.frombuffer(_map(folder / PIXELS), np.uint8)
-    else:
-        packed = np.fromfile(folder / PIXELS, np.uint8)
+    are_large = size > LARGE_IMAGE * len(shapes)
+    mapping = _map(folder / PIXELS) if mapped or are_large or size > MEMORY_SHARE * host.available_memory() else None
+    packed = np.frombuffer(mapping, np.uint8) if mapping else np.fromfile(folder / PIXELS, np.uint8)
+    images: CachedImages
     if (shapes == shapes[0]).all():
-        return CachedArray(folder, fingerprint, packed.reshape(len(shapes), *shapes[0]))
-    return CachedRagged(folder, fingerprint, packed, shapes)
+        images = CachedArray(folder, fingerprint, packed.reshape(len(shapes), *shapes[0]))
+    else:
+        images = CachedRagged(folder, fingerprint, packed, shapes)
+    images.transient = mapping if are_large else None
+    return images
+
+
+def _checksum(path: Path) -> str:
+    checksum = xxhash.xxh3_64()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(2**18):
+            checksum.update(block)
+    return checksum.hexdigest()
+
+
+def _page_out(mapping: mmap.mmap, start: int, end: int) -> None:
+    """The pages stay in the system's file cache, where they count against no process."""
+    if hasattr(mmap, "MADV_DONTNEED"):
+        start -= start % _BLOCK
+        with suppress(OSError):  # such as for locked memory
+            mapping.madvise(mmap.MADV_DONTNEED, start, end - start + _BLOCK)
 
 
 def _reopen(folder: Path) -> CachedImages:
-    if (images := open_images(folder, mapped=True)) is None:
+    if (images := open_images(folder, mapped=True, verify=False)) is None:
         raise RunError(f"The decoded images in {folder} were removed during the run. Resume it to rebuild them.")
     return images
 

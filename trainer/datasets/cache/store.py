@@ -30,6 +30,10 @@ def store_dir() -> Path:
     return host.cache_dir().absolute() / "decoded"
 
 
+def entry_folder(key: str) -> Path:
+    return store_dir() / _name(key)
+
+
 def remembered(key: str, compute: Callable[[], T]) -> T:
     """A small JSON value that is slow to compute, kept for later runs where the cache folder can be written."""
     file = host.cache_dir() / "file-checks" / f"{_name(key)}.json"
@@ -49,7 +53,7 @@ class Entry:
     """
 
     def __init__(self, key: str) -> None:
-        self.folder = store_dir() / _name(key)
+        self.folder = entry_folder(key)
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with self._store_lock():
             self.folder.mkdir(exist_ok=True)

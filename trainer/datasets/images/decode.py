@@ -1,76 +1,57 @@
-"""Turn an image file into the pixels that a viewer shows."""
+"""Turn an image file into pixels: those that a viewer shows, or its bands as they are stored."""
 
 import functools
 import io
+import math
 import os
-import threading
-from dataclasses import dataclass
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import PIL
-import simplejpeg
-from PIL import ExifTags, Image
+from PIL import Image
 
 from trainer.datasets.base import Pixels
+from trainer.datasets.images.advice import Glimpse, overrides
+from trainer.datasets.images.jpeg import decode_plain_jpeg
+from trainer.datasets.images.limits import LIBRARY_SETTINGS, MAX_PIXELS, check_size
+from trainer.datasets.images.stored import (
+    TIFF_STARTS,
+    Stored,
+    Tiff,
+    ValueRangeSetting,
+    stored_in_deep_png,
+    stored_in_image,
+)
+from trainer.datasets.images.viewing import orientation_of, upright, viewed_pixels
 from trainer.errors import UserError
+from trainer.reporting.log import log
+from trainer.reporting.text import counted
 
-MAX_PIXELS = 1_000_000_000
-MAX_SIDE = 2**24  # Pillow reports a much longer row as a lack of memory
 HEIC_EXTENSIONS = frozenset({".heic", ".heif"})
 IMAGE_EXTENSIONS = HEIC_EXTENSIONS | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm", ".pgm")
 }
 # Part of every cache key. Raise the number when a file would decode to other pixels than before.
-DECODER_VERSION = f"1, Pillow {PIL.__version__}"
+DECODER_VERSION = f"2, Pillow {PIL.__version__}"
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 _HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_JPEG_METADATA, _JPEG_PIXELS = 0xE1, 0xDA  # the APP1 and start-of-scan markers
+_losses_said: set[str] = set()
 
 
 class UnreadableImage(UserError):
     """One image is damaged, missing, too large or not an image at all."""
 
 
-class _RaisedLimit:
-    """Pillow's own limit refuses a 200-megapixel photo, and is one setting for the whole process. This raises it for
-    as long as any thread is decoding.
-    """
+class Misfit(UnreadableImage):
+    """A sound image that other settings would read. The arguments are the problem and those settings."""
 
-    def __init__(self) -> None:
-        self._lock, self._users, self._before = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
-        if hasattr(os, "register_at_fork"):
-            lock = self._lock
-            os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._before = Image.MAX_IMAGE_PIXELS
-                Image.MAX_IMAGE_PIXELS = self._before and max(self._before, MAX_PIXELS)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                Image.MAX_IMAGE_PIXELS = self._before
-
-
-_PILLOW_LIMIT = _RaisedLimit()
-
-
-ValueRangeSetting = tuple[float, float] | None
+    def __str__(self) -> str:
+        return f"{self.args[0]} Set {self.args[1]}"
 
 
 @dataclass(frozen=True)
@@ -81,23 +62,115 @@ class Decoding:
     value_range: ValueRangeSetting = None
     colour_profiles: bool = False
 
+    def __post_init__(self) -> None:
+        if self.value_range and not 0 < self.value_range[1] - self.value_range[0] < math.inf:
+            raise UserError(
+                f"dataset.value_range={list(self.value_range)}: give the value of black and then a higher one for "
+                "white, such as [0,4095]."
+            )
+
+    @property
+    def as_viewed(self) -> bool:
+        """Whether files are taken as pictures, and not as measurements."""
+        return self.channels in (1, 3) and not self.value_range
+
     @property
     def key(self) -> str:
         """Part of fingerprints, so it stays the same for the settings that stored runs have."""
-        return f"{self.channels} channels"
+        if self.value_range:
+            return f"{self.channels} channels, values {[float(each) for each in self.value_range]}"
+        return f"{self.channels} channels" + ", colour profiles" * (self.colour_profiles and self.as_viewed)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What to record with the run, so that new images are decoded alike."""
+        value_range = self.value_range and list(self.value_range)
+        return {"decoding": {"value_range": value_range, "colour_profiles": self.colour_profiles}}
 
     def decode(self, source: bytes | Path, name: str) -> Pixels:
-        return decode_image(source, self.channels, name)
+        """Upright height × width × channels uint8. Errors call the image `name`."""
+        data = source if isinstance(source, bytes) else read_file(source, name)
+        pixels, loss = self.decode_with_loss(data, name)
+        if loss and first_mention(loss):
+            log.warning("%s has %s. Other files may be like it.", name, loss)
+        return pixels
+
+    def decode_with_loss(self, data: bytes, name: str) -> tuple[Pixels, str]:
+        """The pixels, and the bands or pages that they leave out, in words."""
+        with _naming(data, name):
+            tiff = _as_tiff(data)
+            if self.as_viewed and (pixels := self._view(data, tiff)) is not None:
+                return pixels, tiff.left_out(None) if tiff else ""
+            pixels = self.from_stored(_stored(data, tiff, self.channels, name), name)
+            return pixels, tiff.left_out(self.channels) if tiff else ""
+
+    def from_stored(self, stored: Stored, name: str) -> Pixels:
+        fits = stored.bands == self.channels or (stored.colours and self.channels in (1, 3))
+        if not fits or not (self.value_range or stored.white):
+            problem = f"it has {counted(stored.bands, 'band')}, not {self.channels}"
+            if fits:
+                problem = f"its values are {stored.values.dtype}{' outside 0..1' * (stored.values.dtype.kind == 'f')}, "
+                problem += "so black and white are unknown"
+            advice = overrides([Glimpse.of(stored)], None if fits else stored.bands, self.value_range)
+            raise Misfit(f"Cannot read the image {name}: {problem}.", advice)
+        if stored.bands == self.channels:
+            return stored.eight_bits(self.value_range)
+        pixels = stored.eight_bits(self.value_range, with_alpha=stored.has_alpha)
+        return viewed_pixels(Image.fromarray(pixels[:, :, 0] if stored.bands == 1 else pixels), self.channels)
+
+    def _view(self, data: bytes, tiff: Tiff | None) -> Pixels | None:
+        """None for a TIFF that is beyond Pillow."""
+        if (pixels := decode_plain_jpeg(data, self.channels, self.colour_profiles)) is not None:
+            return pixels
+        if tiff and tiff.is_misread_by_pillow:
+            return None
+        try:
+            image = _open(data)
+            image.load()  # which turns a TIFF by itself, so the orientation is asked afterwards
+            return upright(viewed_pixels(image, self.channels, self.colour_profiles), orientation_of(image))
+        except Exception:
+            if tiff and tiff.has_values:
+                return None
+            raise
+
+
+def first_mention(loss: str) -> bool:
+    """A kind of loss is said once, though it is met in every file and epoch."""
+    is_new = loss not in _losses_said
+    _losses_said.add(loss)
+    return is_new
 
 
 def decode_image(source: bytes | Path, channels: int, name: str) -> Pixels:
-    """Upright height × width × `channels` (1 or 3) uint8, with transparency on white. Errors call the image `name`."""
-    data = source if isinstance(source, bytes) else read_file(source, name)
+    return Decoding(channels).decode(source, name)
+
+
+def read_stored(data: bytes, name: str) -> Stored:
+    """Every band of an image."""
+    with _naming(data, name):
+        tiff = _as_tiff(data)
+        return _stored(data, tiff, tiff.bands if tiff else 3, name)
+
+
+def read_file(path: str | os.PathLike[str], name: str, *, start: int = 0, count: int = -1) -> bytes:
+    """An image file's bytes, or `count` of them from `start`."""
     try:
-        with _PILLOW_LIMIT:
-            pixels = _decode_plain_jpeg(data, channels)
-            return _decode_any(data, channels) if pixels is None else pixels
-    except MemoryError:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 (opening or reading one may never end)
+            raise _unreadable(name, "it is a pipe, a socket, a device or a folder, not an ordinary file")
+        with io.FileIO(path) as file:
+            if start:
+                file.seek(start)
+            return file.read(count)
+    except OSError as error:
+        raise _unreadable(name, error.strerror or str(error)) from error
+
+
+@contextmanager
+def _naming(data: bytes, name: str) -> Iterator[None]:
+    try:
+        with LIBRARY_SETTINGS:
+            yield
+    except (MemoryError, UserError):
         raise
     except Image.DecompressionBombError as error:
         raise _unreadable(name, f"it has more than the limit of {MAX_PIXELS:,} pixels") from error
@@ -107,75 +180,40 @@ def decode_image(source: bytes | Path, channels: int, name: str) -> Pixels:
                 f"{name} is a HEIC photo, which needs the heic extra: pip install 'hydra-image-trainer[heic]'"
             ) from error
         raise _unreadable(name, "it is not in a known image format" if data else "the file is empty") from error
-    except Exception as error:  # on damaged input Pillow's readers raise nearly anything
+    except Exception as error:  # on damaged input the readers raise nearly anything
         raise _unreadable(name, str(error) or type(error).__name__) from error
-
-
-def read_file(path: str | os.PathLike[str], name: str, *, start: int = 0, count: int = -1) -> bytes:
-    """An image file's bytes, or `count` of them from `start`."""
-    try:
-        with io.FileIO(path) as file:
-            if start:
-                file.seek(start)
-            return file.read(count)
-    except OSError as error:
-        raise _unreadable(name, error.strerror or str(error)) from error
 
 
 def _unreadable(name: str, reason: str) -> UnreadableImage:
     return UnreadableImage(f"Cannot read the image {name}: {reason.strip().rstrip('.')}. Replace or remove it.")
 
 
-def _decode_plain_jpeg(data: bytes, channels: int) -> Pixels | None:
-    """Pillow's pixels for an ordinary JPEG, without its copies and its time under the GIL. None for any other file."""
-    if not data.startswith(b"\xff\xd8"):
-        return None
-    try:
-        height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
-        if colors != "Gray" and (colors != "YCbCr" or channels == 1):
-            return None
-        _check_size(width, height)
-        if _has_metadata(data) and _upright_turn(_open(data)) is not None:
-            return None
-        return simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", fastdct=False, fastupsample=False)
-    except (ValueError, KeyError):  # Pillow forgives the harmless oddities and describes the rest
-        return None
+def _as_tiff(data: bytes) -> Tiff | None:
+    with suppress(Exception):  # Pillow may forgive what tifffile does not
+        return Tiff(data) if data.startswith(TIFF_STARTS) else None
+    return None
 
 
-def _has_metadata(jpeg: bytes) -> bool:
-    """False when the segments before the pixels certainly hold no EXIF or XMP."""
-    at = 2
-    while at + 4 <= len(jpeg) and jpeg[at] == 0xFF and jpeg[at + 1] not in (_JPEG_METADATA, 0xFF):
-        if jpeg[at + 1] == _JPEG_PIXELS:
-            return False
-        at += 2 + (jpeg[at + 2] << 8 | jpeg[at + 3])
-    return True
-
-
-def _decode_any(data: bytes, channels: int) -> Pixels:
+def _stored(data: bytes, tiff: Tiff | None, channels: int, name: str) -> Stored:
+    if tiff and tiff.has_values:
+        return tiff.read(channels, name)
     image = _open(data)
-    _check_size(*image.size)
-    image.load()
-    return viewed_pixels(image, channels, _upright_turn(image))  # asked after loading, which turns a TIFF by itself
-
-
-def viewed_pixels(image: Image.Image, channels: int, turn: Image.Transpose | None = None) -> Pixels:
-    """Height × width × `channels` uint8 from an image of any mode."""
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
-    if image.mode != (mode := "RGB" if channels == 3 else "L"):
-        image = image.convert(mode)
-    if turn is not None:
-        image = image.transpose(turn)
-    return np.array(image).reshape(image.height, image.width, channels)
+    if image.format == "PNG" and data[24] == 16 and data[25]:  # its depth, and a colour type other than grey
+        check_size(*image.size, len(data), 8)
+        stored = stored_in_deep_png(data, name)
+    elif image.format == "PPM" and image.mode == "RGB" and len(data) >= 6 * image.width * image.height:
+        raise ValueError("only a binary 8-bit colour PPM can be read as stored, so save it as PNG or TIFF")
+    else:
+        stored = stored_in_image(image, channels)
+    return replace(stored, values=upright(stored.values, orientation_of(image)))
 
 
 def _open(data: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(data), formats=_formats())
+    if data.startswith(b"GIF8") and len(data) >= 10:  # opening one may fill its whole canvas
+        check_size(data[6] | data[7] << 8, data[8] | data[9] << 8, len(data))
+    image = Image.open(io.BytesIO(data), formats=_formats())
+    check_size(*image.size, len(data))
+    return image
 
 
 @functools.cache
@@ -188,37 +226,3 @@ def _formats() -> tuple[str, ...]:
         return tuple(name for name in _FORMATS if name in Image.OPEN and name != "HEIF")
     pillow_heif.register_heif_opener()
     return tuple(name for name in _FORMATS if name in Image.OPEN)
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise Image.DecompressionBombError
-    if max(width, height) > MAX_SIDE:
-        raise ValueError(f"it is {width:,} by {height:,} pixels, and a side may have {MAX_SIDE:,} at most")
-
-
-def _upright_turn(image: Image.Image) -> Image.Transpose | None:
-    try:
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # a viewer shows a photo whose metadata is damaged
-        return None
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """ValueRange deep grey from its format's range. Pillow's own conversion clips it to white."""
-    values = np.asarray(image)
-    tiff_tags = getattr(image, "tag_v2", {})
-    if image.mode == "F":
-        white = 1
-        if not 0 <= values.min() <= values.max() <= 1:
-            raise ValueError("its floating-point values are not in 0..1, so black and white are unknown")
-    elif image.mode == "I" and tiff_tags:
-        raise ValueError("its values are signed or 32-bit integers, so black and white are unknown")
-    else:
-        white = 2 ** tiff_tags.get(ExifTags.Base.BitsPerSample, [16])[0] - 1
-    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
-    if tiff_tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # zero means white
-        grey = 255 - grey
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)

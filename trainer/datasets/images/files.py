@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 from trainer.console import progress_bar
 from trainer.datasets.base import Digests, Images, Pixels, digests_of
 from trainer.datasets.cache.store import remembered
-from trainer.datasets.images.decode import DECODER_VERSION, UnreadableImage, decode_image, read_file
+from trainer.datasets.images.decode import DECODER_VERSION, Decoding, Misfit, UnreadableImage, read_file
 from trainer.datasets.images.threads import map_rows
+from trainer.errors import RunError
 
 # A fingerprint covers every byte up to this total. Beyond it, each file gives its size and a block from its middle.
 FINGERPRINT_BYTES = 4 * 2**30
 SMALLEST_BLOCK = 4096
 DIGESTED_BLOCK = 16384  # stored runs hold digests, so this never changes
+KEPT_HASH = 8  # bytes of each file's hash, to tell whether it has been replaced
 
 
 class PathArray:
@@ -58,24 +60,44 @@ class PathArray:
 class FileImages(Images):
     """Holds only the paths, so data of any size streams in bounded memory. Give it absolute ones."""
 
-    def __init__(self, paths: PathArray | Iterable[str | Path], channels: int, advice: str = "") -> None:
+    def __init__(self, paths: PathArray | Iterable[str | Path], channels: int | Decoding, advice: str = "") -> None:
         self.paths = paths if isinstance(paths, PathArray) else PathArray(paths)
-        self.channels, self.namer = channels, self.paths.__getitem__
+        self.decoding = channels if isinstance(channels, Decoding) else Decoding(channels)
+        self.channels, self.namer = self.decoding.channels, self.paths.__getitem__
+        self._hashes = b""  # known once there is a fingerprint, to which every later read is held
         self.advice = advice  # a sentence to follow the message about an unreadable file
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def read(self, row: int) -> Pixels:
-        path = self.paths[row]
         try:
-            return decode_image(read_file(path, path), self.channels, path)
+            return self.decoding.decode(self.encoded(row), self.paths[row])
+        except Misfit:
+            raise
         except UnreadableImage as error:
             raise UnreadableImage(f"{error} {self.advice}".rstrip()) from error
 
+    def encoded(self, row: int) -> bytes:
+        path = self.paths[row]
+        if not self._hashes:
+            return read_file(path, path)
+        try:
+            data = read_file(path, path)
+        except UnreadableImage as error:
+            raise _changed(path, "was removed or became unreadable") from error
+        if _size_and_times(path) != tuple(self._stats[row].tolist()):
+            start, count = self._hashed_part(row)
+            found = hashlib.sha256(memoryview(data)[start : start + count]).digest()[:KEPT_HASH]
+            if len(data) != self._stats[row, 0] or not self._hashes.startswith(found, row * KEPT_HASH):
+                raise _changed(path, "was replaced or edited")
+        return data
+
     def fingerprint(self) -> str:
         """From the files' contents, which are read again only when `cache_key` has changed."""
-        return remembered(f"fingerprint {self.cache_key}", self._hash_contents)
+        fingerprint, hashes = remembered(f"contents {self.cache_key}", self._hash_contents)
+        self._hashes = bytes.fromhex(hashes)
+        return fingerprint
 
     def digests(self) -> Digests:
         """Of each file's size and a block from its middle."""
@@ -97,7 +119,7 @@ class FileImages(Images):
         """Changes when a file is written, replaced or moved, or would be decoded differently. It opens no file."""
         digest = hashlib.sha256(self.paths.digest())
         digest.update(self._stats.data)
-        return f"{digest.hexdigest()}, {self.channels} channels, decoder {DECODER_VERSION}"
+        return f"{digest.hexdigest()}, {self.decoding.key}, decoder {DECODER_VERSION}"
 
     def unreadable(self) -> dict[int, str]:
         """What is wrong with each row that cannot be decoded. Files found sound are remembered until any changes."""
@@ -109,23 +131,30 @@ class FileImages(Images):
         """A row for each file: its size and times."""
         return np.fromiter(map(_size_and_times, self.paths), np.dtype((np.int64, 3)), len(self))
 
-    def _hash_contents(self) -> str:
-        sizes = self._stats[:, 0]
-        whole = sizes.sum() <= FINGERPRINT_BYTES
-        block = int(sizes.max(initial=0)) if whole else max(SMALLEST_BLOCK, FINGERPRINT_BYTES // len(self))
+    @cached_property
+    def _block(self) -> int:
+        whole = self._stats[:, 0].sum() <= FINGERPRINT_BYTES
+        return FINGERPRINT_BYTES if whole else max(SMALLEST_BLOCK, FINGERPRINT_BYTES // len(self))
+
+    def _hashed_part(self, row: int) -> tuple[int, int]:
+        size = int(self._stats[row, 0])
+        return max(0, size - self._block) // 2, min(size, self._block)
+
+    def _hash_contents(self) -> tuple[str, str]:
+        """The fingerprint, and the start of each file's hash."""
 
         def hash_file(row: int) -> bytes:
-            path, size = self.paths[row], int(sizes[row])
-            if not size:
+            path, (start, count) = self.paths[row], self._hashed_part(row)
+            if not count:
                 self.read(row)  # empty or missing, which this reports
-            content = read_file(path, path, start=max(0, size - block) // 2, count=min(size, block))
-            return hashlib.sha256(content).digest()
+            return hashlib.sha256(read_file(path, path, start=start, count=count)).digest()
 
-        digest = hashlib.sha256(sizes.astype("<i8").tobytes())
+        digest, kept = hashlib.sha256(self._stats[:, 0].astype("<i8").tobytes()), bytearray()
         with progress_bar(f"Fingerprinting {len(self):,} files", len(self)) as advance:
             for file_hash in map_rows(hash_file, range(len(self)), advance=advance):
                 digest.update(file_hash)
-        return f"{len(self)} files, {self.channels} channels:{digest.hexdigest()[:16]}"
+                kept += file_hash[:KEPT_HASH]
+        return f"{len(self)} files, {self.decoding.key}:{digest.hexdigest()[:16]}", kept.hex()
 
     def _find_unreadable(self) -> list[int]:
         with progress_bar(f"Checking {len(self):,} images", len(self)) as advance:
@@ -138,6 +167,13 @@ class FileImages(Images):
         except UnreadableImage as error:
             return str(error)
         return None
+
+
+def _changed(path: str, what: str) -> RunError:
+    return RunError(
+        f"The image {path} {what} during the run. Put the original back, then continue with task=resume "
+        "run=FOLDER. To train on the files as they are now, start a new run."
+    )
 
 
 def _size_and_times(path: str) -> tuple[int, int, int]:

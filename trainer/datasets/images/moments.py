@@ -37,7 +37,8 @@ _Part = tuple[int, Pixels, Pixels, float, float]
 def _parts(split: Split) -> Iterator[_Part]:
     images, rows = split.images, split.rows
     if isinstance(images, ArrayImages):
-        step = max(1, CHUNK_VALUES // images.pixels[0].size)
+        if (step := CHUNK_VALUES // images.pixels[0].size) <= 1:  # `read` leaves no large image resident
+            return (_summarize(images.read(row)[None]) for row in rows.tolist())
         return (_summarize(images.pixels[rows[start : start + step]]) for start in range(0, len(rows), step))
     sample = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_IMAGES]).tolist()
 

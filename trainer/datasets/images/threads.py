@@ -9,6 +9,9 @@ from trainer import host
 
 T = TypeVar("T")
 
+WORKING_BYTES = 10**9
+COPIES = 5  # of an image for each thread: those that decoding makes, and the results that wait
+
 
 def map_rows(
     work: Callable[[int], T],
@@ -16,9 +19,11 @@ def map_rows(
     *,
     rows_per_task: int = 256,
     advance: Callable[[int], None] | None = None,
+    image_bytes: int = 1,
 ) -> Iterator[T]:
-    """Yield `work(row)` for each row, while threads run at most two tasks each ahead."""
+    """Yield `work(row)` for each row, while threads, fewer for large images, run at most two tasks each ahead."""
     threads = host.usable_cores() * host.local_ranks()  # the other ranks are waiting for this pass
+    threads = max(1, min(threads, WORKING_BYTES // (COPIES * image_bytes)))
     pending: deque[Future[list[T]]] = deque()
 
     def collect() -> list[T]:

@@ -1,0 +1,47 @@
+"""Embedded colour profiles, applied as a viewer applies them."""
+
+import functools
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageCms
+
+from trainer.datasets.base import Pixels
+
+STRIP_PIXELS = 2**20
+_PROBE = np.indices((6, 6, 6), np.uint8).reshape(3, 1, -1).transpose(1, 2, 0) * np.uint8(51)
+
+
+def in_srgb(image: Image.Image) -> Image.Image:
+    """`image` itself if its profile is absent, damaged or sRGB already."""
+    mode = image.mode if image.mode in ("CMYK", "LAB") else "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+    if (transform := transform_to_srgb(image.info.get("icc_profile"), mode)) is None:
+        return image
+    converted = transform.apply(image if image.mode == mode else image.convert(mode))
+    if image.has_transparency_data:
+        converted.putalpha(image.convert("RGBA").getchannel("A"))
+    return converted
+
+
+def convert_in_place(pixels: Pixels, transform: ImageCms.ImageCmsTransform) -> None:
+    """In strips, so that a large photo is never held twice."""
+    rows = max(1, STRIP_PIXELS // pixels.shape[1])
+    for top in range(0, len(pixels), rows):
+        pixels[top : top + rows] = transform.apply(Image.fromarray(pixels[top : top + rows]))
+
+
+@functools.lru_cache(64)
+def transform_to_srgb(profile: Any, mode: str) -> ImageCms.ImageCmsTransform | None:
+    if not profile or not isinstance(profile, bytes) or mode == "LAB":
+        return None
+    try:
+        source, srgb = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+        # Threads share the transform, so it must not remember its last pixel.
+        transform = ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
+    except (OSError, ImageCms.PyCMSError):
+        return None
+    # There are many sRGB profiles under many names, so one is known by what it does.
+    probe = Image.fromarray(_PROBE).convert(mode)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > 1 else None

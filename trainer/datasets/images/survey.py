@@ -1,0 +1,135 @@
+"""Looks at a few files before training, for settings that would flatten them or cannot read them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import numpy as np
+
+from trainer.datasets.base import Images
+from trainer.datasets.cache.store import remembered
+from trainer.datasets.images.advice import Glimpse, fitting_range, overrides
+from trainer.datasets.images.decode import DECODER_VERSION, Decoding, Misfit, first_mention, read_stored
+from trainer.datasets.images.stored import TIFF_STARTS, Stored
+from trainer.errors import UserError
+from trainer.reporting.text import counted
+
+MOST_FILES, FEWEST_FILES, MOST_VALUES = 48, 3, 50_000_000
+NEARLY = 16  # levels of 255 from black or white
+
+
+@dataclass(frozen=True)
+class _Seen:
+    name: str
+    glimpse: Glimpse
+    is_tiff: bool
+    misfit: str = ""
+    loss: str = ""
+    lack: str = ""  # why its stored values are unknown
+    darkest: int = 0  # once decoded
+    brightest: int = 255
+
+
+def survey_pixels(images: Images, encoded: Callable[[int], bytes], decoding: Decoding, key: str) -> list[str]:
+    """Warnings, or a UserError with the settings that fit. `encoded` gives a row's file, and `key` changes with any."""
+
+    def judge() -> tuple[str, str]:
+        seen = list(_sample(images, encoded, decoding))
+        return _judge(seen, decoding) if seen else "", next((each.loss for each in seen if each.loss), "")
+
+    has_codecs = find_spec("imagecodecs") is not None
+    warning, loss = remembered(f"survey {key}, {decoding.key}, decoder {DECODER_VERSION} {has_codecs}", judge)
+    first_mention(loss)  # the warning says it
+    return [warning] if warning else []
+
+
+def _sample(images: Images, encoded: Callable[[int], bytes], decoding: Decoding) -> Iterator[_Seen]:
+    values = 0
+    rows = np.random.default_rng(0).choice(len(images), min(len(images), MOST_FILES), replace=False)
+    for done, row in enumerate(rows.tolist()):
+        if done >= FEWEST_FILES and values > MOST_VALUES:
+            return
+        try:
+            seen, size = _look_at(encoded(row), images.name(row), decoding)
+        except UserError:  # reading it in its turn will say so
+            values += MOST_VALUES // 8  # finding that out can take as long as a large image
+        else:
+            values += size
+            yield seen
+
+
+def _look_at(data: bytes, name: str, decoding: Decoding) -> tuple[_Seen, int]:
+    """And how many values it has."""
+    is_tiff, lack = data.startswith(TIFF_STARTS), ""
+    try:
+        pixels, loss = decoding.decode_with_loss(data, name)
+    except Misfit as error:
+        stored = read_stored(data, name)
+        return _Seen(name, Glimpse.of(stored), is_tiff, misfit=error.args[0]), stored.values.size
+    stored = Stored.of(pixels, colours=decoding.channels * (decoding.channels in (1, 3)))
+    if not (data.startswith(b"\xff\xd8") and decoding.as_viewed):  # a JPEG stores what it shows
+        try:
+            stored = read_stored(data, name)
+        except UserError as error:  # such as for want of a codec
+            lack = str(error)
+    seen = _Seen(name, Glimpse.of(stored), is_tiff, "", loss, lack, int(pixels.min()), int(pixels.max()))
+    return seen, stored.values.size
+
+
+def _judge(seen: list[_Seen], decoding: Decoding) -> str:
+    glimpses, given = [each.glimpse for each in seen], decoding.value_range
+    example = {each.glimpse.part.bands: each.name for each in seen}
+    bands, agree = max(example), len(example) == 1
+    are_pictures = all(each.part.colours for each in glimpses)
+    if misfit := next((each.misfit for each in seen if each.misfit), ""):
+        if are_pictures and decoding.channels in (1, 3):
+            raise Misfit(misfit, overrides(glimpses, None))
+        if agree or are_pictures:
+            colours = max(each.part.colours for each in glimpses)
+            raise Misfit(misfit, overrides(glimpses, bands if agree else colours, given))
+        found = " and ".join(f"{name} has {counted(count, 'band')}" for count, name in list(example.items())[:3])
+        raise UserError(f"The images cannot share one dataset.channels: {found}. Convert or move the odd ones.")
+
+    if lossy := next((each for each in seen if each.loss), None):
+        fix = "To use the rest, give every file the same bands, in pages of one size."
+        if agree and not are_pictures:
+            fix = f"To read all {bands} bands, set {overrides(glimpses, bands, given)}"
+        return f"{lossy.name} has {lossy.loss}. {fix}"
+
+    is_black = max(each.brightest for each in seen) <= NEARLY
+    is_white = min(each.darkest for each in seen) >= 255 - NEARLY
+    sampled = f"The images are nearly all {'white' if is_white else 'black'}, in a sample of {len(seen)}."
+    if lack := next((each.lack for each in seen if each.lack), ""):
+        is_dim = max(each.brightest for each in seen) <= 64  # as 14 bits in 16 are
+        return f"{sampled} What would suit them is unknown. {lack}" * (is_dim or is_white)
+    if agree and glimpses[0].part.has_alpha and decoding.channels != bands and (is_white or _alpha_is_a_band(seen)):
+        return (
+            f"Band {bands} of the images, such as {seen[0].name}, is taken for transparency, which "
+            f"{'leaves them nearly all white' if is_white else 'fades them to white'}. To read it as a band like the "
+            f"others, set {overrides(glimpses, bands, given)}"
+        )
+    if given and not (is_black or is_white or _is_clipped(glimpses, given)):
+        return ""
+    fitting = fitting_range(glimpses, with_alpha=decoding.channels == bands)
+    if fitting and fitting != given:
+        if given:
+            sampled = "dataset.value_range leaves the images nearly all black or white."
+        elif not is_white:
+            sampled = "The images use little of their format's range, so they are nearly all black or one grey."
+        return f"{sampled} To keep their contrast, set {overrides(glimpses, None)}"
+    if given and not fitting:
+        return "dataset.value_range leaves the images nearly all black or white. Set dataset.value_range=null"
+    return f"{sampled} Check that they are the right files, such as {seen[0].name}." * (is_black or is_white)
+
+
+def _alpha_is_a_band(seen: list[_Seen]) -> bool:
+    """A cut-out is mostly solid or clear, and a tinted layer has one alpha throughout. A measurement is neither."""
+    alphas = [each.glimpse.part.eight_bits(None)[0, :, -1] for each in seen]
+    partial = np.mean([np.mean((alpha > 0) & (alpha < 250)) for alpha in alphas])
+    is_varied = np.ptp(np.concatenate(alphas)) > 0
+    return bool(is_varied and partial > (0.5 if seen[0].is_tiff else 0.9))
+
+
+def _is_clipped(glimpses: list[Glimpse], value_range: tuple[float, float]) -> bool:
+    values = np.concatenate([each.part.values[:, :, : each.part.colours or None].ravel() for each in glimpses])
+    return bool(np.mean(values > value_range[1]) > 0.9)
