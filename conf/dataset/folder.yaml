@@ -6,6 +6,8 @@ defaults:
 name: folder
 _target_: trainer.datasets.sources.folder.load_folder
 root: ???                # the folder that holds the classes or the splits
+infer_layout: true       # recognize splits, wrappers, parts and masks; false takes the folders as they are
+label_pattern: null      # a regular expression whose one group finds the label in a file's name, or in its path
 channels: 3              # 3 for colour, 1 for grey, or the number of bands to read
 value_range: null        # the stored values that are black and white, such as [0,4095]; null is the format's range
 colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does

@@ -1,5 +1,7 @@
 """Images in a folder for each class, with or without split folders above them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import PositiveFloat, PositiveInt
@@ -23,9 +25,14 @@ def load_folder(
     value_range: ValueRangeSetting = None,
     colour_profiles: bool = False,
     infer_layout: bool = False,
+    label_pattern: str | None = None,
+    known_classes: Sequence[str] = (),
 ) -> Data:
-    scan = scan_folder(root)
+    scan = scan_folder(root, infer_layout, label_pattern, known_classes)
     decoding = Decoding(channels, value_range, colour_profiles)
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
     splits, details = load_files(scan.splits, scan.classes, decoding, skip_unreadable, decoded_cache, scan.warnings)
+    if "train" not in splits:  # data to evaluate on may have no training images
+        other = next(iter(splits.values()))
+        splits["train"] = replace(other, rows=other.rows[:0])
     return Data.of(scan.classes, splits, str(scan.root), scan.warnings, **details, passed_over=scan.passed_over)

@@ -1,54 +1,66 @@
-"""Find the splits, classes and image files in a folder, without opening any file."""
+"""Find the splits, classes and image files in a folder."""
 
-import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from trainer.datasets.images.decode import IMAGE_EXTENSIONS
+from trainer.config.paths import absolute
 from trainer.datasets.images.files import PathArray
 from trainer.datasets.images.labelled_files import LabelledFiles
+from trainer.datasets.sources.layouts.advice import unpack_file, unpack_files_in
+from trainer.datasets.sources.layouts.inference import LAYOUT, Inference
+from trainer.datasets.sources.layouts.label_pattern import LabelPattern
+from trainer.datasets.sources.layouts.splits import Splits, exact_splits, refuse_without_train
+from trainer.datasets.sources.layouts.tree import Folder, names
+from trainer.datasets.sources.layouts.words import SPLIT_NAMES, SPLIT_OF, SPLIT_WORD
 from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed
 
-SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
-LAYOUT = "Put each class's images in a folder of its own, such as cats/1.jpg or train/cats/1.jpg."
+__all__ = ["SPLIT_NAMES", "SPLIT_OF", "SPLIT_WORD", "FolderScan", "find_images", "scan_folder"]
 
-SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
-SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_OF)})(?![a-z])", re.IGNORECASE)  # as in seg_train or test1
 _NOT_A_CLASS = re.compile(
     r"(test|val)(ing|id|idation)?[\W_]*(\d*|images|set)|images?|unknown|unlabell?ed", re.IGNORECASE
 )
-_SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"})
 
 
 @dataclass(frozen=True)
 class FolderScan:
     root: Path  # absolute, as are all the paths
     classes: list[str]
-    splits: dict[str, LabelledFiles]  # "train", and "val" and "test" where they have labelled images
+    splits: dict[str, LabelledFiles]  # those with labelled images; "train" among them, unless the classes were known
     passed_over: dict[str, int]  # how many files of each extension are not images
     warnings: list[str]
 
 
-def scan_folder(root: Path) -> FolderScan:
+def scan_folder(
+    root: Path, infer_layout: bool = False, label_pattern: str | None = None, known_classes: Sequence[str] = ()
+) -> FolderScan:
     """The labelled images under `root`, with classes and files in the order of torchvision's ImageFolder."""
-    root = root.expanduser().absolute()
+    root = absolute(root)
     if not root.is_dir():
-        state = "is a file" if root.exists() else "does not exist"
-        raise UserError(f"{root} {state}. Set dataset.root to the folder that holds your class folders.")
-    scanner = _Scanner()
-    folders = scanner.split_folders(root)
-    by_class = scanner.training_classes(folders.pop("train"))
-    classes = list(by_class)
-    splits = {"train": _labelled(by_class, classes)}
+        state, advice = ("is a file", unpack_file(root)) if root.exists() else ("does not exist", "")
+        raise UserError(f"{root} {state}. {advice or 'Set dataset.root to the folder that holds your class folders.'}")
+    scanner = _Scanner(set(known_classes))
+    pattern = LabelPattern(label_pattern, root) if label_pattern else None
+    folders = scanner.split_folders(Folder(root), infer_layout, pattern)
+    classes, splits = list(known_classes), {}
+    if "train" in folders:
+        by_class = scanner.training_classes(folders.pop("train"))
+        classes = list(by_class)
+        splits["train"] = _labelled(by_class, classes)
     for split, folder in folders.items():
         if by_class := scanner.held_out_classes(folder, classes):
             splits[split] = _labelled(by_class, classes)
+    if not splits:
+        raise UserError(" ".join([f"{root} has no labelled images.", *scanner.warnings, LAYOUT]))
+    if scanner.repeated:
+        scanner.warnings.append(
+            f"Links lead to these folders again, so they count again: {listed(scanner.repeated, 3)}."
+        )
     if scanner.passed_over:
         scanner.warnings.append(f"Passed over files that are not images: {_counts(scanner.passed_over)}.")
     return FolderScan(root, classes, splits, dict(scanner.passed_over), scanner.warnings)
@@ -56,131 +68,100 @@ def scan_folder(root: Path) -> FolderScan:
 
 def find_images(folder: Path, passed_over: Counter[str]) -> list[str]:
     """Every image at any depth, in order. Other files are counted by extension in `passed_over`."""
-    found: list[tuple[str, list[str]]] = []
-    pending = [(folder, [folder.parent.resolve()])]
-    while pending:
-        current, route = pending.pop()
-        real = current.resolve()
-        if any(visited.is_relative_to(real) for visited in route):  # a link back up the tree
-            continue
-        subfolders, files = _list(current)
-        found.append((str(current), _images_among(files, passed_over)))
-        pending += [(subfolder, [*route, real]) for subfolder in subfolders]
-    return [path for _, paths in sorted(found) for path in paths]
+    return _Scanner(set(), passed_over).images_in(Folder(folder))
 
 
 @dataclass
 class _Scanner:
+    known: set[str]
     passed_over: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    repeated: list[Path] = field(default_factory=list)
+    _first_routes: dict[str, Path] = field(default_factory=dict)
 
-    def split_folders(self, root: Path) -> dict[str, Path]:
-        subfolders, files = _list(root)
-        named = {
-            split: [path for path in subfolders if path.name.lower() in SPLIT_NAMES[split]] for split in SPLIT_NAMES
-        }
-        others = [path for path in subfolders if path.name.lower() not in SPLIT_OF]
-        only_splits = bool(subfolders) and all(SPLIT_WORD.search(path.name) for path in subfolders)
-        # Among cars and planes, a folder of images named "train" is a class.
-        candidates = [path for paths in named.values() for path in paths]
-        if not (only_splits or len(candidates) > 1 or any(len(_list(path)[0]) > 1 for path in candidates)):
-            return {"train": root}
-        if not named["train"]:
-            raise UserError(
-                f"{root} seems to hold splits ({_names(subfolders)}), but none is named train. "
-                "Name the split folders train, val and test, or set dataset.root to the one to train on."
-            )
-        for split, paths in named.items():
-            if len(paths) > 1:
-                raise UserError(f"{root} has more than one {split} folder: {_names(paths)}. Merge them or move one.")
-        if others:
-            self.warnings.append(f"Passed over folders in {root} that are not train, val or test: {_names(others)}.")
-        self._warn_of_loose(root, _images_among(files, self.passed_over))
-        return {split: paths[0] for split, paths in named.items() if paths}
+    def split_folders(self, root: Folder, infer_layout: bool, pattern: LabelPattern | None) -> Splits:
+        inference = Inference(root, pattern, self.known, self.warnings)
+        if infer_layout:
+            root, outer, splits = inference.splits()
+        else:
+            outer = exact_splits(root)
+            splits = inference.labelled(outer or {"train": root}) if pattern else dict(outer or {"train": root})
+        if "train" not in splits and not self.known:
+            refuse_without_train(root, unpack_files_in(root))
+        if outer:
+            read = {each for split in outer.values() for each in (split, *split.folders)}
+            if others := [each for each in root.folders if each not in read]:
+                self.warnings.append(
+                    f"Passed over folders in {root.path} that are not train, val or test: {names(others)}."
+                )
+            self.passed_over.update(root.others)
+            self._warn_of_loose(root)
+        return splits
 
-    def training_classes(self, folder: Path) -> dict[str, list[str]]:
-        found, loose = self._class_folders(folder)
-        by_class = {name: paths for name, paths in found.items() if paths}
-        if not by_class and loose:
-            raise UserError(f"{folder} has {len(loose):,} images but no class folders. {LAYOUT}")
+    def training_classes(self, folder: Folder) -> dict[str, list[str]]:
+        by_class, path = self._class_folders(folder), folder.path
+        if not by_class and folder.images:
+            if folder.name in self.known:
+                return {folder.name: list(folder.paths())}
+            raise UserError(f"{path} has {len(folder.images):,} images but no class folders. {LAYOUT}")
         if not by_class:
             seen = f", only other files ({_counts(self.passed_over)})" if self.passed_over else ""
-            raise UserError(f"{folder} has no images{seen}. {LAYOUT}")
-        if len(by_class) == 1:
-            only = folder / next(iter(by_class))
-            fix = f"If the classes or splits are inside it, set dataset.root to {only}." if _list(only)[0] else LAYOUT
-            raise UserError(f"{folder} has only one class, {only.name}, and a classifier needs two or more. {fix}")
-        for name in by_class:
+            raise UserError(f"{path} has no images{seen}. {unpack_files_in(folder) or LAYOUT}")
+        if len(by_class) == 1 and not by_class.keys() <= self.known:
+            only = folder.filled[0]
+            if self.known and not only.filled:
+                return by_class  # the model's own message about an unknown class says more
+            fix = f"If the classes or splits are inside it, set dataset.root to {only.path}." if only.filled else LAYOUT
+            raise UserError(f"{path} has only one class, {only.name}, and a classifier needs two or more. {fix}")
+        for name, paths in by_class.items():
             if re.search("[\ud800-\udfff]", name):  # how Python keeps bytes that it could not decode
-                raise UserError(f"The name of the class folder {str(folder / name)!a} is not UTF-8. Rename it.")
-        if empty := [folder / name for name in found if name not in by_class]:
-            self.warnings.append(f"Folders in {folder} without images are not classes: {_names(empty)}.")
-        if all("train" in {SPLIT_OF.get(path.name.lower()) for path in _list(folder / name)[0]} for name in by_class):
+                raise UserError(f"The name of the class of {paths[0]!a} is not UTF-8. Rename it.")
+        if empty := [each for each in folder.folders if each.name not in by_class]:
+            self.warnings.append(f"Folders in {path} without images are not classes: {names(empty)}.")
+        if all(any(inner.name.lower() in SPLIT_NAMES["train"] for inner in each.folders) for each in folder.filled):
             self.warnings.append(
-                f"Each class folder in {folder} has splits inside it, and all of them count as training data. "
+                f"Each class folder in {path} has splits inside it, and all of them count as training data. "
                 "To keep them apart, put the splits first, as in train/cats/1.jpg."
             )
-        self._warn_of_loose(folder, loose)
+        self._warn_of_loose(folder)
         return by_class
 
-    def held_out_classes(self, folder: Path, classes: list[str]) -> dict[str, list[str]]:
-        found, loose = self._class_folders(folder)
-        by_class = {name: paths for name, paths in found.items() if paths}
+    def held_out_classes(self, folder: Folder, classes: list[str]) -> dict[str, list[str]]:
+        by_class = self._class_folders(folder)
         unknown = sorted(by_class.keys() - set(classes))
         if len(unknown) == len(by_class) and all(map(_NOT_A_CLASS.fullmatch, unknown)):
-            count = len(loose) + sum(map(len, by_class.values()))
+            count = len(folder.images) + sum(map(len, by_class.values()))
             reason = (
                 f"its {count:,} images are not in class folders, so they have no labels"
                 if count
                 else "it has no images"
             )
-            self.warnings.append(f"Passed over {folder}: {reason}.")
+            self.warnings.append(f"Passed over {folder.path}: {reason}.")
             return {}
         if unknown:
             raise UserError(
-                f"{folder} has classes that the training data lacks: {_names(map(Path, unknown))}."
+                f"{folder.path} has classes that the training data lacks: {listed(unknown)}."
                 f"{did_you_mean(unknown[0], classes)} Rename or remove those folders, or add training images for them."
             )
-        self._warn_of_loose(folder, loose)
+        self._warn_of_loose(folder)
         return by_class
 
-    def _class_folders(self, folder: Path) -> tuple[dict[str, list[str]], list[str]]:
-        """The images in each subfolder, and those that lie beside the subfolders."""
-        subfolders, files = _list(folder)
-        found = {subfolder.name: find_images(subfolder, self.passed_over) for subfolder in subfolders}
-        return found, _images_among(files, self.passed_over)
+    def images_in(self, top: Folder) -> list[str]:
+        for folder in top.walk():
+            self.passed_over.update(folder.others)
+            if folder.images and self._first_routes.setdefault(folder.real_path, folder.path) != folder.path:
+                self.repeated.append(folder.path)
+        return list(top.paths())
 
-    def _warn_of_loose(self, folder: Path, images: list[str]) -> None:
-        if images:
-            self.warnings.append(f"Passed over images in {folder} that are in no class folder: {len(images):,}.")
+    def _class_folders(self, folder: Folder) -> dict[str, list[str]]:
+        """The images in each subfolder that has any."""
+        self.passed_over.update(folder.others)
+        return {each.name: paths for each in folder.folders if (paths := self.images_in(each))}
 
-
-def _list(folder: Path) -> tuple[list[Path], list[str]]:
-    """The visible subfolders and files, each sorted by name. A broken link counts as a file, to be reported."""
-    subfolders, files = [], []
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES:
-                    continue
-                if entry.is_dir():
-                    subfolders.append(entry.name)
-                elif entry.is_file() or entry.is_symlink():
-                    files.append(entry.path)
-    except OSError as error:
-        raise UserError(f"Cannot read {error.filename or folder}: {error.strerror}. Fix or remove it.") from error
-    return [folder / name for name in sorted(subfolders)], sorted(files)
-
-
-def _images_among(files: list[str], passed_over: Counter[str]) -> list[str]:
-    images = []
-    for path in files:
-        extension = os.path.splitext(path)[1].lower()  # noqa: PTH122 (a Path for each file triples the scan)
-        if extension in IMAGE_EXTENSIONS:
-            images.append(path)
-        else:
-            passed_over[extension or "without extension"] += 1
-    return images
+    def _warn_of_loose(self, folder: Folder) -> None:
+        if folder.images:
+            count = len(folder.images)
+            self.warnings.append(f"Passed over images in {folder.path} that are in no class folder: {count:,}.")
 
 
 def _labelled(by_class: dict[str, list[str]], classes: list[str]) -> LabelledFiles:
@@ -190,8 +171,4 @@ def _labelled(by_class: dict[str, list[str]], classes: list[str]) -> LabelledFil
 
 
 def _counts(extensions: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {extension}" for extension, count in extensions.most_common())
-
-
-def _names(paths: Iterable[Path]) -> str:
-    return listed(path.name for path in paths)
+    return listed((f"{count:,} {extension}" for extension, count in extensions.most_common()), 20)

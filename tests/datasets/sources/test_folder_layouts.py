@@ -1,0 +1,377 @@
+"""Layouts as they are published. Each is a list of paths, in which {a,b} stands for both and # for 0 to 3."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.datasets.image_files import encode, noise
+from trainer.config import compose, validate
+from trainer.datasets import load_data
+from trainer.datasets.sources.folder_scan import find_images, scan_folder
+from trainer.errors import UserError
+
+posix = pytest.mark.skipif(os.name == "nt", reason="needs links, pipes or a POSIX shell")
+PETS = ["cat", "dog"]
+
+
+def expand(text):
+    if not (match := re.search(r"\{([^{}]*)\}", text.replace("#", "{0,1,2,3}"))):
+        return [text]
+    text = match.string
+    return [name for each in match[1].split(",") for name in expand(text[: match.start()] + each + text[match.end() :])]
+
+
+@cache
+def content(seed, is_mask):
+    return encode((noise(seed)[..., 0] > 127).astype(np.uint8) * 255 if is_mask else noise(seed))
+
+
+def build(root, layout):
+    """A path after ! is a black and white mask."""
+    for seed, name in enumerate(name for text in layout.split() for name in expand(text)):
+        path = root / name.lstrip("!").replace("+", " ")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content(seed, name.startswith("!")))
+    return root
+
+
+def load(root, *overrides, known=()):
+    config = compose(["dataset=folder", f"dataset.root={root}", "dataset.val_fraction=0", *overrides])
+    return load_data(validate(config).dataset, known_classes=known)
+
+
+def sizes(scan):
+    return " ".join(f"{split}={len(files.paths)}" for split, files in scan.splits.items())
+
+
+def files(scan):
+    return {split: (list(each.paths), each.labels.tolist()) for split, each in scan.splits.items()}
+
+
+def advice(message):
+    """The overrides on each line that has any, as a shell would pass them."""
+    lines = (re.search(r"'?dataset(=|\.\w+=).*", line) for line in message.splitlines())
+    return [shlex.split(line[0]) for line in lines if line]
+
+
+def refusal(root, *overrides):
+    with pytest.raises(UserError) as caught:
+        load(root, *overrides)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("layout", "expected", "said"),
+    [
+        # Splits
+        ("seg_train/seg_train/{cat,dog}/#.jpg seg_test/seg_test/{cat,dog}/0.jpg seg_pred/seg_pred/#.jpg", "train=8 test=2", "seg_pred"),
+        ("{Train_Set,Test_Set}/{cat,dog}/#.jpg", "train=8 test=8", "Test_Set as test"),
+        ("{TrainingData,ValidationData}/{cat,dog}/#.jpg", "train=8 val=8", "ValidationData as val"),
+        ("{trainset,testset}/{cat,dog}/#.jpg", "train=8 test=8", "trainset as train"),
+        ("{train,val}2017/{cat,dog}/#.jpg {test,unlabeled}2017/#.jpg", "train=8 val=8", "unlabeled2017"),
+        ("{train,dev,eval}/{cat,dog}/#.jpg", "train=8 val=8 test=8", "eval as test"),
+        ("{train,eval}/{cat,dog}/#.jpg", "train=8 val=8", "eval as val"),
+        ("{training,validation,evaluation}/{cat,dog}/#.jpg", "train=8 val=8 test=8", "evaluation as test"),
+        ("{训练集,测试集}/{cat,dog}/#.jpg", "train=8 test=8", "测试集 as test"),
+        ("{Pets+Training+Photos,Blind+Test}/{cat,dog}/#.jpg", "train=8 test=8", "Blind Test as test"),
+        ("training_set/training_set/{cat,dog}/#.jpg test_set/test_set/{cat,dog}/#.jpg single_prediction/1.jpg", "train=8 test=8", "single_prediction"),
+        ("{train,train_aug,test,test_hard}/{cat,dog}/#.jpg", "train=8 test=8", "test_hard, train_aug"),
+        ("train/{cat,dog}/#.jpg eval/{a,b}/#.jpg", "train=8", "not training classes"),
+        ("train/{cat,dog}/#.jpg extra/{cat,dog}/#.jpg", "train=8", "extra"),
+        ("train/{cat,dog}/#.jpg holiday/#.jpg", "train=8", "holiday"),
+        ("train/{cat,dog}/images/#.jpg val/images/#.jpg", "train=8", "no labels"),
+        ("{cat,dog}/#.jpg test/{cat,dog}/0.jpg", "train=8 test=2", "test"),
+        ("{images,test}/{cat,dog}/#.jpg", "train=8 test=8", "images as train"),
+        ("{cat,dog}/train/#.jpg {cat,dog}/test/0.jpg cat/val/0.jpg", "train=8 val=1 test=2", "inside each class"),
+        ("{cat,dog}/{train,test}/good/#.png !{cat,dog}/ground_truth/good/#_mask.png", "train=8 test=8", "ground_truth"),
+        # Wrappers and copies
+        ("archive/Pet+Images/{cat,dog}/#.jpg archive/cover.png", "train=8", "Pet Images as train"),
+        ("data/{train,val}/images/{cat,dog}/#.jpg", "train=8 val=8", "images as val"),
+        ("train_test/{train,test}/{cat,dog}/#.jpg", "train=8 test=8", "as test"),
+        ("cat/{cat,dog}/#.jpg", "train=8", "cat as train"),
+        ("{cat,dog}/#.jpg pets/{cat,dog}/#.jpg", "train=8", "repeats the class folders"),
+        ("{train,test}/{cat,dog}/#.jpg pets/{train,test}/{cat,dog}/#.jpg", "train=8 test=8", "pets"),
+        # Parts
+        ("fold{1,2,3}/{cat,dog}/#.jpg", "train=24", "together"),
+        ("Part_{A,B}/{cat,dog}/#.jpg", "train=16", "together"),
+        ("train/batch_{1,2}/{cat,dog}/#.jpg test/batch_{1,2}/cat/#.jpg", "train=16 test=8", "together"),
+        ("train.X1/cat/#.jpg train.X2/dog/#.jpg val.X/{cat,dog}/#.jpg", "train=8 val=8", "together"),
+        # Masks
+        ("{cat,dog}/images/#.png !{cat,dog}/masks/#.png", "train=8", "masks"),
+        ("{cat,dog}/{images,masks}/#.png", "train=8", "masks"),
+        ("{cat,dog}/#.png !{cat,dog}/GT/#.png", "train=8", "GT"),
+        ("{cat,dog}/xray/#.png !{cat,dog}/lung+masks/#_mask.png", "train=8", "lung masks"),
+        ("{cat,dog}/a+(#).png !{cat,dog}/a+(#)_mask.png !cat/a+(1)_mask_1.png", "train=8", "and 8 more"),
+        ("{cat,dog}/img_#.png !{cat,dog}/mask_#.png", "train=8", "mask_0.png"),
+        ("{cat,dog}/#.jpg !{cat,dog}/#.png", "train=8", "0.png"),
+        ("{cat,dog}/#{,_mask}.png", "train=16", "Named like masks"),
+        ("{cat,dog}/#.jpg !{cat,dog}+GT/#.png", "train=8", "cat GT"),
+        ("images/{cat,dog}/#.jpg !segmentations/{cat,dog}/#.png", "train=8", "segmentations"),
+        ("images/{train,val}/{cat,dog}/#.jpg !annotations/{train,val}/#.png", "train=8 val=8", "annotations"),
+        ("{train,test}_images/{cat,dog}/#.jpg !{train,test}_masks/{cat,dog}/#.png", "train=8 test=8", "_masks"),
+        # File names
+        ("images/{cat,dog}_#.jpg !annotations/trimaps/{cat,dog}_#.png", "train=8", "label_pattern"),
+        ("train/{cat,dog}.#.jpg test1/#.jpg", "train=8", "test1"),
+        ("train/train/{cat,dog}#.jpg val/cat9.jpg test/img_#.jpg", "train=8 val=1", "label_pattern"),
+        ("{cat,dog}+(#).jpg", "train=8", "label_pattern"),
+        ("part{1,2}/{cat,dog}-#.jpg", "train=16", "label_pattern"),
+        ("JPEGImages/{cat,dog}_#.jpg !Segmentation{Class,Object}/{cat,dog}_#.png", "train=8", "SegmentationClass"),
+        # Doubts that do not stop a run
+        ("{cat,dog}/{indoor,outdoor}/#.jpg", "train=16", "if those are the classes"),
+    ],
+)  # fmt: skip
+def test_a_layout_is_read_and_explained(tmp_path, layout, expected, said):
+    scan = scan_folder(build(tmp_path, layout), infer_layout=True)
+    assert (scan.classes, sizes(scan)) == (PETS, expected)
+    assert said in " ".join(scan.warnings)
+    for paths, labels in files(scan).values():
+        assert all(PETS[label] in path[len(str(tmp_path)) :] for path, label in zip(paths, labels, strict=True))
+    resumed = scan_folder(tmp_path, infer_layout=True, known_classes=PETS)
+    assert (resumed.classes, files(resumed)) == (PETS, files(scan))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{mask,no_mask}/#.jpg",
+        "{with_mask,without_mask,mask_weared_incorrect}/#.png",
+        "{face,mask}/#.jpg",
+        "{gloves,helmets,masks,labels}/#.jpg",
+        "mask/{,mask_}#.jpg plain/#.jpg",
+        "{alice,bob}/mask_#.jpg",
+        "!{mask,face}/#.png",
+        "{bus,train}/#.jpg",
+        "{beaker,test_tube,test+strip,toy_train}/#.jpg",
+        "{control,test}/#.jpg",
+        "{valid,invalid}/#.jpg",
+        "{dev,prod}/#.jpg",
+        "{0,1,2,10}/#.png",
+        "{class_1,class_2}/#.png",
+        "{s1,s2}/#.png",
+        "{2019,2020}/#.jpg",
+        "{cat,dog}/{2019,2020}/#.jpg",
+        "{cat,dog}/batch{1,2}/#.jpg",
+        "{cat,dog}/images/#.jpg",
+        "cat/cat/#.jpg dog/dog/#.jpg",
+        "{cat,dog}/#.{jpg,png}",
+        "{photos,docs,screenshots}/#.jpg",
+        "{raw,processed}/#.jpg",
+        "{new,old}/#.jpg",
+        "{cat,dog}/{tabby,spotted}_#.jpg",
+        "{train,val,test}/{bus,train,test}/#.jpg",
+        "train/{bus,train}/#.jpg",
+        "{train,test}/{2019,2020}/#.jpg",
+        "{train,test}/{mask,no_mask}/#.jpg",
+        "train/{cat,dog}/{2019,2020}/#.jpg val/cat/{2019,2020}/#.jpg",
+    ],
+)
+def test_an_ordinary_layout_is_read_as_it_is_without_a_word(tmp_path, layout):
+    plain = scan_folder(build(tmp_path, layout))
+    for known in ((), plain.classes):
+        inferred = scan_folder(tmp_path, infer_layout=True, known_classes=known)
+        assert (inferred.classes, files(inferred), inferred.warnings) == (plain.classes, files(plain), [])
+
+
+@pytest.mark.parametrize(
+    ("layout", "classes"),
+    [
+        ("{bus,car,train}/{2019,2020}/#.jpg", "bus car train"),
+        ("{plane,train}/2021-0{1,2}-15/#.jpg", "plane train"),
+        ("{bus,train}/images/#.jpg !{bus,train}/masks/#.png", "bus train"),
+        ("{bus,train}/{train,test}/#.jpg", "bus train"),
+        ("control/p{1,2}/#.jpg test/p{3,4}/#.jpg", "control test"),
+        ("{freight,passenger}_train/#.jpg", "freight_train passenger_train"),
+        ("test_{strip,tube}/#.jpg", "test_strip test_tube"),
+        ("{bus,car,train}.#.jpg", "bus car train"),
+        ("train/{bus,train}.#.jpg", "bus train"),
+    ],
+)
+def test_a_class_may_be_named_like_a_split(tmp_path, layout, classes):
+    for known in ((), classes.split()):
+        assert scan_folder(build(tmp_path, layout), True, None, known).classes == classes.split()
+
+
+@posix
+@pytest.mark.parametrize(
+    ("layout", "answers"),
+    [
+        ("{bus,car,train}/{day,night}/#.jpg", ["bus car train", "day night"]),
+        ("{bus,car}/#.jpg train/{diesel,steam}/#.jpg", ["bus car train", "diesel steam"]),
+        ("{bus,car,test,train}/#.jpg", ["bus car test train"]),
+        ("{control,test}/{left,right}/#.jpg", ["control test", "left right"]),
+        ("fold{1,2}/{train,val}/{cat,dog}/#.jpg", ["cat dog", "fold1 fold2"]),
+        ("{small,large}/{train,val}/{cat,dog}/#.jpg", ["cat dog", "large small"]),
+        ("pets/{train,val}/{cat,dog}/#.jpg plots/#.png", ["cat dog", "pets plots"]),
+        ("dataset/{cat,dog}/#.jpg samples/#.png", ["cat dog", "dataset samples"]),
+        ("batch_{1,2}/#.jpg", ["batch_1 batch_2"]),
+        ("{train,val}/part_{1,2}/#.jpg", ["part_1 part_2"]),
+        ("part1/{ant,bee}/#.jpg part2/{cat,dog}/#.jpg", ["ant bee cat dog", "part1 part2"]),
+        ("{0,1}_1{0,1,2,3,4}#.jpg", ["0 1", " ".join(expand("1{0,1,2,3,4}#"))]),
+        ("1#_cat.jpg 2#_dog.jpg", ["cat dog"]),
+        ("cat.#.jpg dog.7.jpg", ["cat dog"]),
+    ],
+)
+def test_each_piece_of_advice_leads_to_the_classes_that_it_names(tmp_path, layout, answers):
+    root = build(tmp_path / "it's here", layout)
+    offered = advice(refusal(root))
+    assert [" ".join(load(root, *overrides).classes) for overrides in offered] == answers
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "images/#.jpg !masks/#.png",
+        "{train,valid}/images/#.jpg {train,valid}/labels/#.txt",
+        "IMG_1#.jpg DSC_2#.jpg",
+        "train_1#.jpg test_2#.jpg",
+        "{train,test}/#.jpg",
+    ],
+)
+def test_images_without_labels_are_refused_without_false_hope(tmp_path, layout):
+    message = refusal(build(tmp_path, layout))
+    assert "no class folders" in message and not advice(message)
+
+
+@posix
+def test_the_advice_in_a_warning_takes_the_inner_folders(tmp_path):
+    root = build(tmp_path, "{photo,sketch}/{cat,dog}/#.jpg")
+    (overrides,) = advice(load(root).warnings[0])
+    data = load(root, *overrides)
+    assert (data.classes, len(data.train), data.warnings) == (PETS, 16, [])
+
+
+def test_a_class_called_test_among_others_is_pointed_out(tmp_path):
+    assert "Took test in" in load(build(tmp_path, "{cat,dog,test}/#.jpg")).warnings[0]
+
+
+def test_stored_runs_keep_the_reading_that_they_had(tmp_path):
+    root = build(tmp_path, "{cat,dog}/images/#.png !{cat,dog}/masks/#.png")
+    assert [len(load(root, *each).train) for each in ([], ["~dataset.infer_layout"])] == [8, 16]
+
+
+@posix
+def test_a_table_beside_unlabelled_images_is_offered(tmp_path):
+    root = build(tmp_path, "{left,right}_#.jpg")
+    rows = [f"{name},{PETS[number % 2]}" for number, name in enumerate(expand("{left,right}_#"))]
+    (root / "sample_submission.csv").write_text("\n".join(["id,label", *rows]))
+    (root / "notes.csv").write_text("a,b\n1,2\n")
+    (root / "train labels.csv").write_text("\n".join(["id,label", *rows]))
+    table, pattern = advice(refusal(root))
+    assert table == ["dataset=csv", f"dataset.file={root / 'train labels.csv'}"]
+    assert load_data(validate(compose(table)).dataset).classes == PETS
+    assert load(root, *pattern).classes == ["left", "right"]
+
+
+@pytest.mark.parametrize("infer", ["true", "false"])
+@pytest.mark.parametrize("pattern", [r"^\d_([a-z]+)", r'"_(cat|dog)\."', r"/\d_(\w{3,4})\.jpg$"])
+def test_a_pattern_labels_each_split(tmp_path, pattern, infer):
+    root = build(tmp_path, "train/a/#_{cat,dog}.jpg train/cover.jpg val/0_dog.jpg test/#.jpg")
+    data = load(root, f"dataset.label_pattern={pattern}", f"dataset.infer_layout={infer}")
+    assert (data.classes, data.train.labels.tolist()) == (PETS, [0] * 4 + [1] * 4)
+    assert (data.val.labels.tolist(), data.test) == ([1], None)
+    assert "1 image that the label pattern misses" in data.warnings[0] and "cover.jpg" in data.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        ("^(cat", "not a regular expression"),
+        ("^cat", "has 0 groups"),
+        ("^(c)(a)", "has 2 groups"),
+        ("^(bird)", "finds no label"),
+        ("^(cat)", "only the class cat"),
+        ("^(.+)", "a class of its own"),
+    ],
+)
+def test_a_pattern_that_does_not_fit_is_refused(tmp_path, pattern, message):
+    assert message in refusal(build(tmp_path, "{cat,dog}.#.jpg"), f"dataset.label_pattern={pattern}")
+
+
+@posix
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+@pytest.mark.parametrize("root_is_archive", [True, False])
+def test_the_command_for_an_archive_unpacks_it(tmp_path, kind, root_is_archive):
+    archive = Path(shutil.make_archive(tmp_path / "in/my pets", kind, build(tmp_path / "a", "{cat,dog}/#.jpg")))
+    root = archive if root_is_archive else archive.parent
+    message = refusal(root)
+    subprocess.run(re.sub("^ *python", shlex.quote(sys.executable), message.splitlines()[-1]), shell=True, check=True)
+    assert load(root, *(word for line in advice(message) for word in line)).classes == PETS
+
+
+@pytest.mark.parametrize("infer", ["true", "false"])
+@pytest.mark.parametrize(
+    ("layout", "below", "expected"),
+    [
+        ("dog/#.jpg", "", {"train": 4}),
+        ("dog/{2019,2020}/#.jpg", "", {"train": 8}),
+        ("dog/{tabby,spotted}_#.jpg", "", {"train": 8}),
+        ("dog/#.jpg", "dog", {"train": 4}),
+        ("test/dog/#.jpg", "", {"test": 4}),
+        ("val/dog/#.jpg test/dog/0.jpg", "", {"val": 4, "test": 1}),
+    ],
+)
+def test_data_for_a_run_needs_neither_two_classes_nor_a_training_split(tmp_path, layout, below, expected, infer):
+    data = load(build(tmp_path, layout) / below, f"dataset.infer_layout={infer}", known=PETS)
+    assert {name: len(split) for name, split in data.splits.items()} == expected
+    assert {data.classes[label] for split in data.splits.values() for label in split.labels} == {"dog"}
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"), [("dog/#.jpg", "only one class"), ("test/{cat,dog}/#.jpg", "named train")]
+)
+def test_training_needs_both(tmp_path, layout, message):
+    assert message in refusal(build(tmp_path, layout))
+
+
+@posix
+@pytest.mark.parametrize("given", [".", "./", "..", "../", "../a/", "../a/../a", "up", "up/", "../../link"])
+def test_images_are_found_however_the_folder_is_spelt(tmp_path, monkeypatch, given):
+    root = build(tmp_path / "photos", "a/#.jpg a/b/9.jpg")
+    (root / "a/up").symlink_to(root)
+    (tmp_path / "link").symlink_to(root)
+    monkeypatch.chdir(root / "a")
+    assert [Path(path).name for path in find_images(Path(given), Counter())] == [*expand("#.jpg"), "9.jpg"]
+
+
+def doubling(tmp_path, levels):
+    root = build(tmp_path / "data", "{cat,dog}/#.jpg")
+    folders = [root / "cat", *(tmp_path / f"level{level}" for level in range(levels))]
+    build(folders[-1], "0.jpg")
+    for level in range(levels):
+        folders[level].mkdir(exist_ok=True)
+        for name in "ab":
+            (folders[level] / name).symlink_to(folders[level + 1])
+    return root
+
+
+@posix
+@pytest.mark.parametrize("infer", ["true", "false"])
+def test_doubling_links_are_refused(tmp_path, infer):
+    root = doubling(tmp_path, 30)
+    assert "more than 100 paths" in refusal(root, f"dataset.infer_layout={infer}")
+    with pytest.raises(UserError, match="more than 100 paths"):
+        find_images(root, Counter())
+
+
+@posix
+def test_a_folder_that_is_linked_twice_is_reported(tmp_path):
+    data = load(doubling(tmp_path, 1))
+    assert len(data.train) == 10 and "count again" in data.warnings[0]
+
+
+@posix
+def test_pipes_and_devices_are_passed_over_by_name(tmp_path):
+    root = build(tmp_path, "{cat,dog}/#.jpg")
+    os.mkfifo(root / "cat/pipe.jpg")
+    (root / "dog/link.jpg").symlink_to(root / "cat/pipe.jpg")
+    data = load(root)
+    assert len(data.train) == 8 and "pipe.jpg" in data.warnings[0] and "link.jpg" in data.warnings[0]

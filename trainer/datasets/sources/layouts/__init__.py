@@ -1,0 +1,1 @@
+"""What the folders under a root are: splits, wrappers, parts, masks or classes."""

@@ -1,0 +1,69 @@
+"""What to do about a root whose images are packed, or whose labels are in a table."""
+
+import re
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from trainer.config.overrides import shell_word
+from trainer.datasets.sources.layouts.tree import Folder
+
+MOST_COMMANDS = 5
+MOST_TABLES = 20
+TABLE_BYTES = 2**18
+_ARCHIVE = re.compile(r"(?P<stem>.+?)\.((?P<zip>zip)|(?P<tar>tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)|7z|rar)", re.IGNORECASE)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
+
+
+def root_override(folder: Path) -> str:
+    return shell_word(f"dataset.root={folder}")
+
+
+def unpack_file(file: Path) -> str:
+    """Empty unless it is an archive."""
+    if not (match := _ARCHIVE.fullmatch(file.name)):
+        return ""
+    target, command = _unpacking(file, match)
+    return f"Unpack it, and then set {root_override(target)}\n  {command}"
+
+
+def unpack_files_in(top: Folder) -> str:
+    """Empty unless it holds archives."""
+    files = (file for folder in top.walk() if folder.others for file in sorted(folder.path.iterdir()))
+    matches = ((file, _ARCHIVE.fullmatch(file.name)) for file in files if not file.name.startswith("."))
+    commands = list(islice((_unpacking(file, match)[1] for file, match in matches if match), MOST_COMMANDS + 1))
+    commands[MOST_COMMANDS:] = ["and so on"] * (len(commands) > MOST_COMMANDS)
+    return "\n  ".join(["Unpack the archives first:", *commands]) if commands else ""
+
+
+def _unpacking(archive: Path, match: re.Match[str]) -> tuple[Path, str]:
+    target = archive.with_name(match["stem"])
+    while target.exists():
+        target = target.with_name(f"{target.name}_unpacked")
+    source, into = shell_word(str(archive)), shell_word(str(target))
+    if match["zip"]:
+        return target, f"python -m zipfile -e {source} {into}"
+    return target, f"mkdir {into} && tar -xf {source} -C {into}" if match["tar"] else f"7z x {source} -o{into}"
+
+
+def table_of(folder: Folder, root: Folder) -> str:
+    """A sentence on the table nearby that names the most of these images. Empty if none names many."""
+    above = [path for path in folder.path.parents if path.is_relative_to(root.path.parent)]
+    places = dict.fromkeys([folder.path, *above, *(each.path for each in root.folders if not each.has_images)])
+    files = (file for suffix in _TABLE_SUFFIXES for place in places for file in sorted(place.glob(f"[!.]*{suffix}")))
+    stems = {name.rpartition(".")[0].encode(errors="replace") for each in folder.walk() for name in each.images}
+    tables = islice((file for file in files if "submission" not in file.name.lower() and file.is_file()), MOST_TABLES)
+    counts = {file: _rows_naming(stems, file) for file in tables}
+    best = max(counts, key=counts.__getitem__, default=None)
+    if best is None or counts[best] < min(len(stems) / 2, 100):
+        return ""
+    return f"{best.name} lists these images. To take the labels from it, use dataset=csv {shell_word(f'dataset.file={best}')}"
+
+
+def _rows_naming(stems: set[bytes], table: Path) -> int:
+    """How many are named in rows that hold something else too, such as a label."""
+    with suppress(OSError), table.open("rb") as file:
+        rows = [row for row in file.read(TABLE_BYTES).splitlines() if re.search(rb"\S[,;\t ]+\S", row)]
+        cells = [cell for edge in (rb'[,;\t"/\\]', rb'[,;\s"/\\]') for row in rows for cell in re.split(edge, row)]
+        return len(stems & {*cells, *(cell.rpartition(b".")[0] for cell in cells)})
+    return 0

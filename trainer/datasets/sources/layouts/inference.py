@@ -1,0 +1,209 @@
+"""Rearrange the tree of folders, in memory, into splits that hold a folder for each class."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NoReturn
+
+from trainer.datasets.sources.layouts.advice import root_override, table_of
+from trainer.datasets.sources.layouts.label_pattern import LabelPattern, certain_pattern, possible_patterns
+from trainer.datasets.sources.layouts.masks import Masks
+from trainer.datasets.sources.layouts.splits import Splits, holds_splits, inner_names, inner_splits, outer_splits
+from trainer.datasets.sources.layouts.tree import Folder, names
+from trainer.datasets.sources.layouts.words import (
+    SPLIT_OF,
+    SPLIT_WORD,
+    are_parts,
+    is_structure,
+    says_images,
+    says_mask,
+    split_of,
+    words,
+)
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+
+LAYOUT = "Put each class's images in a folder of its own, such as cats/1.jpg or train/cats/1.jpg."
+
+
+@dataclass
+class Inference:
+    root: Folder
+    pattern: LabelPattern | None  # the user's, or the one that was found
+    known: set[str]  # The classes of a run. They settle doubts, and never change a reading that gives them.
+    warnings: list[str]
+    masks: Masks = field(default_factory=Masks)
+
+    def splits(self) -> tuple[Folder, Splits, Splits]:
+        """The folder below any wrappers, the splits that lie in it, and the splits with their class folders."""
+        top = self._unwrapped(self.root, self.known, stops_at_split=True)
+        outer = {} if self._are_classes(top, self.known) else outer_splits(top, self._as_classes)
+        for folder in (outer or {"train": top}).values():
+            for each in folder.walk():
+                self.masks.drop_from(each)
+        splits = self.labelled(outer or self._inner_splits(top) or {"train": top})
+        if any(each.path != self.root.path and not self._is_plain_split(each) for each in splits.values()):
+            places = (f"{each.path.relative_to(self.root.path)} as {split}" for split, each in splits.items())
+            self.warnings.append(f"In {self.root.path}, read {listed(places)}.")
+        self.warnings += self.masks.warnings()
+        return top, outer, splits
+
+    def labelled(self, splits: Splits) -> Splits:
+        """Each split as a folder of class folders, but for those that turn out to have no labels."""
+        train = {"train": self._training_classes(splits["train"])} if "train" in splits else {}
+        classes = {each.name for each in train["train"].filled} if train else self.known
+        held_out = {split: self._held_out_classes(each, classes) for split, each in splits.items() if split != "train"}
+        return train | {split: each for split, each in held_out.items() if each}
+
+    def _unwrapped(self, folder: Folder, classes: set[str], *, stops_at_split: bool = False) -> Folder:
+        while True:
+            self.masks.drop_from(folder)
+            if len(folder.filled) != 1 or not (only := folder.filled[0]).filled or self._are_classes(folder, classes):
+                return folder
+            is_split = split_of(only.name) and not all(split_of(each.name) for each in only.filled)
+            if (stops_at_split and is_split and is_structure(only.name)) or _is_mostly_loose(folder):
+                return folder
+            if folder.images:
+                self.warnings.append(f"Passed over images that lie beside {only.path}: {len(folder.images):,}.")
+            folder = only
+
+    def _are_classes(self, folder: Folder, classes: set[str]) -> bool:
+        """Whether the user's pattern, or classes that are known already, say so of its subfolders."""
+        if self.pattern and all(self.pattern.label(next(each.paths())) == each.name for each in folder.filled):
+            return True
+        if not all(each.name in classes for each in folder.filled):
+            return False
+        deeper = {inner.name for each in folder.filled for inner in islice(each.walk(), 1, None)} & classes
+        return not deeper or (deeper < classes and not all(split_of(each.name) for each in folder.filled))
+
+    def _inner_splits(self, top: Folder) -> Splits:
+        if len(top.filled) < 2 and not self._are_classes(top, self.known):
+            return {}
+        splits = {} if are_parts([each.name for each in top.filled]) else inner_splits(top)
+        if len(splits) > 1 and not _shared_names(splits["train"]):
+            self.warnings.append(f"Read the splits inside each class folder of {top.path}: {listed(splits)}.")
+            return splits
+        if (whole := next(filter(holds_splits, top.filled), None)) and not self._are_classes(top, self.known):
+            raise UserError(
+                f"{whole.path} has splits of its own, so it does not look like a class. "
+                f"To train on it, set {root_override(whole.path)}\n{self._as_classes(top)}"
+            )
+        return splits if len(splits) > 1 else {}
+
+    def _training_classes(self, folder: Folder) -> Folder:
+        if self.pattern:
+            return self.pattern.training_classes(folder, self.known, self.warnings)
+        folder = self._without_copy(self._unwrapped(folder, self.known))
+        if len(folder.filled) < 2:
+            return self._by_file_names(folder) if folder.has_images else folder
+        if _are_parts(folder) and not self._are_classes(folder, self.known):
+            return self._pooled(folder) or self._by_file_names(folder)
+        if not self._are_classes(folder, self.known):
+            self._question(folder)
+        return folder
+
+    def _held_out_classes(self, folder: Folder, classes: set[str]) -> Folder | None:
+        if self.pattern:
+            return self.pattern.held_out_classes(folder, classes, self.warnings)
+        found = self._without_copy(self._unwrapped(folder, classes))
+        if _are_parts(found) and not self._are_classes(found, classes):
+            found = self._pooled(found) or found
+        unknown = [each for each in found.filled if each.name not in classes]
+        if unknown and folder.name.lower() not in SPLIT_OF:  # a guessed split that does not fit is no error
+            self.warnings.append(f"Passed over {folder.path}: {names(unknown)} in it are not training classes.")
+            return None
+        return found if len(unknown) < len(found.filled) else folder
+
+    def _without_copy(self, folder: Folder) -> Folder:
+        """Some archives hold all the class folders twice: as they are, and inside one more folder."""
+        nested = [each for each in folder.filled if each.filled]
+        if len(nested) == 1 and len(folder.filled) > 2:
+            copy, others = nested[0], [each for each in folder.filled if each is not nested[0]]
+            if [each.name for each in copy.filled] == [each.name for each in others]:
+                self.warnings.append(f"Passed over {copy.path}, which repeats the class folders beside it.")
+                folder.folders.remove(copy)
+        return folder
+
+    def _pooled(self, folder: Folder) -> Folder | None:
+        """Parts that hold folders of the same classes, as one."""
+        parts = [self._unwrapped(part, set()) for part in folder.filled]
+        by_class = defaultdict(list)
+        for each in (each for part in parts for each in part.filled):
+            by_class[each.name].append(each)
+        if any(not inner_names(part) or _is_mostly_loose(part) for part in parts):
+            return None
+        if all(len(each) == 1 for each in by_class.values()) and not split_of(folder.filled[0].name):
+            deeper = LabelPattern.for_folders_in(parts[0].path, self.root.path)
+            self._refuse(folder, [f"If {listed(by_class)} are the classes, add {deeper}"])
+        self.warnings.append(f"Read {names(folder.filled)} in {folder.path} together, as parts of one set.")
+        classes = (Folder.of(folder.path, each, name=name) for name, each in by_class.items())
+        loose = (str((part.path / name).relative_to(folder.path)) for part in parts for name in part.images)
+        return Folder.of(folder.path, classes, [*folder.images, *loose])
+
+    def _by_file_names(self, folder: Folder) -> Folder:
+        """For images that are in no class folders."""
+        certain = certain_pattern(folder, self.root.path, self.known)
+        if not certain and any(each.name in self.known for each in folder.filled or [folder]):
+            return folder
+        table = table_of(folder, self.root)
+        if certain and (self.known or not table):
+            self.pattern = certain
+            self.warnings.append(f"Took the classes from the file names in {folder.path}, as with {certain}")
+            return certain.training_classes(folder, self.known, self.warnings)
+        advice = [*filter(None, [table]), *possible_patterns(folder, self.root.path)]
+        if advice or len(folder.filled) > 1 or any(is_structure(each.name) for each in folder.filled):
+            self._refuse(folder, advice)
+        return folder  # which has one class or none, as the scan will say
+
+    def _question(self, folder: Folder) -> None:
+        """Refuse, or warn of, class folders that look like something else."""
+        found = [each.name for each in folder.filled]
+        if all(map(is_structure, found)) and any(says_images(name) or says_mask(name) for name in found):
+            inner = [each for each in folder.filled if len(inner_names(each)) > 1 and not says_mask(each.name)]
+            roots = [f"For the classes in {each.name}, set {root_override(each.path)}" for each in inner]
+            self._refuse(folder, [*roots, *filter(None, [table_of(folder, self.root)])])
+        if shared := _shared_names(folder):
+            deeper = LabelPattern.for_folders_in(folder.path, self.root.path, 1)
+            self.warnings.append(
+                f"Took {listed(found)} as the classes. Each holds {listed(shared)}; if those are the classes, add {deeper}"
+            )
+        odd = list(filter(_is_odd_class, found))
+        if odd and len(found) > 2:
+            self.warnings.append(f"Took {listed(odd)} in {folder.path} as a class. If it is none, move it out.")
+
+    def _refuse(self, folder: Folder, advice: list[str]) -> NoReturn:
+        if len(folder.filled) > 1:
+            problem = f"{folder.path} holds {names(folder.filled)}, which do not look like classes."
+            raise UserError("\n".join([problem, *(advice or [LAYOUT]), self._as_classes(folder)]))
+        problem = f"{folder.path} has {sum(len(each.images) for each in folder.walk()):,} images but no class folders."
+        raise UserError("\n".join([problem, *(advice or [LAYOUT])]))
+
+    def _as_classes(self, folder: Folder) -> str:
+        is_plain = folder is self.root and not any(SPLIT_WORD.search(each.name) for each in folder.folders)
+        override = (
+            "dataset.infer_layout=false" if is_plain else LabelPattern.for_folders_in(folder.path, self.root.path)
+        )
+        return f"If {names(folder.filled)} really are the classes, add {override}"
+
+    def _is_plain_split(self, folder: Folder) -> bool:
+        return folder.path.parent == self.root.path and folder.name.lower() in SPLIT_OF
+
+
+def _is_odd_class(name: str) -> bool:
+    return says_images(name) or (is_structure(name) and split_of(name) in ("test", "unlabelled"))
+
+
+def _are_parts(folder: Folder) -> bool:
+    found = [each.name for each in folder.filled]
+    numbered_splits = len({tuple(words(name)) for name in found}) == 1 and split_of(found[0]) == "train"
+    return are_parts(found) or (len(found) > 1 and numbered_splits)
+
+
+def _is_mostly_loose(folder: Folder) -> bool:
+    return bool(folder.images) and len(folder.images) > sum(len(each.images) for each in folder.walk()) / 2
+
+
+def _shared_names(folder: Folder) -> list[str]:
+    """The names of folders that each subfolder holds, if there are several and they could be classes."""
+    shared = set.intersection(*map(inner_names, folder.filled)) if len(folder.filled) > 1 else set()
+    return sorted(shared) if len(shared) > 1 else []

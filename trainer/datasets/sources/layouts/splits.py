@@ -1,0 +1,129 @@
+"""Which of the folders in a folder are splits."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NoReturn
+
+from trainer.datasets.sources.layouts.advice import root_override
+from trainer.datasets.sources.layouts.tree import Folder, names
+from trainer.datasets.sources.layouts.words import (
+    SPLIT_NAMES,
+    SPLIT_OF,
+    SPLIT_WORD,
+    is_shelf,
+    is_structure,
+    own_words,
+    split_of,
+    words,
+)
+from trainer.errors import UserError
+
+Splits = dict[str, Folder]  # empty when the folders are not splits
+
+
+def exact_splits(root: Folder) -> Splits:
+    """The reading without inference, which stored runs rely on."""
+    named = [each for each in root.folders if each.name.lower() in SPLIT_OF]
+    only_splits = bool(root.folders) and all(SPLIT_WORD.search(each.name) for each in root.folders)
+    # Among cars and planes, a folder of images named "train" is a class.
+    if not (only_splits or len(named) > 1 or any(len(each.folders) > 1 for each in named)):
+        return {}
+    if not named:
+        refuse_without_train(root)
+    found = {split: [each for each in named if SPLIT_OF[each.name.lower()] == split] for split in SPLIT_NAMES}
+    return {split: _only(root, split, folders) for split, folders in found.items() if folders}
+
+
+def refuse_without_train(root: Folder, advice: str = "") -> NoReturn:
+    advice = advice or "Name the split folders train, val and test, or set dataset.root to the one to train on."
+    raise UserError(f"{root.path} seems to hold splits ({names(root.filled)}), but none is named train. {advice}")
+
+
+def outer_splits(folder: Folder, as_classes: Callable[[Folder], str]) -> Splits:
+    """As in seg_train/cats/1.jpg. `as_classes` says how to settle a doubt the other way."""
+    named = _by_split(folder.filled)
+    splits = _chosen(folder, named)
+    rest = [each for each in folder.filled if not any(each in folders for folders in named.values())]
+    plain = [each for each in rest if not is_structure(each.name)]
+    if not splits:
+        return {}
+    first = next(iter(splits.values()))
+    inner = inner_names(first)
+    if "train" not in splits:
+        if inner & {each.name for each in plain}:  # cats/ and dogs/ beside test/cats/
+            return {"train": Folder.of(folder.path, plain), **splits}
+        alike = [each for each in rest if inner & inner_names(each)]
+        if not plain:
+            return {"train": alike[0], **splits} if len(alike) == 1 else splits
+        if not alike:
+            return {}
+        first = alike[0]
+    elif len(splits) > 1:
+        if len(plain) < 2 or len(inner) > 1:
+            return splits
+    elif not plain or (len(plain) == 1 and not plain[0].filled and len(first.filled) > 1):
+        return splits
+    elif len(inner) < 2:
+        return {}
+    raise UserError(
+        f"{folder.path} holds {names(folder.filled)}, which may be classes or splits.\n{as_classes(folder)}\n"
+        f"To train on {first.name} alone, set {root_override(first.path)}"
+    )
+
+
+def inner_splits(folder: Folder) -> Splits:
+    """As in cats/train/1.jpg, when every class is divided into splits and nothing else."""
+    by_split = defaultdict(list)
+    for each in folder.filled:
+        named = _by_split(each.filled)
+        if "train" not in named or sum(map(len, named.values())) < len(each.filled) or each.images:
+            return {}
+        for split, inner in _chosen(each, named).items():
+            by_split[split].append(Folder.of(inner.path, inner.folders, inner.images, each.name))
+    return {split: Folder.of(folder.path, by_split[split]) for split in SPLIT_NAMES if split in by_split}
+
+
+def holds_splits(folder: Folder) -> bool:
+    named = _by_split(folder.filled)
+    return "train" in named and len(named) > 1
+
+
+def inner_names(folder: Folder) -> set[str]:
+    """The names in it that could be those of classes, below any wrappers."""
+    while len(folder.filled) == 1 and folder.filled[0].filled:
+        folder = folder.filled[0]
+    return {each.name for each in folder.filled if not is_shelf(each.name)}
+
+
+def _by_split(folders: list[Folder]) -> dict[str, list[Folder]]:
+    """seg_train is a split, and test_tube is not, because only the first has a partner."""
+    worded = {each: split for each in folders if (split := split_of(each.name))}
+    own, inner = ({each: read(each) for each in worded} for read in (lambda f: own_words(f.name), inner_names))
+    named = defaultdict(list)
+    for each, split in worded.items():
+        others = (other for other in worded if worded[other] != split)
+        if not own[each] or any(own[each] == own[other] or inner[each] & inner[other] for other in others):
+            named[split].append(each)
+    return named
+
+
+def _chosen(folder: Folder, named: dict[str, list[Folder]]) -> Splits:
+    splits = {}
+    for split in (*SPLIT_NAMES, "eval"):
+        found = named.get(split, [])
+        exact = [each for each in found if each.name.lower() in SPLIT_OF]
+        if exact or len(found) == 1:
+            splits[split] = _only(folder, split, exact or found)
+        elif found and split == "train":
+            if len({tuple(words(each.name)) for each in found}) > 1:
+                _only(folder, split, found)
+            splits[split] = Folder.of(folder.path, found)  # train_1 and train_2 are parts
+    if evaluation := splits.pop("eval", None):
+        splits.setdefault("test" if "val" in splits else "val", evaluation)
+    return splits
+
+
+def _only(root: Folder, split: str, folders: list[Folder]) -> Folder:
+    if len(folders) > 1:
+        raise UserError(f"{root.path} has more than one {split} folder: {names(folders)}. Merge them or move one.")
+    return folders[0]

@@ -1,0 +1,67 @@
+"""What the words in the name of a folder or a file say about it."""
+
+import re
+
+SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_OF)})(?![a-z])", re.IGNORECASE)  # as in seg_train or test1
+
+MASK = r"masks?|labels?|annotations?|annots?|anns?|gts?|ground[ _-]?truths?|seg|segs|segmentations?|trimaps?|mattes?"
+_IMAGES = r"(jpe?g|png)?images?|imgs?|data|datasets?"
+_PART = r"folds?|parts?|batch(es)?|shards?|chunks?|splits?|(sub)?sets?"
+_PLAIN = (
+    r"photos?|pictures?|pics|frames?|files|inputs?|outputs?|rgb|jpe?g|png|raw|originals?|processed|resized|thumb(nail)?s"
+    r"|aug|augmented|extra|samples?|examples?|docs|all|new|old|backup|copy|final|public|private|query|gallery|v|x"
+)
+_SPLITS = {
+    "train": r"train(ing)?|trn|训练集?",
+    "val": r"val|valid|validation|validate|dev|验证集?",
+    "test": r"test(ing)?|tst|holdout|heldout|测试集?",
+    "eval": r"eval|evaluation",
+    "unlabelled": r"pred|predict|predictions?|inference|unlabell?ed|unsorted",
+}
+_SPLIT = re.compile(f"(?:{'|'.join(f'(?P<{split}>{text})' for split, text in _SPLITS.items())})(set|data|images)?")
+_STRUCTURE = re.compile(f"{_SPLIT.pattern}|{MASK}|{_IMAGES}|{_PART}|{_PLAIN}")
+_WORD = re.compile(r"(?i:ground[ _-]?truths?)|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
+_NUMBERED_PART = re.compile(rf"(.*[\W_])?({_PART}|{_IMAGES})([\W_]*\d+([\W_]*of[\W_]*\d+)?|[\W_][a-z])", re.IGNORECASE)
+_DATE = re.compile(r"(19|20)\d\d([\W_]?\d\d){0,2}")
+
+
+def words(name: str) -> list[str]:
+    """Without numbers: TrainSet_2 is train and set."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def split_of(name: str) -> str | None:
+    """train, val, test, eval or unlabelled, if the name has words for just one of them."""
+    matches = filter(None, map(_SPLIT.fullmatch, words(name)))
+    found = {split for match in matches for split in _SPLITS if match[split]}
+    return "unlabelled" if "unlabelled" in found else found.pop() if len(found) == 1 else None
+
+
+def own_words(name: str) -> list[str]:
+    """Those that could name a class: tube in test_tube, and none in test_images."""
+    return [word for word in words(name) if not _STRUCTURE.fullmatch(word)]
+
+
+def is_structure(name: str) -> bool:
+    return bool(words(name)) and not own_words(name)
+
+
+def says_mask(name: str) -> bool:
+    return any(re.fullmatch(MASK, word) for word in words(name))
+
+
+def says_images(name: str) -> bool:
+    return is_structure(name) and any(re.fullmatch(_IMAGES, word) for word in words(name))
+
+
+def are_parts(names: list[str]) -> bool:
+    """As fold1 and fold2, or images_part_a and images_part_b."""
+    alike = len({re.sub(r"\d+|(?<=[\W_]).$", "", name.lower()) for name in names}) == 1
+    return len(names) > 1 and alike and all(map(_NUMBERED_PART.fullmatch, names))
+
+
+def is_shelf(name: str) -> bool:
+    """Whether it is the kind of name that divides up one class: a date, a part, or a word such as images."""
+    return bool(_DATE.fullmatch(name) or _NUMBERED_PART.fullmatch(name) or (is_structure(name) and not split_of(name)))
