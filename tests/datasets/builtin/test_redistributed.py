@@ -13,7 +13,7 @@ from tests.datasets.published_files import (
 )
 from trainer.datasets.builtin.cifar import CIFAR10, CIFAR100
 from trainer.datasets.builtin.mnist import FASHION_MNIST, MNIST
-from trainer.datasets.sources import parquet_files as parquet
+from trainer.datasets.images.decode import Decoding
 from trainer.errors import UserError
 
 COLOUR, GREY = samples((32, 32, 3)), samples((28, 28, 1))
@@ -31,8 +31,8 @@ def test_parquet_files(tmp_path, folder):
 
 def test_parquet_is_decoded_once_until_it_changes(tmp_path, monkeypatch):
     load("cifar10", write_files(tmp_path, FILES))
-    decoded, decode = [], parquet.decode_image
-    monkeypatch.setattr(parquet, "decode_image", lambda *arguments: decoded.append(1) or decode(*arguments))
+    decoded, decode = [], Decoding.decode
+    monkeypatch.setattr(Decoding, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
     assert_holds(load("cifar10", tmp_path), COLOUR)
     assert len(decoded) == 2  # the first image of each split, for its size
     other = samples((32, 32, 3), seed=5)

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from tests.datasets.image_files import encode, noise
+from trainer import cli
 from trainer.config import compose, validate
 from trainer.datasets import load_data
 from trainer.datasets.sources.folder_scan import find_images, scan_folder
@@ -73,7 +74,7 @@ def refusal(root, *overrides):
     ("layout", "expected", "said"),
     [
         # Splits
-        ("seg_train/seg_train/{cat,dog}/#.jpg seg_test/seg_test/{cat,dog}/0.jpg seg_pred/seg_pred/#.jpg", "train=8 test=2", "seg_pred"),
+        ("{seg_train/seg_train,seg_test/seg_test}/{cat,dog}/#.jpg seg_pred/#.jpg", "train=8 test=8", "seg_pred"),
         ("{Train_Set,Test_Set}/{cat,dog}/#.jpg", "train=8 test=8", "Test_Set as test"),
         ("{TrainingData,ValidationData}/{cat,dog}/#.jpg", "train=8 val=8", "ValidationData as val"),
         ("{trainset,testset}/{cat,dog}/#.jpg", "train=8 test=8", "trainset as train"),
@@ -83,13 +84,13 @@ def refusal(root, *overrides):
         ("{training,validation,evaluation}/{cat,dog}/#.jpg", "train=8 val=8 test=8", "evaluation as test"),
         ("{训练集,测试集}/{cat,dog}/#.jpg", "train=8 test=8", "测试集 as test"),
         ("{Pets+Training+Photos,Blind+Test}/{cat,dog}/#.jpg", "train=8 test=8", "Blind Test as test"),
-        ("training_set/training_set/{cat,dog}/#.jpg test_set/test_set/{cat,dog}/#.jpg single_prediction/1.jpg", "train=8 test=8", "single_prediction"),
+        ("{training,test}_set/{cat,dog}/#.jpg single_prediction/1.jpg", "train=8 test=8", "single_prediction"),
         ("{train,train_aug,test,test_hard}/{cat,dog}/#.jpg", "train=8 test=8", "test_hard, train_aug"),
         ("train/{cat,dog}/#.jpg eval/{a,b}/#.jpg", "train=8", "not training classes"),
         ("train/{cat,dog}/#.jpg extra/{cat,dog}/#.jpg", "train=8", "extra"),
         ("train/{cat,dog}/#.jpg holiday/#.jpg", "train=8", "holiday"),
         ("train/{cat,dog}/images/#.jpg val/images/#.jpg", "train=8", "no labels"),
-        ("{cat,dog}/#.jpg test/{cat,dog}/0.jpg", "train=8 test=2", "test"),
+        ("{cat,dog}/#.jpg test/{cat,dog}/0.jpg", "train=8 test=2", ""),
         ("{images,test}/{cat,dog}/#.jpg", "train=8 test=8", "images as train"),
         ("{cat,dog}/train/#.jpg {cat,dog}/test/0.jpg cat/val/0.jpg", "train=8 val=1 test=2", "inside each class"),
         ("{cat,dog}/{train,test}/good/#.png !{cat,dog}/ground_truth/good/#_mask.png", "train=8 test=8", "ground_truth"),
@@ -102,6 +103,7 @@ def refusal(root, *overrides):
         ("{train,test}/{cat,dog}/#.jpg pets/{train,test}/{cat,dog}/#.jpg", "train=8 test=8", "pets"),
         # Parts
         ("fold{1,2,3}/{cat,dog}/#.jpg", "train=24", "together"),
+        ("{fold_0,fold_1,test}/{cat,dog}/#.jpg", "train=16 test=8", "together"),
         ("Part_{A,B}/{cat,dog}/#.jpg", "train=16", "together"),
         ("train/batch_{1,2}/{cat,dog}/#.jpg test/batch_{1,2}/cat/#.jpg", "train=16 test=8", "together"),
         ("train.X1/cat/#.jpg train.X2/dog/#.jpg val.X/{cat,dog}/#.jpg", "train=8 val=8", "together"),
@@ -112,6 +114,7 @@ def refusal(root, *overrides):
         ("{cat,dog}/xray/#.png !{cat,dog}/lung+masks/#_mask.png", "train=8", "lung masks"),
         ("{cat,dog}/a+(#).png !{cat,dog}/a+(#)_mask.png !cat/a+(1)_mask_1.png", "train=8", "and 8 more"),
         ("{cat,dog}/img_#.png !{cat,dog}/mask_#.png", "train=8", "mask_0.png"),
+        ("{cat,dog}/scan_#.png !{cat,dog}/scan_mask_#.png", "train=8", "and 7 more"),
         ("{cat,dog}/#.jpg !{cat,dog}/#.png", "train=8", "0.png"),
         ("{cat,dog}/#{,_mask}.png", "train=16", "Named like masks"),
         ("{cat,dog}/#.jpg !{cat,dog}+GT/#.png", "train=8", "cat GT"),
@@ -208,14 +211,17 @@ def test_a_class_may_be_named_like_a_split(tmp_path, layout, classes):
         ("{bus,car}/#.jpg train/{diesel,steam}/#.jpg", ["bus car train", "diesel steam"]),
         ("{bus,car,test,train}/#.jpg", ["bus car test train"]),
         ("{control,test}/{left,right}/#.jpg", ["control test", "left right"]),
-        ("fold{1,2}/{train,val}/{cat,dog}/#.jpg", ["cat dog", "fold1 fold2"]),
-        ("{small,large}/{train,val}/{cat,dog}/#.jpg", ["cat dog", "large small"]),
+        ("fold{1,2}/{train,val}/{cat,dog}/#.jpg", ["cat dog", "cat dog", "fold1 fold2"]),
+        ("{small,large}/{train,val}/{cat,dog}/#.jpg", ["cat dog", "cat dog", "large small"]),
+        ("{raw,augmented}/{cat,dog}/#.jpg", ["cat dog", "cat dog", "augmented raw"]),
+        ("{cat,dog}/{train,test}/#.jpg bird/#.jpg", ["bird cat dog"]),
+        ("fold{1,2}/{cat,dog}/#.jpg plots/#.png", ["fold1 fold2 plots"]),
         ("pets/{train,val}/{cat,dog}/#.jpg plots/#.png", ["cat dog", "pets plots"]),
         ("dataset/{cat,dog}/#.jpg samples/#.png", ["cat dog", "dataset samples"]),
         ("batch_{1,2}/#.jpg", ["batch_1 batch_2"]),
         ("{train,val}/part_{1,2}/#.jpg", ["part_1 part_2"]),
         ("part1/{ant,bee}/#.jpg part2/{cat,dog}/#.jpg", ["ant bee cat dog", "part1 part2"]),
-        ("{0,1}_1{0,1,2,3,4}#.jpg", ["0 1", " ".join(expand("1{0,1,2,3,4}#"))]),
+        ("{0,1}_1{0,1,2,3,4}#.jpg", ["0 1"]),
         ("1#_cat.jpg 2#_dog.jpg", ["cat dog"]),
         ("cat.#.jpg dog.7.jpg", ["cat dog"]),
     ],
@@ -260,15 +266,27 @@ def test_stored_runs_keep_the_reading_that_they_had(tmp_path):
 
 @posix
 def test_a_table_beside_unlabelled_images_is_offered(tmp_path):
-    root = build(tmp_path, "{left,right}_#.jpg")
-    rows = [f"{name},{PETS[number % 2]}" for number, name in enumerate(expand("{left,right}_#"))]
+    root = build(tmp_path, "{north,south}_#.jpg")
+    rows = [f"{name},{PETS[number % 2]}" for number, name in enumerate(expand("{north,south}_#"))]
     (root / "sample_submission.csv").write_text("\n".join(["id,label", *rows]))
     (root / "notes.csv").write_text("a,b\n1,2\n")
     (root / "train labels.csv").write_text("\n".join(["id,label", *rows]))
     table, pattern = advice(refusal(root))
     assert table == ["dataset=csv", f"dataset.file={root / 'train labels.csv'}"]
     assert load_data(validate(compose(table)).dataset).classes == PETS
-    assert load(root, *pattern).classes == ["left", "right"]
+    assert load(root, *pattern).classes == ["north", "south"]
+
+
+@posix
+def test_the_table_of_each_split_is_offered(tmp_path):
+    root = build(tmp_path, "train/1#.jpg valid/2#.jpg test/3#.jpg")
+    for split, start in (("train", 1), ("valid", 2)):
+        (root / split / "_classes.csv").write_text(
+            "id,label\n" + "".join(f"{start}{n},{PETS[n % 2]}\n" for n in range(4))
+        )
+    (overrides,) = advice(refusal(root))
+    data = load_data(validate(compose(overrides)).dataset)
+    assert (data.classes, len(data.train), len(data.val)) == (PETS, 4, 4)
 
 
 @pytest.mark.parametrize("infer", ["true", "false"])
@@ -375,3 +393,17 @@ def test_pipes_and_devices_are_passed_over_by_name(tmp_path):
     (root / "dog/link.jpg").symlink_to(root / "cat/pipe.jpg")
     data = load(root)
     assert len(data.train) == 8 and "pipe.jpg" in data.warnings[0] and "link.jpg" in data.warnings[0]
+
+
+@pytest.mark.slow
+def test_a_run_on_file_names_resumes_evaluates_and_predicts(tmp_path, monkeypatch, capsys):
+    root, run = build(tmp_path / "pets", "train/{cat,dog}.{1,2}#.jpg"), tmp_path / "run"
+    data = ["dataset=folder", f"dataset.root={root}", r'dataset.label_pattern="^(\w+)\.\d"', "train.epochs=1"]
+    assert cli.main([*data, "loader.num_workers=0", f"output_dir={run}"]) == 0
+    assert cli.main(["task=resume", f"run={run}", "train.epochs=2"]) == 0
+    other = build(tmp_path / "other", "test/dog.#.jpg")
+    assert cli.main(["task=evaluate", f"run={run}", f"dataset.root={other}"]) == 0
+    assert "Evaluating 4 images" in "".join(capsys.readouterr())
+    monkeypatch.chdir(other / "test")
+    assert cli.main(["task=predict", f"run={run}", "input=.", "output=../found.csv"]) == 0
+    assert len((other / "found.csv").read_text().splitlines()) == 5

@@ -46,18 +46,28 @@ def _unpacking(archive: Path, match: re.Match[str]) -> tuple[Path, str]:
     return target, f"mkdir {into} && tar -xf {source} -C {into}" if match["tar"] else f"7z x {source} -o{into}"
 
 
-def table_of(folder: Folder, root: Folder) -> str:
-    """A sentence on the table nearby that names the most of these images. Empty if none names many."""
+def table_of(folder: Folder, root: Folder, held_out: dict[str, Folder]) -> list[str]:
+    """A sentence on the table that may hold the labels of these images, if there is one."""
+    if not (table := _table_for(folder, root)):
+        return []
+    others = {f"{split}_file": _table_for(each, root) for split, each in held_out.items()}
+    files = {"file": table} | {key: file for key, file in others.items() if file and file != table}
+    overrides = " ".join(shell_word(f"dataset.{key}={file}") for key, file in files.items())
+    return [f"If {table.name} holds the labels, leave out the root and use dataset=csv {overrides}"]
+
+
+def _table_for(folder: Folder, root: Folder) -> Path | None:
+    """The one nearby that names the most of these images, if that is many. Failing that, a workbook."""
     above = [path for path in folder.path.parents if path.is_relative_to(root.path.parent)]
     places = dict.fromkeys([folder.path, *above, *(each.path for each in root.folders if not each.has_images)])
     files = (file for suffix in _TABLE_SUFFIXES for place in places for file in sorted(place.glob(f"[!.]*{suffix}")))
     stems = {name.rpartition(".")[0].encode(errors="replace") for each in folder.walk() for name in each.images}
     tables = islice((file for file in files if "submission" not in file.name.lower() and file.is_file()), MOST_TABLES)
     counts = {file: _rows_naming(stems, file) for file in tables}
-    best = max(counts, key=counts.__getitem__, default=None)
-    if best is None or counts[best] < min(len(stems) / 2, 100):
-        return ""
-    return f"{best.name} lists these images. To take the labels from it, use dataset=csv {shell_word(f'dataset.file={best}')}"
+    if counts and max(counts.values()) >= max(1, min(len(stems) / 2, 100)):
+        return max(counts, key=counts.__getitem__)
+    inside = (place for place in places if place.is_relative_to(root.path))
+    return next((file for place in inside for file in sorted(place.glob("[!.~]*.xlsx"))), None)
 
 
 def _rows_naming(stems: set[bytes], table: Path) -> int:

@@ -1,6 +1,7 @@
 """Rearrange the tree of folders, in memory, into splits that hold a folder for each class."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NoReturn
@@ -8,12 +9,13 @@ from typing import NoReturn
 from trainer.datasets.sources.layouts.advice import root_override, table_of
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern, certain_pattern, possible_patterns
 from trainer.datasets.sources.layouts.masks import Masks
-from trainer.datasets.sources.layouts.splits import Splits, holds_splits, inner_names, inner_splits, outer_splits
+from trainer.datasets.sources.layouts.splits import Splits, inner_names, inner_splits, outer_splits, own_training_split
 from trainer.datasets.sources.layouts.tree import Folder, names
 from trainer.datasets.sources.layouts.words import (
     SPLIT_OF,
     SPLIT_WORD,
     are_parts,
+    is_part,
     is_structure,
     says_images,
     says_mask,
@@ -23,6 +25,7 @@ from trainer.datasets.sources.layouts.words import (
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
+MOST_ROOTS = 3
 LAYOUT = "Put each class's images in a folder of its own, such as cats/1.jpg or train/cats/1.jpg."
 
 
@@ -33,26 +36,30 @@ class Inference:
     known: set[str]  # The classes of a run. They settle doubts, and never change a reading that gives them.
     warnings: list[str]
     masks: Masks = field(default_factory=Masks)
+    held_out: Splits = field(default_factory=dict)
 
     def splits(self) -> tuple[Folder, Splits, Splits]:
         """The folder below any wrappers, the splits that lie in it, and the splits with their class folders."""
         top = self._unwrapped(self.root, self.known, stops_at_split=True)
-        outer = {} if self._are_classes(top, self.known) else outer_splits(top, self._as_classes)
+        are_classes = self._are_classes(top, self.known) or (len(top.filled) > 1 and len(inner_splits(top)) > 1)
+        outer = {} if are_classes else outer_splits(top, self._as_classes)
         for folder in (outer or {"train": top}).values():
             for each in folder.walk():
                 self.masks.drop_from(each)
         splits = self.labelled(outer or self._inner_splits(top) or {"train": top})
-        if any(each.path != self.root.path and not self._is_plain_split(each) for each in splits.values()):
-            places = (f"{each.path.relative_to(self.root.path)} as {split}" for split, each in splits.items())
+        moved = {split: each for split, each in splits.items() if each.path != self.root.path}
+        if not all(map(self._is_plain_split, moved.values())):
+            places = (f"{each.path.relative_to(self.root.path)} as {split}" for split, each in moved.items())
             self.warnings.append(f"In {self.root.path}, read {listed(places)}.")
         self.warnings += self.masks.warnings()
         return top, outer, splits
 
     def labelled(self, splits: Splits) -> Splits:
         """Each split as a folder of class folders, but for those that turn out to have no labels."""
+        self.held_out = {split: each for split, each in splits.items() if split != "train"}
         train = {"train": self._training_classes(splits["train"])} if "train" in splits else {}
         classes = {each.name for each in train["train"].filled} if train else self.known
-        held_out = {split: self._held_out_classes(each, classes) for split, each in splits.items() if split != "train"}
+        held_out = {split: self._held_out_classes(each, classes) for split, each in self.held_out.items()}
         return train | {split: each for split, each in held_out.items() if each}
 
     def _unwrapped(self, folder: Folder, classes: set[str], *, stops_at_split: bool = False) -> Folder:
@@ -83,11 +90,11 @@ class Inference:
         if len(splits) > 1 and not _shared_names(splits["train"]):
             self.warnings.append(f"Read the splits inside each class folder of {top.path}: {listed(splits)}.")
             return splits
-        if (whole := next(filter(holds_splits, top.filled), None)) and not self._are_classes(top, self.known):
-            raise UserError(
-                f"{whole.path} has splits of its own, so it does not look like a class. "
-                f"To train on it, set {root_override(whole.path)}\n{self._as_classes(top)}"
-            )
+        wholes = {each: train for each in top.filled if (train := own_training_split(each))}
+        if wholes and not self._are_classes(top, self.known):
+            problem = f"{top.path} holds folders with splits of their own: {names(wholes)}."
+            roots = _roots(each for each, train in wholes.items() if len(inner_names(train)) > 1)
+            raise UserError("\n".join([problem, *roots, self._as_classes(top)]))
         return splits if len(splits) > 1 else {}
 
     def _training_classes(self, folder: Folder) -> Folder:
@@ -96,10 +103,11 @@ class Inference:
         folder = self._without_copy(self._unwrapped(folder, self.known))
         if len(folder.filled) < 2:
             return self._by_file_names(folder) if folder.has_images else folder
-        if _are_parts(folder) and not self._are_classes(folder, self.known):
+        if self._are_classes(folder, self.known):
+            return folder
+        if _are_parts(folder):
             return self._pooled(folder) or self._by_file_names(folder)
-        if not self._are_classes(folder, self.known):
-            self._question(folder)
+        self._question(folder)
         return folder
 
     def _held_out_classes(self, folder: Folder, classes: set[str]) -> Folder | None:
@@ -145,12 +153,12 @@ class Inference:
         certain = certain_pattern(folder, self.root.path, self.known)
         if not certain and any(each.name in self.known for each in folder.filled or [folder]):
             return folder
-        table = table_of(folder, self.root)
+        table = table_of(folder, self.root, self.held_out)
         if certain and (self.known or not table):
             self.pattern = certain
             self.warnings.append(f"Took the classes from the file names in {folder.path}, as with {certain}")
             return certain.training_classes(folder, self.known, self.warnings)
-        advice = [*filter(None, [table]), *possible_patterns(folder, self.root.path)]
+        advice = [*table, *possible_patterns(folder, self.root.path)]
         if advice or len(folder.filled) > 1 or any(is_structure(each.name) for each in folder.filled):
             self._refuse(folder, advice)
         return folder  # which has one class or none, as the scan will say
@@ -158,17 +166,20 @@ class Inference:
     def _question(self, folder: Folder) -> None:
         """Refuse, or warn of, class folders that look like something else."""
         found = [each.name for each in folder.filled]
-        if all(map(is_structure, found)) and any(says_images(name) or says_mask(name) for name in found):
-            inner = [each for each in folder.filled if len(inner_names(each)) > 1 and not says_mask(each.name)]
-            roots = [f"For the classes in {each.name}, set {root_override(each.path)}" for each in inner]
-            self._refuse(folder, [*roots, *filter(None, [table_of(folder, self.root)])])
-        if shared := _shared_names(folder):
+        shared = _shared_names(folder)
+        if all(map(is_structure, found)) and (shared or any(says_images(name) or says_mask(name) for name in found)):
+            roots = _roots(each for each in folder.filled if len(inner_names(each)) > 1)
+            self._refuse(folder, [*roots, *table_of(folder, self.root, {})])
+        if len(parts := [each for each in folder.filled if is_part(each.name)]) > 1 and (
+            inner := _shared_names(Folder.of(folder.path, parts))
+        ):
+            self._refuse(folder, [f"If {listed(inner)} are the classes, leave only {names(parts)} in it."])
+        if shared:
             deeper = LabelPattern.for_folders_in(folder.path, self.root.path, 1)
-            self.warnings.append(
-                f"Took {listed(found)} as the classes. Each holds {listed(shared)}; if those are the classes, add {deeper}"
-            )
+            doubt = f"Each holds {listed(shared)}; if those are the classes, add {deeper}"
+            self.warnings.append(f"Took {listed(found)} as the classes. {doubt}")
         odd = list(filter(_is_odd_class, found))
-        if odd and len(found) > 2:
+        if odd and len(found) > 2 and not (split_of(folder.name) and is_structure(folder.name)):
             self.warnings.append(f"Took {listed(odd)} in {folder.path} as a class. If it is none, move it out.")
 
     def _refuse(self, folder: Folder, advice: list[str]) -> NoReturn:
@@ -189,8 +200,14 @@ class Inference:
         return folder.path.parent == self.root.path and folder.name.lower() in SPLIT_OF
 
 
+def _roots(folders: Iterable[Folder]) -> list[str]:
+    photos = islice((each for each in folders if not says_mask(each.name)), MOST_ROOTS)
+    return [f"For the classes in {each.name}, set {root_override(each.path)}" for each in photos]
+
+
 def _is_odd_class(name: str) -> bool:
-    return says_images(name) or (is_structure(name) and split_of(name) in ("test", "unlabelled"))
+    is_held_out = is_structure(name) and split_of(name) in ("test", "unlabelled")
+    return is_held_out or says_images(name) or name.lower().startswith("annotation")
 
 
 def _are_parts(folder: Folder) -> bool:

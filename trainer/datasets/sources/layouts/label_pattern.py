@@ -21,7 +21,7 @@ _OTHER_PATTERNS = (
     r"[-_. ]([^-_. ]+)\.\w+$",
 )
 _CAMERA = re.compile(
-    r"_?(dsc[fn]?|mg|pxl|dji|gopr|mvimg|pano|vid|pict?|cimg|sam|scan|screenshot|untitled|file|download|p)"
+    r"_?(dsc[fn]?|mg|pxl|dji|gopr|mvimg|pano|vid|pict?|cimg|sam|scan|screenshot|untitled|file|download|p|left|right)"
 )
 
 
@@ -108,10 +108,9 @@ def certain_pattern(folder: Folder, root: Path, known: set[str]) -> LabelPattern
         return None
     if known:
         return pattern if {each.name for each in classes} <= known else None
-    plausible = all(len(each.images) >= FEWEST_OF_A_CLASS and own_words(each.name) for each in classes)
-    return (
-        pattern if plausible and len(classes) > 1 and not any(_names_no_class(each.name) for each in classes) else None
-    )
+    are_names = all(own_words(each.name) or each.name.lower() == "train" for each in classes)
+    is_doubtful = any(len(each.images) < FEWEST_OF_A_CLASS or _CAMERA.fullmatch(each.name.lower()) for each in classes)
+    return pattern if are_names and len(classes) > 1 and not is_doubtful else None
 
 
 def possible_patterns(folder: Folder, root: Path) -> list[str]:
@@ -120,7 +119,9 @@ def possible_patterns(folder: Folder, root: Path) -> list[str]:
     for text in (NAME_THEN_NUMBER, *_OTHER_PATTERNS):
         classes = _classes(pattern := LabelPattern(text, root), folder)
         repeats = 1 < len(classes) <= sum(len(each.images) for each in classes) / 2
-        if repeats and not all(_names_no_class(each.name) for each in classes):
+        counts_up = bool(found) and all(each.name.isdigit() for each in classes)  # the 1 in cat_1
+        are_names = not all(_names_no_class(each.name) for each in classes)
+        if repeats and are_names and not counts_up:
             shown = listed(each.name for each in classes)
             found.setdefault(shown, f"If the file names give the classes {shown}, add {pattern}")
     return list(found.values())

@@ -16,21 +16,22 @@ FILES_OPENED = 3
 MOST_PIXELS = 50_000_000
 _MASK_WORD = re.compile(rf"(?<![a-z])({MASK})(?![a-z])")
 # What differs between the names of an image and its mask, as in 7_img.jpg and 7_mask_2.png.
-_AFFIX = re.compile(
-    rf"\.\w+$|(?<=.)(?<![a-z])({MASK})[\W_]\d(?=\.)|(?<![a-z])({MASK}|image|img|rgb|sat)(?![a-z])|[\W_]"
-)
+_AFFIX = re.compile(rf"\.\w+$|(?<![a-z])({MASK}|image|img|rgb|sat)(?![a-z])|[\W_]")
+_COUNTER = re.compile(r"[\W_]\d(?=\.\w+$)")
 
 
 @dataclass
 class Masks:
     dropped: list[Path] = field(default_factory=list)
-    doubtful: list[Path] = field(default_factory=list)
+    doubtful: set[Path] = field(default_factory=set)
 
     def drop_from(self, folder: Folder) -> None:
         """Take out the masks, and the folders of masks, that lie directly in `folder`."""
         if named := [each for each in folder.folders if says_mask(each.name) and each.has_images]:
-            others = [each for each in folder.filled if each not in named]
-            masks = [each for each in named if _holds_masks(each, others, folder)]
+            samples = Folder.of(
+                folder.path, (each for each in folder.filled if not says_mask(each.name)), folder.images
+            )
+            masks = [each for each in named if samples.has_images and _holds_masks(each, samples)]
             self.dropped += [each.path for each in masks]
             folder.folders = [each for each in folder.folders if each not in masks]
         self._drop_files(folder)
@@ -45,34 +46,31 @@ class Masks:
             return
         key = _key if named else lambda name: name.rpartition(".")[0]
         samples = {key(name): name for name in folder.images if name not in suspects}
-        if not (twins := sorted(name for name in suspects if key(name) in samples)):
-            return
+        twin_of = {name: samples.get(key(name)) or samples.get(key(_COUNTER.sub("", name))) for name in suspects}
+        twins = {name: twin for name in sorted(suspects) if (twin := twin_of[name])}
         paths = [folder.path / name for name in twins]
-        if _look_like_masks(paths, (folder.path / samples[key(name)] for name in twins)):
+        if _look_like_masks(paths, (folder.path / name for name in twins.values())):
             self.dropped += paths
             folder.images = sorted(set(folder.images).difference(twins))
         elif named:
-            self.doubtful += paths
+            self.doubtful.update(paths)
 
     def warnings(self) -> Iterator[str]:
         if self.dropped:
             yield f"Passed over masks or annotations: {_first_of(self.dropped)}."
         if self.doubtful:
             yield (
-                f"Named like masks of the images beside them, but read as samples: {_first_of(self.doubtful)}. "
+                f"Named like masks of the images beside them, but read as samples: {_first_of(sorted(self.doubtful))}. "
                 "If they are masks, move them out."
             )
 
 
-def _holds_masks(suspect: Folder, others: list[Folder], parent: Folder) -> bool:
+def _holds_masks(suspect: Folder, samples: Folder) -> bool:
     """By two of three signs: the names of its neighbours, its pixels, and the names of its files."""
-    samples = Folder.of(parent.path, others, parent.images)
-    if not samples.has_images:
-        return False
-    stands_beside_images = all(is_structure(each.name) for each in others)
-    signs = stands_beside_images + _look_like_masks(suspect.paths(), samples.paths())
-    if signs != 1:
-        return signs == 2
+    if samples.folders:  # images that lie loose beside it are the first sign, and need the third
+        by_neighbours = all(is_structure(each.name) for each in samples.folders)
+        if by_neighbours == _look_like_masks(suspect.paths(), samples.paths()):
+            return by_neighbours
     keys, sample_keys = ({_key(name) for each in top.walk() for name in each.images} for top in (suspect, samples))
     return len(keys & sample_keys) > len(keys) / 2
 

@@ -10,6 +10,7 @@ from trainer.datasets.sources.layouts.words import (
     SPLIT_NAMES,
     SPLIT_OF,
     SPLIT_WORD,
+    are_parts,
     is_shelf,
     is_structure,
     own_words,
@@ -53,6 +54,8 @@ def outer_splits(folder: Folder, as_classes: Callable[[Folder], str]) -> Splits:
         if inner & {each.name for each in plain}:  # cats/ and dogs/ beside test/cats/
             return {"train": Folder.of(folder.path, plain), **splits}
         alike = [each for each in rest if inner & inner_names(each)]
+        if are_parts([each.name for each in alike]):
+            return {"train": Folder.of(folder.path, alike), **splits}
         if not plain:
             return {"train": alike[0], **splits} if len(alike) == 1 else splits
         if not alike:
@@ -65,10 +68,10 @@ def outer_splits(folder: Folder, as_classes: Callable[[Folder], str]) -> Splits:
         return splits
     elif len(inner) < 2:
         return {}
-    raise UserError(
-        f"{folder.path} holds {names(folder.filled)}, which may be classes or splits.\n{as_classes(folder)}\n"
-        f"To train on {first.name} alone, set {root_override(first.path)}"
-    )
+    lines = [f"{folder.path} holds {names(folder.filled)}, which may be classes or splits.", as_classes(folder)]
+    if len(inner) > 1:
+        lines.append(f"To train on the classes in {first.name}, set {root_override(first.path)}")
+    raise UserError("\n".join(lines))
 
 
 def inner_splits(folder: Folder) -> Splits:
@@ -83,9 +86,10 @@ def inner_splits(folder: Folder) -> Splits:
     return {split: Folder.of(folder.path, by_split[split]) for split in SPLIT_NAMES if split in by_split}
 
 
-def holds_splits(folder: Folder) -> bool:
+def own_training_split(folder: Folder) -> Folder | None:
+    """If it holds that and another split."""
     named = _by_split(folder.filled)
-    return "train" in named and len(named) > 1
+    return named["train"][0] if "train" in named and len(named) > 1 else None
 
 
 def inner_names(folder: Folder) -> set[str]:
@@ -98,7 +102,7 @@ def inner_names(folder: Folder) -> set[str]:
 def _by_split(folders: list[Folder]) -> dict[str, list[Folder]]:
     """seg_train is a split, and test_tube is not, because only the first has a partner."""
     worded = {each: split for each in folders if (split := split_of(each.name))}
-    own, inner = ({each: read(each) for each in worded} for read in (lambda f: own_words(f.name), inner_names))
+    own, inner = {each: own_words(each.name) for each in worded}, {each: inner_names(each) for each in worded}
     named = defaultdict(list)
     for each, split in worded.items():
         others = (other for other in worded if worded[other] != split)

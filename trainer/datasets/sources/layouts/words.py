@@ -6,7 +6,10 @@ SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validati
 SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
 SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_OF)})(?![a-z])", re.IGNORECASE)  # as in seg_train or test1
 
-MASK = r"masks?|labels?|annotations?|annots?|anns?|gts?|ground[ _-]?truths?|seg|segs|segmentations?|trimaps?|mattes?"
+MASK = (
+    r"masks?|labels?|annotations?|annots?|anns?|gts?|ground[ _-]?truths?|seg|segs"
+    r"|segmentations?|segmented|trimaps?|mattes?|contours?"
+)
 _IMAGES = r"(jpe?g|png)?images?|imgs?|data|datasets?"
 _PART = r"folds?|parts?|batch(es)?|shards?|chunks?|splits?|(sub)?sets?"
 _PLAIN = (
@@ -56,12 +59,16 @@ def says_images(name: str) -> bool:
     return is_structure(name) and any(re.fullmatch(_IMAGES, word) for word in words(name))
 
 
+def is_part(name: str) -> bool:
+    return bool(_NUMBERED_PART.fullmatch(name))
+
+
 def are_parts(names: list[str]) -> bool:
     """As fold1 and fold2, or images_part_a and images_part_b."""
     alike = len({re.sub(r"\d+|(?<=[\W_]).$", "", name.lower()) for name in names}) == 1
-    return len(names) > 1 and alike and all(map(_NUMBERED_PART.fullmatch, names))
+    return len(names) > 1 and alike and all(map(is_part, names))
 
 
 def is_shelf(name: str) -> bool:
     """Whether it is the kind of name that divides up one class: a date, a part, or a word such as images."""
-    return bool(_DATE.fullmatch(name) or _NUMBERED_PART.fullmatch(name) or (is_structure(name) and not split_of(name)))
+    return bool(_DATE.fullmatch(name) or is_part(name) or (is_structure(name) and not split_of(name)))
