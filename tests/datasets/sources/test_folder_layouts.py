@@ -278,6 +278,15 @@ def test_a_table_beside_unlabelled_images_is_offered(tmp_path):
 
 
 @posix
+def test_a_table_in_another_folder_is_offered_with_the_root(tmp_path):
+    root = build(tmp_path, "images/#.jpg")
+    (root / "meta").mkdir()
+    (root / "meta/list.txt").write_text("".join(f"images/{n}.jpg {PETS[n % 2]}\n" for n in range(4)))
+    (overrides,) = advice(refusal(root))
+    assert load_data(validate(compose(overrides)).dataset).classes == PETS
+
+
+@posix
 def test_the_table_of_each_split_is_offered(tmp_path):
     root = build(tmp_path, "train/1#.jpg valid/2#.jpg test/3#.jpg")
     for split, start in (("train", 1), ("valid", 2)):

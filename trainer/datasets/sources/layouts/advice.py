@@ -52,8 +52,10 @@ def table_of(folder: Folder, root: Folder, held_out: dict[str, Folder]) -> list[
         return []
     others = {f"{split}_file": _table_for(each, root) for split, each in held_out.items()}
     files = {"file": table} | {key: file for key, file in others.items() if file and file != table}
+    if not folder.path.is_relative_to(table.parent):  # where a table's images are looked for
+        files["root"] = root.path
     overrides = " ".join(shell_word(f"dataset.{key}={file}") for key, file in files.items())
-    return [f"If {table.name} holds the labels, leave out the root and use dataset=csv {overrides}"]
+    return [f"If {table.name} holds the labels, name the data with dataset=csv {overrides}"]
 
 
 def _table_for(folder: Folder, root: Folder) -> Path | None:
