@@ -4,13 +4,15 @@ python predict_onnx.py model.onnx photo.jpg another.png
 """
 
 import csv
+import io
 import json
 import math
 import sys
+from contextlib import suppress
 
 import numpy as np
 import onnxruntime
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 FILTERS = {
     "bilinear": lambda x: np.maximum(1 - x, 0),
@@ -18,11 +20,17 @@ FILTERS = {
 }
 
 
-def read(path, channels):
+def read(path, channels, colour_profiles):
     """Upright height × width × channels uint8, with transparency on white."""
     image = ImageOps.exif_transpose(Image.open(path))
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white
         image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    elif colour_profiles and (profile := image.info.get("icc_profile")):
+        with suppress(ImageCms.PyCMSError):  # a viewer ignores a damaged one
+            mode = "RGBA" if image.mode == "RGBA" else "RGB"
+            image = ImageCms.profileToProfile(
+                image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode=mode
+            )
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.atleast_3d(image.convert("RGB" if channels == 3 else "L"))
 
@@ -101,7 +109,9 @@ OPS = {op.__name__: op for op in (downscale, fit, resize, center_crop, pad, gray
 
 
 def preprocess(path, recipe):
-    pixels = read(path, recipe["channels"])
+    if recipe.get("value_range") or recipe["channels"] not in (1, 3):
+        sys.exit("This model takes a file's stored bands and values. Read them in read(), as with tifffile.")
+    pixels = read(path, recipe["channels"], recipe.get("colour_profiles"))
     for step in recipe["steps"]:
         if step["op"] not in OPS:
             sys.exit(f"Add this step to the script: {step}")

@@ -21,7 +21,8 @@ from tests.runs.test_format_1 import write_data
 from tests.strategies.results import contents, summary
 from tests.sweeps.tools import column, job_folders, resume
 from trainer import cli
-from trainer.config import import_target
+from trainer.config import import_target, load_stored, validate
+from trainer.datasets import load_data
 from trainer.moved import MODULES, current_name
 
 HERE = Path(__file__).parent
@@ -89,6 +90,22 @@ def test_a_table_keeps_its_class_names_though_the_guess_has_changed():
     rows = [line.split(",") for line in Path("rows.csv").read_text(encoding="utf-8").splitlines()[1:]]
     assert len(rows) == 15
     assert all(label == "猫狗"[int(Path(path).stem) % 2] for path, label, *_ in rows)
+
+
+def test_choosing_the_dataset_again_brings_none_of_the_newer_defaults():
+    run, again = stored("format_1_table"), ("dataset=csv", "dataset.file=labels.csv")
+    assert resume(run, *again, "dataset.val_fraction=0.25") == 0
+    assert total(run) == pytest.approx(15.98449, abs=1e-4)
+    report = trainer.load(run, again).evaluate()
+    assert (report["split"], report["trained_on"], report["loss"]) == ("val", 0, summary(run)["val"]["loss"])
+
+
+def test_a_run_that_starts_from_a_stored_one_has_its_split():
+    run = stored("format_1_table")
+    assert resume(run) == 0
+    start = ["dataset=csv", "dataset.file=labels.csv", "dataset.val_fraction=0.25", f"train.init_from={run}"]
+    old, new = (load_data(validate(config).dataset) for config in (load_stored(run), trainer.compose(start)))
+    assert sorted(map(old.val.images.name, old.val.rows)) == sorted(map(new.val.images.name, new.val.rows))
 
 
 def test_a_run_predicts():

@@ -50,6 +50,17 @@ def test_other_data_is_scored_whole_with_classes_matched_by_name(grey_run, tmp_p
     assert (report["split"], report["confusion"]) == ("all", [[0, 0, 0], [0, 10, 0], [0, 0, 10]])
 
 
+def test_a_folder_of_one_class_is_scored(grey_run, tmp_path):
+    photos = write_photos(tmp_path / "photos", ["top"], count=3)
+    only_test = write_photos(tmp_path / "splits" / "test", ["top"], count=3).parent
+    for root in (photos, only_test):
+        for report in (
+            scores(grey_run, "dataset=folder", f"dataset.root={root}"),
+            trainer.load(grey_run).evaluate(root),
+        ):
+            assert (report["samples"], report["per_class"]["top"]["samples"], report["trained_on"]) == (3, 3, 0)
+
+
 def test_the_runs_own_data_keeps_its_held_out_rows_when_it_moves(tmp_path, capsys):
     photos, run = write_photos(tmp_path / "photos", count=4), tmp_path / "run"
     folder = ("dataset=folder", f"dataset.root={photos}", "dataset.val_fraction=0.5", "dataset.split_seed=3")

@@ -27,6 +27,7 @@ RESOLVERS: dict[str, Callable[..., object]] = {
     "now": lambda pattern: datetime.now().strftime(pattern),
     "if_cpu_has_bf16": lambda then, otherwise: then if cpu_has_bf16() else otherwise,
 }
+_LASTING_KEYS = ("channels", "value_range", "colour_profiles", "stable_split")
 
 
 def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> DictConfig:
@@ -141,7 +142,17 @@ def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tre
     for group in groups:
         if group not in tree or group not in fresh:
             raise UserError(f"{group} cannot be changed in an existing run. Override single keys instead.")
+    if "dataset" in groups:
+        fresh["dataset"] = _read_as(tree["dataset"], fresh["dataset"])
     return tree | {key: fresh[key] for key in ("task", "hydra", *groups)}
+
+
+def _read_as(earlier: Tree, dataset: Tree) -> Tree:
+    """`dataset` with the pixels and the kind of split that an `earlier` one had, and without keys newer than that."""
+    dataset = dataset | {key: earlier[key] for key in _LASTING_KEYS if key in earlier and key in dataset}
+    if dataset.get("name") != earlier.get("name"):
+        return dataset
+    return {key: value for key, value in dataset.items() if key in earlier or value is None}
 
 
 def _first_run(overrides: Sequence[str]) -> Tree | None:

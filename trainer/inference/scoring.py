@@ -3,7 +3,7 @@
 import json
 import os
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from trainer.config.schema import DatasetConfig
@@ -129,9 +129,9 @@ def _count_trained_on(trained: Trained, data: Data, split: Split, *, is_own: boo
 def _given_data(trained: Trained, given: Any) -> Data:
     labelling = trained.objective.labelling
     if isinstance(given, str | os.PathLike):
-        channels = 1 if trained.inputs.channels == 1 else 3
-        folder = {"_target_": FOLDER_READER, "name": "folder", "root": given, "channels": channels, "val_fraction": 0}
-        return load_data(DatasetConfig.model_validate(folder | {"cache": False}), None, labelling, trained.classes)
+        reading = {**asdict(trained.inputs.file_decoding), "infer_layout": True, "cache": False}
+        folder = {"_target_": FOLDER_READER, "name": "folder", "root": given, "val_fraction": 0}
+        return load_data(DatasetConfig.model_validate(folder | reading), None, labelling, trained.classes)
     # A Dataset with class names of its own numbers its labels by those.
     classes = None if class_names(given) else trained.classes
     return from_objects({"train": given}, classes, "auto", "from Python", labelling)

@@ -58,9 +58,8 @@ def plan_job(sweep: Sweep, space: Space, choices: Choices, number: int, total: i
         raise in_job(choices, error) from error
     config = pin_paths(config)
     config.output_dir = None
-    if sweep.jobs and "stable_split" not in (first := sweep.jobs[0].read_config()).dataset:
-        # A search that the first release began goes on with the split and the pixels of its earlier jobs.
-        for key in {"stable_split", "infer_layout", "colour_profiles"} & (config.dataset.keys() - first.dataset.keys()):
+    if sweep.jobs and "stable_split" not in sweep.jobs[0].config:  # a search that the first release began
+        for key in {"stable_split", "infer_layout", "colour_profiles"} & config.dataset.keys():
             config.dataset[key] = False
     subdir = hydra["sweep"]["subdir"]
     name = job_name(number, total, values_of(choices, overrides)) if subdir in ("", None) else str(subdir)

@@ -1,5 +1,6 @@
 import io
 import json
+import runpy
 import struct
 
 import imagecodecs
@@ -11,6 +12,7 @@ from safetensors import safe_open
 import trainer
 from tests.datasets.image_files import encode, noise
 from tests.datasets.images.test_bands import write
+from tests.running import ROOT
 from trainer.datasets.images import decode
 from trainer.datasets.images.decode import Decoding
 
@@ -78,4 +80,10 @@ def test_a_model_reads_new_photos_as_its_run_did(tmp_path, applied):
     np.testing.assert_allclose([of_file, of_image], [converted if applied else plain] * 2, atol=1e-6)
     assert not np.allclose(converted, plain, atol=1e-5)
     with safe_open(model.export(tmp_path / "model.safetensors"), "np") as file:
-        assert json.loads(file.metadata()["preprocessing"])["colour_profiles"] is applied
+        recipe = json.loads(file.metadata()["preprocessing"])
+    assert recipe["colour_profiles"] is applied
+    example = runpy.run_path(ROOT / "examples" / "predict_onnx.py")["preprocess"]
+    assert (
+        example(path, recipe | {"steps": []}).transpose(1, 2, 0) == Decoding(3, None, applied).decode(path, "x")
+    ).all()
+    assert trainer.load(tmp_path / "run", settings[:2]).evaluate()["split"] == "val"  # known by the same pixels
