@@ -1,4 +1,4 @@
-# A table (CSV, TSV or .xlsx) with a row for each image: its file and its label, or its pixels and its label.
+# A table (CSV, TSV, JSON Lines or .xlsx) with a row for each image: its file and its label, or its pixels and its label.
 defaults:
   - override /transform@_global_.transform: imagenet
   - override /model@_global_.model: convnet
@@ -10,12 +10,14 @@ val_file: null           # further tables, when the splits have one each
 test_file: null
 root: null               # where the images are, if their paths do not start from the table's folder
 image_column: auto       # auto, a name, or a position from 1
-label_column: auto
+label_column: auto       # or a list of one-hot columns
 split_column: auto       # train, val or test in each row; null ignores such a column
 group_column: auto       # rows with the same value are held out together; null ignores such a column
 encoding: null           # such as gbk or cp1252; null detects it
 sheet: null              # of a workbook; null takes the first that has the columns
 similar_labels: refuse   # labels that differ only in case or spacing: refuse, merge or keep
+check_labels: true       # refuse measurements and lists of tags; false takes every label as a class
+infer_layout: true       # search subfolders, pass over comments, group by a subject column, and check the labels
 image_shape: null        # for a table of pixels that are not a grey square: [H,W], [H,W,3] or [3,H,W]
 channels: 3              # of image files: 3 for colour, 1 for grey, or the number of bands to read
 value_range: null        # the stored values that are black and white, such as [0,4095]; null is the format's range

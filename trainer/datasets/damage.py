@@ -19,6 +19,8 @@ def reading(
 ) -> Iterator[None]:
     """Blame `path` for what is raised inside. No parser has a closed list of what a damaged file leads it to."""
     try:
+        if path.is_fifo() or path.is_char_device():  # opening it could wait for ever
+            raise UserError(f"Cannot read {path} as {kind}: it is a pipe or a device. Save its contents to a file.")
         yield
     except TrainerError:
         raise

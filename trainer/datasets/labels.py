@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,7 @@ class ClassLabelling(Labelling):
     """One class for each image."""
 
     are_classes = True
+    fewest_classes = 2
 
     def plain(self, values: Any, split: str) -> list[Any]:
         """A whole number or a name for each image, from those or from one-hot rows."""
@@ -106,7 +108,7 @@ class ClassLabelling(Labelling):
                 raise UserError(f"The class names must differ from each other: {listed(names)}.")
             labels = {split: self.named(each, names, split) for split, each in labels.items()}
         classes = list(names) if names is not None else _sorted({str(label) for label in set(labels["train"])})
-        if len(classes) < 2:
+        if len(classes) < self.fewest_classes:
             raise UserError(
                 f"The training labels hold only the class {listed(classes)}, and a classifier needs two or more."
             )
@@ -149,6 +151,14 @@ class ClassLabelling(Labelling):
 
 
 CLASSES = ClassLabelling()
+
+
+def for_known_classes(labelling: Labelling, known_classes: Sequence[str]) -> Labelling:
+    """Data that is read for a run that has its classes already may hold only one of them."""
+    if known_classes and isinstance(labelling, ClassLabelling):
+        labelling = copy(labelling)
+        labelling.fewest_classes = 1
+    return labelling
 
 
 def as_array(values: Any) -> NDArray[Any]:

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,6 +8,8 @@ import pytest
 from tests.datasets.image_files import all_pixels, encode, noise
 from trainer.config import compose, validate
 from trainer.datasets import load_data
+from trainer.datasets.sources import parquet_size
+from trainer.datasets.sources.parquet import load_parquet
 from trainer.errors import UserError
 
 
@@ -61,3 +64,67 @@ def test_missing_shards_other_versions_and_damage_are_reported(tmp_path):
     shard.write_bytes(shard.read_bytes()[:-9])
     with pytest.raises(UserError, match=r"Cannot read .*of-00003\.parquet"):
         load(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("labels", "problem"),
+    [
+        (["a", "b", "a b"], "the tags a, b"),
+        ([["a"], ["b"], ["a", "b"]], "the tags a, b"),
+        ([n * 137 for n in range(12)], "look like measurements"),
+    ],
+)
+def test_labels_that_are_not_classes_are_refused_unless_the_user_insists(tmp_path, labels, problem):
+    file = write(tmp_path / "a.parquet", range(len(labels)), label=labels)
+    with pytest.raises(UserError, match=rf"{problem}.*dataset\.check_labels=false"):
+        load(file)
+    assert len(load(file, "dataset.check_labels=false").classes) == len(labels)
+
+
+def test_one_hot_lists_are_classes(tmp_path):
+    assert load(write(tmp_path / "a.parquet", [0, 1], label=[[0, 1], [1, 0]])).train.labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(("names", "labels"), [(None, ["moss", "moss"]), (["moss"], [0, 0])])
+def test_one_class_is_enough_for_a_run_that_has_begun(tmp_path, names, labels):
+    file = write(tmp_path / "a.parquet", [0, 1], names, label=labels)
+    with pytest.raises(UserError, match="two or more"):
+        load(file)
+    assert load_parquet(file, cache=False, known_classes=["fern", "moss"]).classes == ["moss"]
+
+
+@pytest.mark.parametrize("form", ["image", "struct", "label", "list"])
+def test_a_value_that_repeats_past_the_limit_is_refused_unread(tmp_path, form):
+    rows = 20_000
+    large = pa.DictionaryArray.from_arrays([0] * rows, ["x" * 2**20] if form in ("label", "list") else [bytes(2**20)])
+    columns = {
+        "image": {"img": large},
+        "struct": {"img": pa.StructArray.from_arrays([large], ["bytes"])},
+        "label": {"label": large},
+        "list": {"label": pa.ListArray.from_arrays([0] + [rows] * rows, large)},
+    }[form]
+    table = pa.table({"img": [b"x"] * rows, "label": [0] * rows} | columns)
+    pq.write_table(table, tmp_path / "a.parquet", store_schema=False, write_statistics=False)
+    with pytest.raises(UserError, match=rf"column {next(iter(columns))}.* limit of 1,073,741,824 bytes"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("rows", "size", "options"),
+    [(100_000, 1, {}), (100, 2**14, {"use_dictionary": False, "column_encoding": {"img": "DELTA_BYTE_ARRAY"}})],
+    ids=["run-length", "shared prefixes"],
+)
+def test_the_limit_is_for_all_shards_in_any_encoding(tmp_path, monkeypatch, rows, size, options):
+    monkeypatch.setattr(parquet_size, "ALWAYS_ALLOWED_BYTES", 4 * 2**20)
+    for name in "abc":
+        table = pa.table({"img": [bytes(size)] * rows, "label": [0] * rows})
+        pq.write_table(table, tmp_path / f"{name}.parquet", write_statistics=False, **options)
+    with pytest.raises(UserError, match=r"[bc]\.parquet.* limit of 4,194,304 bytes"):
+        load(tmp_path)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "train.parquet")
+    with pytest.raises(UserError, match="it is a pipe"):
+        load(tmp_path)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from trainer.config.paths import absolute
 from trainer.datasets.base import ArrayImages, Data, Images, Split
 from trainer.datasets.damage import check_unpacked_size
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.folder_scan import SPLIT_OF
 from trainer.datasets.sources.numpy_files import Readers, is_npz, open_npz, read_npy
@@ -38,6 +38,7 @@ def load_arrays(
     layout: Layout = "auto",
     classes: list[str | int] | None = None,
     labelling: Labelling = CLASSES,
+    known_classes: Sequence[str] = (),
 ) -> Data:
     path = absolute(file)
     if not path.exists():
@@ -57,7 +58,7 @@ def load_arrays(
     pixels = as_pixels({split: each for (split, role), each in found.items() if role == "images"}, layout, warnings)
     images = {split: ArrayImages(each) for split, each in pixels.items()}
     labels = {split: labelling.plain(found[split, "labels"], split) for split in images}
-    return labelled_data(images, labels, names, str(path), warnings, labelling)
+    return labelled_data(images, labels, names, str(path), warnings, for_known_classes(labelling, known_classes))
 
 
 def labelled_data(

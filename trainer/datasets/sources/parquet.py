@@ -2,23 +2,26 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from trainer.config.paths import absolute
 from trainer.datasets.base import Data
 from trainer.datasets.builtin.download import file_digest
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
-from trainer.datasets.damage import check_fits_in_memory
 from trainer.datasets.images.decode import DECODER_VERSION, Decoding, ValueRangeSetting
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.label_checks import check_classes
+from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.arrays import labelled_data
 from trainer.datasets.sources.folder_scan import SPLIT_OF, SPLIT_WORD
 from trainer.datasets.sources.parquet_files import ImageTable, TableImages, read_columns, survey
+from trainer.datasets.sources.parquet_size import check_size
 from trainer.datasets.sources.table.columns import USUAL_NAMES, plain
 from trainer.errors import UserError
 from trainer.reporting.text import listed
@@ -38,18 +41,19 @@ def load_parquet(
     value_range: ValueRangeSetting = None,
     colour_profiles: bool = False,
     labelling: Labelling = CLASSES,
+    known_classes: Sequence[str] = (),
+    check_labels: bool = False,
 ) -> Data:
+    labelling = for_known_classes(labelling, known_classes)
     root = absolute(root)
     warnings: list[str] = []
     shards = _find_shards(root, warnings)
     schemas = {path: survey(path, ADVICE) for paths in shards.values() for path in paths}
-    check_fits_in_memory(
-        root, sum(each.unpacked_bytes for each in schemas.values()), "Use dataset=folder, which streams."
-    )
     first = schemas[shards["train"][0]]
     usual = [name for name in first.columns if any(re.fullmatch(each, plain(name)) for each in USUAL_NAMES["label"])]
     image = _choose("image", image_column, first.image_columns, first.columns, root)
     label = _choose("label", label_column, list(first.classes) or usual, first.columns, root)
+    check_size(root, list(schemas), [image, label], ADVICE)
 
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
     decoding = Decoding(channels, value_range, colour_profiles)
@@ -63,6 +67,10 @@ def load_parquet(
         tables = [read_columns(path, image, label, ADVICE) for path in paths if schemas[path].rows]
         if not tables:
             raise UserError(f"{paths[0]} has no rows. {ADVICE}")
+        if labelling.are_classes:
+            tables = list(map(_with_lists_as_text, tables))
+            if check_labels and split == "train" and not known_classes and label not in first.classes:
+                check_classes((_text(each) for table in tables for each in table.labels), label, root, warnings)
         labels[split] = [each for table in tables for each in _labels(table, split, labelling)]
         key = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}, {decoding.key}"
         encoded = TableImages(tables, decoding, key)
@@ -109,6 +117,20 @@ def _choose(role: str, choice: str, candidates: list[str], columns: list[str], r
     if choice != "auto":
         problem = f"dataset.{role}_column={choice}: {root} has no such column"
     raise UserError(f"{problem}. Its columns are {listed(columns, 30)}. Set dataset.{role}_column to one of them.")
+
+
+def _with_lists_as_text(table: ImageTable) -> ImageTable:
+    """Lists of tags, as a table's cell would hold them. One-hot rows and lists of one are left to the labelling."""
+    if not all(isinstance(row, np.ndarray) for row in table.labels):
+        return table
+    lengths = set(map(len, table.labels))
+    if lengths == {1} or (len(lengths) == 1 and all(set(row) <= {0, 1} and row.sum() == 1 for row in table.labels)):
+        return table
+    return replace(table, labels=np.array([str(row.tolist()) for row in table.labels], object))
+
+
+def _text(label: Any) -> str:
+    return "" if isinstance(label, np.ndarray) else str(label).removesuffix(".0")
 
 
 def _labels(table: ImageTable, split: str, labelling: Labelling) -> list[Any]:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from trainer.datasets.base import Digests, Images, Indices, Pixels, digests_of
 from trainer.datasets.damage import DOWNLOAD_AGAIN, reading
 from trainer.datasets.images.decode import Decoding
+from trainer.datasets.sources.parquet_size import check_size
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,14 @@ class Survey:
     image_columns: list[str]
     classes: dict[str, list[str]]  # for each column whose class names are recorded
     rows: int
-    unpacked_bytes: int
 
 
 def survey(path: Path, advice: str = DOWNLOAD_AGAIN) -> Survey:
     with reading(path, "a Parquet file", advice), path.open("rb") as stream:
         file = pq.ParquetFile(stream)
         schema, footer = file.schema_arrow, file.metadata
-        size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
         images = [column.name for column in schema if _holds_images(column.type)]
-        return Survey(schema.names, images, _class_names(schema), footer.num_rows, size)
+        return Survey(schema.names, images, _class_names(schema), footer.num_rows)
 
 
 def read_table(path: Path, label_column: str) -> ImageTable | None:
@@ -48,6 +47,7 @@ def read_table(path: Path, label_column: str) -> ImageTable | None:
     found = survey(path)
     if not found.image_columns or label_column not in found.columns:
         return None
+    check_size(path, [path], [found.image_columns[0], label_column], DOWNLOAD_AGAIN)
     return read_columns(path, found.image_columns[0], label_column)
 
 

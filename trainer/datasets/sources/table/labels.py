@@ -4,34 +4,64 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Literal
 
+from trainer.datasets.label_checks import TAKE_AS_CLASSES, several_tags
 from trainer.datasets.sources.table.rows import trim
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
 SimilarLabels = Literal["refuse", "merge", "keep"]
+FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}  # the cleaned cells of a one-hot column
+NO_CLASS = "none"
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_THOUSANDS = re.compile(r"-?\d{1,3}[.,]000")
 _SAVED_BY_NUMPY = re.compile(r"-?\d\.\d+[eE]\+0\d")
 _EXCEL_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 _MAYBE_MISSING = {"na", "n/a", "nan", "null", "-", "?", "\\n"}
 
 
-def clean_cells(cells: Sequence[str]) -> list[str]:
+def clean_cells(cells: Sequence[str], keep_thousands: bool = False) -> list[str]:
     """Trimmed, with one form of accents, 3.0 as 3, and nothing where a formula failed."""
 
     def clean(cell: str) -> str:
         text = unicodedata.normalize("NFC", trim(cell)).replace("\u00a0", " ")
         if _SAVED_BY_NUMPY.fullmatch(text):
             text = str(float(text))
-        if whole := _WHOLE_NUMBER.fullmatch(text):
+        if (whole := _WHOLE_NUMBER.fullmatch(text)) and not (keep_thousands and _THOUSANDS.fullmatch(text)):
             return whole[1]
         return "" if _EXCEL_ERROR.fullmatch(text) else text
 
     cleaned = {cell: clean(cell) for cell in set(cells)}
     return [cleaned[cell] for cell in cells]
+
+
+def from_one_hot(
+    path: Path, rows: list[tuple[str, ...]], numbers: Sequence[int], names: list[str], check: bool
+) -> list[str]:
+    """The heading of the column that is 1 in each row. Without `check`, any combination of them is a class."""
+    subject, labels = f"{path}: the label columns", {}
+    for row in dict.fromkeys(rows):
+        flags = [FLAGS.get(cell.casefold()) for cell in clean_cells(row)]
+        if None in flags:
+            raise UserError(
+                f"{path}, row {numbers[rows.index(row)]}: {names[flags.index(None)]} is {row[flags.index(None)]!r}. "
+                f"The label is taken from the columns {listed(names)}, so each must hold 0 or 1."
+            )
+        ones = sorted(compress(names, flags))
+        if check and len(ones) > 1:
+            raise several_tags(subject, names, f"row {numbers[rows.index(row)]} ({listed(ones)})")
+        labels[row] = "+".join(ones) or ("" if check else NO_CLASS)
+    found = [labels[row] for row in rows]
+    if (empty := found.count("")) > len(found) / 5:
+        raise UserError(
+            f"{subject} {listed(names)} are all 0 in {empty:,} of {len(found):,} rows. If those are a class of "
+            f"their own, {TAKE_AS_CLASSES} to name it {NO_CLASS}. If they have no label, remove them."
+        )
+    return found
 
 
 def merge_spellings(

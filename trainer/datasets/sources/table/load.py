@@ -7,10 +7,10 @@ from copy import deepcopy
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from trainer.config.paths import absolute
 from trainer.datasets.base import ArrayImages, Data, Digests, Indices, Split, digests_of
@@ -18,7 +18,7 @@ from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedC
 from trainer.datasets.images.decode import Decoding, ValueRangeSetting
 from trainer.datasets.images.files import PathArray
 from trainer.datasets.images.labelled_files import LabelledFiles, load_files
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.pixels import as_pixels
 from trainer.datasets.sources.table.columns import Choice, Choices
@@ -38,7 +38,7 @@ def load_table(
     test_file: Path | None = None,
     root: Path | None = None,
     image_column: str | int = "auto",
-    label_column: str | int = "auto",
+    label_column: str | int | Annotated[list[str | int], Field(min_length=1)] = "auto",
     split_column: Choice = "auto",
     group_column: Choice = "auto",
     encoding: str | None = None,
@@ -55,12 +55,22 @@ def load_table(
     infer_layout: bool = False,
     labelling: Labelling = CLASSES,
     known_classes: Sequence[str] = (),
+    check_labels: bool = True,
 ) -> Data:
     choices = Choices(image_column, label_column, split_column, group_column)
     sheet = None if sheet is None else str(sheet)
     tables = {"train": file, "val": val_file, "test": test_file}
     table_reader = TableReader(
-        root and absolute(root), choices, encoding, sheet, similar_labels, skip_unreadable, labelling
+        root and absolute(root),
+        choices,
+        encoding,
+        sheet,
+        similar_labels,
+        skip_unreadable,
+        for_known_classes(labelling, known_classes),
+        infer_layout,
+        check_labels,
+        is_new_run=not known_classes,
     )
     if known_classes and not encoding:
         table_reader.guess = _guess_that_gives(known_classes, table_reader, tables)
@@ -103,7 +113,8 @@ def index_tables(
         path = absolute(file)
         if not path.is_file():
             key = "dataset.file" if default_split == "train" else f"dataset.{default_split}_file"
-            raise UserError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Set {key} to the table.")
+            state = "is a folder" if path.is_dir() else "is a pipe or a device" if path.exists() else "does not exist"
+            raise UserError(f"{path} {state}. Set {key} to the table's file.")
         for split, found in table_reader.read(path, default_split).items():
             if split in samples:
                 raise UserError(f"Both {tables[split]} and {path} have {split} rows. Set dataset.split_column=null.")
@@ -117,7 +128,7 @@ def index_tables(
         _refuse_unseen_classes(samples, tables)
     _warn_of_leaks(samples, table_reader.warnings)
     plain = {split: table_reader.labelling.plain(each.labels, split) for split, each in samples.items()}
-    classes, labels = table_reader.labelling.numbered(plain, None, table_reader.warnings)
+    classes, labels = table_reader.labelling.numbered(plain, table_reader.label_names, table_reader.warnings)
     return classes, samples, labels
 
 

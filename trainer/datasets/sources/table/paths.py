@@ -1,26 +1,36 @@
 """Find the image file that a table's cell means."""
 
 # A Path for each of a million rows costs seconds.
-# ruff: noqa: PTH111, PTH112, PTH118
+# ruff: noqa: PTH110, PTH111, PTH112, PTH118
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from trainer.datasets.images.decode import IMAGE_EXTENSIONS
 
+MAX_FOLDERS = 50_000
+
 _NUMBER = re.compile(r"0*(\d+?)(?:[.,]0+)?")
+
+
+class Fit(NamedTuple):
+    start: str  # the folder that the cell's path starts from
+    path: str
 
 
 class ImageFinder:
     """Lists each folder once, so that a row costs a look-up and no system call."""
 
-    def __init__(self, bases: Sequence[Path]) -> None:
+    def __init__(self, bases: Sequence[Path], most_folders: int = MAX_FOLDERS) -> None:
         self.bases = list(dict.fromkeys(bases))
+        self.most_folders, self.gave_up = most_folders, False
         self._listings: dict[str, list[_Listing]] = {}
+        self._indexes: dict[str, dict[str, list[tuple[str, _Listing]]]] = {}
 
     def find(self, cell: str) -> list[str]:
         """The absolute paths that fit best: none, one, or several when the cell is ambiguous."""
@@ -34,10 +44,48 @@ class ImageFinder:
                 return found
         return []
 
-    def folders_with(self, cell: str) -> list[Path]:
-        """The subfolders that would do as the root for this cell."""
-        inside = [Path(entry.path) for base in self.bases for entry in _entries(str(base)) if entry.is_dir()]
-        return [folder for folder in sorted(inside) if ImageFinder([folder]).find(cell)]
+    def search(self, cell: str) -> list[Fit]:
+        """The images at any depth whose paths end as the cell does."""
+        folder, _, name = cell.replace("\\", "/").rpartition("/")
+        if (index := self._indexes.get(folder)) is None:
+            index = self._indexes[folder] = self._index([_loose(p) for p in folder.split("/") if p not in ("", ".")])
+        places = index.get(_loose(name.rpartition(".")[0] if has_image_extension(name) else name), ())
+        return [Fit(start, path) for start, listing in places for path in listing.find(name)]
+
+    def find_anywhere(self, cell: str) -> list[str]:
+        return self.find(cell) or [fit.path for fit in self.search(cell)]
+
+    def _index(self, ending: list[str]) -> dict[str, list[tuple[str, "_Listing"]]]:
+        """For each stem, the folders that have it and end in these names, each with the folder above those names."""
+        index = defaultdict(list)
+        for route, listing in self._tree.get(ending[-1] if ending else "", ()):
+            kept = len(route.parts) - len(ending)
+            if kept > 0 and list(map(_loose, route.parts[kept:])) == ending:
+                place = str(Path(*route.parts[:kept])), listing
+                for stem in listing.by_stem:
+                    index[stem].append(place)
+        return index
+
+    @cached_property
+    def _tree(self) -> dict[str, list[tuple[Path, "_Listing"]]]:
+        """The folders under the bases, by name, and all of them under "". Each is seen once, whatever links to it."""
+        tree = defaultdict(list)
+        seen: set[str] = set()
+        for base in self.bases:
+            pending, found = deque([base.resolve()]), []
+            while pending and len(found) + len(pending) <= self.most_folders:
+                if (real := os.path.realpath(route := pending.popleft())) in seen:
+                    continue
+                seen.add(real)
+                found.append((route, listing := _Listing(real)))
+                pending += [route / name for name in sorted(listing.folders) if not name.startswith((".", "__MACOSX"))]
+            if pending:  # a part of the tree cannot tell whether a name is ambiguous
+                self.gave_up = True
+                break
+            for route, listing in found:
+                for key in {"", _loose(route.name)}:
+                    tree[key].append((route, listing))
+        return tree
 
 
 def has_image_extension(name: str) -> bool:
@@ -47,22 +95,29 @@ def has_image_extension(name: str) -> bool:
 class _Listing:
     def __init__(self, folder: str) -> None:
         self.prefix = os.path.join(folder, "")
-        self.names = {entry.name for entry in _entries(folder) if not entry.is_dir()}
+        self.names: set[str] = set()
+        self.folders: list[str] = []
+        for entry in _entries(folder):
+            # Opening a pipe would wait for ever. A broken link is kept, for the decoder to report.
+            if (entry.is_symlink() and not os.path.exists(entry)) or entry.is_file():
+                self.names.add(entry.name)
+            elif entry.is_dir():
+                self.folders.append(entry.name)
 
     def find(self, name: str) -> list[str]:
         if name in self.names:
             return [self.prefix + name]
         if has_image_extension(name):
             stem, _, extension = name.rpartition(".")
-            alike = [each for each in self._by_stem.get(_loose(stem), ()) if each.lower().endswith(extension.lower())]
+            alike = [each for each in self.by_stem.get(_loose(stem), ()) if each.lower().endswith(extension.lower())]
         else:
-            stem, alike = name, self._by_stem.get(_loose(name), [])
+            stem, alike = name, self.by_stem.get(_loose(name), [])
         if len(alike) > 1:
             alike = sorted([each for each in alike if each.rpartition(".")[0] == stem] or alike)
         return [self.prefix + each for each in alike]
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
+    def by_stem(self) -> dict[str, list[str]]:
         by_stem = defaultdict(list)
         for name in filter(has_image_extension, self.names):
             by_stem[_loose(name.rpartition(".")[0])].append(name)

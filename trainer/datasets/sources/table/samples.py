@@ -1,7 +1,8 @@
 """The samples that one table lists, split by split."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trainer.datasets.label_checks import check_classes
 from trainer.datasets.labels import CLASSES, Labelling
-from trainer.datasets.sources.table.columns import Choices, Columns, find_columns
-from trainer.datasets.sources.table.labels import SimilarLabels, clean_cells, merge_spellings, read_splits
+from trainer.datasets.sources.table.columns import Choices, Columns
+from trainer.datasets.sources.table.labels import SimilarLabels, clean_cells, from_one_hot, merge_spellings, read_splits
 from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import open_sheets, trim
+from trainer.datasets.sources.table.search import ImageSearch, split_named
+from trainer.datasets.sources.table.survey import find_columns
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
@@ -23,7 +27,7 @@ _TOTALS = ("total", "total:", "grand total", "sum", "合计", "总计")
 @dataclass(frozen=True)
 class Samples:
     images: list[Any]  # absolute paths, or rows of pixels
-    labels: list[str]
+    labels: list[Any]  # text, or a tuple of it when several columns are not classes
     groups: list[str] | None
     numbers: list[int]  # of their rows in the table
 
@@ -44,25 +48,40 @@ class TableReader:
     similar_labels: SimilarLabels = "refuse"
     skip_missing: bool = False
     labelling: Labelling = CLASSES
+    infer_layout: bool = False
+    check_labels: bool = True
+    is_new_run: bool = True  # a run that has begun has had its labels accepted
     guess: str | None = None  # at the encoding, in place of the detector's
     has_guessed: bool = False
     warnings: list[str] = field(default_factory=list)
     columns_used: dict[str, str] = field(default_factory=dict)
+    label_names: list[str] | None = None  # of several columns that are not classes
+    training_images: list[Any] = field(default_factory=list)
 
     def read(self, path: Path, default_split: str) -> dict[str, Samples]:
         finder = ImageFinder([self.root, path.parent] if self.root else [path.parent])
-        with open_sheets(path, self.encoding, self.sheet, self.guess) as sheets:
+        with open_sheets(path, self.encoding, self.sheet, self.guess, self.infer_layout) as sheets:
             self.has_guessed |= bool(sheets[0].guessed_encoding)
-            columns = find_columns(path, sheets, self.choices, finder)
-            samples, split_cells = _collect(columns)
-        self._announce(path, columns, [each.name for each in sheets if each.name != columns.sheet.name], samples)
+            columns = find_columns(path, sheets, self.choices, finder, self.infer_layout)
+            samples, split_cells = self._collect(path, columns, finder)
+        heading = listed(map(columns.name, columns.labels))
 
         if columns.image is not None and samples.images and samples.images[-1].casefold() in _TOTALS:
             self.warnings.append(f"{path}: left out row {samples.numbers[-1]}, which is a total.")
             samples = samples.take(list(range(len(samples.images) - 1)))
+        if len(columns.labels) > 1:
+            self._join_labels(path, samples, list(map(columns.name, columns.labels)))
+        is_guess = columns.group_is_guess and self.labelling.are_classes
+        if is_guess and columns.group is not None and not _divides_classes(samples):
+            self.warnings.append(
+                f"{path}: {columns.name(columns.group)} does not group the split, since most classes have only one. "
+                "dataset.group_column chooses the column."
+            )
+            columns, samples = replace(columns, group=None), replace(samples, groups=None)
+        self._announce(path, columns, [each.name for each in sheets if each.name != columns.sheet.name], samples)
         labelled = [at for at, label in enumerate(samples.labels) if label]
         if not labelled:
-            raise UserError(f"{path} has no label in its column {columns.name(columns.label)}. Add the labels.")
+            raise UserError(f"{path} has no label in its column {heading}. Add the labels.")
         if empty := [number for number, label in zip(samples.numbers, samples.labels, strict=True) if not label]:
             self.warnings.append(f"{path}: left out {row_list(empty)}, for want of a label.")
         samples = samples.take(labelled)
@@ -70,30 +89,92 @@ class TableReader:
         if columns.split is not None:
             splits = read_splits(path, [split_cells[at] for at in labelled], samples.numbers, columns.split_values)
         if self.labelling.are_classes:
+            is_checked = self.infer_layout and self.check_labels and self.is_new_run and default_split == "train"
+            if is_checked and len(columns.labels) == 1:
+                check_classes(samples.labels, heading, path, self.warnings)
             samples.labels[:] = merge_spellings(
                 path, samples.labels, samples.numbers, self.similar_labels, self.warnings
             )
 
         kept: range | list[int] = range(len(labelled))
         if columns.image is not None:
-            samples.images[:] = self._find_images(path, samples, finder)
+            is_open = columns.split is None
+            search = ImageSearch(
+                path,
+                finder,
+                samples.images,
+                samples.numbers,
+                splits=[split_named(path.stem) or default_split] * len(splits) if is_open else splits,
+                classes=set(samples.labels),
+                infer=self.infer_layout,
+                split_by_folder=is_open and self.choices.split == "auto" and default_split == "train",
+                taken=self.training_images,
+            )
+            samples.images[:] = search.paths(self.skip_missing, self.warnings)
+            for at, split in search.moved.items():
+                splits[at] = split
             kept = self._without_repeats(path, samples, splits)
         by_split = defaultdict(list)
         for at in kept:
             by_split[splits[at]].append(at)
-        return {split: samples.take(chosen) for split, chosen in by_split.items()}
+        found = {split: samples.take(chosen) for split, chosen in by_split.items()}
+        if "train" in found and columns.image is not None:
+            self.training_images = found["train"].images
+        return found
+
+    def _collect(self, path: Path, columns: Columns, finder: ImageFinder) -> tuple[Samples, list[str]]:
+        """Every row's cells, and apart from them those of the split column."""
+        images: list[Any] = []
+        comments: list[int] = []
+        numbers, labels, splits, groups = [], [], [], []
+        pixels_of = itemgetter(*columns.pixels) if columns.pixels else None
+        label_of = itemgetter(*columns.labels)
+        distinct: dict[Any, Any] = {}  # so that a million one-hot rows share a few tuples
+        for number, cells in columns.body(finder.find_anywhere, comments):
+            if columns.image is not None:
+                images.append(trim(cells[columns.image]))
+            elif pixels_of:
+                images.append(_numbers(pixels_of(cells), number))
+            numbers.append(number)
+            labels.append(distinct.setdefault(label := label_of(cells), label))
+            if columns.split is not None:
+                splits.append(cells[columns.split])
+            if columns.group is not None:
+                groups.append(cells[columns.group])
+        if comments:
+            self.warnings.append(f"{path}: left out {row_list(comments)}, for starting as a comment does.")
+        clean = partial(clean_cells, keep_thousands=self.infer_layout)
+        labels = labels if len(columns.labels) > 1 else clean(labels)
+        return Samples(images, labels, None if columns.group is None else clean(groups), numbers), clean_cells(splits)
+
+    def _join_labels(self, path: Path, samples: Samples, names: list[str]) -> None:
+        if self.labelling.are_classes:
+            samples.labels[:] = from_one_hot(
+                path, samples.labels, samples.numbers, clean_cells(names, True), self.check_labels
+            )
+            return
+        if names != (self.label_names or names):
+            raise UserError(f"{path} has other label columns than the first table. Name them in dataset.label_column.")
+        samples.labels[:] = [tuple(clean_cells(row, True)) for row in samples.labels]
+        self.label_names = names
 
     def _announce(self, path: Path, columns: Columns, other_sheets: list[str], samples: Samples) -> None:
-        roles = {"image": columns.image, "label": columns.label, "split": columns.split, "group": columns.group}
-        used = {role: columns.name(at) for role, at in roles.items() if at is not None}
+        roles = {"image": [columns.image], "label": columns.labels, "split": [columns.split], "group": [columns.group]}
+        used = {role: listed(columns.name(at) for at in each if at is not None) for role, each in roles.items()}
+        used = {role: names for role, names in used.items() if names}
         self.columns_used = used | self.columns_used
         if encoding := columns.sheet.guessed_encoding:
-            shown = listed(sorted(set(samples.labels) - {""}, key=lambda label: (label.isascii(), label)), 5)
+            shown = listed(sorted(set(map(str, samples.labels)) - {""}, key=lambda label: (label.isascii(), label)), 5)
             self.warnings.append(
                 f"{path} is not UTF-8, and was read as {encoding}, which gives labels such as {shown}. "
                 "If they look wrong, set dataset.encoding."
             )
-        if columns.header and self.choices.label == "auto" and not columns.label_has_usual_name:
+        if (
+            columns.header
+            and self.choices.label == "auto"
+            and len(columns.labels) == 1
+            and not columns.label_has_usual_name
+        ):
             self.warnings.append(
                 f"{path}: took {listed(map(repr, columns.header))} for the header, and {used['label']!r} for the "
                 "label. dataset.label_column chooses the column."
@@ -103,32 +184,6 @@ class TableReader:
                 f"{path}: read the sheet {columns.sheet.name}, and not {listed(other_sheets)}. "
                 "dataset.sheet chooses another."
             )
-
-    def _find_images(self, path: Path, samples: Samples, finder: ImageFinder) -> list[str | None]:
-        paths: list[str | None] = []
-        missing = []
-        for number, cell in zip(samples.numbers, samples.images, strict=True):
-            found = finder.find(cell)
-            if len(found) > 1:
-                raise UserError(f"{path}, row {number}: {cell!r} could be {listed(found)}. Write the file's full name.")
-            if not found:
-                missing.append((number, cell))
-            paths.append(found[0] if found else None)
-        if not missing:
-            return paths
-        problem = (
-            f"{path}: {len(missing):,} of {len(paths):,} images are not in {listed(finder.bases, 2, ' or ')}: "
-            f"{listed((f'{cell!r} (row {number})' for number, cell in missing), 20)}."
-        )
-        if len(missing) == len(paths):
-            likely = listed(finder.folders_with(missing[0][1]), 3, " or ")
-            raise UserError(
-                f"{problem} Set dataset.root to the folder of the images{likely and f', such as {likely}'}."
-            )
-        if not self.skip_missing:
-            raise UserError(f"{problem} Fix those rows, or set dataset.skip_unreadable=true to leave them out.")
-        self.warnings.append(f"{problem} They are left out.")
-        return paths
 
     def _without_repeats(self, path: Path, samples: Samples, splits: list[str]) -> list[int]:
         """The samples whose image was found, and is not listed earlier in the same split."""
@@ -157,24 +212,10 @@ class TableReader:
         return kept
 
 
-def _collect(columns: Columns) -> tuple[Samples, list[str]]:
-    """Every row's cells, and apart from them those of the split column."""
-    images: list[Any] = []
-    numbers, labels, splits, groups = [], [], [], []
-    pixels_of = itemgetter(*columns.pixels) if columns.pixels else None
-    for number, cells in columns.body():
-        if columns.image is not None:
-            images.append(trim(cells[columns.image]))
-        elif pixels_of:
-            images.append(_numbers(pixels_of(cells), number))
-        numbers.append(number)
-        labels.append(cells[columns.label])
-        if columns.split is not None:
-            splits.append(cells[columns.split])
-        if columns.group is not None:
-            groups.append(cells[columns.group])
-    samples = Samples(images, clean_cells(labels), None if columns.group is None else clean_cells(groups), numbers)
-    return samples, clean_cells(splits)
+def _divides_classes(samples: Samples) -> bool:
+    """False when the groups are the classes by another name, so that none could be held out."""
+    groups_in = Counter(label for label, _ in set(zip(samples.labels, samples.groups or (), strict=True)))
+    return sum(count > 1 for count in groups_in.values()) * 2 >= len(groups_in)
 
 
 def _numbers(cells: tuple[str, ...], number: int) -> NDArray[np.float32]:

@@ -1,0 +1,221 @@
+"""Where a table's images lie, and the forms that published tables take."""
+
+import json
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.datasets.image_files import write_files
+from tests.datasets.sources.test_table import load, save
+from trainer.datasets.sources.table import paths
+from trainer.datasets.sources.table.samples import TableReader
+from trainer.errors import UserError
+
+IDS = range(1, 13)
+KIND = {n: ("fern", "moss", "reed")[n % 3] for n in IDS}
+
+
+def place(root, template, ids=IDS):
+    write_files(root, *(template.format(n=n, kind=KIND.get(n)) for n in ids))
+
+
+def table(root, header="id,label", row="{n},{kind}", ids=IDS, name="labels.csv"):
+    (root / name).parent.mkdir(exist_ok=True, parents=True)
+    return save(root, "\n".join([header, *(row.format(n=n, kind=KIND[n]) for n in ids)]) + "\n", name)
+
+
+def folders(split, root):
+    return {Path(split.images.name(row)).parent.relative_to(root.resolve()).as_posix() for row in split.rows}
+
+
+def labels(data):
+    return {
+        int(re.findall(r"\d+", data.train.images.name(row))[-1]): data.classes[data.train.labels[row]]
+        for row in data.train.rows
+    }
+
+
+def refusal(file, *overrides):
+    with pytest.raises(UserError) as caught:
+        load(file, *overrides)
+    return str(caught.value)
+
+
+def advised(message):
+    """The overrides in a message, as a shell would pass them."""
+    return [shlex.split(each)[0] for each in re.findall(r"'dataset\.\w+=[^']*'|dataset\.\w+=\S*[^\s.,]", message)]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "template"),
+    [
+        ("id,label", "{n},{kind}", "a/b/c/{n:03}.png"),
+        ("id,label", "{n}.png,{kind}", "photos/{kind}/{n}.png"),
+        ("path,label", "{kind}\\{n}.png,{kind}", "all/photos/{kind}/{n}.png"),
+        ("", "leaf{n} {kind}", "photos/leaf{n}.png"),
+        ("sample,label", "leaf{n},{kind}", "photos/leaf{n}.png"),
+    ],
+)
+def test_images_are_found_at_any_depth(tmp_path, header, row, template):
+    place(tmp_path, template)
+    data = load(table(tmp_path, header, row))
+    assert labels(data) == KIND and "found its images by name" in data.warnings[0]
+
+
+@pytest.mark.parametrize("first", ["one", "."])
+def test_images_in_several_folders_are_all_read_even_when_skipping(tmp_path, first):
+    place(tmp_path, first + "/{n}.png", IDS[:6])
+    place(tmp_path, "two/{n}.png", IDS[6:])
+    assert labels(load(table(tmp_path), "dataset.skip_unreadable=true")) == KIND
+
+
+def test_a_stored_run_still_skips_what_lies_in_subfolders(tmp_path):
+    place(tmp_path, "{n}.png", IDS[:6])
+    place(tmp_path, "two/{n}.png", IDS[6:])
+    assert len(load(table(tmp_path), "dataset.skip_unreadable=true", "~dataset.infer_layout").train) == 6
+
+
+@pytest.mark.parametrize("other", ["test", "test1", "TestImages", "testset/deep", "valid", "train_masks"])
+def test_training_labels_never_go_to_another_splits_images(tmp_path, other):
+    place(tmp_path, other + "/{n}.png")
+    file = table(tmp_path)
+    if "masks" not in other:
+        assert other not in refusal(file).replace(str(tmp_path), "")
+    place(tmp_path, "train/{n}.png", IDS[:-1])
+    assert "1 of 12 images" in refusal(file)
+    place(tmp_path, "train/{n}.png", IDS[-1:])
+    assert folders(load(file).train, tmp_path) == {"train"}
+
+
+def test_each_list_starts_from_the_folder_of_its_split(tmp_path):
+    root = tmp_path / "plants"
+    for split in ("train", "val", "test"):
+        place(root, split + "/{n}.png")
+    train, val, test = (table(root, "", "{n}.png {kind}", name=f"lists/{name}.txt") for name in "abc")
+    others = f"dataset.val_file={val}", f"dataset.test_file={test}"
+    data = load(train, *others, *advised(refusal(train, *others)))
+    assert {name: folders(split, root) for name, split in data.splits.items()} == {s: {s} for s in data.splits}
+    assert len(data.splits) == 3
+
+
+def test_held_out_rows_may_be_cut_from_the_training_folder(tmp_path):
+    place(tmp_path, "train/{n}.png")
+    place(tmp_path, "test/{n}.png")
+    rows = [f"{n},{KIND[n]},{'train' if n < 7 else 'val' if n < 10 else 'test'}" for n in IDS]
+    file = save(tmp_path, "\n".join(["id,label,split", *rows]))
+    (override,) = advised(refusal(file))
+    assert [folders(split, tmp_path) for split in load(file, override).splits.values()] == [{"train"}] * 3
+
+
+def test_one_table_for_the_folders_of_all_splits_keeps_them_apart(tmp_path):
+    place(tmp_path, "train/{n}.png", IDS[:9])
+    place(tmp_path, "test/{n}.png", IDS[9:])
+    data = load(table(tmp_path))
+    assert (len(data.train), folders(data.test, tmp_path)) == (9, {"test"}) and "3 test" in data.warnings[1]
+
+
+def test_a_class_folder_is_not_a_split(tmp_path):
+    place(tmp_path, "test/{n}.png", IDS[:6])
+    place(tmp_path, "exam/{n}.png", IDS[6:])
+    file = save(tmp_path, "id,label\n" + "".join(f"{n},{'test' if n < 7 else 'exam'}\n" for n in IDS))
+    assert len(load(file).train) == 12
+
+
+def test_an_ambiguous_name_is_refused_with_the_roots_that_fit(tmp_path):
+    for folder in ("by day", "night", "test"):
+        place(tmp_path, folder + "/{n}.png")
+    place(tmp_path, "samples/{n}.png", [1])
+    file = table(tmp_path)
+    found = [folders(load(file, override).train, tmp_path) for override in advised(refusal(file))]
+    assert found == [{"by day"}, {"night"}]
+
+
+def test_skipping_is_advised_only_for_a_few_images_that_are_nowhere_near(tmp_path):
+    root = tmp_path / "plants"
+    place(root, "one/{n}.png", IDS[:6])
+    file = table(root / "one")
+    assert "skip_unreadable" not in refusal(file)
+    place(root, "one/{n}.png", IDS[6:-1])
+    assert advised(refusal(file)) == ["dataset.skip_unreadable=true"]
+    place(root, "two/{n}.png", IDS[-1:])
+    assert labels(load(file, *advised(refusal(file)))) == KIND
+
+
+def test_the_search_follows_each_link_once_and_has_a_limit(tmp_path):
+    place(tmp_path, "photos/{n}.png")
+    for name in "ab":
+        (tmp_path / "photos" / name).symlink_to(tmp_path)
+        (tmp_path / name).symlink_to(tmp_path / "photos")
+    assert labels(load(table(tmp_path))) == KIND
+    finder = paths.ImageFinder([tmp_path], most_folders=2)
+    assert finder.search("1") == [] and finder.gave_up
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_refused_as_the_table_and_as_an_image(tmp_path):
+    place(tmp_path, "{n}.png", IDS[1:])
+    os.mkfifo(tmp_path / "1.png")
+    assert "is a pipe" in refusal(tmp_path / "1.png")
+    file = table(tmp_path, row="{n}.png,{kind}")
+    assert "'1.png' (row 2, not a regular file)" in refusal(file)
+    assert len(load(file, "dataset.skip_unreadable=true").train) == 11
+
+
+COMMENTED = {
+    "prose": ('# image and label list, by name, with notes\n# the "good ones', "p{n}.png {kind}"),
+    "prose in the same words": ("# label image", "p{n}.png {kind}"),
+    "many": ("# a, b; c\n" * 150 + "image,label", "p{n}.png,{kind}"),
+    "between rows": ("image,label", "p{n}.png,{kind}\n# checked, twice, by me"),
+    "header": ("# notes\n# image size label", "p{n} 7 {kind}"),
+    "loose header": ("#Image CLASS-ID SPECIES BREED ID\n#ID: 1 to 3", "p{n} {kind} 1 2"),
+    "slashes": ("// made by a script", "p{n}.png\t{kind}\n// next"),
+    "a column named #": ("#,image,label", "{n},p{n}.png,{kind}"),
+    "numbers with #": ("no,image,label", "#{n},p{n}.png,{kind}"),
+}
+
+
+@pytest.mark.parametrize("form", COMMENTED)
+def test_comments_are_not_rows(tmp_path, form):
+    place(tmp_path, "p{n}.png")
+    data = load(table(tmp_path, *COMMENTED[form]))
+    assert (labels(data), data.warnings) == (KIND, [])
+
+
+def test_a_row_is_commented_out_unless_its_file_starts_with_the_mark(tmp_path):
+    write_files(tmp_path, "#1.png", "2.png", "3.png", "4.png")
+    data = load(save(tmp_path, "image,label\n#1.png,a\n2.png,b\n#3.png,a\n4.png,b\n"))
+    assert labels(data) == {1: "a", 2: "b", 4: "b"} and "left out row 4" in data.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda n: {"file_name": f"{n}.png", "label": KIND[n]},
+        lambda n: dict([("label", [KIND[n]]), ("id", n)][:: 1 if n % 2 else -1]),
+        lambda n: {"image": {"path": f"{n}.png"}, **({"note": 'a, "b"'} if n > 5 else {}), "class": KIND[n]},
+    ],
+)
+def test_json_lines(tmp_path, record):
+    place(tmp_path, "{n}.png")
+    data = load(save(tmp_path, "\r\n\r\n".join(json.dumps(record(n)) for n in IDS).encode("utf-8-sig"), "a.jsonl"))
+    assert (labels(data), data.warnings) == (KIND, [])
+
+
+@pytest.mark.parametrize(
+    ("rest", "problem"),
+    [
+        ('{"id": 2, "label": "b"', "row 2 is not one whole JSON object"),
+        ("[1]", "row 2 is not one whole JSON object"),
+        ('{"id": ' + "[" * 100_000, "row 2 is not one whole JSON object"),
+        (json.dumps(dict.fromkeys(range(5000))), "limit of 4,096 different keys"),
+        ('{"id": 2, "label": ["a", "b"]}', "the tags a, b"),
+    ],
+    ids=range(5),
+)
+def test_faulty_json_lines_are_refused(tmp_path, rest, problem):
+    place(tmp_path, "{n}.png")
+    with pytest.raises(UserError, match=problem):
+        TableReader(infer_layout=True).read(save(tmp_path, '{"id": 1, "label": "a"}\n' + rest, "a.jsonl"), "train")

@@ -1,0 +1,184 @@
+"""Give each row its image file: where its path says, or else in the one subfolder that fits."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from trainer.config.overrides import shell_word
+from trainer.datasets.sources.folder_scan import SPLIT_OF, SPLIT_WORD
+from trainer.datasets.sources.table.paths import MAX_FOLDERS, Fit, ImageFinder
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+
+MOST_TO_SKIP = 0.2  # when a larger share is missing, the rest of the data is more likely somewhere else
+FOLDERS_FOR_ADVICE = 5_000
+
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|set|data|im(?:a?g))")  # as in trainLabels or testset
+_DERIVED = re.compile(r"(?<![a-z])(mask|trimap|annotation|segmentation|thumb(nail)?)s?(?![a-z])", re.IGNORECASE)
+
+
+def split_named(name: str) -> str:
+    """The split that the name of a file or folder speaks of. Empty for none, or several."""
+    splits = {SPLIT_OF.get(word.lower(), "") for word in SPLIT_WORD.findall(_WORD_BREAK.sub(" ", name))}
+    return splits.pop() if len(splits) == 1 else ""
+
+
+@dataclass
+class ImageSearch:
+    table: Path
+    finder: ImageFinder
+    cells: list[str]
+    numbers: list[int]
+    splits: list[str]  # whose folder each row's image may be in
+    classes: set[str]  # a folder with one of these names is no split
+    infer: bool
+    split_by_folder: bool  # the table leaves the splits open
+    taken: Sequence[str]  # the training images of an earlier table
+    starts: Counter[str] = field(default_factory=Counter)  # how many paths start from each folder that was searched
+    moved: dict[int, str] = field(default_factory=dict)  # the rows that their folder puts in another split
+
+    def paths(self, skip_missing: bool, warnings: list[str]) -> list[str | None]:
+        """None for an image that is left out."""
+        paths = self._find()
+        if self.starts:
+            folders = listed((f"{count:,} in {start}" for start, count in sorted(self.starts.items())), 4)
+            warnings.append(f"{self.table}: found its images by name, {folders}.")
+        if self.moved:
+            counts = listed(f"{count:,} {split}" for split, count in Counter(self.moved.values()).items())
+            warnings.append(f"{self.table}: rows whose images are in the folder of a split belong to it: {counts}.")
+        if not (missing := [at for at, path in enumerate(paths) if path is None]):
+            return paths
+        problem = (
+            f"{self.table}: {len(missing):,} of {len(paths):,} images are not in "
+            f"{listed(self.finder.bases, 2, ' or ')}: {listed(map(self._shown, missing[:20]), 20)}"
+            f"{f' and {len(missing) - 20:,} more' * (len(missing) > 20)}."
+        )
+        if not skip_missing or len(missing) == len(paths):
+            raise UserError(f"{problem} {self._advice(missing)}")
+        warnings.append(f"{problem} They are left out.")
+        return paths
+
+    def _find(self) -> list[str | None]:
+        paths: list[str | None] = []
+        for number, cell in zip(self.numbers, self.cells, strict=True):
+            if len(found := self.finder.find(cell)) > 1:
+                raise UserError(
+                    f"{self.table}, row {number}: {cell!r} could be {listed(found)}. Write the file's full name."
+                )
+            paths.append(found[0] if found else None)
+        if self.infer and None in paths:
+            for split in sorted(set(self.splits), key=lambda each: (each != "train", each)):
+                self._search(split, [at for at, each in enumerate(self.splits) if each == split], paths)
+        return paths
+
+    def _search(self, split: str, rows: list[int], paths: list[str | None]) -> None:
+        """Fill in the paths that are missing from one split."""
+        fits = {at: self.finder.search(self.cells[at]) for at in rows}
+        starts = {fit.start for each in fits.values() for fit in each}
+        split_of = {start: next(filter(None, map(split_named, self._names(start))), "") for start in starts}
+        likely = {split, ""}
+        if split != "train" and self._cut_from_training(fits, split_of, paths):
+            likely.add("train")
+        rank = {
+            start: (
+                not Path(start).is_relative_to(self._tops[0]),
+                0 if split_of[start] in likely else 1 + (split_of[start] != "train"),
+                any(map(_DERIVED.search, self._names(start))),
+            )
+            for start in starts
+        }
+        # A folder that loses one name to a better folder holds other pictures, so it fills no gaps either.
+        rivals: set[str] = set()
+        for at, each in fits.items():
+            if paths[at]:
+                rivals.update(fit.start for fit in each if fit.path != paths[at])
+            elif len(each) > 1:
+                best = min(rank[fit.start] for fit in each)
+                rivals.update(fit.start for fit in each if rank[fit.start] > best)
+        fits = {at: [fit for fit in each if fit.start not in rivals] for at, each in fits.items() if not paths[at]}
+        is_anchored = len(fits) < len(rows) or any(split_of[f.start] in likely for each in fits.values() for f in each)
+        may_move = self.split_by_folder and is_anchored
+        if split == "train" and not may_move:
+            barred = {"test"} if is_anchored else {"test", "val"}
+            fits = {at: [fit for fit in each if split_of[fit.start] not in barred] for at, each in fits.items()}
+        for at, each in fits.items():
+            if len(each) > 1:
+                raise self._ambiguous(at, fits, split_of)
+            for start, path in each:
+                paths[at] = path
+                self.starts[start] += 1
+                if split == "train" and may_move and split_of[start] not in likely:
+                    self.moved[at] = split_of[start]
+
+    def _cut_from_training(self, fits: dict[int, list[Fit]], split_of: dict[str, str], paths: list[str | None]) -> bool:
+        """Whether each row fits a file in a training folder that no other row uses."""
+        used = {*self.taken, *paths}
+        return all(any(split_of[f.start] == "train" and f.path not in used for f in each) for each in fits.values())
+
+    @cached_property
+    def _tops(self) -> list[Path]:
+        return [base.resolve() for base in self.finder.bases]
+
+    def _names(self, folder: str) -> list[str]:
+        """Of the folders on the way down to this one that are not classes, the innermost first."""
+        path = Path(folder)
+        parts = next((path.relative_to(top).parts for top in self._tops if path.is_relative_to(top)), ())
+        return [name for name in reversed(parts) if name not in self.classes]
+
+    def _ambiguous(self, row: int, fits: dict[int, list[Fit]], split_of: dict[str, str]) -> UserError:
+        shared = Path(os.path.commonpath([fit.start for fit in fits[row]]))
+        is_training = bool(self.taken) or "train" in self.splits
+        starts = [Path(start) for start, _ in fits[row] if not (is_training and split_of[start] in ("val", "test"))]
+        roots = sorted({shared.joinpath(*start.relative_to(shared).parts[:1]) for start in starts})
+        fitting = list(filter(self._holds_most, roots[:4]))
+        advice = "Write each file's folder and full name in the table"
+        if fitting:
+            advice = f"Choose with {' or '.join(map(_root_override, fitting))}"
+        found = listed((fit.path for fit in fits[row]), 4)
+        return UserError(f"{self.table}, row {self.numbers[row]}: {self.cells[row]!r} could be {found}. {advice}.")
+
+    def _holds_most(self, root: Path) -> bool:
+        finder = ImageFinder([root])
+        counts = Counter(len(finder.find_anywhere(cell)) for cell in self.cells)
+        return max(counts) == 1 and counts[0] <= MOST_TO_SKIP * len(self.cells)
+
+    def _advice(self, rows: list[int]) -> str:
+        """A root is offered only after all the rows have been looked for with it."""
+        missing, roots = len(rows), self._tops
+        if self.infer:  # names that fit even the wrong images here are too common to tell anything elsewhere
+            roots = [] if any(self.finder.search(self.cells[at]) for at in rows) else [top.parent for top in roots]
+        for root in dict.fromkeys(roots):
+            finder = ImageFinder([root, self.table.parent], FOLDERS_FOR_ADVICE)
+            trial = replace(self, finder=finder, infer=True, starts=Counter(), moved={})
+            try:
+                still_missing = trial._find().count(None)
+            except UserError:
+                continue
+            if still_missing * 2 < missing and (self.infer or len(trial.starts) == 1):
+                advice = _root_override(root if self.infer else next(iter(trial.starts)))
+                found = listed(sorted(trial.starts) or [root], 4)
+                return (
+                    f"Those names fit files in {found}. If they are the images, set dataset.root to a folder "
+                    f"that holds them, such as {advice}."
+                )
+        if self.infer and self.finder.gave_up:
+            return f"The search stops at {MAX_FOLDERS:,} folders. Set dataset.root to a folder nearer the images."
+        if missing > MOST_TO_SKIP * len(self.cells):
+            return (
+                "Set dataset.root to the folder that holds all the images, or write their folders in the table. "
+                "If they are in an archive, unpack it."
+            )
+        return "Fix those rows, or set dataset.skip_unreadable=true to leave them out."
+
+    def _shown(self, row: int) -> str:
+        cell = self.cells[row]
+        is_special = cell and any(os.path.exists(base / cell) for base in self.finder.bases)  # noqa: PTH110 (never raises)
+        return f"{cell!r} (row {self.numbers[row]}{', not a regular file' if is_special else ''})"
+
+
+def _root_override(root: Path | str) -> str:
+    return shell_word(f"dataset.root={root}")

@@ -1,0 +1,230 @@
+"""Find a table's header, and the columns that hold the image, the label, the split and the group."""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+
+from trainer.config.overrides import quote, shell_word
+from trainer.datasets.sources.table.columns import (
+    FEWEST_PIXELS,
+    NUMBER,
+    SPLIT_VALUES,
+    SUBJECT,
+    Choice,
+    Choices,
+    Columns,
+    Find,
+    all_numbers,
+    by_name,
+    filled_width,
+    named_header,
+    pixel_columns,
+    plain,
+)
+from trainer.datasets.sources.table.labels import FLAGS, clean_cells
+from trainer.datasets.sources.table.paths import ImageFinder, has_image_extension
+from trainer.datasets.sources.table.rows import Row, Sheet
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+
+
+def find_columns(path: Path, sheets: list[Sheet], choices: Choices, finder: ImageFinder, infer: bool) -> Columns:
+    """From the first sheet that makes sense. When none does, the error is that of the likeliest."""
+    errors = []
+    for sheet in sorted(sheets, key=lambda each: named_header(each.head, choices) is None):
+        for find in (finder.find, finder.find_anywhere)[: 1 + infer]:
+            try:
+                return _Survey(path, sheet, choices, find, infer).columns()
+            except UserError as error:
+                errors.append(error)
+        if named_header(sheet.head, choices) is not None:
+            break
+    raise errors[infer]
+
+
+class _Survey:
+    """Decides by the names in the header, and where they do not tell, by what the first rows hold."""
+
+    def __init__(self, path: Path, sheet: Sheet, choices: Choices, find: Find, infer: bool) -> None:
+        self.path, self.sheet, self.choices, self.find, self.infer = path, sheet, choices, find, infer
+        head = sheet.head
+        named = named_header(head, choices)
+        header_at, start = self._unnamed_header(head) if named is None else (named, named + 1)
+        self.header = [] if header_at is None else head[header_at][1][: filled_width(head[header_at][1])]
+        if start == len(head):
+            list(sheet.rows())  # a fault may have cut the head short
+            raise UserError(f"{path} has a header and no rows below it. Add a row for each image.")
+        self.first_row = head[start][0]
+        widths = Counter(filled_width(cells) for _, cells in head[start:])
+        # A column without a heading counts when the header leaves a place for it.
+        self.width = len(head[header_at][1]) if header_at is not None else max(widths, key=lambda w: (widths[w], w))
+        self.values = [
+            [cells[at] for _, cells in head[start:] if at < len(cells) and cells[at]] for at in range(self.width)
+        ]
+        self.header_row = -1 if header_at is None else head[header_at][0]
+        if header_at is None:
+            self.header_row, self.header = self._commented_header()
+
+    def columns(self) -> Columns:
+        pixels = pixel_columns(self.header)
+        bare_pixels = not self.header and self.width > FEWEST_PIXELS and all_numbers(self.sheet.head[-1][1])
+        image = None if pixels or bare_pixels else self._required("image", self.choices.image, self._image_candidates)
+        labels = [0] if bare_pixels and self.choices.label == "auto" else self._labels({image, *pixels})
+        if image in labels:
+            raise UserError(f"dataset.image_column and dataset.label_column are the same column of {self.path}.")
+        others = [at for at in range(self.width) if at != image and at not in labels]
+        if bare_pixels:
+            pixels = others
+        split = self._optional(
+            "split",
+            self.choices.split,
+            lambda: self._named("split", others) or list(filter(self._holds_splits, others)),
+        )
+        others = [at for at in others if at != split]
+        group = self._optional("group", self.choices.group, lambda: self._named("group", others))
+        if is_guess := self.infer and group is None:
+            subjects = [at for at in others if at < len(self.header) and SUBJECT.fullmatch(plain(self.header[at]))]
+            group = self._optional("group", self.choices.group, lambda: subjects)
+        rows = self.header_row, self.first_row
+        return Columns(self.sheet, self.header, *rows, self.width, image, pixels, labels, split, group, is_guess)
+
+    def _commented_header(self) -> tuple[int, list[str]]:
+        """A comment above the data that names its columns. Prose may use the same words, in other places."""
+        files = {at for at, cells in enumerate(self.values) if any(map(self._is_file, cells))}
+        for number, cells in self.sheet.top:
+            if number >= self.first_row or not self.sheet.is_comment(cells):
+                continue
+            names = [cells[0].lstrip("#/% "), *cells[1:]]
+            names = names[1:] if not names[0] and filled_width(names) > self.width else names
+            image, label = (by_name(names[: self.width], role, "auto") for role in ("image", "label"))
+            is_aligned = filled_width(names) == self.width or (filled_width(names) > self.width and image and label)
+            is_asked_for = self.choices.label in names
+            if is_aligned and (files & set(image) if image and files else label or is_asked_for):
+                return number, names[: self.width]
+        return -1, []
+
+    def _labels(self, taken: set[int | None]) -> list[int]:
+        choice = self.choices.label
+        if isinstance(choice, list):
+            return list(dict.fromkeys(self._required("label", each, list) for each in choice))
+        if choice == "auto" and (flags := self._one_hot(taken)):
+            return flags
+        return [self._required("label", choice, lambda: self._label_candidates(taken))]
+
+    def _one_hot(self, taken: set[int | None]) -> list[int]:
+        """The columns of 0 and 1 that are the label together, if there are such."""
+        free = [at for at, name in enumerate(self.header) if name and at not in taken]
+        apart = {*self._named("split", free), *self._named("group", free)}
+        flags = [at for at in free if at not in apart and self._holds_flags(at)]
+        rows = [clean_cells(cells) for number, cells in self.sheet.head if number >= self.first_row]
+        ones = [[at for at in flags if at < len(row) and FLAGS.get(row[at].casefold())] for row in rows]
+        is_one_hot = self.infer and len(flags) > 2 and all(len(each) == 1 for each in ones)
+        if named := self._named("label", free):  # which may be one of the classes, such as the letter y
+            is_class = len({tuple(each) for each in ones}) > 2 or all(len(self.header[at]) == 1 for at in flags)
+            return flags if is_one_hot and is_class and set(named) <= set(flags) else []
+        candidates = self._label_candidates(taken)
+        others = [self.header[at] for at in candidates if at in free and at not in flags]
+        if sum(bool(self.values[at]) for at in flags) < 2 and not is_one_hot:
+            return []
+        if len(candidates) < 2 and (others or not self.infer):
+            return []
+        if not others:
+            return flags
+        names = ",".join(
+            name if name.isascii() and name.isalpha() else quote(name) for name in (self.header[at] for at in flags)
+        )
+        raise UserError(
+            f"Cannot tell which columns of {self.path} hold the label. If each column of 0 and 1 is a class, set "
+            f"{shell_word(f'dataset.label_column=[{names}]')}. Otherwise set it to one of {listed(map(repr, others))}."
+        )
+
+    def _unnamed_header(self, head: list[Row]) -> tuple[int | None, int]:
+        """The indices of the header, if there is one, and of the first row of data."""
+
+        def is_data(cells: list[str]) -> bool:
+            if filled_width(cells) > FEWEST_PIXELS and all_numbers(cells):
+                return True
+            return sum(map(bool, cells)) > 1 and any(map(self._is_file, filter(None, cells)))
+
+        start = next((index for index, (_, cells) in enumerate(head) if is_data(cells)), None)
+        if start is None:
+            widest = max(range(len(head)), key=lambda index: filled_width(head[index][1]))
+            return widest, widest + 1
+        for index, ((_, above), (_, below)) in enumerate(pairwise(head[: start + 2] if self.infer else ())):
+            for at in by_name(above[: len(below)], "image", self.choices.image):
+                if not self._is_file(above[at]) and self._is_file(below[at]):
+                    return index, index + 1  # whatever its other names are, such as the classes 0 to 9
+        later = {pair for _, cells in head[start:] for pair in enumerate(cells) if pair[1]}
+        while start and filled_width(head[start - 1][1]) > 1:
+            above = head[start - 1][1]
+            if not later & set(enumerate(above)) and not any(map(NUMBER.fullmatch, above)):
+                return start - 1, start
+            start -= 1  # data whose image is missing, which is reported later
+        return None, start
+
+    def _image_candidates(self) -> list[int]:
+        found = {at: [tuple(self.find(cell)) for cell in cells] for at, cells in enumerate(self.values)}
+        counts = {at: sum(map(bool, paths)) for at, paths in found.items()}
+        labels = self._named("label", list(found))
+        real = [at for at in found if counts[at] and counts[at] * 2 >= len(found[at]) and at not in labels]
+        most = max((len(set(found[at])) for at in real), default=0)
+        real = [at for at in real if len(set(found[at])) * 2 > most]  # labels that are numbers match few files
+        spelt_out = [at for at in real if has_image_extension(self.values[at][0])]
+        named = self._named("image", list(found))
+        if named and plain(self.header[named[0]]) not in ("id", "name"):
+            # A column of row numbers may match numbered files by chance, so it never beats a better name.
+            real = [at for at in named if at in real] or spelt_out or named
+        else:
+            real = spelt_out or self._named("image", real) or real or named
+        real = real or [at for at, cells in enumerate(self.values) if any(map(has_image_extension, cells))]
+        return list({tuple(found[at]) if counts[at] else at: at for at in real}.values())  # those that agree are one
+
+    def _label_candidates(self, taken: set[int | None]) -> list[int]:
+        free = [at for at in range(self.width) if at not in taken]
+        if named := self._named("label", free):
+            return named
+        known = {at for role in ("image", "split", "group") for at in self._named(role, free)}
+        unnamed = {at for at, name in enumerate(self.header) if not name}  # such as the index that pandas writes
+        free = [at for at in free if self.values[at] and at not in known | unnamed]
+        return [at for at in free if not self._holds_splits(at)] or free
+
+    def _is_file(self, cell: str) -> bool:
+        return has_image_extension(cell) or bool(self.find(cell))
+
+    def _holds_flags(self, position: int) -> bool:
+        """A slip or a total among them does not count here, and is reported by its row."""
+        cells = clean_cells(self.values[position])
+        return sum(cell.casefold() not in FLAGS for cell in cells) <= (len(cells) > 3) + len(cells) // 20
+
+    def _holds_splits(self, position: int) -> bool:
+        return bool(self.values[position]) and all(cell.casefold() in SPLIT_VALUES for cell in self.values[position])
+
+    def _named(self, role: str, among: list[int]) -> list[int]:
+        allowed = set(among)
+        return by_name([cell if at in allowed else "" for at, cell in enumerate(self.header)], role, "auto")
+
+    def _required(self, role: str, choice: Choice, candidates: Callable[[], list[int]]) -> int:
+        if (position := self._optional(role, choice, candidates)) is None:
+            raise self._error(f"Cannot tell which column of {self.path} holds the {role}", role)
+        return position
+
+    def _optional(self, role: str, choice: Choice, candidates: Callable[[], list[int]]) -> int | None:
+        if choice is None:
+            return None
+        if isinstance(choice, int):
+            found = [choice - 1] if 0 < choice <= self.width else by_name(self.header, role, str(choice))
+        else:
+            found = candidates() if choice == "auto" else by_name(self.header, role, choice)
+        if len(found) > 1:
+            names = listed(self.header[at] if at < len(self.header) else at + 1 for at in found)
+            raise self._error(f"More than one column of {self.path} could hold the {role} ({names})", role)
+        if not found and choice != "auto":
+            raise self._error(f"dataset.{role}_column={choice}: {self.path} has no such column", role)
+        return found[0] if found else None
+
+    def _error(self, problem: str, role: str) -> UserError:
+        seen = f"Its columns are {listed(map(repr, self.header), 30)}"
+        if not self.header:
+            seen = f"It has no header, and its rows look like {listed(map(repr, self.sheet.head[-1][1]))}"
+        return UserError(f"{problem}. {seen}. Set dataset.{role}_column to a name, or to a position from 1.")
