@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.datasets.image_files import write_files
-from tests.datasets.sources.test_table import load, save
+from tests.datasets.sources.test_table import FORMS, PAIRS, load, read, save
 from trainer.datasets.sources.table import paths
 from trainer.datasets.sources.table.samples import TableReader
 from trainer.errors import UserError
@@ -133,6 +133,25 @@ def test_an_ambiguous_name_is_refused_with_the_roots_that_fit(tmp_path):
     assert found == [{"by day"}, {"night"}]
 
 
+@pytest.mark.parametrize("count", [2, 40])
+def test_no_root_is_advised_for_names_that_each_class_folder_repeats(tmp_path, count):
+    write_files(tmp_path, *(f"photos/kind{n}/a.png" for n in range(count)))
+    message = refusal(save(tmp_path, "image,label\n" + "".join(f"a.png,{n}\n" for n in range(count))))
+    assert "row 2: 'a.png' could be" in message and not advised(message)
+
+
+def test_a_test_folder_as_the_root_of_training_labels_is_announced(tmp_path):
+    place(tmp_path, "test/{n}.png")
+    data = load(table(tmp_path, name="trainLabels.csv"), f"dataset.root={tmp_path / 'test'}")
+    assert "dataset.root for testing" in data.warnings[0]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_inferring_changes_no_ordinary_form(tmp_path, form):
+    write_files(tmp_path, *(name for name, _ in PAIRS))
+    assert read(save(tmp_path, FORMS[form]), infer_layout=True) == (PAIRS, [])
+
+
 def test_skipping_is_advised_only_for_a_few_images_that_are_nowhere_near(tmp_path):
     root = tmp_path / "plants"
     place(root, "one/{n}.png", IDS[:6])
@@ -171,6 +190,7 @@ COMMENTED = {
     "between rows": ("image,label", "p{n}.png,{kind}\n# checked, twice, by me"),
     "header": ("# notes\n# image size label", "p{n} 7 {kind}"),
     "loose header": ("#Image CLASS-ID SPECIES BREED ID\n#ID: 1 to 3", "p{n} {kind} 1 2"),
+    "a title that names the images": ("Images", "p{n}.png,{kind}"),
     "slashes": ("// made by a script", "p{n}.png\t{kind}\n// next"),
     "a column named #": ("#,image,label", "{n},p{n}.png,{kind}"),
     "numbers with #": ("no,image,label", "#{n},p{n}.png,{kind}"),

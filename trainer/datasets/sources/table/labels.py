@@ -14,7 +14,8 @@ from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
 SimilarLabels = Literal["refuse", "merge", "keep"]
-FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}  # the cleaned cells of a one-hot column
+# The cleaned cells of a one-hot column.
+FLAGS = dict.fromkeys(("1", "true", "1e+00"), True) | dict.fromkeys(("0", "false", "0e+00", ""), False)
 NO_CLASS = "none"
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")

@@ -72,7 +72,8 @@ class ImageFinder:
         tree = defaultdict(list)
         seen: set[str] = set()
         for base in self.bases:
-            pending, found = deque([base.resolve()]), []
+            pending = deque([base.resolve()])
+            found: list[tuple[Path, _Listing]] = []
             while pending and len(found) + len(pending) <= self.most_folders:
                 if (real := os.path.realpath(route := pending.popleft())) in seen:
                     continue

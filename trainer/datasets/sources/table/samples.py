@@ -159,9 +159,9 @@ class TableReader:
         self.label_names = names
 
     def _announce(self, path: Path, columns: Columns, other_sheets: list[str], samples: Samples) -> None:
-        roles = {"image": [columns.image], "label": columns.labels, "split": [columns.split], "group": [columns.group]}
-        used = {role: listed(columns.name(at) for at in each if at is not None) for role, each in roles.items()}
-        used = {role: names for role, names in used.items() if names}
+        roles = {"image": columns.image, "label": columns.labels[0], "split": columns.split, "group": columns.group}
+        used = {role: columns.name(at) for role, at in roles.items() if at is not None}
+        used["label"] = listed(map(columns.name, columns.labels))
         self.columns_used = used | self.columns_used
         if encoding := columns.sheet.guessed_encoding:
             shown = listed(sorted(set(map(str, samples.labels)) - {""}, key=lambda label: (label.isascii(), label)), 5)

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from trainer.config.overrides import shell_word
@@ -15,6 +15,7 @@ from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 MOST_TO_SKIP = 0.2  # when a larger share is missing, the rest of the data is more likely somewhere else
+MOST_FITS = 32  # a name that is in more folders is refused before the other rows are looked for
 FOLDERS_FOR_ADVICE = 5_000
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|set|data|im(?:a?g))")  # as in trainLabels or testset
@@ -44,6 +45,11 @@ class ImageSearch:
     def paths(self, skip_missing: bool, warnings: list[str]) -> list[str | None]:
         """None for an image that is left out."""
         paths = self._find()
+        if (split_named(self.table.stem), split_named(self.finder.bases[0].name)) == (
+            "train",
+            "test",
+        ) and self.finder.bases[0] != self.table.parent:
+            warnings.append(f"{self.table} is named for training, and dataset.root for testing. Check the root.")
         if self.starts:
             folders = listed((f"{count:,} in {start}" for start, count in sorted(self.starts.items())), 4)
             warnings.append(f"{self.table}: found its images by name, {folders}.")
@@ -77,9 +83,13 @@ class ImageSearch:
 
     def _search(self, split: str, rows: list[int], paths: list[str | None]) -> None:
         """Fill in the paths that are missing from one split."""
-        fits = {at: self.finder.search(self.cells[at]) for at in rows}
+        search, fits = cache(self.finder.search), {}
+        for at in rows:
+            fits[at] = search(self.cells[at])
+            if len(fits[at]) > MOST_FITS and not paths[at]:
+                raise self._ambiguous(at, fits[at])
         starts = {fit.start for each in fits.values() for fit in each}
-        split_of = {start: next(filter(None, map(split_named, self._names(start))), "") for start in starts}
+        split_of = {start: self._split_of(start) for start in starts}
         likely = {split, ""}
         if split != "train" and self._cut_from_training(fits, split_of, paths):
             likely.add("train")
@@ -107,7 +117,7 @@ class ImageSearch:
             fits = {at: [fit for fit in each if split_of[fit.start] not in barred] for at, each in fits.items()}
         for at, each in fits.items():
             if len(each) > 1:
-                raise self._ambiguous(at, fits, split_of)
+                raise self._ambiguous(at, each)
             for start, path in each:
                 paths[at] = path
                 self.starts[start] += 1
@@ -129,22 +139,33 @@ class ImageSearch:
         parts = next((path.relative_to(top).parts for top in self._tops if path.is_relative_to(top)), ())
         return [name for name in reversed(parts) if name not in self.classes]
 
-    def _ambiguous(self, row: int, fits: dict[int, list[Fit]], split_of: dict[str, str]) -> UserError:
-        shared = Path(os.path.commonpath([fit.start for fit in fits[row]]))
-        is_training = bool(self.taken) or "train" in self.splits
-        starts = [Path(start) for start, _ in fits[row] if not (is_training and split_of[start] in ("val", "test"))]
+    def _split_of(self, folder: str) -> str:
+        return next(filter(None, map(split_named, self._names(folder))), "")
+
+    def _ambiguous(self, row: int, fits: list[Fit]) -> UserError:
+        shared = Path(os.path.commonpath([fit.start for fit in fits]))
+        barred = ("val", "test") if self.taken or "train" in self.splits else ()
+        starts = [Path(start) for start, _ in fits if self._split_of(start) not in barred]
         roots = sorted({shared.joinpath(*start.relative_to(shared).parts[:1]) for start in starts})
         fitting = list(filter(self._holds_most, roots[:4]))
         advice = "Write each file's folder and full name in the table"
         if fitting:
             advice = f"Choose with {' or '.join(map(_root_override, fitting))}"
-        found = listed((fit.path for fit in fits[row]), 4)
+        found = listed((fit.path for fit in fits), 4)
         return UserError(f"{self.table}, row {self.numbers[row]}: {self.cells[row]!r} could be {found}. {advice}.")
 
     def _holds_most(self, root: Path) -> bool:
         finder = ImageFinder([root])
-        counts = Counter(len(finder.find_anywhere(cell)) for cell in self.cells)
-        return max(counts) == 1 and counts[0] <= MOST_TO_SKIP * len(self.cells)
+        if root.name in self.classes or len(set(self.cells)) < (1 - MOST_TO_SKIP) * len(
+            self.cells
+        ):  # rows would share a file
+            return False
+        counts = [0, 0]
+        for cell in self.cells:
+            if len(found := finder.find_anywhere(cell)) > 1:
+                return False
+            counts[len(found)] += 1
+        return counts[0] <= MOST_TO_SKIP * len(self.cells)
 
     def _advice(self, rows: list[int]) -> str:
         """A root is offered only after all the rows have been looked for with it."""

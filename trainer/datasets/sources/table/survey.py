@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from itertools import pairwise
 from pathlib import Path
 
 from trainer.config.overrides import quote, shell_word
@@ -151,10 +150,15 @@ class _Survey:
         if start is None:
             widest = max(range(len(head)), key=lambda index: filled_width(head[index][1]))
             return widest, widest + 1
-        for index, ((_, above), (_, below)) in enumerate(pairwise(head[: start + 2] if self.infer else ())):
-            for at in by_name(above[: len(below)], "image", self.choices.image):
-                if not self._is_file(above[at]) and self._is_file(below[at]):
-                    return index, index + 1  # whatever its other names are, such as the classes 0 to 9
+        # A row that names the column of files is the header, whatever its other names are, such as the classes 0 to 9.
+        below = head[min(start + 1, len(head) - 1)][1]
+        for index in range(start, -1, -1) if self.infer else ():
+            above = head[index][1]
+            images = by_name(above[: len(below)], "image", self.choices.image)
+            if filled_width(above) >= filled_width(below) and any(
+                self._is_file(below[at]) > self._is_file(above[at]) for at in images
+            ):
+                return index, index + 1
         later = {pair for _, cells in head[start:] for pair in enumerate(cells) if pair[1]}
         while start and filled_width(head[start - 1][1]) > 1:
             above = head[start - 1][1]
