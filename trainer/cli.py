@@ -11,6 +11,7 @@ import sys
 import textwrap
 import traceback
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import NoReturn
 
 from omegaconf import OmegaConf
@@ -23,8 +24,10 @@ from trainer.config.overrides import parse_override
 from trainer.config.stored import SWEEP_FILE
 from trainer.config.tree import resolved, unresolved
 from trainer.config.validation import unset_keys
-from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
+from trainer.console import printable, surviving_closed_output
+from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean, file_failure
 from trainer.host import collect_garbage_rarely
+from trainer.signals import Signals
 from trainer.sweeps.space import Space
 
 INFO_TOPICS = ("plugins", "searchpath", "defaults-tree", "defaults")
@@ -72,6 +75,10 @@ examples:
 def command() -> int:
     """`main` as a whole process, which may change the interpreter's settings."""
     collect_garbage_rarely()
+    # After `>&-`, the next file to be opened would become the standard output.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
     # Shutdown would walk torch's million objects several times. Once lets the garbage close its files.
     atexit.register(gc.freeze)
     atexit.register(gc.collect)
@@ -83,21 +90,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # The terminal may lack the letters of a class name.
-    try:
-        _run(argv)
-    except (TrainerError, Interrupted) as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1":
-            traceback.print_exc()
-        else:
-            print(f"Error: {error}" if isinstance(error, TrainerError) else error, file=sys.stderr)
-        return error.exit_status
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    except Exception:
-        traceback.print_exc()
-        return 1
+    with surviving_closed_output():
+        try:
+            _run(argv)
+        except (Exception, KeyboardInterrupt) as error:
+            message, status = _outcome(file_failure(error) or error)
+            if message is None or os.environ.get("HYDRA_FULL_ERROR") == "1":
+                message = traceback.format_exc().rstrip()
+            print(printable(message), file=sys.stderr)
+            return status
     return 0
+
+
+def _outcome(error: BaseException) -> tuple[str | None, int]:
+    """The message, unless it is a bug, and the exit status."""
+    if isinstance(error, TrainerError):
+        return f"Error: {error}", error.exit_status
+    if isinstance(error, Interrupted):
+        return str(error), error.exit_status
+    return ("Interrupted.", 128 + signal.SIGINT) if isinstance(error, KeyboardInterrupt) else (None, 1)
 
 
 def _run(argv: Sequence[str] | None) -> None:
@@ -126,7 +137,10 @@ def _run_task(overrides: Sequence[str], config_dir: str | None) -> None:
     typed = validate(config)
     # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
     task = importlib.import_module(f"trainer.tasks.{typed.task}")
-    with importing_from([typed.working_dir]):
+    with importing_from([typed.working_dir]), ExitStack() as stack:
+        if typed.task in ("evaluate", "predict", "export", "check"):  # the others see to these themselves
+            stack.enter_context(Signals(f"during task={typed.task}").handled())
+            stack.enter_context(importlib.import_module("trainer.training.failures").explained(typed))
         task.run(config)
 
 
@@ -147,7 +161,7 @@ def _explain(options: argparse.Namespace) -> None:
         shown = OmegaConf.create(parts.get(options.cfg or "job") or parts["hydra"] | parts["job"])
         if options.package and (shown := OmegaConf.select(shown, options.package)) is None:
             raise UserError(f"--package {options.package}: the config has no such section, or it is null.")
-        print(OmegaConf.to_yaml(shown) if OmegaConf.is_config(shown) else f"{shown}\n", end="")
+        print(OmegaConf.to_yaml(shown) if OmegaConf.is_config(shown) else printable(f"{shown}\n"), end="")
 
 
 def _guide(config_dir: str | None) -> str:

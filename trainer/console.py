@@ -1,16 +1,80 @@
 """The terminal, shared so that messages and progress bars do not write over each other."""
 
+import errno
+import io
+import os
+import re
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import IO, Any
 
 from rich import progress
 from rich.console import Console
+from rich.text import Text
 
 PLAIN_LINE_SECONDS = 10.0
+# Control characters, those that reorder or break a line, and the stand-ins for bytes of a name that are not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A closed pipe, the same on Windows and on a socket, and a terminal that has hung up.
+_NO_READER = (errno.EPIPE, errno.EINVAL, errno.ECONNRESET, errno.EIO)
+
+
+def printable(text: str, keep: str = "\n\t") -> str:
+    """`text` with whatever a terminal would obey, rather than show, written as Python writes it."""
+    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:  # type: ignore[override]
+        return super().render_str(printable(text), **options)
+
+    def on_broken_pipe(self) -> None:
+        _discard(self.file)  # rich would exit
+
 
 # Class names and paths are the user's text, so brackets and colons in them are not markup.
-console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+console = _Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def surviving_closed_output() -> Iterator[None]:
+    """Once the reader is gone, as after `| head`, whatever anyone prints is dropped, a user's callback included."""
+    with ExitStack() as stack:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper) and "write" not in vars(stream):
+                for name in ("write", "flush"):
+                    setattr(stream, name, partial(_call_or_discard, stream, getattr(stream, name)))
+                    stack.callback(delattr, stream, name)
+                stack.enter_context(_flushed(stream))
+        yield
+
+
+@contextmanager
+def _flushed(stream: IO[str]) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        with suppress(OSError, ValueError):
+            stream.flush()
+
+
+def _call_or_discard(stream: IO[str], method: Callable[..., Any], *arguments: str) -> Any:
+    try:
+        return method(*arguments)
+    except OSError as error:
+        if error.errno not in _NO_READER:
+            raise
+    _discard(stream)
+    return method(*arguments)
+
+
+def _discard(stream: IO[str]) -> None:
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, stream.fileno())
+    os.close(nowhere)
 
 
 @contextmanager
@@ -23,7 +87,7 @@ def progress_bar(title: str, total: int | None, *, in_bytes: bool = False) -> It
     label = progress.TextColumn("{task.description}", markup=False)
     columns = [label, progress.BarColumn(), *count, progress.TimeRemainingColumn()]
     with progress.Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task(title, total=total)
+        task = bar.add_task(printable(title), total=total)
         yield lambda amount: bar.advance(task, amount)
 
 

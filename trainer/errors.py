@@ -1,7 +1,23 @@
 """Failures that are shown as one plain message, and the exit status of each."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+# The state of a file or its disk, rather than a bug in whoever asked for it.
+_FILE_FAULTS = (
+    "EACCES",
+    "EPERM",
+    "EROFS",
+    "EIO",
+    "ESTALE",
+    "ENOTCONN",
+    "EBUSY",
+    "EISDIR",
+    "ENOTDIR",
+    "EEXIST",
+    "ENOSPC",
+)
 
 
 class TrainerError(Exception):
@@ -29,6 +45,16 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         return self.args[0]
+
+
+def file_failure(error: BaseException) -> RunError | None:
+    """What to say when the system refuses a file. None for any other error."""
+    if not (isinstance(error, OSError) and error.filename and errno.errorcode.get(error.errno or 0) in _FILE_FAULTS):
+        return None
+    return RunError(
+        f"{error.filename} cannot be used: {error.strerror}. Check it, its folder and their disk. "
+        "A run that had begun then continues from its last checkpoint with task=resume."
+    )
 
 
 def did_you_mean(name: str, valid: Iterable[str]) -> str:

@@ -30,8 +30,8 @@ def held_back() -> Iterator[None]:
 class Signals:
     """A signal raises `Interrupted` at once, except within `deferred`, where it only sets `received`."""
 
-    def __init__(self) -> None:
-        self.received = 0
+    def __init__(self, when: str = "outside training") -> None:
+        self.received, self._when = 0, when
         self._received_at = 0.0
         self._deferring = False
 
@@ -58,6 +58,6 @@ class Signals:
         if not self.received:
             self.received, self._received_at = number, time.monotonic()
             if not self._deferring:
-                raise interruption(number, "outside training")
+                raise interruption(number, self._when)
         elif number == signal.SIGINT and time.monotonic() - self._received_at > ECHO_SECONDS:
             raise interruption(number, "at once, without a new checkpoint")

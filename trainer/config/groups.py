@@ -93,7 +93,7 @@ def _combine(loader: ConfigLoader, selections: Sequence[str]) -> Tree:
             f"{group}={option}: there is no such option.{did_you_mean(option, options)} "
             f"The options are {', '.join(options)}; yours go in {group}/NAME.yaml under --config-dir."
         ) from error
-    except (HydraException, OmegaConfBaseException, ValueError) as error:
+    except (HydraException, OmegaConfBaseException, ValueError, RecursionError) as error:
         raise UserError(f"Cannot combine the config files: {error}") from error
     tree = unresolved(merged)
     tree["hydra"]["runtime"]["choices"] = choices

@@ -1,5 +1,6 @@
 """Everything that trainer takes from Hydra's private modules. A new Hydra is checked against this file alone."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,13 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from trainer.config.vetting import MOST_CHARACTERS, vet_yaml
 from trainer.errors import UserError
 
 __all__ = ["BasicSweeper", "Callbacks", "ConfigLoader"]
 
 PRIMARY = "config"
+MOST_INCLUSIONS = 200
 BASIC_LAUNCHER = f"{BasicLauncher.__module__}.{BasicLauncher.__name__}"
 
 
@@ -46,7 +49,7 @@ def merge_options(loader: ConfigLoader, selections: Sequence[str]) -> tuple[Dict
 
     These are the first two steps of load_configuration, whose rest fails in a folder with ${ in its name.
     """
-    files = CachingConfigRepository(loader.repository)
+    files = _CountingRepository(loader.repository)
     overrides = OverridesParser.create().parse_overrides(list(selections))
     plan = create_defaults_list(files, PRIMARY, overrides, prepend_hydra=True, skip_missing=False)
     return loader._compose_config_from_defaults_list(plan.defaults, files), plan.overrides.known_choices
@@ -54,6 +57,23 @@ def merge_options(loader: ConfigLoader, selections: Sequence[str]) -> tuple[Dict
 
 def print_info(loader: ConfigLoader, topic: str, selections: Sequence[str]) -> None:
     Hydra("trainer", loader).show_info(topic, PRIMARY, list(selections))
+
+
+class _CountingRepository(CachingConfigRepository):
+    """Hydra follows `defaults` without end."""
+
+    def __init__(self, delegate: Any) -> None:
+        super().__init__(delegate)
+        self._loads: Counter[str] = Counter()
+
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        self._loads[config_path] += 1
+        if self._loads.total() > 3 * MOST_INCLUSIONS:  # Hydra loads a file for its header, its defaults and its values
+            raise UserError(
+                f"The defaults lists include more than {MOST_INCLUSIONS} files, which is the limit. Most often it is "
+                f"{self._loads.most_common(1)[0][0]}: see that it does not include itself, or a file that includes it."
+            )
+        return super().load_config(config_path)
 
 
 class _OptionsOnly(FileConfigSource):
@@ -65,9 +85,11 @@ class _OptionsOnly(FileConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         file = Path(self.path, self._normalize_file_name(config_path))
         try:
+            with file.open(encoding="utf-8-sig") as stream:
+                vet_yaml(text := stream.read(MOST_CHARACTERS + 1), file)
             loaded = super().load_config(config_path)
             # Hydra misses a `# @package` line that follows a byte-order mark.
-            loaded.header = self._get_header_dict(file.read_text(encoding="utf-8-sig"))
+            loaded.header = self._get_header_dict(text)
         except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
             raise UserError(f"Cannot read {file}, which must be YAML in UTF-8: {error}") from error
         return loaded

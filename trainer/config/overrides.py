@@ -17,6 +17,7 @@ from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
 from trainer.config.paths import PATH_KEYS, absolute
 from trainer.config.tree import escape
+from trainer.config.vetting import MOST_LEVELS, vet_brackets, vet_yaml
 from trainer.errors import UserError
 
 _OVERRIDE = re.compile(r"(?P<prefix>\+\+|\+|~|)(?P<key>[\w$@/-]+(?:\.[\w$@/-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
@@ -42,6 +43,9 @@ def parse_override(text: str) -> Override:
             f"and put one that holds a space in quotes: {example}"
         )
     prefix, key, typed = match["prefix"], match["key"], match["value"] or ""
+    if len(re.findall("[./]", key)) >= MOST_LEVELS:
+        raise UserError(f"The key {key[:40]}... has more than {MOST_LEVELS} parts, which is the limit.")
+    vet_brackets(typed, f"The value of {key}")
     value = _read_path(typed) if key in PATH_KEYS else _read_value(prefix + key, typed)
     return Override(prefix, key, value, typed)
 
@@ -91,6 +95,7 @@ def _read_beyond_grammar(key: str, typed: str) -> Any:
         return typed if _interpolates(typed) else escape(typed)
     if not typed.startswith("["):
         _refuse(key, typed)
+    vet_yaml(typed, f"The value of {key}")
     try:
         return OmegaConf.to_container(OmegaConf.create(typed))
     except (yaml.YAMLError, OmegaConfBaseException):

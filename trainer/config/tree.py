@@ -8,6 +8,7 @@ from omegaconf import MISSING, DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.checking import join_key
+from trainer.config.vetting import MOST_LEVELS, vet_interpolations
 from trainer.errors import UserError
 
 Tree = dict[str, Any]
@@ -41,6 +42,7 @@ def unresolved(config: DictConfig) -> Tree:
 
 def resolved(config: DictConfig) -> Tree:
     """The values with interpolations filled in and `???` kept. Hydra's own settings are left out."""
+    vet_interpolations(unresolved(config))
     return {str(name): _resolve(config, name, str(name)) for name in config if name != "hydra"}
 
 
@@ -54,6 +56,9 @@ def to_config(tree: Tree) -> DictConfig:
 def _resolve(parent: Any, name: Any, key: str) -> Any:
     if OmegaConf.is_missing(parent, name):
         return MISSING
+    if key.count(".") > 2 * MOST_LEVELS:
+        start = ".".join(key.split(".")[:4])
+        raise UserError(f"{start} is nested more than {2 * MOST_LEVELS} levels deep. Does a ${{...}} lead back to it?")
     try:
         value = parent[name]
     except OmegaConfBaseException as error:

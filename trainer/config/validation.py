@@ -5,6 +5,7 @@ from pathlib import PurePath
 from omegaconf import MISSING, DictConfig
 
 from trainer.config.checking import check, show
+from trainer.config.limits import refuse_excess
 from trainer.config.paths import PATH_KEYS
 from trainer.config.schema import Config
 from trainer.config.tree import Tree, leaves, resolved
@@ -23,6 +24,7 @@ def validate(config: DictConfig) -> Config:
     if "experiment" in tree:
         raise UserError("The experiment's file must start with this line, or its keys go nowhere: # @package _global_")
     typed = check(tree, Config)
+    refuse_excess(typed.model_dump(by_alias=True))
     if typed.task == "train" and typed.run is not None:
         raise UserError(
             "run= opens an existing run, but task=train starts a new one. "

@@ -21,6 +21,8 @@ from trainer.optim.stepping import take_step
 from trainer.seeding import host_generators_restored
 from trainer.strategies.single import Strategy
 
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
 
 class Learner:
     def __init__(
@@ -37,6 +39,7 @@ class Learner:
         self._loss_parameters = [parameter for parameter in self._parameters if parameter not in of_model]
         strategy.share(criterion.module.parameters())
         self._share_loss_buffers()
+        self._flaws_by_design = self._buffer_flaws()  # such as the -inf of an attention mask
 
     @property
     def result(self) -> nn.Module:
@@ -115,7 +118,20 @@ class Learner:
         return nn.utils.clip_grad_norm_(self._parameters, self.config.clip_norm, self.config.clip_norm_type)
 
     def weights_are_finite(self) -> bool:
-        return bool(torch.stack([parameter.isfinite().all() for parameter in self._parameters]).all())
+        """Every rank calls this, and gets the same answer, though each has buffers of its own."""
+        are_finite = torch.stack([parameter.isfinite().all() for parameter in self._parameters]).all()
+        return not self.strategy.largest(int(not are_finite or not self._buffer_flaws() <= self._flaws_by_design))
+
+    def _buffer_flaws(self) -> set[tuple[str, str]]:
+        """Which of the buffers that a checkpoint holds have a NaN, and which an infinity."""
+        saved = self.model.state_dict(keep_vars=True) | self.criterion.module.state_dict(prefix="loss ", keep_vars=True)
+        return {
+            (name, flaw)
+            for name, each in saved.items()
+            if type(each) is Tensor and each.dtype in FLOATS and each.layout == torch.strided
+            for flaw, is_flawed in (("NaN", torch.isnan), ("infinity", torch.isinf))
+            if is_flawed(each).any()
+        }
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -2,11 +2,14 @@
 
 import csv
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
+
+from filelock import FileLock
 
 from trainer.config.paths import absolute
 from trainer.errors import UserError
@@ -14,6 +17,7 @@ from trainer.reporting.spreadsheet import as_text, looks_like_a_formula
 from trainer.runs.files import move_into_place
 
 Columns = Mapping[str, Sequence[Any]]
+PARTIAL, DRAFTS, LOCK = ".partial-", "trainer-drafts", "lock"
 
 
 def output_path(output: str | os.PathLike[str], suffixes: tuple[str, ...], *, overwrite: bool) -> Path:
@@ -32,9 +36,9 @@ def writing(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield a draft that becomes `path` once it is whole. After a failure, whatever was there still is."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-            yield Path(folder, path.name)
-            drafts = {draft: path.with_name(draft.name) for draft in Path(folder).iterdir()}
+        with _drafts_in(path.parent) as folder:
+            yield folder / path.name
+            drafts = {draft: path.with_name(draft.name) for draft in folder.iterdir()}
             # ONNX puts weights of over 2 GB in a second file.
             for final in drafts.values():
                 _refuse_taken(final, overwrite)
@@ -44,6 +48,21 @@ def writing(path: Path, *, overwrite: bool) -> Iterator[Path]:
         raise UserError(
             f"{path} cannot be written: {error.strerror or error}. Close it if it is open, or choose another output."
         ) from error
+
+
+@contextmanager
+def _drafts_in(parent: Path) -> Iterator[Path]:
+    """A folder that is locked while its process lives, so that the next process can clear what a killed one left."""
+    for drafts in list(parent.glob(f"{PARTIAL}*/{DRAFTS}")):
+        with suppress(OSError, NotImplementedError):
+            with FileLock(drafts.with_name(LOCK), timeout=0):
+                pass
+            shutil.rmtree(drafts.parent)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=parent) as folder, ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # on a drive without locks, nothing is cleared
+            stack.enter_context(FileLock(Path(folder, LOCK)))
+        Path(folder, DRAFTS).mkdir()
+        yield Path(folder, DRAFTS)
 
 
 @contextmanager

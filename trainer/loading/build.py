@@ -14,8 +14,9 @@ from trainer.host import usable_cores
 from trainer.loading.device import DeviceFinisher, Uplink, can_index, fits_on, resident_copy
 from trainer.loading.finishing import Finisher, Finishing, HostFinisher
 from trainer.loading.loader import Loader
+from trainer.loading.memory import refuse_huge_batch, refuse_long_queue
 from trainer.loading.order import Chunk, SampleOrder, Shard
-from trainer.loading.plan import Plan, make_plan
+from trainer.loading.plan import Plan, make_plan, sizes_in_turn
 from trainer.loading.processes import ChunkReader, Processes, shared_memory_shortage
 from trainer.loading.reading import Reader
 from trainer.loading.workers import Inline, Itinerary, Threads, Workers
@@ -48,7 +49,8 @@ class Consumer:
 def build_loader(
     split: Split, pipeline: Pipeline, config: LoaderConfig, consumer: Consumer, *, seed: int, training: bool
 ) -> Loader:
-    plan = make_plan(pipeline, split.images, stock=config.path == "stock")
+    on_cpu = consumer.device.type == "cpu"
+    plan = make_plan(pipeline, split.images, stock=config.path == "stock", may_fuse=on_cpu and config.path != "batched")
     order = SampleOrder(
         split.rows,
         config.batch_size,
@@ -66,8 +68,12 @@ def build_loader(
             f"loader.drop_last=true leaves no batch: loader.batch_size is {config.batch_size} and there are only "
             f"{len(split)} training samples. Lower the batch size or set loader.drop_last=false."
         )
-    reader = Reader(split.images, plan, split.rows, "transform.train" if training else "transform.eval")
+    key = "transform.train" if training else "transform.eval"
+    if pipeline.gives.size_is_known:  # before even one such image is made
+        refuse_huge_batch(order, pipeline.gives.size, pipeline.gives.channels * (4 if on_cpu else 1), key)
+    reader = Reader(split.images, plan, split.rows, key)
     size = reader.shape[0], reader.shape[1]
+    refuse_huge_batch(order, max(sizes_in_turn(plan.batched, size), key=math.prod), reader.shape[2], key)
     shape = _finished_shape(plan, reader)
     finishing = Finishing(plan, pipeline.mixer, order, split.labels, size, shape, consumer.channels_last)
     finisher = _choose_finisher(finishing, reader, config, consumer.device)
@@ -78,6 +84,7 @@ def build_loader(
     count = 0 if resident else _worker_count(config, plan, consumer, only_fused)
     across_epochs = training and config.persistent_workers
     itinerary = Itinerary(len(order), _chunk_length(finishing, reader, resident, count), across_epochs)
+    refuse_long_queue(count * (config.prefetch_factor or 2), order, itinerary, _sample_bytes(finishing, reader))
     workers, warnings = _choose_workers(count, reader, finishing, finisher, itinerary, config, consumer)
 
     if training and isinstance(split.images, ArrayImages):
@@ -125,7 +132,7 @@ def _enlargement_warning(images: ArrayImages, shape: tuple[int, int, int]) -> li
 def _choose_finisher(finishing: Finishing, reader: Reader, config: LoaderConfig, device: torch.device) -> Finisher[Any]:
     if device.type == "cpu" and config.path != "batched":
         fused = FusedPass(finishing.plan.batched, finishing.size, reader.shape[2])
-        if reader.dtype != np.uint8 or not fused.length:
+        if reader.dtype != np.uint8 or not fused.length or not finishing.plan.may_fuse:
             return HostFinisher(finishing, None)
         fused.compile(planar=not finishing.channels_last)
         return HostFinisher(finishing, fused)
@@ -140,10 +147,13 @@ def _chunk_length(finishing: Finishing, reader: Reader, resident: bool, workers:
     if finishing.plan.by_image:
         return 1
     chunk_bytes = THREAD_CHUNK_BYTES if workers else INLINE_CHUNK_BYTES
-    # A chunk holds the stored images first, and on its way to a device nothing else.
-    sample_bytes = max(4 * math.prod(finishing.shape), math.prod(reader.shape) * reader.dtype.itemsize)
-    samples = RESIDENT_CHUNK_SAMPLES if resident else chunk_bytes // sample_bytes
+    samples = RESIDENT_CHUNK_SAMPLES if resident else chunk_bytes // _sample_bytes(finishing, reader)
     return min(max(1, samples // finishing.order.batch_size), MOST_CHUNK_BATCHES)
+
+
+def _sample_bytes(finishing: Finishing, reader: Reader) -> int:
+    """A chunk holds the stored images first, and on its way to a device nothing else."""
+    return max(4 * math.prod(finishing.shape), math.prod(reader.shape) * reader.dtype.itemsize)
 
 
 def _worker_count(config: LoaderConfig, plan: Plan, consumer: Consumer, only_fused: bool) -> int:

@@ -1,12 +1,18 @@
 """Divides a pipeline between the three ways to run a step, so that each runs in the fastest way open to it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from trainer.datasets.base import ArrayImages, Images
+from trainer.transforms.fused import FusedPass
 from trainer.transforms.pipeline import NamedStep, Pipeline
 from trainer.transforms.step import Noise, Params, Size, Step
+
+# Images of more values than this are not gathered at their full size if the transform makes them smaller.
+LARGE_IMAGE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -15,12 +21,14 @@ class Plan:
 
     # Image by image, through torchvision or the user's own code, with the global generators seeded for each sample.
     foreign: tuple[NamedStep, ...]
-    # Image by image in their batched forms, until the images have one size.
+    # Image by image in their batched forms, until the images have one size and are small.
     sizing: tuple[Step, ...]
     batched: tuple[Step, ...]
     seeded: bool  # something draws from the global generators, so workers must be processes
     through_pil: bool
     reason: str  # why images are handled one at a time; empty when they are not
+    may_fuse: bool  # the batched steps, in a pass that rounds differently from torch's operations
+    stored_size: Size | None  # which every image must have, as the steps were made for it
 
     @property
     def by_image(self) -> bool:
@@ -58,10 +66,15 @@ def draw_in_turn(steps: Sequence[Step], noise: Noise, size: Size) -> Iterator[tu
         noise, size = noise[:, step.noise_width :], next_size
 
 
-def make_plan(pipeline: Pipeline, images: Images, *, stock: bool) -> Plan:
-    steps = pipeline.steps
+def sizes_in_turn(steps: Sequence[Step], size: Size) -> list[Size]:
+    """Before the first step, and after each."""
+    return list(accumulate(steps, lambda size, step: step.output_size(size), initial=size))
+
+
+def make_plan(pipeline: Pipeline, images: Images, *, stock: bool, may_fuse: bool) -> Plan:
+    steps, size = pipeline.steps, pipeline.takes.size if pipeline.takes.size_is_known else None
     if stock:
-        return Plan(steps, (), (), seeded=True, through_pil=True, reason="loader=stock asks for it")
+        return Plan(steps, (), (), True, True, "loader=stock asks for it", may_fuse, size)
 
     unbatched = [step for step in steps if step.batched is None]
     foreign_end = max((index + 1 for index, step in enumerate(steps) if step.batched is None), default=0)
@@ -74,6 +87,20 @@ def make_plan(pipeline: Pipeline, images: Images, *, stock: bool) -> Plan:
         reason = "" if isinstance(images, ArrayImages) else "the images are not one array"
 
     forms = tuple(step.batched for step in steps[foreign_end:] if step.batched)
-    # Foreign steps may give any size, as files do.
-    sizing_end = next((index + 1 for index, form in enumerate(forms) if form.fixes_size), 0) if reason else 0
-    return Plan(steps[:foreign_end], forms[:sizing_end], forms[sizing_end:], seeded, through_pil=False, reason=reason)
+    if unbatched or not size:  # Foreign steps may give any size, as files do.
+        end = next((index + 1 for index, form in enumerate(forms) if form.fixes_size), 0)
+    elif end := _until_smallest(forms, size, images.channels):
+        reason = reason or "the images are large"
+        # The batches must be those of a gathered whole, to the last bit, so what that would fuse is fused and no more.
+        fused = FusedPass(forms if may_fuse and not pipeline.takes.is_float else (), size, images.channels)
+        may_fuse = fused.length >= end
+        if fused.length and not may_fuse:
+            merged = (*forms[: fused.windows], *filter(None, [fused.scale, fused.erase]))
+            forms, end = merged + forms[fused.length :], end + len(merged) - fused.length
+    return Plan(steps[:foreign_end], forms[:end], forms[end:], seeded, False, reason, may_fuse, size)
+
+
+def _until_smallest(steps: Sequence[Step], size: Size, channels: int) -> int:
+    """How many of the steps it takes to make a large image as small as it gets."""
+    areas = list(map(math.prod, sizes_in_turn(steps, size)))
+    return areas.index(min(areas)) if areas[0] * channels > LARGE_IMAGE else 0

@@ -1,5 +1,6 @@
 """The first half of a job: gets a selection's images into one array, running the steps that work image by image."""
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from trainer.transforms.pipeline import NamedStep
 from trainer.transforms.step import Noise
 
 PROBED_SAMPLES = 8
+PROBED_PIXELS = 1 << 22
 
 
 class Gathered(NamedTuple):
@@ -39,7 +41,10 @@ class Reader:
             first = self._read_one(int(probed[0]), noise[:1])
         self.shape: tuple[int, ...] = first.shape
         self.dtype = first.dtype
-        self._read(probed, noise)
+        for index in range(1, len(probed)):  # singly, as even a few may be large
+            self._read(probed[index : index + 1], noise[index : index + 1])
+        if plan.stored_size and not isinstance(images, ArrayImages):
+            self._compare_sizes(rows, math.prod(plan.stored_size))
 
     def __call__(self, selection: Selection) -> Gathered:
         return self._read(selection.rows, selection.noise)
@@ -56,11 +61,27 @@ class Reader:
                 stacked[index] = image
         return Gathered(stacked, np.arange(len(rows), dtype=np.int64))
 
+    def _compare_sizes(self, rows: Indices, area: int) -> None:
+        """Of as many images as are quickly read. The others are compared when their turn comes."""
+        with host_generators_restored():
+            for row in rows[:: -(-len(rows) * area // PROBED_PIXELS)].tolist():
+                self._stored(row)
+
+    def _stored(self, row: int) -> Pixels:
+        pixels, size = self.images.read(row), self.plan.stored_size
+        if size and pixels.shape[:2] != size:
+            raise UserError(
+                f"A crop in {self.key} has size=null, which means the size of the images, but they differ in size: "
+                f"{self.images.name(row)} is {pixels.shape[0]}×{pixels.shape[1]} and another is {size[0]}×{size[1]}. "
+                "Use transform=imagenet, or give a size."
+            )
+        return pixels
+
     def _read_one(self, row: int, noise: Noise) -> Pixels:
         if self.plan.seeded:
             seed_host(int(noise[0, 0] * SEEDS))
             noise = noise[:, 1:]
-        pixels = self.images.read(row)
+        pixels = self._stored(row)
         if self.plan.foreign:
             steps, noise = self.plan.foreign_due(noise)
             pixels = self._run_foreign(steps, pixels, row)

@@ -1,6 +1,6 @@
 """Divides a model's parameters between `optimizer` and `optimizer.groups`, each with an optimizer of its own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -97,25 +97,86 @@ def _selected(selector: str, kinds: Mapping[str, str], key: str) -> list[str]:
 
 
 class Combined(torch.optim.Optimizer):
-    """Several optimizers that step, or skip a step that overflowed, as one."""
+    """Several optimizers that step, or skip a step that overflowed, as one. New groups go to the first."""
+
+    optimizers: Sequence[torch.optim.Optimizer]
 
     def __init__(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
-        self.optimizers = optimizers
+        # torch's constructor would make groups and a state of its own. This makes only the hooks.
+        self.__setstate__({"optimizers": optimizers, "defaults": dict(optimizers[0].defaults)})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"optimizers": self.optimizers, "defaults": self.defaults}
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:  # type: ignore[override]
         return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
+    @property
+    def state(self) -> "_States":  # type: ignore[override]
+        return _States(self.optimizers)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        taken = {parameter for group in self.param_groups for parameter in group["params"]}
+        self.optimizers[0].add_param_group(param_group)
+        if not taken.isdisjoint(param_group["params"]):
+            self.optimizers[0].param_groups.pop()
+            raise ValueError("some parameters appear in more than one parameter group")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for optimizer in self.optimizers:
+            optimizer.zero_grad(set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
         for optimizer in self.optimizers:
             optimizer.step()
+        return loss
 
     def state_dict(self) -> dict[str, Any]:
-        return {"optimizers": [optimizer.state_dict() for optimizer in self.optimizers]}
+        for before in self._optimizer_state_dict_pre_hooks.values():
+            before(self)
+        state = {"optimizers": [optimizer.state_dict() for optimizer in self.optimizers]}
+        for after in self._optimizer_state_dict_post_hooks.values():
+            state = after(self, state) or state
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for before in self._optimizer_load_state_dict_pre_hooks.values():
+            state_dict = before(self, state_dict) or state_dict
         for optimizer, state in zip(self.optimizers, state_dict["optimizers"], strict=True):
             load_optimizer(optimizer, state)
+        for after in self._optimizer_load_state_dict_post_hooks.values():
+            after(self)
+
+
+class _States(MutableMapping[Tensor, Any]):
+    """Each parameter's state, where its own optimizer keeps it."""
+
+    def __init__(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
+        self._optimizers = optimizers
+        self._homes = {
+            each: owner.state for owner in optimizers for group in owner.param_groups for each in group["params"]
+        }
+
+    def __getitem__(self, parameter: Tensor) -> Any:
+        return self._homes[parameter][parameter]
+
+    def __setitem__(self, parameter: Tensor, state: Any) -> None:
+        self._homes[parameter][parameter] = state
+
+    def __delitem__(self, parameter: Tensor) -> None:
+        del self._homes[parameter][parameter]
+
+    def __contains__(self, parameter: object) -> bool:
+        return any(parameter in optimizer.state for optimizer in self._optimizers)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (parameter for optimizer in self._optimizers for parameter in optimizer.state)
+
+    def __len__(self) -> int:
+        return sum(len(optimizer.state) for optimizer in self._optimizers)
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:

@@ -9,6 +9,8 @@ import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+from trainer.places import accessing
+
 PREFIX = "events.out.tfevents."
 
 
@@ -39,7 +41,7 @@ class EventFile:
 
     def _append(self, **fields: Any) -> None:
         event = Event(wall_time=time.time(), **fields).SerializeToString()
-        with self._path.open("ab") as stream:
+        with accessing(self._path), self._path.open("ab") as stream:
             stream.write(_with_checksum(struct.pack("<Q", len(event))) + _with_checksum(event))
 
 

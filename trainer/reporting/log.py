@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from trainer.console import console
+from trainer.console import console, printable, surviving_closed_output
+from trainer.places import accessing
 
 log = logging.getLogger("trainer")
 
@@ -17,9 +18,9 @@ class _RunHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         warns = record.levelno == logging.WARNING
-        text = f"Warning: {record.getMessage()}" if warns else self.format(record)
+        text = printable(f"Warning: {record.getMessage()}" if warns else self.format(record))
         # Neither a closed terminal nor a full disk is a reason to lose the run here.
-        with suppress(OSError), self._file.open("a", encoding="utf-8", errors="backslashreplace") as file:
+        with suppress(OSError), accessing(self._file), self._file.open("a", encoding="utf-8") as file:
             file.write(text + "\n")
         if record.levelno < logging.ERROR:  # errors reach the terminal as exceptions
             with suppress(OSError):
@@ -35,7 +36,8 @@ def logging_to(file: Path | None) -> Iterator[None]:
     log.setLevel(logging.INFO)
     log.propagate, console.quiet = False, quiet or file is None
     try:
-        yield
+        with surviving_closed_output():
+            yield
     finally:
         log.removeHandler(handler)
         log.setLevel(level)

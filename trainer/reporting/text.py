@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
+from trainer.console import printable
+
 
 def duration(seconds: float) -> str:
     if seconds < 59.5:
@@ -22,6 +24,7 @@ def labelled(rows: Iterable[tuple[str, str]]) -> str:
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     """The first column is set left and the others right. Widths count wide characters twice, as terminals do."""
+    rows = [[printable(cell, keep="") for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for first, *others in rows:

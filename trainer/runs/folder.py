@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -17,6 +17,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from trainer.errors import UserError
+from trainer.places import FolderLost, accessing, watching
 from trainer.runs.files import write_atomically
 
 OUTPUTS = Path("outputs")
@@ -85,35 +86,54 @@ class RunFolder:
         try:
             write_atomically(self.summary, text)
         except OSError:
-            self._reserve.unlink(missing_ok=True)
+            self._free_reserve()
             write_atomically(self.summary, text)
 
     @contextmanager
     def locked(self) -> Iterator["RunFolder"]:
         """The system releases the lock when the process ends, so a killed run never leaves a stale one."""
         lock = FileLock(self.path / LOCK)
-        try:
+        with ExitStack() as stack:
             with _writing_to(self.path):
-                lock.acquire(timeout=LOCK_WAIT_SECONDS)
+                stack.enter_context(lock.acquire(timeout=LOCK_WAIT_SECONDS))
+                stack.enter_context(watching(self.path))
+                stack.callback(self._free_reserve)  # whether or not the config is still there
+                stack.enter_context(self.watched())
+            self._try_writing()
             # Room for the summary that reports a full disk. Random, since a file system may compress zeros.
             with suppress(OSError):
                 self._reserve.write_bytes(os.urandom(RESERVE_BYTES))
             yield self
-        finally:
-            if lock.is_locked:
-                self._reserve.unlink(missing_ok=True)
-                lock.release()
+
+    def watched(self) -> AbstractContextManager[None]:
+        """In here, nothing is written to the folder once it has been removed, moved, emptied or replaced."""
+        return watching(self.path, self.config if self.config.exists() else None)
+
+    def _try_writing(self) -> None:
+        """Now, rather than after the first epoch."""
+        with _writing_to(self.last.parent):
+            if self.last.parent.exists():
+                (trial := self.last.with_name(".trial")).touch()
+                trial.unlink()
+        with _writing_to(self.log):
+            if self.log.exists():
+                self.log.open("ab").close()
+
+    def _free_reserve(self) -> None:
+        with suppress(OSError), accessing(self._reserve):
+            self._reserve.unlink()
 
     def withdraw(self) -> None:
         """Remove what marks the folder as a run's, so that the corrected command can use it."""
-        for file in (self.config, self.summary, self.given):
-            file.unlink(missing_ok=True)
+        with accessing(self.path):
+            for file in (self.config, self.summary, self.given):
+                file.unlink(missing_ok=True)
 
 
 @contextmanager
 def claim(path: Path | None, label: str, config_text: str) -> Iterator[RunFolder]:
     """Lock `path`, or a fresh folder named after the time and `label`, for a new run."""
-    with _writing_to(path or OUTPUTS.absolute()):
+    with _writing_to(path or OUTPUTS.absolute()), accessing(path or OUTPUTS):
         made = not (path and path.is_dir())
         folder = RunFolder(path or fresh_folder(OUTPUTS.absolute(), label))
         folder.path.mkdir(parents=True, exist_ok=True)
@@ -121,12 +141,16 @@ def claim(path: Path | None, label: str, config_text: str) -> Iterator[RunFolder
         with folder.locked():
             if folder.holds_a_run():
                 raise UserError(
-                    f"{folder.path} already holds a run. Choose another hydra.run.dir, or continue that run with: "
+                    f"{folder.path} already holds a run. Choose another output_dir, or continue that run with: "
                     f"{folder.resume_command}"
                 )
             with _writing_to(folder.path):
                 write_atomically(folder.config, config_text)
-            yield folder
+            with folder.watched():
+                yield folder
+    except FolderLost:
+        made = False  # what is there now is somebody else's
+        raise
     finally:
         with suppress(OSError):
             if made and {entry.name for entry in folder.path.iterdir()} <= {LOCK, folder.log.name}:
@@ -149,11 +173,13 @@ def fresh_folder(parent: Path, label: str) -> Path:
 def _writing_to(path: Path) -> Iterator[None]:
     try:
         yield
+    except FolderLost:
+        raise
     except Timeout:
         raise UserError(f"Another process is writing the run in {path}. Stop it, or wait until it ends.") from None
     except OSError as error:
         cause = "a file is in its way" if isinstance(error, FileExistsError | NotADirectoryError) else error.strerror
         raise UserError(
-            f"The output folder {path} cannot be written: {cause}. Mend that, or use another place: "
-            "hydra.run.dir=PATH for a new run, or a copy of the folder to resume."
+            f"{path} cannot be written: {cause}. Mend that, or use another place: "
+            "output_dir=PATH for a new run, or a copy of the folder to resume."
         ) from error

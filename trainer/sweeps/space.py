@@ -1,12 +1,15 @@
 """The overrides of a sweep: those that all jobs share, and those that give several values."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import IntervalSweep
+from hydra.core.override_parser.types import IntervalSweep, RangeSweep
 from hydra.core.override_parser.types import Override as HydraOverride
 from hydra.errors import HydraException
 
@@ -14,10 +17,12 @@ from trainer.config.groups import open_loader
 from trainer.config.hydra_internals import BasicSweeper
 from trainer.config.overrides import quote
 from trainer.config.paths import PATH_KEYS, absolute
+from trainer.config.vetting import vet_brackets
 from trainer.errors import UserError
 
 # One `key=value` for each swept key.
 Choices = list[str]
+MOST_JOBS = 10_000
 _FOLDERS = ("output_dir", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 
 
@@ -51,6 +56,12 @@ class Space:
         for axis in self.axes.values():
             if not axis.is_discrete_sweep():
                 raise UserError(f"{axis.input_line} has no list of values. Add hydra/sweeper=search to search in it.")
+        counts = {key: len(_landmarks(axis)) for key, axis in self.axes.items()}
+        if (jobs := math.prod(counts.values())) > MOST_JOBS:
+            raise UserError(
+                f"The sweep has {jobs:,} jobs ({' × '.join(f'{count:,} of {key}' for key, count in counts.items())}), "
+                f"and the limit is {MOST_JOBS:,}. List fewer values, or add hydra/sweeper=search to try some of them."
+            )
         return BasicSweeper.split_arguments(list(self.axes.values()), None)[0]
 
     def samples(self) -> list[Choices]:
@@ -65,6 +76,7 @@ def _axis(text: str, parser: OverridesParser) -> HydraOverride | None:
     key = key_of(text)
     if key in _FOLDERS or (key in PATH_KEYS and os.path.lexists(absolute(typed))):
         return None
+    vet_brackets(typed, f"The value of {key}")
     # Hydra would read the folder 2024_01 as a number, and refuses most of the world's letters.
     is_bare = not typed.startswith(("[", "{", "'", '"')) and "${" not in typed
     as_text = f"{name}={','.join(map(quote, typed.split(',')))}"
@@ -80,10 +92,22 @@ def _axis(text: str, parser: OverridesParser) -> HydraOverride | None:
             return None
         if key.startswith(("hydra.", "hydra/")):
             raise UserError(f"{text}: Hydra's own settings take one value, also in a sweep.")
+        if _count(parsed.value()) > MOST_JOBS:
+            raise UserError(
+                f"{key} is given more than {MOST_JOBS:,} values, which is the limit of a sweep's jobs. Give fewer, or "
+                "search in interval(FROM,TO) with hydra/sweeper=search."
+            )
         if not _landmarks(parsed):
             raise UserError(f"{text} gives no values, so there is nothing to run.")
         return parsed
     return None
+
+
+def _count(sweep: Any) -> float:
+    """Without listing a range, which may be endless."""
+    if not isinstance(sweep, RangeSweep):
+        return len(getattr(sweep, "list", ()))
+    return sum(1 for _ in islice(sweep.range(), MOST_JOBS + 1)) if sweep.step else math.inf
 
 
 def _landmarks(axis: HydraOverride) -> list[str]:

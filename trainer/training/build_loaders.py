@@ -1,5 +1,8 @@
 """Builds a run's loaders from its config."""
 
+from contextlib import suppress
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -18,6 +21,7 @@ from trainer.transforms.build import build_pipeline
 from trainer.transforms.normalization import Normalization
 from trainer.transforms.pipeline import Pipeline
 from trainer.transforms.step import Size
+from trainer.transforms.targets import SizeNeeded
 
 
 def standalone_loaders(config: Config, device: str | torch.device, given: Data | None = None) -> Loaders:
@@ -41,9 +45,18 @@ def make_loaders(config: Config, data: Data, consumer: Consumer) -> Loaders:
 
 
 def make_loader(config: Config, split: Split, num_classes: int, consumer: Consumer, *, training: bool) -> Loader:
-    channels, size, is_float = split.images.channels, array_size(split), stored_as_float(split)
-    pipeline = make_pipeline(config, num_classes, channels, size, is_float=is_float, training=training)
+    pipeline = pipeline_for(config, split, num_classes, training=training)
     return build_loader(split, pipeline, config.loader, consumer, seed=config.seed, training=training)
+
+
+def pipeline_for(config: Config, split: Split, num_classes: int, *, training: bool) -> Pipeline:
+    """Files do not tell their size unread. A step that needs it gets the first one's, which all must then have."""
+    channels, is_float = split.images.channels, stored_as_float(split)
+    of_size = partial(make_pipeline, config, num_classes, channels, is_float=is_float, training=training)
+    with suppress(SizeNeeded):
+        return of_size(array_size(split))
+    height, width, _ = peek(split, split.rows[0]).shape
+    return of_size((height, width))
 
 
 def uses_channels_last(config: Config, device: torch.device) -> bool:

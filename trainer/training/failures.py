@@ -2,18 +2,28 @@
 
 import errno
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from trainer.config import Config
-from trainer.errors import RunError, TrainerError, UserError
+from trainer.errors import RunError, TrainerError, UserError, file_failure
 
 NO_ROOM = {errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)}
 # As CUDA and MPS, cuBLAS and cuDNN, and the CPU allocators of POSIX and Windows put it.
 NO_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED|can('t|not) allocate memory|not enough memory", re.IGNORECASE)
 LOST_RANK = re.compile(r"gloo.*(closed by peer|reset by peer|broken pipe)", re.IGNORECASE)
+
+READING, BATCHING = "reading the data", "preparing batches"
+HOLDING, RUNNING = "building, updating or saving the model", "running the model on a batch"
+ACTIVITIES = {
+    READING: ("trainer.datasets.",),
+    BATCHING: ("trainer.loading.", "trainer.transforms."),
+    HOLDING: ("trainer.training.build_learner", "trainer.inference.opening", "trainer.optim.", "trainer.engine.state"),
+    RUNNING: ("trainer.strategies.replica", "trainer.training.compiling"),
+}
 
 
 @contextmanager
@@ -30,12 +40,8 @@ def _explain(error: Exception, config: Config) -> TrainerError | None:
     text = str(error)
     first_line = text.strip().partition("\n")[0] or type(error).__name__
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or NO_MEMORY.search(text):
-        size, accumulate = config.loader.batch_size, config.train.accumulate
-        halved = f"loader.batch_size={size // 2} train.accumulate={accumulate * 2}, which keeps the samples per step"
-        return RunError(
-            f"Out of memory: {first_line}\nStart a new run with {halved if size > 1 else 'a smaller model or images'}. "
-            "On a GPU, train.precision=auto and loader.resident=false help too."
-        )
+        activity = _activity(error)
+        return RunError(f"Out of memory while {activity}: {first_line}\n{_memory_advice(activity, config)}")
     if isinstance(error, OSError) and error.errno in NO_ROOM:
         return RunError(
             f"The disk is full ({error.strerror}). The last checkpoint, if there is one, is whole. "
@@ -59,4 +65,29 @@ def _explain(error: Exception, config: Config) -> TrainerError | None:
             f"train.deterministic=true cannot be kept, because torch has no repeatable form of {operation}. "
             "Replace that operation in the model, or set train.deterministic=false."
         )
-    return None
+    return file_failure(error)
+
+
+def _activity(error: Exception) -> str:
+    """Going by the innermost of the modules that the error came through."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    found = (name for module in reversed(modules) for name, owners in ACTIVITIES.items() if module.startswith(owners))
+    return next(found, RUNNING)
+
+
+def _memory_advice(activity: str, config: Config) -> str:
+    size, trains = config.loader.batch_size, config.task in ("train", "resume", "doctor")
+    if activity == READING:
+        shrink = "Shrink the images with dataset.downscale=256" if "downscale" in config.dataset.arguments else ""
+        return f"{shrink or 'Use fewer or smaller images'}, or free some memory. The batch size is not the cause."
+    if activity == HOLDING:
+        return "Choose a smaller model, or free some memory. The batch size is not the cause."
+    smaller = f"loader.batch_size={size // 2}" if size > 1 else "a smaller model or images"
+    if trains and size > 1:
+        smaller += f" train.accumulate={config.train.accumulate * 2}, which keeps the samples per step"
+    retry = f"{'Start a new run' if trains else 'Try again'} with {smaller}."
+    if activity == BATCHING:
+        return (
+            f"Lower loader.num_workers or loader.prefetch_factor, and on a GPU set loader.resident=false. Or: {retry}"
+        )
+    return f"{retry} On a GPU, train.precision=auto and loader.resident=false help too."

@@ -21,6 +21,7 @@ import psutil
 from trainer.callbacks.summary import Record
 from trainer.engine.state import load_last
 from trainer.errors import Interrupted, RunError, TrainerError, UserError
+from trainer.host import available_memory
 from trainer.objectives import build_objective
 from trainer.reporting.log import log, logging_to
 from trainer.runs.files import write_atomically
@@ -32,6 +33,7 @@ from trainer.training.session import RunRequest, Session
 POLL_SECONDS = 0.05
 # After one rank stops, the time that the others get to say why, or to write the summary.
 GRACE_SECONDS = 10.0
+RANK_BYTES = 300_000_000  # what importing torch takes, before any data
 
 Rank = subprocess.Popen[bytes]
 Stop = TrainerError | Interrupted
@@ -64,7 +66,10 @@ def _launch(request: RunRequest, signals: Signals, exchange: Path) -> RankResult
         (exchange / "request").write_bytes(cloudpickle.dumps(request))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         return RankResult(_unsendable(error), started=False)
-    count = len(request.placement.devices)
+    count, fitting = len(request.placement.devices), max(2, available_memory() // RANK_BYTES)
+    if count > fitting:
+        message = f"strategy.devices={count}: each rank is a process, and the free memory holds at most {fitting}."
+        return RankResult(UserError(message), started=False)
     running: dict[int, Rank] = {}
     try:
         with signals.deferred():
@@ -178,7 +183,10 @@ def serve(exchange: str) -> NoReturn:
                 request: RunRequest = pickle.loads((folder / "request").read_bytes())
             except (AttributeError, ImportError) as error:
                 raise _unsendable(error) from error
-            with open_strategy(request.config.strategy, request.placement, store_file=str(folder / "store")) as ddp:
+            with (
+                request.folder.watched(),
+                open_strategy(request.config.strategy, request.placement, store_file=str(folder / "store")) as ddp,
+            ):
                 session = Session(request, ddp, signals)
                 value = session.run()
     except (TrainerError, Interrupted) as error:

@@ -44,7 +44,7 @@ def build_pipeline(
     num_classes: int,
     stored_as_float: bool = False,
 ) -> Pipeline:
-    """`key` names the steps in messages, and `size` is None when the images differ in size."""
+    """`key` names the steps in messages, and `size` is None when the images may differ in size."""
     transforms = [
         named
         for name, component in steps.items()
@@ -56,7 +56,8 @@ def build_pipeline(
     if any(is_a(transform, "Normalize") for _, transform in transforms):
         normalize = None
 
-    chain = _Chain(key, StepInput(channels, size or LIKELY_PHOTO_SIZE, size is not None, stored_as_float), normalize)
+    takes = StepInput(channels, size or LIKELY_PHOTO_SIZE, size is not None, stored_as_float)
+    chain = _Chain(key, takes, normalize)
     for position, (name, transform) in enumerate(transforms):
         converted_later = any(_makes_floats(later) for _, later in transforms[position:])
         if is_a(transform, "Normalize"):
@@ -66,7 +67,7 @@ def build_pipeline(
         with _blamed_on(f"{key}.{name}"):
             chain.add(name, transform)
     chain.finish()
-    return Pipeline(tuple(chain.steps), _mixer(mixers, key, num_classes), " or ".join(mixers))
+    return Pipeline(tuple(chain.steps), takes, chain.images, _mixer(mixers, key, num_classes), " or ".join(mixers))
 
 
 @dataclass

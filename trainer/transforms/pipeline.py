@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from trainer.transforms.step import Params, Size, Step
+from trainer.transforms.step import Params, Size, Step, StepInput
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Mixer(ABC):
 @dataclass(frozen=True)
 class Pipeline:
     steps: tuple[NamedStep, ...]
+    takes: StepInput
+    gives: StepInput
     mixer: Mixer | None = None
     mixer_name: str = ""
 

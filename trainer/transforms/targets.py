@@ -16,6 +16,15 @@ from trainer.transforms.step import Size
 
 SUCCESSORS = {"RandomSizedCrop": "RandomResizedCrop", "Scale": "Resize"}
 CROPS = ("RandomCrop", "CenterCrop", "RandomResizedCrop")
+# Of torchvision's arguments.
+LIMITS = {
+    **dict.fromkeys(("size", "padding", "kernel_size", "num_magnitude_bins"), 16_384),
+    **dict.fromkeys(("num_ops", "mixture_width", "chain_depth"), 100),
+}
+
+
+class SizeNeeded(UserError):
+    """A step's `size: null` stands for the size of the images, and none was given."""
 
 
 def torchvision_name(transform: object) -> str:
@@ -42,12 +51,12 @@ def instantiate(component: Component, key: str, data_size: Size | None) -> Any:
     arguments.pop("_partial_", None)
     lineage = [_own_name(parent) for parent in getattr(target, "__mro__", ())]
     if in_torchvision or any(lineage):
+        _refuse_excess(arguments, key)
         arguments = {name: _typed(name, value, key) for name, value in arguments.items()}
     if any(crop in lineage for crop in CROPS) and arguments.get("size", 0) is None:
         if data_size is None:
-            raise UserError(
-                f"{key}.size is null, which means the size of the images, but they differ in size. "
-                "Use transform=imagenet, or give a size."
+            raise SizeNeeded(
+                f"{key}.size is null, which means the size of the images, but that is not known. Give one."
             )
         arguments["size"] = list(data_size)
     if _takes_an_image(target, arguments, key):
@@ -78,6 +87,13 @@ def _nested(value: Any, key: str, data_size: Size | None) -> Any:
     if isinstance(value, list):
         return [_nested(item, f"{key}.{position}", data_size) for position, item in enumerate(value)]
     return value
+
+
+def _refuse_excess(arguments: dict[str, Any], key: str) -> None:
+    for name in LIMITS.keys() & arguments.keys():
+        numbers = value if isinstance(value := arguments[name], list) else [value]
+        if any(isinstance(each, int | float) and each > LIMITS[name] for each in numbers):
+            raise UserError(f"{key}.{name} is {value}, but must be at most {LIMITS[name]:,}.")
 
 
 def _typed(name: str, value: Any, key: str) -> Any:
