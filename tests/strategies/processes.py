@@ -93,7 +93,7 @@ def launch_forking(arguments):
             sys.stdin = os.fdopen(0)
             ranks.serve(command[3])
 
-        return subprocess.Popen(command, preexec_fn=serve, **options)  # noqa: PLW1509
+        return subprocess.Popen(command, preexec_fn=serve, restore_signals=False, **options)  # noqa: PLW1509
 
     ranks.subprocess = SimpleNamespace(Popen=fork_rank, PIPE=subprocess.PIPE)
     return cli.main(arguments)

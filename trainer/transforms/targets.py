@@ -56,7 +56,8 @@ def instantiate(component: Component, key: str, data_size: Size | None) -> Any:
     if any(crop in lineage for crop in CROPS) and arguments.get("size", 0) is None:
         if data_size is None:
             raise SizeNeeded(
-                f"{key}.size is null, which means the size of the images, but that is not known. Give one."
+                f"{key}.size is null, which means the size of the images, but that is not known. "
+                "Use transform=imagenet, or give a size."
             )
         arguments["size"] = list(data_size)
     if _takes_an_image(target, arguments, key):
