@@ -18,7 +18,7 @@ WANTS := $(if $(filter file,$(origin PYTHON)),$(HAS),$(shell $(PYTHON) $(VERSION
 UNFIT := $(if $(and $(HAS),$(findstring <$(HAS)>,<$(WANTS)>)),,fresh-venv)
 
 .DEFAULT_GOAL := help
-.PHONY: help install fresh-venv train test test-all test-browser lint format tensorboard bench bench-accuracy gpu-check
+.PHONY: help install fresh-venv train test test-all test-browser lint format tensorboard bench bench-accuracy kill-resume gpu-check
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -67,6 +67,9 @@ bench: $(INSTALLED) ## Time the data path beside its peers; see docs/performance
 
 bench-accuracy: $(RUNNABLE) ## Race experiment=cifar10_cpu against PyTorch's tutorial; needs ARGS=CIFAR_ROOT
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+kill-resume: $(RUNNABLE) ## Kill 200 runs at random moments, and check that each resumes to the same weights
+	$(BIN)/python -m benchmarks.kill_resume $(ARGS)
 
 # It installs nothing where the dependencies are importable already, as on a cluster without a network.
 gpu-check: ## Run the GPU tests, benchmarks and record recipe, and write one report; ARGS="--cifar ROOT"
