@@ -1,7 +1,6 @@
 """nn.DataParallel: one process that splits each batch between GPUs."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -11,7 +10,6 @@ from torch.nn.parallel import comm
 from trainer.config.schema import Precision
 from trainer.errors import UserError
 from trainer.loading.order import Shard
-from trainer.strategies.precision import Support, in_common, support_of
 from trainer.strategies.replica import Replica
 from trainer.strategies.single import Strategy
 
@@ -40,28 +38,14 @@ class _EvenlySplit(nn.DataParallel[Replica]):
 class DataParallel(Strategy):
     def __init__(self, devices: Sequence[torch.device], precision: Precision) -> None:
         super().__init__("dp", devices[0], precision)
-        self._devices = list(devices)
-
-    def devices(self) -> list[str]:
-        return [str(device) for device in self._devices]
-
-    def support(self) -> Support:
-        return in_common([support_of(device) for device in self._devices])
+        self.own_devices = list(devices)
 
     def batch_shares(self, batch_size: int) -> list[int]:
-        return split_batch(batch_size, len(self._devices))
-
-    def seed_devices(self, seed: int) -> None:
-        torch.default_generator.manual_seed(seed)
-        for position, device in enumerate(self._devices):
-            torch.cuda.default_generators[device.index].manual_seed(seed + (position << 32))
-
-    def generators_restored(self) -> AbstractContextManager[object]:
-        return torch.random.fork_rng(self._devices)
+        return split_batch(batch_size, len(self.own_devices))
 
     def for_training(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
         check_replicable(model)
-        return _EvenlySplit(Replica(model, self.precision, whole=whole), self._devices)
+        return _EvenlySplit(Replica(model, self.precision, whole=whole), self.own_devices)
 
     def for_evaluation(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
         return self.for_training(model, whole=whole).eval()

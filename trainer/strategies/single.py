@@ -20,6 +20,7 @@ class Strategy:
 
     def __init__(self, name: str, device: torch.device, precision: Precision) -> None:
         self.name, self.device, self.precision = name, device, precision
+        self.own_devices = [device]  # that this process drives
 
     @property
     def is_main(self) -> bool:
@@ -28,10 +29,10 @@ class Strategy:
 
     def devices(self) -> list[str]:
         """All of the run's devices. Every rank must ask together, as for each method below."""
-        return self.gather(str(self.device))
+        return [str(device) for devices in self.gather(self.own_devices) for device in devices]
 
     def support(self) -> Support:
-        return in_common(self.gather(support_of(self.device)))
+        return in_common(self.gather(in_common([support_of(device) for device in self.own_devices])))
 
     def pick_precision(self, config: TrainConfig, *, reopened: bool = False) -> str:
         """Take the configured precision, or the one that suits the devices. Return what to tell the user, if any."""
@@ -44,7 +45,8 @@ class Strategy:
     def seed_devices(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
-            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+            for position, device in enumerate(self.own_devices):
+                torch.cuda.default_generators[device.index].manual_seed(seed + (position << 32))
         elif self.device.type == "mps":
             torch.mps.manual_seed(seed)
 
@@ -52,7 +54,7 @@ class Strategy:
         """Undoes `seed_devices` on the devices."""
         if self.device.type not in ("cuda", "mps"):
             return nullcontext()
-        return torch.random.fork_rng([self.device], device_type=self.device.type)
+        return torch.random.fork_rng(self.own_devices, device_type=self.device.type)
 
     def adapt(self, model: nn.Module) -> nn.Module:
         """The model on its device, before an optimizer is made for it."""
