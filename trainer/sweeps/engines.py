@@ -1,8 +1,8 @@
 """Hydra's launchers, set up so that they schedule jobs that are composed already."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ from trainer.sweeps.state import Job, Sweep
 
 # Ours, and the plug-in that the first release stored.
 SEARCHES = ("trainer.sweeps.search.search", "hydra_plugins.hydra_optuna_sweeper.optuna_sweeper.OptunaSweeper")
+# Launchers register these for the whole process.
+LAUNCHERS_RESOLVERS = ("now", "hydra", "python_version")
 
 
 def is_search(sweep: Sweep) -> bool:
@@ -75,14 +77,17 @@ def launch(sweep: Sweep, path: Path, jobs: Sequence[Job], at_once: int, run: Cal
     """Have the sweep's launcher call `run` with the number of each job, here or in other processes."""
     config = _master_config(sweep, path, jobs[0])
     with ExitStack() as stack:
-        stack.enter_context(_resolvers_restored())
+        for name in LAUNCHERS_RESOLVERS:
+            if not OmegaConf.has_resolver(name):
+                stack.callback(OmegaConf.clear_resolver, name)
         if at_once > 1:
             config.hydra.launcher.merge_with({"n_jobs": at_once, "batch_size": 1})
             stack.callback(_end_joblib_workers)
         elif not is_queued(sweep):
             config.hydra.launcher = {"_target_": BASIC_LAUNCHER}
-        context = _context(config, sweep.jobs)
-        launcher = Plugins.instance().instantiate_launcher(context, _ByNumber(run), config)
+        loader: Any = _ComposedJobs({job.number: job.folder for job in sweep.jobs})
+        context = HydraContext(loader, Callbacks(config))
+        launcher = Plugins.instance().instantiate_launcher(context, lambda job: run(job.job_number), config)
         for returned in launcher.launch([[str(job.number)] for job in jobs], jobs[0].number):
             _ = returned.return_value  # raises what `run` itself could not record
 
@@ -104,11 +109,6 @@ def _master_config(sweep: Sweep, path: Path, job: Job) -> DictConfig:
     return config
 
 
-def _context(config: DictConfig, jobs: Sequence[Job]) -> HydraContext:
-    loader: Any = _ComposedJobs({job.number: job.folder for job in jobs})
-    return HydraContext(loader, Callbacks(config))
-
-
 @dataclass(frozen=True)
 class _ComposedJobs:
     """Stands in for Hydra's config loader. A job's only override is its number."""
@@ -119,25 +119,6 @@ class _ComposedJobs:
         number = int(sweep_overrides[0])
         subdir = escape(self.folders[number])
         return OmegaConf.merge(master_config, {"job_number": number, "hydra": {"sweep": {"subdir": subdir}}})
-
-
-@dataclass(frozen=True)
-class _ByNumber:
-    run: Callable[[int], None]
-
-    def __call__(self, config: DictConfig) -> None:
-        self.run(config.job_number)
-
-
-@contextmanager
-def _resolvers_restored() -> Iterator[None]:
-    """Launchers register these for the whole process."""
-    added = [name for name in ("now", "hydra", "python_version") if not OmegaConf.has_resolver(name)]
-    try:
-        yield
-    finally:
-        for name in added:
-            OmegaConf.clear_resolver(name)
 
 
 def _end_joblib_workers() -> None:

@@ -4,7 +4,7 @@ import gc
 import os
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,20 +50,19 @@ class Runner:
         console.quiet = True  # the sweep's own process reports on the jobs, and each has its train.log
         if workers.is_called_off(self.folder.stop_request, self.parent):
             return
-        try:
-            with Signals().handled(), workers.stopping_with(self.folder.stop_request, self.parent):
-                self._run(self.sweep.jobs[number])
-        except KeyboardInterrupt:
-            pass  # Raised, it would make joblib kill the other workers before their checkpoints.
+        stopping = workers.stopping_with(self.folder.stop_request, self.parent)
+        # Raised, an interruption would make joblib kill the other workers before their checkpoints.
+        with suppress(KeyboardInterrupt), Signals().handled(), stopping:
+            self._run(self.sweep.jobs[number])
 
     def in_queue(self, number: int) -> None:
         job = self.sweep.jobs[number]
-        with ExitStack() as stack:
-            stack.push(lambda _kind, error, _traceback: isinstance(error, Exception) and self._fail(job, error))
-            if "SUBMITIT_FOLDER" in os.environ:
-                stack.enter_context(workers.checkpoint_before_requeue())
-            with Signals().handled():
+        requeuing = workers.checkpoint_before_requeue() if "SUBMITIT_FOLDER" in os.environ else nullcontext()
+        try:
+            with requeuing, Signals().handled():
                 self._run(job)
+        except Exception as error:
+            self._fail(job, error)
 
     def config_of(self, job: Job) -> DictConfig:
         """The config that continues the job if it has begun, and otherwise starts it."""
@@ -98,13 +97,12 @@ class Runner:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
 
-    def _fail(self, job: Job, error: BaseException) -> bool:
+    def _fail(self, job: Job, error: BaseException) -> None:
         is_plain = isinstance(error, TrainerError)
         if not is_plain or os.environ.get("HYDRA_FULL_ERROR") == "1":
             traceback.print_exception(error)
         message = str(error) if is_plain else f"{type(error).__name__}: {error}"
         self.folder.note(job, "failed", message, is_mistake=isinstance(error, UserError))
-        return True
 
 
 def forget_data() -> None:
