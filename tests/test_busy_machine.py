@@ -24,7 +24,7 @@ gnu_openmp = pytest.mark.skipif(sys.platform != "linux" or host.usable_cores() <
 
 
 def is_giving_way():
-    return any(thread.name == "idle-team" for thread in threading.enumerate())
+    return any(thread.name.startswith("idle-team") for thread in threading.enumerate())
 
 
 class Crowded(Net):

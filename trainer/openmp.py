@@ -5,8 +5,8 @@ whole team up until its next one. How threads wait changes no result, whereas th
 """
 
 import os
-import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 
@@ -58,24 +58,10 @@ def sleeping_between_operations() -> Iterator[None]:
     """GNU OpenMP reads its wait policy only when it is loaded. But it all but stops spinning whenever it has more
     threads than the process has CPUs, so a second team that does nothing switches the policy for as long as it lives.
     """
-    started, released = threading.Event(), threading.Event()
-
-    def keep_idle_team() -> None:
-        try:
-            torch_threads_here(len(allowed_cpus()) + 1)
-            torch.ones(PARALLEL_ELEMENTS)
-        finally:
-            started.set()
-        released.wait()
-
-    keeper = threading.Thread(target=keep_idle_team, name="idle-team", daemon=True)
-    keeper.start()
-    started.wait()
-    try:
+    with ThreadPoolExecutor(1, "idle-team") as keeper:
+        keeper.submit(torch_threads_here, len(allowed_cpus()) + 1)
+        keeper.submit(torch.ones, PARALLEL_ELEMENTS).result()
         yield
-    finally:
-        released.set()
-        keeper.join()
 
 
 @cache

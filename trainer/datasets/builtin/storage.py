@@ -16,7 +16,7 @@ from trainer.datasets.base import Data
 from trainer.datasets.builtin.download import DownloadError, RemoteFile, Source, fetch, without_password
 from trainer.datasets.builtin.published import FormReader, NotThisData, Published, plain
 from trainer.errors import UserError
-from trainer.runs.files import move_into_place
+from trainer.runs.files import write_atomically
 
 Sources = dict[str, Source | None]
 
@@ -90,14 +90,12 @@ class Storage:
         destination.mkdir(parents=True, exist_ok=True)
         lock = FileLock(destination / f".{plain(self.dataset.title)}.lock")
         try:
-            lock.acquire(blocking=False)
+            held = lock.acquire(blocking=False)
         except Timeout:
             console.print(f"Waiting for another process to download {self.dataset.title} to {destination}")
-            lock.acquire()
-        try:
+            held = lock.acquire()
+        with held:
             yield destination
-        finally:
-            lock.release()
 
     def _download(self, root: Path, destination: Path, sources: list[Source], timeout: float, notes: list[str]) -> Data:
         console.print(f"{self.dataset.title} is not in {root}, so it will be downloaded to {destination}")
@@ -134,10 +132,7 @@ class Storage:
             return
         for name, content in self.unpack(download):
             if not (folder / name).exists():
-                folder.mkdir(parents=True, exist_ok=True)
-                partial = folder / f"{name}.partial"
-                partial.write_bytes(content)
-                move_into_place(partial, folder / name)
+                write_atomically(folder / name, content)
 
     def _path(self, root: Path, file: RemoteFile) -> Path:
         # Every Hugging Face data set uses the same file names, so those get a folder of their own.
