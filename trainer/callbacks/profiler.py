@@ -17,14 +17,13 @@ class Profiler(Callback):
         self._file, steps_left = run.folder / "trace.json", run.timeline.total_steps - run.step
         traced = min(TRACED_STEPS, steps_left)
         skipped = min(SKIPPED_STEPS + WARM_STEPS, steps_left - traced)
-        self._steps, self._done = range(skipped, skipped + traced), 0
+        self._steps = range(skipped, skipped + traced)
         if self._steps:
             self._profile = profiler.profile(schedule=self._action, on_trace_ready=self._export, record_shapes=True)
             self._profile.start()
 
     def on_step_end(self, run: Run) -> None:
-        self._done += 1
-        if self._profile and self._done < self._steps.stop:
+        if self._profile and self._profile.step_num + 1 < self._steps.stop:
             self._profile.step()
         else:
             self.on_exit(run, None)

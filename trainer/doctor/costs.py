@@ -1,7 +1,6 @@
 """What one image costs on its way through a loader: reading, decoding and each step, on one core."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -50,7 +49,7 @@ def measure_costs(loader: Loader, images: Images, device: torch.device, seconds:
 
     with torch_threads_here(1):
         reader = Reader(source, replace(plan, foreign=foreign, sizing=sizing), loader.order.rows, "transform.train")
-        probed = sum(map(meter.mean, list(meter.seconds)))
+        probed = sum(map(meter.mean, meter))
         count = min(MOST_IMAGES, max(FEWEST_IMAGES, int(seconds / (probed or 1e-9))))
         selection = replace(loader.order, batch_size=count, shard=Shard(), drop_last=False).select(Chunk(0, range(1)))
         meter.clear()
@@ -119,24 +118,20 @@ def _least(action: Callable[[], Result], images: int, device: torch.device) -> t
     return 1e6 * min(durations) / images, result
 
 
-class _Meter:
-    def __init__(self) -> None:
-        self.seconds: dict[int | str, list[float]] = defaultdict(list)
+class _Meter(dict[int | str, list[float]]):
+    """The seconds that each call took, by key."""
 
     def timed(self, key: int | str, function: Callable[..., Result]) -> Callable[..., Result]:
         def call(*arguments: Any) -> Result:
             start = time.perf_counter()
             result = function(*arguments)
-            self.seconds[key].append(time.perf_counter() - start)
+            self.setdefault(key, []).append(time.perf_counter() - start)
             return result
 
         return call
 
     def mean(self, key: int | str) -> float:
-        return fmean(self.seconds[key])
-
-    def clear(self) -> None:
-        self.seconds.clear()
+        return fmean(self[key])
 
 
 class _Spy:

@@ -1,6 +1,7 @@
 """Looks for faster settings, one knob at a time. It measures nothing itself, so made-up speeds can test it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -67,11 +68,9 @@ class Search:
         chosen = _cheapest_of_the_fastest(speeds)
         if chosen != knob.current and speeds[chosen] < 2 * self.speed:
             # A machine's speed drifts, so a narrow win must be repeated side by side.
-            try:
+            with suppress(OutOfTime):
                 speeds[knob.current] = (self.speed + measure(self.best)) / 2
                 speeds[chosen] = (speeds[chosen] + measure(self.best | knob.options[chosen])) / 2
-            except OutOfTime:
-                pass
             chosen = _cheapest_of_the_fastest({index: speeds[index] for index in (chosen, knob.current)})
         for index, trial in tried.items():
             gain = speeds[index] / speeds[knob.current] if trial.speed else None
@@ -95,11 +94,9 @@ class Search:
     def confirm(self, measure: Measure) -> Comparison:
         """Measure afresh and by turns, since the winner of many noisy trials has usually been lucky."""
         pairs: list[tuple[float, float]] = []
-        try:
+        with suppress(OutOfTime):
             while self.best and len(pairs) < CONFIRMING_ROUNDS:
                 pairs.append((measure({}), measure(self.best)))
-        except OutOfTime:
-            pass
         before, after = zip(*pairs or [(self._first_speed, self.speed)], strict=True)
         return Comparison(self.best, median(before), median(after))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -83,47 +83,44 @@ class Rates:
         def make(optimizer: torch.optim.Optimizer) -> Any:
             return build_sharing({"optimizer": optimizer}, self._config.without("interval"), "scheduler", **offered)
 
-        return _Replayed(partial(_stand_in, group.optimizer, starts), make, stride, self.scores)
+        return _Replayed(make, starts, group.optimizer.defaults, stride, self.scores)
 
     def _is_a(self, *kinds: type) -> bool:
         return isinstance(self._target, type) and issubclass(self._target, kinds)
 
 
+@dataclass
 class _Replayed:
     """A scheduler of torch's on a stand-in for the optimizer, stepped from its start to wherever it is asked about."""
 
-    def __init__(
-        self,
-        stand_in: Callable[[], torch.optim.Optimizer],
-        make: Callable[[torch.optim.Optimizer], Any],
-        stride: int,
-        scores: dict[int, float],
-    ) -> None:
-        self._stand_in, self._make, self._stride, self._scores = stand_in, make, stride, scores
+    make: Callable[[torch.optim.Optimizer], Any]
+    starts: Settings
+    defaults: dict[str, Any]  # of the real optimizer
+    stride: int  # our steps for each of the scheduler's
+    scores: dict[int, float]
+
+    def __post_init__(self) -> None:
         self._restart()
 
     def __call__(self, step: int) -> Settings:
-        if step // self._stride < self._position:
+        if step // self.stride < self._position:
             self._restart()
-        while self._position < step // self._stride:
+        while self._position < step // self.stride:
             on_plateau = isinstance(self._scheduler, lr_scheduler.ReduceLROnPlateau)
             self._optimizer.step()
-            self._scheduler.step(*[self._scores[self._position]] if on_plateau else [])
+            self._scheduler.step(*[self.scores[self._position]] if on_plateau else [])
             self._position += 1
         return [_settings_of(group) | {"lr": float(group["lr"])} for group in self._optimizer.param_groups]
 
     def _restart(self) -> None:
-        self._optimizer, self._position = self._stand_in(), 0
-        self._scheduler = self._make(self._optimizer)
+        groups = [{**deepcopy(start), "params": [torch.zeros(())]} for start in self.starts]
+        self._optimizer, self._position = _Idle(groups, self.defaults), 0
+        self._scheduler = self.make(self._optimizer)
 
 
 class _Idle(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         pass
-
-
-def _stand_in(optimizer: torch.optim.Optimizer, starts: Settings) -> torch.optim.Optimizer:
-    return _Idle([{**deepcopy(start), "params": [torch.zeros(())]} for start in starts], optimizer.defaults)
 
 
 def _settings_of(group: dict[str, Any]) -> dict[str, Any]:
