@@ -75,3 +75,10 @@ def test_a_damaged_config_is_named(tmp_path, content):
     (tmp_path / "config.yaml").write_bytes(content)
     with pytest.raises(UserError, match=r"config\.yaml"):
         load_stored(tmp_path)
+
+
+def test_a_stored_config_that_multiplies_is_refused(tmp_path):
+    lines = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}' if n else 'x'] * 9)}]" for n in range(12)]
+    (tmp_path / "config.yaml").write_text("\n".join(lines), encoding="utf-8")
+    with pytest.raises(UserError, match="expands to more than 100,000 values"):
+        load_stored(tmp_path)

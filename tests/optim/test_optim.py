@@ -76,3 +76,11 @@ def test_the_average_follows_weights_and_buffers_and_forgets_the_start_quickly()
     assert [float(each) for each in average.module.state_dict().values()] == pytest.approx([10, 0, 9, 1, 7])
     average.update(step=1000)
     assert float(average.module.weight) == pytest.approx(10.1)
+
+
+def test_the_average_keeps_an_infinite_mask():
+    model = torch.nn.Linear(1, 1)
+    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    average = MovingAverage(model, 0.9)
+    average.update(0)
+    assert average.module.mask.tolist() == [0, -torch.inf]

@@ -223,6 +223,7 @@ def contents(folder):
     [
         *((how, ()) for how in ("removed", "moved", "replaced", "emptied")),
         ("replaced", DDP),
+        ("removed", ("-m", "seed=1,2")),
     ],
 )
 @pytest.mark.slow

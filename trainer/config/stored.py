@@ -12,6 +12,7 @@ from trainer.config.edits import fill_defaults
 from trainer.config.paths import absolute
 from trainer.config.schema import Config, Precision
 from trainer.config.tree import resolved, to_config
+from trainer.config.vetting import vet_yaml
 from trainer.errors import UserError
 
 SWEEP_FILE = "sweep.json"
@@ -42,6 +43,7 @@ def load_stored(folder: str | Path) -> DictConfig:
 
 def parse_stored(text: str, source: Path) -> DictConfig:
     """The config in `text`, which was read from `source`."""
+    vet_yaml(text, source)
     try:
         config = OmegaConf.create(text)
         tree = resolved(config) if isinstance(config, DictConfig) else {}

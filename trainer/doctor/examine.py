@@ -89,7 +89,7 @@ def _report_file(config: Config) -> Path | None:
         return None
     file = Path(config.output_dir) / "doctor.json"
     if file.exists() and not config.overwrite:
-        raise UserError(f"{file} exists. Name another folder with hydra.run.dir, or add overwrite=true.")
+        raise UserError(f"{file} exists. Name another folder with output_dir, or add overwrite=true.")
     with _writing(file.parent):
         file.parent.mkdir(parents=True, exist_ok=True)
     return file
@@ -100,9 +100,7 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(
-            f"{path} cannot be written: {error.strerror}. Name another folder with hydra.run.dir."
-        ) from error
+        raise UserError(f"{path} cannot be written: {error.strerror}. Name another folder with output_dir.") from error
 
 
 def _one_rank(placement: Placement, stack: ExitStack) -> tuple[Placement, Shard, list[str]]:

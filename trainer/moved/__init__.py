@@ -38,7 +38,7 @@ MODULES = {
     "datasets.root": "datasets.builtin.storage",
     "datasets.shapes": "datasets.builtin.shapes",
     "datasets.table": "datasets.sources.table.load",
-    "datasets.table_columns": "datasets.sources.table.columns",
+    "datasets.table_columns": "datasets.sources.table.columns datasets.sources.table.survey",
     "datasets.table_labels": "datasets.sources.table.labels",
     "datasets.table_paths": "datasets.sources.table.paths",
     "datasets.table_rows": "datasets.sources.table.rows",

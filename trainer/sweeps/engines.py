@@ -16,9 +16,11 @@ from pydantic import PositiveInt
 from trainer.config.checking import check
 from trainer.config.groups import PLUGINS
 from trainer.config.hydra_internals import BASIC_LAUNCHER, Callbacks
+from trainer.config.stored import SWEEP_FILE
 from trainer.config.tree import escape, unresolved
 from trainer.errors import UserError
 from trainer.host import usable_cores
+from trainer.places import FolderLost
 from trainer.sweeps.search import import_optuna
 from trainer.sweeps.state import Job, Sweep
 
@@ -116,6 +118,8 @@ class _ComposedJobs:
     folders: dict[int, str]
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> Any:
+        if not Path(master_config.hydra.sweep.dir, SWEEP_FILE).exists():  # Hydra would make the folder again
+            raise FolderLost(master_config.hydra.sweep.dir)
         number = int(sweep_overrides[0])
         subdir = escape(self.folders[number])
         return OmegaConf.merge(master_config, {"job_number": number, "hydra": {"sweep": {"subdir": subdir}}})

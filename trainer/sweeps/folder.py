@@ -93,18 +93,18 @@ def claim(path: Path | None, label: str, sweep: Sweep) -> Iterator[SweepFolder]:
     except OSError as error:
         raise UserError(
             f"The sweep's folder {path or OUTPUTS.absolute()} cannot be made: {error.strerror}. "
-            "Mend that, or name another with hydra.sweep.dir=PATH."
+            "Mend that, or name another with output_dir=PATH."
         ) from error
     with folder.locked():
         if (folder.path / SWEEP_FILE).exists():
             raise UserError(
-                f"{folder.path} already holds a sweep. Choose another hydra.sweep.dir, or continue that sweep with: "
+                f"{folder.path} already holds a sweep. Choose another output_dir, or continue that sweep with: "
                 f"{folder.resume_command}"
             )
         for run in (RunFolder(folder.path), *map(folder.run_of, sweep.jobs)):
             if run.holds_a_run():
-                raise UserError(f"{run.path} already holds a run. Choose another hydra.sweep.dir.")
+                raise UserError(f"{run.path} already holds a run. Choose another output_dir.")
         if folder.results.exists():
-            raise UserError(f"The sweep would replace {folder.results}. Choose another hydra.sweep.dir.")
+            raise UserError(f"The sweep would replace {folder.results}. Choose another output_dir.")
         folder.write(sweep)
         yield folder

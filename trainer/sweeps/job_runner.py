@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -14,7 +15,7 @@ from omegaconf import DictConfig
 from trainer.config import Config, importing_from, load_stored, validate
 from trainer.config.composition import assemble
 from trainer.config.tree import escape
-from trainer.console import console
+from trainer.console import console, printable
 from trainer.datasets import Data, read_data
 from trainer.datasets.readers import as_reader
 from trainer.errors import TrainerError, UserError
@@ -100,7 +101,7 @@ class Runner:
     def _fail(self, job: Job, error: BaseException) -> None:
         is_plain = isinstance(error, TrainerError)
         if not is_plain or os.environ.get("HYDRA_FULL_ERROR") == "1":
-            traceback.print_exception(error)
+            print(printable("".join(traceback.format_exception(error))), end="", file=sys.stderr)
         message = str(error) if is_plain else f"{type(error).__name__}: {error}"
         self.folder.note(job, "failed", message, is_mistake=isinstance(error, UserError))
 

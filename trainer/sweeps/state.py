@@ -11,6 +11,7 @@ from pydantic import BaseModel, field_validator, model_validator
 from trainer.config.checking import show
 from trainer.config.overrides import parse_override
 from trainer.config.tree import resolved, to_config
+from trainer.config.vetting import vet_yaml
 from trainer.objectives import Score
 from trainer.objectives.classification import Classification
 from trainer.objectives.metrics import known_scores
@@ -39,6 +40,7 @@ class Job(BaseModel):
         return values_of(self.choices, self.overrides)
 
     def read_config(self) -> DictConfig:
+        vet_yaml(self.config, f"The config of job {self.number}")
         stored = OmegaConf.create(self.config)
         assert isinstance(stored, DictConfig)
         return to_config(resolved(stored))

@@ -8,7 +8,7 @@ from trainer.datasets import Data, Labelling, Split
 from trainer.datasets.cache.format import CachedRagged
 from trainer.datasets.images.decode import Decoding
 from trainer.loading.loader import Loaders
-from trainer.training.build_loaders import array_size, make_pipeline, peek, stored_as_float
+from trainer.training.build_loaders import array_size, peek, pipeline_for, stored_as_float
 from trainer.training.normalization import moments_of
 from trainer.transforms.step import Size
 
@@ -75,8 +75,9 @@ def _common_size(config: Config, data: Data) -> Size | None:
     if len(sizes) == 1 and None not in sizes and sizes == {array_size(data.train)}:
         return sizes.pop()
     split = splits[0]
-    size, is_float = array_size(split), stored_as_float(split)
-    steps = make_pipeline(config, len(data.classes), split.images.channels, size, is_float=is_float, training=False)
+    steps = pipeline_for(config, split, len(data.classes), training=False)
+    if steps.takes.size_is_known and not array_size(split):
+        return steps.takes.size
     if isinstance(split.images, CachedRagged) or any(step.batched and step.batched.fixes_size for step in steps.steps):
         return None
     # Files do not tell their sizes unread, but this transform suits only images that already agree.

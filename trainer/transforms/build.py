@@ -132,7 +132,10 @@ class _Chain:
         if channels == 1 and len(values) == 3:
             return values.mean(keepdims=True)
         if len(values) not in (1, channels):
-            raise UserError(f"{name} has {len(values)} values. Give one, or one for each channel ({channels}).")
+            auto = " transform.normalize.mean=auto transform.normalize.std=auto computes them." * name.startswith(
+                "transform.normalize"
+            )
+            raise UserError(f"{name} has {len(values)} values. Give one, or one for each channel ({channels}).{auto}")
         return np.broadcast_to(values, channels)
 
     def _scale(self, name: str, step: Scale, *, is_unscaled: bool = False) -> None:

@@ -1,6 +1,7 @@
 import json
 import os
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -128,3 +129,12 @@ def test_a_pipe_is_refused(tmp_path):
     os.mkfifo(tmp_path / "train.parquet")
     with pytest.raises(UserError, match="it is a pipe"):
         load(tmp_path)
+
+
+def test_twelve_bit_images_get_a_range_that_fits(tmp_path):
+    images = [encode(noise(seed)[..., 0].astype(np.uint16) * 16) for seed in range(4)]
+    pq.write_table(pa.table({"img": images, "label": [0, 1] * 2}), tmp_path / "train.parquet")
+    assert "dataset.value_range=[0,4095]" in load(tmp_path).warnings[0]
+    data = load(tmp_path, "dataset.value_range=[0,4095]")
+    assert not data.warnings and data.train.images.read(0).max() > 240
+    assert data.details["decoding"]["value_range"] == [0, 4095]

@@ -15,6 +15,7 @@ from trainer.datasets.base import Data
 from trainer.datasets.builtin.download import file_digest
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
 from trainer.datasets.images.decode import DECODER_VERSION, Decoding, ValueRangeSetting
+from trainer.datasets.images.survey import survey_pixels
 from trainer.datasets.label_checks import check_classes
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
@@ -74,12 +75,14 @@ def load_parquet(
         labels[split] = [each for table in tables for each in _labels(table, split, labelling)]
         key = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}, {decoding.key}"
         encoded = TableImages(tables, decoding, key)
+        if split == "train":
+            warnings += survey_pixels(encoded, encoded.encoded, decoding, key)
         images[split], cache_warnings = decoded_cache.apply(encoded, f"{key}, decoder {DECODER_VERSION}", split)
         digests[split] = encoded.digests()
         warnings += cache_warnings
     data = labelled_data(images, labels, first.classes.get(label), str(root), warnings, labelling)
     splits = {name: replace(split, digests=digests[name]) for name, split in data.splits.items()}
-    details = {**decoded_cache.details, "columns": {"image": image, "label": label}}
+    details = {**decoded_cache.details, **decoding.details, "columns": {"image": image, "label": label}}
     return Data.of(data.classes, splits, data.source, data.warnings, **details)
 
 

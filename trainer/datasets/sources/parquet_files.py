@@ -92,8 +92,11 @@ class TableImages(Images):
         return int(self.starts[-1])
 
     def read(self, row: int) -> Pixels:
+        return self.decoding.decode(self.encoded(row), f"in {self.name(row)}")
+
+    def encoded(self, row: int) -> bytes:
         number, inner = _locate(self.starts, row)
-        return self.decoding.decode(self.tables[number].images[inner].as_py(), f"in {self.name(row)}")
+        return self.tables[number].images[inner].as_py()
 
     def fingerprint(self) -> str:
         return self._fingerprint

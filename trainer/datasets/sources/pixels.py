@@ -50,7 +50,7 @@ class ValueRange:
             return cls(255, True)
         if low >= 0 and _BRIGHTEST_STANDARDIZED < high < 256:
             return cls(255, False, f"{span}, so they are divided by 255.")
-        return cls(1, False, f"{span}, and are used as they are. If they are normalized, set transform.normalize=null.")
+        return cls(1, False, f"{span}, and are used as they are.")
 
     def apply(self, array: Pixels) -> Pixels:
         """C-contiguous uint8 or float32. It is `array` itself where that will do."""
