@@ -201,3 +201,9 @@ def test_composing_again_sees_an_edited_file_and_no_earlier_override(tmp_path, m
         write(tmp_path / "conf", "loader/mine.yaml", f"batch_size: {size}")
         assert compose(["loader=mine", "loader.batch_size=3"]).loader.batch_size == 3
         assert compose(["loader=mine"]).loader.batch_size == size
+
+
+@pytest.mark.parametrize("pattern", [r"(.+)_\d+", r"^(\w{1,3})\.", r"[a-z]+ \((\d)\)", r"(a|b)\\x$"])
+def test_a_pattern_is_taken_as_it_is_typed(pattern):
+    config = compose(["dataset=folder", "dataset.root=photos", f"dataset.label_pattern={pattern}"])
+    assert config.dataset.label_pattern == pattern

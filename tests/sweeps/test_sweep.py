@@ -60,7 +60,7 @@ def test_failures_are_reported_at_once_and_the_rest_go_on(tmp_path, capsys):
     assert column(folder, "status") == ["finished", "failed", "failed", "finished"]
     assert "diverged" in out.split("Job 1 ")[2].split("Job 2 ")[0]
     assert out.index("Job 2 (optimizer.lr=10000000000000.0) failed") < out.index("Job 3 ")
-    closing = out[out.rindex("rank ") :]
+    closing = out[out.rindex("\nrank ") :]
     assert (closing.count(" finished "), closing.count(" failed ")) == (2, 2)
     assert "2 of 4 jobs did not finish" in err
     assert "Traceback" not in err

@@ -57,7 +57,7 @@ def with_file_limit(size, arguments):
 def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path):
     folder = tmp_path / "run"
     # Only a checkpoint, of 6 MB, meets the limit. At this rate the first epoch stays the best.
-    fit(folder, "model=mlp", "optimizer.lr=1e-7", "strategy=cpu")
+    fit(folder, "model=mlp", "optimizer.lr=1e-12", "strategy=cpu")
     spared = shutil.copytree(folder, tmp_path / "spared")
     child = Child(with_file_limit, 1 << 20, resuming(folder, "train.epochs=3"))
     assert child.wait() == 1, child.output

@@ -46,8 +46,15 @@ def parse_override(text: str) -> Override:
     if len(re.findall("[./]", key)) >= MOST_LEVELS:
         raise UserError(f"The key {key[:40]}... has more than {MOST_LEVELS} parts, which is the limit.")
     vet_brackets(typed, f"The value of {key}")
+    if is_pattern(key, typed):
+        return Override(prefix, key, escape(typed), typed)
     value = _read_path(typed) if key in PATH_KEYS else _read_value(prefix + key, typed)
     return Override(prefix, key, value, typed)
+
+
+def is_pattern(key: str, typed: str) -> bool:
+    """A regular expression is taken as it is typed, since Hydra's grammar has its own use for brackets and commas."""
+    return key == "dataset.label_pattern" and typed != "null" and not typed.startswith(("'", '"'))
 
 
 def quote(text: str) -> str:

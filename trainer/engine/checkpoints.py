@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from trainer import zips
 from trainer.errors import UserError
+from trainer.models.transfer import uncompiled
 from trainer.runs.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -60,14 +61,14 @@ def load_checkpoint(path: Path, required: tuple[str, ...] = ("model",)) -> dict[
 
 
 def bare_weights(model: nn.Module) -> dict[str, Any]:
-    return {_uncompiled(name): value for name, value in model.state_dict().items()}
+    return {uncompiled(name): value for name, value in model.state_dict().items()}
 
 
 def load_weights(model: nn.Module, weights: Mapping[str, Any], role: str = "model") -> None:
     """Load weights saved from this model, whether or not DataParallel, DDP or torch.compile wrapped either."""
     own = model.state_dict()
-    names = {_uncompiled(name): name for name in own}
-    weights = {_uncompiled(name): value for name, value in weights.items()}
+    names = {uncompiled(name): name for name in own}
+    weights = {uncompiled(name): value for name, value in weights.items()}
     while weights and weights.keys() != names.keys() and all(name.startswith("module.") for name in weights):
         weights = {name.removeprefix("module."): value for name, value in weights.items()}
     state = OrderedDict((names.get(name, name), value) for name, value in weights.items())
@@ -76,7 +77,3 @@ def load_weights(model: nn.Module, weights: Mapping[str, Any], role: str = "mode
         model.load_state_dict(state)
     except RuntimeError as error:
         raise UserError(f"The saved weights do not fit the {role}; restore its code as it was. {error}") from error
-
-
-def _uncompiled(name: str) -> str:
-    return name.replace("_orig_mod.", "")

@@ -32,9 +32,9 @@ def transfer_weights(
     `rows` gives each class's row in the saved head, or None for a new class, if the saved classes are known.
     """
     own = model.state_dict()
-    names = {_uncompiled(name): name for name in own}
-    weights = _without_prefix({_uncompiled(name): value for name, value in weights.items()}, names)
-    last_layer = _layers(_uncompiled(name) for name, _ in model.named_parameters())[-1]
+    names = {uncompiled(name): name for name in own}
+    weights = _without_prefix({uncompiled(name): value for name, value in weights.items()}, names)
+    last_layer = _layers(uncompiled(name) for name, _ in model.named_parameters())[-1]
     first_kernel = next((name for name, full in names.items() if own[full].ndim == 4), None)
 
     head = _head({name: own[full] for name, full in names.items()}, num_classes) if rows else []
@@ -123,5 +123,5 @@ def _layers(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name.rpartition(".")[0] or name for name in names))
 
 
-def _uncompiled(name: str) -> str:
+def uncompiled(name: str) -> str:
     return name.replace("_orig_mod.", "")

@@ -15,7 +15,7 @@ from hydra.errors import HydraException
 
 from trainer.config.groups import open_loader
 from trainer.config.hydra_internals import BasicSweeper
-from trainer.config.overrides import quote
+from trainer.config.overrides import is_pattern, quote
 from trainer.config.paths import PATH_KEYS, absolute
 from trainer.config.vetting import vet_brackets
 from trainer.errors import UserError
@@ -74,7 +74,7 @@ class Space:
 def _axis(text: str, parser: OverridesParser) -> HydraOverride | None:
     name, _, typed = text.partition("=")
     key = key_of(text)
-    if key in _FOLDERS or (key in PATH_KEYS and os.path.lexists(absolute(typed))):
+    if key in _FOLDERS or is_pattern(key, typed) or (key in PATH_KEYS and os.path.lexists(absolute(typed))):
         return None
     vet_brackets(typed, f"The value of {key}")
     # Hydra would read the folder 2024_01 as a number, and refuses most of the world's letters.

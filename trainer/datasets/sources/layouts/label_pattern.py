@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from trainer.config.overrides import quote, shell_word
+from trainer.config.overrides import shell_word
 from trainer.datasets.sources.layouts.tree import Folder, names
 from trainer.datasets.sources.layouts.words import is_structure, own_words
 from trainer.errors import UserError
@@ -46,7 +46,7 @@ class LabelPattern:
         return cls("^" + "[^/]+/" * (len(folder.relative_to(root).parts) + deeper) + "([^/]+)/", root)
 
     def __str__(self) -> str:
-        return shell_word(f"dataset.label_pattern={quote(self.text)}")
+        return shell_word(f"dataset.label_pattern={self.text}")
 
     def searched(self, path: str) -> str:
         return path[self._root_length :].replace(os.sep, "/") if "/" in self.text else path.rpartition(os.sep)[2]
