@@ -89,6 +89,9 @@ def refusal(root, *overrides):
         ("train/{cat,dog}/#.jpg eval/{a,b}/#.jpg", "train=8", "not training classes"),
         ("train/{cat,dog}/#.jpg extra/{cat,dog}/#.jpg", "train=8", "extra"),
         ("train/{cat,dog}/#.jpg holiday/#.jpg", "train=8", "holiday"),
+        ("train/{cat,dog}/#.jpg {holiday,misc}/{0,1,2}.jpg", "train=8", "holiday, misc"),
+        ("train/{cat,dog}/#.jpg {holiday,misc}/{cat,dog}/0.jpg", "train=8", "holiday, misc"),
+        ("{resized_train,resized_train_cropped}/{cat,dog}_#.jpg", "train=8", "resized_train_cropped"),
         ("train/{cat,dog}/images/#.jpg val/images/#.jpg", "train=8", "no labels"),
         ("{cat,dog}/#.jpg test/{cat,dog}/0.jpg", "train=8 test=2", ""),
         ("{images,test}/{cat,dog}/#.jpg", "train=8 test=8", "images as train"),
@@ -129,7 +132,7 @@ def refusal(root, *overrides):
         ("part{1,2}/{cat,dog}-#.jpg", "train=16", "label_pattern"),
         ("JPEGImages/{cat,dog}_#.jpg !Segmentation{Class,Object}/{cat,dog}_#.png", "train=8", "SegmentationClass"),
         # Doubts that do not stop a run
-        ("{cat,dog}/{indoor,outdoor}/#.jpg", "train=16", "if those are the classes"),
+        ("{cat,dog}/{indoor,outdoor}/#.jpg", "train=16", "If those are the classes"),
     ],
 )  # fmt: skip
 def test_a_layout_is_read_and_explained(tmp_path, layout, expected, said):
@@ -164,6 +167,8 @@ def test_a_layout_is_read_and_explained(tmp_path, layout, expected, said):
         "{cat,dog}/{2019,2020}/#.jpg",
         "{cat,dog}/batch{1,2}/#.jpg",
         "{cat,dog}/images/#.jpg",
+        "cat/clip{1,2}/#.jpg dog/clip{3,4}/#.jpg",
+        "{color,grayscale}/#.jpg",
         "cat/cat/#.jpg dog/dog/#.jpg",
         "{cat,dog}/#.{jpg,png}",
         "{photos,docs,screenshots}/#.jpg",
@@ -194,6 +199,7 @@ def test_an_ordinary_layout_is_read_as_it_is_without_a_word(tmp_path, layout):
         ("control/p{1,2}/#.jpg test/p{3,4}/#.jpg", "control test"),
         ("{freight,passenger}_train/#.jpg", "freight_train passenger_train"),
         ("test_{strip,tube}/#.jpg", "test_strip test_tube"),
+        ("{bus,car,train}_images/#.jpg", "bus_images car_images train_images"),
         ("{bus,car,train}.#.jpg", "bus car train"),
         ("train/{bus,train}.#.jpg", "bus train"),
     ],
@@ -218,11 +224,16 @@ def test_a_class_may_be_named_like_a_split(tmp_path, layout, classes):
         ("fold{1,2}/{cat,dog}/#.jpg plots/#.png", ["fold1 fold2 plots"]),
         ("pets/{train,val}/{cat,dog}/#.jpg plots/#.png", ["cat dog", "pets plots"]),
         ("dataset/{cat,dog}/#.jpg samples/#.png", ["cat dog", "dataset samples"]),
+        ("dataset/{cat,dog}/#.jpg holiday/#.png", ["cat dog", "dataset holiday"]),
+        ("{AugmentedPets,OriginalData}/{cat,dog}/#.jpg", ["cat dog", "cat dog", "AugmentedPets OriginalData"]),
+        ("{color,grayscale,segmented}/{cat,dog}/#.jpg", ["cat dog", "cat dog", "color grayscale segmented"]),
+        ("pets/pets/{train,valid}/{cat,dog}/#.jpg test/test/#.jpg", ["cat dog", "pets test"]),
         ("batch_{1,2}/#.jpg", ["batch_1 batch_2"]),
         ("{train,val}/part_{1,2}/#.jpg", ["part_1 part_2"]),
         ("part1/{ant,bee}/#.jpg part2/{cat,dog}/#.jpg", ["ant bee cat dog", "part1 part2"]),
         ("{0,1}_1{0,1,2,3,4}#.jpg", ["0 1"]),
         ("1#_cat.jpg 2#_dog.jpg", ["cat dog"]),
+        ("obj{1,2}__#.png", ["obj1 obj2"]),
         ("cat.#.jpg dog.7.jpg", ["cat dog"]),
     ],
 )
@@ -239,6 +250,7 @@ def test_each_piece_of_advice_leads_to_the_classes_that_it_names(tmp_path, layou
         "{train,valid}/images/#.jpg {train,valid}/labels/#.txt",
         "IMG_1#.jpg DSC_2#.jpg",
         "train_1#.jpg test_2#.jpg",
+        "{train,test}_#.jpg",
         "{train,test}/#.jpg",
     ],
 )
@@ -248,11 +260,20 @@ def test_images_without_labels_are_refused_without_false_hope(tmp_path, layout):
 
 
 @posix
-def test_the_advice_in_a_warning_takes_the_inner_folders(tmp_path):
-    root = build(tmp_path, "{photo,sketch}/{cat,dog}/#.jpg")
-    (overrides,) = advice(load(root).warnings[0])
-    data = load(root, *overrides)
-    assert (data.classes, len(data.train), data.warnings) == (PETS, 16, [])
+@pytest.mark.parametrize(
+    ("layout", "answers"),
+    [
+        ("{photo,sketch}/{cat,dog}/#.jpg", ["cat dog 16", "cat dog 8"]),
+        ("photo/images/{cat,dog}/1#.jpg sketch/images/{cat,dog}/2#.jpg", ["cat dog 16"]),
+        ("photo/images/{cat,dog}/#.jpg sketch/{cat,dog}/#.jpg", ["cat dog 8"]),
+        ("bugs/{ant,bee}/#.jpg pets/{cat,dog}/#.jpg", ["ant bee cat dog 16"]),
+    ],
+)
+def test_the_advice_in_a_warning_takes_the_inner_folders(tmp_path, layout, answers):
+    root = build(tmp_path, layout)
+    followed = [load(root, *overrides) for overrides in advice(load(root).warnings[0])]
+    assert [f"{' '.join(data.classes)} {len(data.train)}" for data in followed] == answers
+    assert not any("Took" in warning for data in followed for warning in data.warnings)
 
 
 def test_a_class_called_test_among_others_is_pointed_out(tmp_path):

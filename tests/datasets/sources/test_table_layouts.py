@@ -140,6 +140,28 @@ def test_no_root_is_advised_for_names_that_each_class_folder_repeats(tmp_path, c
     assert "row 2: 'a.png' could be" in message and not advised(message)
 
 
+@pytest.mark.parametrize("count", [2, 40])
+@pytest.mark.parametrize("template", ["{split}/Kind{n}", "photos/kind{n}/{split}"])
+def test_a_name_that_each_class_folder_repeats_is_settled_by_the_label(tmp_path, template, count):
+    rows = [(n, split) for n in range(count) for split in ("train", "val")]
+    write_files(tmp_path, *(template.format(n=n, split=split) + "/a.png" for n, split in rows))
+    data = load(save(tmp_path, "image,label,split\n" + "".join(f"a.png,kind{n},{split}\n" for n, split in rows)))
+    for name, split in data.splits.items():
+        found = {Path(split.images.name(row)).parent: data.classes[split.labels[row]] for row in split.rows}
+        assert found == {tmp_path.resolve() / template.format(n=n, split=name): f"kind{n}" for n in range(count)}
+
+
+def test_a_file_that_its_class_lacks_is_not_taken_from_another(tmp_path):
+    write_files(tmp_path, "cat/1.png", "dog/1.png", "dog/2.png")
+    message = refusal(save(tmp_path, "image,label\n1.png,cat\n1.png,dog\n2.png,cat\n"))
+    assert "1 of 3 images are not in" in message and "'2.png' (row 4)" in message
+
+
+def test_a_label_chooses_no_folder_for_a_name_that_is_listed_once(tmp_path):
+    write_files(tmp_path, "0/a.png", "0/b.png", "1/a.png", "1/b.png")
+    assert "could be" in refusal(save(tmp_path, "image,label\na.png,0\nb.png,1\n"))
+
+
 def test_a_test_folder_as_the_root_of_training_labels_is_announced(tmp_path):
     place(tmp_path, "test/{n}.png")
     data = load(table(tmp_path, name="trainLabels.csv"), f"dataset.root={tmp_path / 'test'}")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 from typing import NoReturn
 
 from trainer.datasets.sources.layouts.advice import root_override, table_of
@@ -167,17 +168,27 @@ class Inference:
         """Refuse, or warn of, class folders that look like something else."""
         found = [each.name for each in folder.filled]
         shared = _shared_names(folder)
-        if all(map(is_structure, found)) and (shared or any(says_images(name) or says_mask(name) for name in found)):
-            roots = _roots(each for each in folder.filled if len(inner_names(each)) > 1)
-            self._refuse(folder, [*roots, *table_of(folder, self.root, {})])
+        nested = [each for each in folder.filled if len(inner_names(each)) > 1]
+        if any(says_images(each.name) for each in nested) or (
+            all(map(is_structure, found)) and (shared or any(says_images(name) or says_mask(name) for name in found))
+        ):
+            self._refuse(folder, [*_roots(nested), *table_of(folder, self.root, {})])
         if len(parts := [each for each in folder.filled if is_part(each.name)]) > 1 and (
             inner := _shared_names(Folder.of(folder.path, parts))
         ):
             self._refuse(folder, [f"If {listed(inner)} are the classes, leave only {names(parts)} in it."])
-        if shared:
-            deeper = LabelPattern.for_folders_in(folder.path, self.root.path, 1)
-            doubt = f"Each holds {listed(shared)}; if those are the classes, add {deeper}"
-            self.warnings.append(f"Took {listed(found)} as the classes. {doubt}")
+        inside = sorted(set().union(*map(inner_names, nested)))
+        # Numbered folders that differ from class to class are more likely patients or clips.
+        if len(nested) == len(found) and (shared or not any(map(str.isdigit, "".join(inside)))):
+            deeper = {str(LabelPattern.for_folders_in(each.below_wrappers.path, self.root.path)) for each in nested}
+            lines = [f"Took {listed(found)} as the classes. They hold {listed(inside)}."]
+            if len(deeper) == 1:
+                lines.append(f"If those are the classes, pool the folders with {deeper.pop()}")
+            if shared and len({Path(next(each.paths())).stem for each in nested}) == 1:
+                lines.append(
+                    f"If the folders are copies of one set, read only one, as with {root_override(nested[0].path)}"
+                )
+            self.warnings.append("\n".join(lines))
         odd = list(filter(_is_odd_class, found))
         if odd and len(found) > 2 and not (split_of(folder.name) and is_structure(folder.name)):
             self.warnings.append(f"Took {listed(odd)} in {folder.path} as a class. If it is none, move it out.")
@@ -186,7 +197,7 @@ class Inference:
         if len(folder.filled) > 1:
             problem = f"{folder.path} holds {names(folder.filled)}, which do not look like classes."
             raise UserError("\n".join([problem, *(advice or [LAYOUT]), self._as_classes(folder)]))
-        problem = f"{folder.path} has {sum(len(each.images) for each in folder.walk()):,} images but no class folders."
+        problem = f"{folder.path} has {folder.size:,} images but no class folders."
         raise UserError("\n".join([problem, *(advice or [LAYOUT])]))
 
     def _as_classes(self, folder: Folder) -> str:
@@ -217,7 +228,7 @@ def _are_parts(folder: Folder) -> bool:
 
 
 def _is_mostly_loose(folder: Folder) -> bool:
-    return bool(folder.images) and len(folder.images) > sum(len(each.images) for each in folder.walk()) / 2
+    return bool(folder.images) and len(folder.images) > folder.size / 2
 
 
 def _shared_names(folder: Folder) -> list[str]:

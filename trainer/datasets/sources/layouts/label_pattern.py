@@ -15,7 +15,7 @@ FEWEST_OF_A_CLASS = 3
 NAME_THEN_NUMBER = r"^(\D+?)[-_. (]*\d+\)?\.\w+$"
 # Up to the last number, the first field, and the last one.
 _OTHER_PATTERNS = (
-    r"^(.+)[-_. ]\d+\.\w+$",
+    r"^(.+?)[-_. ]+\d+\.\w+$",
     r"^([^-_. ]+)[-_. ].*\.",
     r"^\d+[-_. ]+(\D+)\.\w+$",
     r"[-_. ]([^-_. ]+)\.\w+$",
@@ -42,8 +42,8 @@ class LabelPattern:
             )
 
     @classmethod
-    def for_folders_in(cls, folder: Path, root: Path, deeper: int = 0) -> "LabelPattern":
-        return cls("^" + "[^/]+/" * (len(folder.relative_to(root).parts) + deeper) + "([^/]+)/", root)
+    def for_folders_in(cls, folder: Path, root: Path) -> "LabelPattern":
+        return cls("^" + "[^/]+/" * len(folder.relative_to(root).parts) + "([^/]+)/", root)
 
     def __str__(self) -> str:
         return shell_word(f"dataset.label_pattern={self.text}")
@@ -119,7 +119,9 @@ def possible_patterns(folder: Folder, root: Path) -> list[str]:
     for text in (NAME_THEN_NUMBER, *_OTHER_PATTERNS):
         classes = _classes(pattern := LabelPattern(text, root), folder)
         repeats = 1 < len(classes) <= sum(len(each.images) for each in classes) / 2
-        counts_up = bool(found) and all(each.name.isdigit() for each in classes)  # the 1 in cat_1
+        counts_up = all(  # the 1 in cat_1
+            each.name.isdigit() and (found or len(each.images) < len(classes)) for each in classes
+        )
         are_names = not all(_names_no_class(each.name) for each in classes)
         if repeats and are_names and not counts_up:
             shown = listed(each.name for each in classes)

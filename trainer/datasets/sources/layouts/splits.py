@@ -64,10 +64,14 @@ def outer_splits(folder: Folder, as_classes: Callable[[Folder], str]) -> Splits:
     elif len(splits) > 1:
         if len(plain) < 2 or len(inner) > 1:
             return splits
-    elif not plain or (len(plain) == 1 and not plain[0].filled and len(first.filled) > 1):
+    elif all(split_of(each.name) for each in plain) or (
+        len(plain) == 1 and not plain[0].filled and len(first.filled) > 1
+    ):
         return splits
     elif len(inner) < 2:
         return {}
+    elif all(first.size > 2 * each.size for each in plain):  # a class would be about as large as its neighbours
+        return splits
     lines = [f"{folder.path} holds {names(folder.filled)}, which may be classes or splits.", as_classes(folder)]
     if len(inner) > 1:
         lines.append(f"To train on the classes in {first.name}, set {root_override(first.path)}")
@@ -88,15 +92,13 @@ def inner_splits(folder: Folder) -> Splits:
 
 def own_training_split(folder: Folder) -> Folder | None:
     """If it holds that and another split."""
-    named = _by_split(folder.filled)
+    named = _by_split(folder.below_wrappers.filled)
     return named["train"][0] if "train" in named and len(named) > 1 else None
 
 
 def inner_names(folder: Folder) -> set[str]:
     """The names in it that could be those of classes, below any wrappers."""
-    while len(folder.filled) == 1 and folder.filled[0].filled:
-        folder = folder.filled[0]
-    return {each.name for each in folder.filled if not is_shelf(each.name)}
+    return {each.name for each in folder.below_wrappers.filled if not is_shelf(each.name)}
 
 
 def _by_split(folders: list[Folder]) -> dict[str, list[Folder]]:

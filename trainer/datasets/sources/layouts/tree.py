@@ -68,6 +68,17 @@ class Folder:
         except UserError:
             return True  # reading it will say what is wrong, and passing over it does no harm
 
+    @property
+    def size(self) -> int:
+        return sum(len(folder.images) for folder in self.walk())
+
+    @property
+    def below_wrappers(self) -> "Folder":
+        folder = self
+        while len(folder.filled) == 1 and folder.filled[0].filled:
+            folder = folder.filled[0]
+        return folder
+
     def walk(self) -> Iterator["Folder"]:
         pending = [self]
         while pending:

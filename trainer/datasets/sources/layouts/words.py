@@ -15,6 +15,7 @@ _PART = r"folds?|parts?|batch(es)?|shards?|chunks?|splits?|(sub)?sets?"
 _PLAIN = (
     r"photos?|pictures?|pics|frames?|files|inputs?|outputs?|rgb|jpe?g|png|raw|originals?|processed|resized|thumb(nail)?s"
     r"|aug|augmented|extra|samples?|examples?|docs|all|new|old|backup|copy|final|public|private|query|gallery|v|x"
+    r"|colou?r|gr[ae]yscale"
 )
 _SPLITS = {
     "train": r"train(ing)?|trn|训练集?",

@@ -105,7 +105,7 @@ class TableReader:
                 samples.images,
                 samples.numbers,
                 splits=[split_named(path.stem) or default_split] * len(splits) if is_open else splits,
-                classes=set(samples.labels),
+                labels=samples.labels,
                 infer=self.infer_layout,
                 split_by_folder=is_open and self.choices.split == "auto" and default_split == "train",
                 taken=self.training_images,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -35,7 +35,7 @@ class ImageSearch:
     cells: list[str]
     numbers: list[int]
     splits: list[str]  # whose folder each row's image may be in
-    classes: set[str]  # a folder with one of these names is no split
+    labels: list[str]  # a folder with one of these names is no split
     infer: bool
     split_by_folder: bool  # the table leaves the splits open
     taken: Sequence[str]  # the training images of an earlier table
@@ -83,9 +83,18 @@ class ImageSearch:
 
     def _search(self, split: str, rows: list[int], paths: list[str | None]) -> None:
         """Fill in the paths that are missing from one split."""
-        search, fits = cache(self.finder.search), {}
+        class_of, fits = cache(self._class_of), {}
+
+        @cache
+        def search(cell: str) -> dict[str, list[Fit]]:
+            by_class = defaultdict(list)
+            for fit in self.finder.search(cell):
+                by_class[class_of(fit.start)].append(fit)
+            return by_class
+
         for at in rows:
-            fits[at] = search(self.cells[at])
+            by_class = search(self.cells[at])
+            fits[at] = by_class.get(str(self.labels[at]).casefold()) or by_class[""]
             if len(fits[at]) > MOST_FITS and not paths[at]:
                 raise self._ambiguous(at, fits[at])
         starts = {fit.start for each in fits.values() for fit in each}
@@ -133,11 +142,27 @@ class ImageSearch:
     def _tops(self) -> list[Path]:
         return [base.resolve() for base in self.finder.bases]
 
+    @cached_property
+    def _classes(self) -> set[str]:
+        return set(self.labels)
+
+    @cached_property
+    def _deciding_classes(self) -> set[str]:
+        """Labels choose the folder only where the table repeats names, as 1.jpg for a cat and for a dog."""
+        repeats = len(set(zip(self.cells, self.labels, strict=True))) > len(set(self.cells))
+        return {str(label).casefold() for label in self._classes if repeats}
+
+    def _class_of(self, folder: str) -> str:
+        names = map(str.casefold, reversed(self._route(folder)))
+        return next((name for name in names if name in self._deciding_classes), "")
+
+    def _route(self, folder: str) -> tuple[str, ...]:
+        path = Path(folder)
+        return next((path.relative_to(top).parts for top in self._tops if path.is_relative_to(top)), ())
+
     def _names(self, folder: str) -> list[str]:
         """Of the folders on the way down to this one that are not classes, the innermost first."""
-        path = Path(folder)
-        parts = next((path.relative_to(top).parts for top in self._tops if path.is_relative_to(top)), ())
-        return [name for name in reversed(parts) if name not in self.classes]
+        return [name for name in reversed(self._route(folder)) if name not in self._classes]
 
     def _split_of(self, folder: str) -> str:
         return next(filter(None, map(split_named, self._names(folder))), "")
@@ -156,7 +181,7 @@ class ImageSearch:
 
     def _holds_most(self, root: Path) -> bool:
         finder = ImageFinder([root])
-        if root.name in self.classes or len(set(self.cells)) < (1 - MOST_TO_SKIP) * len(
+        if root.name in self._classes or len(set(self.cells)) < (1 - MOST_TO_SKIP) * len(
             self.cells
         ):  # rows would share a file
             return False
