@@ -5,6 +5,7 @@ from trainer.config import compose, validate
 from trainer.datasets import load_data
 from trainer.datasets.sources import arrays
 from trainer.datasets.sources.arrays import load_arrays
+from trainer.datasets.sources.pixels import channels_last
 from trainer.errors import UserError
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (6, 5, 7, 3), np.uint8)
@@ -142,3 +143,8 @@ def test_an_archive_that_unpacks_past_the_limit_or_the_memory_is_refused(tmp_pat
     monkeypatch.setattr(arrays, "MAX_NPZ_BYTES", 500)
     with pytest.raises(UserError, match="more than the limit of 500"):
         load(tmp_path, x=COLOUR, y=LABELS)
+
+
+def test_images_along_the_last_axis_are_not_offered_a_layout_first():
+    with pytest.raises(UserError, match=r"transpose\(3, 0, 1, 2\)"):
+        channels_last(np.zeros((8, 8, 3, 20), np.uint8), "auto", "The images")

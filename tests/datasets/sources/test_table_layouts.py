@@ -261,3 +261,21 @@ def test_faulty_json_lines_are_refused(tmp_path, rest, problem):
     place(tmp_path, "{n}.png")
     with pytest.raises(UserError, match=problem):
         TableReader(infer_layout=True).read(save(tmp_path, '{"id": 1, "label": "a"}\n' + rest, "a.jsonl"), "train")
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "advice"),
+    [
+        ("", "{kind}/{n}", "use dataset=folder"),
+        ("label,pixels", "{kind}," + " ".join(["7"] * 36), "Pixels cannot share a cell"),
+        ("", "{kind}/{n}.png tall {kind}", "put quotes around each label"),
+    ],
+)
+def test_choosing_a_column_is_not_the_advice_where_none_would_do(tmp_path, header, row, advice):
+    place(tmp_path, "{kind}/{n}.png")
+    assert advice in refusal(table(tmp_path, header, row))
+
+
+def test_quoted_labels_of_several_words_are_read(tmp_path):
+    place(tmp_path, "{n}.png")
+    assert load(table(tmp_path, "", '{n}.png "tall {kind}"')).classes == ["tall fern", "tall moss", "tall reed"]

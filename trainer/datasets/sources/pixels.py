@@ -90,6 +90,11 @@ def channels_last(array: Pixels, layout: Layout, subject: str) -> Pixels:
         raise UserError(f"{problem}. Reshape them to N×H×W, N×H×W×C or N×C×H×W.")
     if layout == "auto":
         first, last = (array.shape[axis] <= MOST_OBVIOUS_CHANNELS for axis in (1, 3))
+        if not (first or last) and array.shape[2] <= MOST_OBVIOUS_CHANNELS:
+            raise UserError(
+                f"{problem}. If that is H×W×C×N, save array.transpose(3, 0, 1, 2). Otherwise set dataset.layout to "
+                "NCHW or NHWC."
+            )
         if first == last:
             raise UserError(f"{problem}, so the channels could be first or last. Set dataset.layout to NCHW or NHWC.")
         layout = "NCHW" if first else "NHWC"

@@ -231,4 +231,19 @@ class _Survey:
         seen = f"Its columns are {listed(map(repr, self.header), 30)}"
         if not self.header:
             seen = f"It has no header, and its rows look like {listed(map(repr, self.sheet.head[-1][1]))}"
-        return UserError(f"{problem}. {seen}. Set dataset.{role}_column to a name, or to a position from 1.")
+        return UserError(f"{problem}. {seen}. {self._advice(role)}")
+
+    def _advice(self, role: str) -> str:
+        last = self.sheet.head[-1][1]
+        if self.width == 1:
+            return (
+                "A table needs two columns or more. If the images lie in a folder for each class, use dataset=folder."
+            )
+        if role == "image" and any(len(words := cell.split()) > FEWEST_PIXELS and all_numbers(words) for cell in last):
+            return (
+                "Pixels cannot share a cell. Give each a column (pixel1, pixel2, ...), or save them for dataset=arrays."
+            )
+        advice = f"Set dataset.{role}_column to a name, or to a position from 1."
+        if role == "label" and not self.header and self.width > 2:
+            return f"If a label is several words, put quotes around each label. Otherwise: {advice}"
+        return advice
