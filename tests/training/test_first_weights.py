@@ -1,3 +1,4 @@
+import shlex
 import shutil
 from argparse import Namespace
 
@@ -10,6 +11,7 @@ from tests.models.own_parts import Net, checkpoint, fit_sides, write_photos
 from tests.running import fit
 from trainer.cli import main
 from trainer.errors import UserError
+from trainer.models.transfer import transfer_weights
 
 STILL = ("optimizer.lr=0", "train.max_steps=1")
 OWN_NUMBERS = ("transform.normalize.mean=model", "transform.normalize.std=model")
@@ -121,3 +123,44 @@ def test_the_model_comes_from_the_run_unless_one_is_chosen(tmp_path):
     tiny = ("dataset.train_size=40", "dataset.test_size=0", "train.max_steps=1", f"output_dir={tmp_path / 'next'}")
     model = trainer.fit(trainer.compose([own, *tiny]))["model"]
     assert (model["name"], model["precision"]) == ("Net", "fp32")
+
+
+def test_both_heads_of_a_distilled_model_follow_the_classes():
+    def distilled():
+        shapes = {"body": (8, 2), "neck": (2, 5), "head": (5, 2), "head_dist": (5, 2)}
+        return torch.nn.ModuleDict({name: torch.nn.Linear(*shape) for name, shape in shapes.items()})
+
+    model, saved = distilled(), distilled().state_dict()
+    transfer_weights(model, saved, 2, "saved", [1, 0])
+    assert all(torch.equal(v, saved[k].flip(0) if "head" in k else saved[k]) for k, v in model.state_dict().items())
+
+
+@pytest.mark.slow
+def test_a_file_that_does_not_fit_names_its_model_or_its_image_size(tmp_path):
+    step, first = "train.max_steps=1", tmp_path / "first"
+    fit(first, "model=convnet", "model.widths=[4,6]", step)
+    trainer.load(first).export(tmp_path / "export.safetensors")
+    shutil.copy(first / "checkpoints" / "best.pt", tmp_path / "alone.pt")
+    for name in ("export.safetensors", "alone.pt"):
+        start = f"train.init_from={tmp_path / name}"
+        with pytest.raises(UserError, match="give theirs: ") as refusal:
+            fit(tmp_path / name[:3], start, step)
+        advice = shlex.split(str(refusal.value).partition("give theirs: ")[2])
+        assert fit(tmp_path / name[:3], start, step, *advice)["model"]["name"] == "ConvNet"
+
+    fit_sides(tmp_path / "small", "model=lenet", step)
+    with pytest.raises(UserError, match="trained on images of 16×16, and these are 32×32"):
+        fit(tmp_path / "large", f"train.init_from={tmp_path / 'small'}")
+
+
+@pytest.mark.slow
+def test_the_weights_own_numbers_suit_data_that_is_normalized_or_is_not(tmp_path):
+    pixels, floats, signed = tmp_path / "pixels", tmp_path / "floats", "+dataset.white=1"
+    fit_sides(pixels, *STILL)
+    for run, numbers in ((floats, OWN_NUMBERS), (tmp_path / "default", ())):
+        fit_sides(run, f"train.init_from={pixels}", signed, *numbers, *STILL)
+        assert checkpoint(run)["inputs"]["normalize"] is None
+        assert "another normalization" not in (run / "train.log").read_text("utf-8")
+    fit_sides(tmp_path / "back", f"train.init_from={floats}", *OWN_NUMBERS, *STILL)
+    numbers = checkpoint(tmp_path / "back")["inputs"]["normalize"]
+    assert [*numbers["mean"], *numbers["std"]] == pytest.approx([0.5, 0.5], abs=0.01)

@@ -122,3 +122,56 @@ def test_arrays_are_recognized_too(tmp_path):
     config = compose(["dataset=given", "model=lenet", "train.epochs=1", f"output_dir={tmp_path}"])
     trainer.fit(config, train=(images[:40], labels[:40]))
     assert trainer.load(tmp_path).evaluate((images[::-1], labels[::-1]))["trained_on"] == 36
+
+
+def forget_the_record(run):
+    """As the first release wrote its checkpoints."""
+    for file in (run / "checkpoints").glob("*.pt"):
+        saved = torch.load(file, weights_only=True)
+        torch.save({key: saved[key] for key in saved if not key.startswith("trained_") and key != "config"}, file)
+
+
+@pytest.mark.slow
+def test_weights_without_a_record_have_their_split_made_again(tmp_path):
+    photos, first = add_photos(tmp_path / "photos", range(60)), tmp_path / "first"
+    train(first, photos, "dataset.stable_split=false", "dataset.colour_profiles=false")
+    forget_the_record(first)
+    shutil.copy(first / "checkpoints" / "best.pt", tmp_path / "alone.pt")
+    trainer.load(first).export(tmp_path / "exported.safetensors")
+    for source, *others in (["first", "dataset.split_seed=3"], ["alone.pt"], ["exported.safetensors"]):
+        run = tmp_path / "runs" / source[:3]
+        assert train(run, photos, f"train.init_from={tmp_path / source}", *others)["warnings"] == []
+        assert main(["task=resume", f"run={run}", "train.epochs=2"]) == 0
+        assert validated(run) == validated(first)
+
+
+@pytest.mark.slow
+def test_what_was_not_recorded_stays_unknown_down_the_chain(tmp_path):
+    photos, export = add_photos(tmp_path / "photos", range(40)), tmp_path / "first.safetensors"
+    train(tmp_path / "first", photos)
+    trainer.load(tmp_path / "first").export(export)
+    add_photos(photos, [40])
+    for run, source in ((tmp_path / "second", export), (tmp_path / "third", tmp_path / "second")):
+        (warning,) = train(run, photos, f"train.init_from={source}")["warnings"]
+        assert "did not record which" in warning and trainer.load(run).evaluate()["trained_on"] is None
+    assert fit_sides(tmp_path / "other classes", f"train.init_from={export}")["warnings"] == []
+
+
+def test_a_class_that_is_left_without_validation_is_named(tmp_path):
+    train(tmp_path / "first", photos := add_photos(tmp_path / "photos", range(40)), "dataset.val_fraction=0")
+    summary = train(tmp_path / "second", add_photos(photos, [40, 42]), f"train.init_from={tmp_path / 'first'}")
+    assert summary["val"]["per_class_samples"] == {"ash": 2, "elm": 0}
+    assert "Validation has no image of elm" in summary["warnings"][0]
+
+
+def test_a_dataset_that_lists_its_files_is_split_as_their_folder_is(tmp_path):
+    def pixels(*overrides):
+        val = load_data(validate(compose([*overrides, f"dataset.root={tmp_path}"])).dataset).val
+        return {val.images.read(row).tobytes() for row in val.rows}
+
+    image_folder = ("dataset=custom", "dataset._target_=torchvision.datasets.ImageFolder")
+    add_photos(tmp_path, range(1, 101))
+    before = pixels(*image_folder)
+    assert len(before) == 10 and before == pixels("dataset=folder")
+    add_photos(tmp_path, [0])
+    assert len(before & pixels(*image_folder)) >= 9

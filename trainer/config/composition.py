@@ -16,7 +16,7 @@ from trainer.config.groups import list_options, load_options, open_loader, selec
 from trainer.config.hydra_internals import ConfigLoader
 from trainer.config.overrides import Override, parse_override
 from trainer.config.paths import absolute
-from trainer.config.stored import STAND_IN, load_stored
+from trainer.config.stored import STAND_IN, load_stored, stored_with
 from trainer.config.tree import Tree, escape, map_text, resolved, to_config, unresolved
 from trainer.config.validation import validate
 from trainer.errors import UserError
@@ -156,10 +156,10 @@ def _read_as(earlier: Tree, dataset: Tree) -> Tree:
 
 
 def _first_run(overrides: Sequence[str]) -> Tree | None:
-    """The config of the run that train.init_from names. Weights from elsewhere are judged when they are loaded."""
+    """The config of the run that train.init_from names."""
     with suppress(UserError):
-        if source := _path_named("train.init_from", overrides):
-            return unresolved(load_stored(source.parent.parent if source.suffix == ".pt" else source))
+        if (source := _path_named("train.init_from", overrides)) and (stored := stored_with(source)):
+            return unresolved(stored)
     return None
 
 

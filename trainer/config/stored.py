@@ -1,5 +1,6 @@
 """The config that a run keeps in its folder."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,13 @@ def load_stored(folder: str | Path) -> DictConfig:
         raise _damaged(file, error) from error
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror or error}.") from error
+
+
+def stored_with(weights: Path) -> DictConfig | None:
+    """The config of the run whose folder or checkpoint this is. Weights from elsewhere are judged when loaded."""
+    with suppress(UserError):
+        return load_stored(weights.parent.parent if weights.suffix == ".pt" else weights)
+    return None
 
 
 def parse_stored(text: str, source: Path) -> DictConfig:

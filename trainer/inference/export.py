@@ -57,6 +57,7 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool) -
         "weights": trained.weights,
         "tta": typed.tta,
         "inputs": inputs.as_dict(),
+        "data": trained.checkpoint["data"],
     }
     metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in facts.items()}
 

@@ -30,7 +30,7 @@ from trainer.training.build_loaders import make_pipeline, uses_channels_last
 from trainer.training.given import Given
 from trainer.training.inputs import Inputs
 from trainer.training.normalization import with_recorded_normalization
-from trainer.training.seen import EARLIER, OWN
+from trainer.training.seen import EARLIER, OWN, PARTIAL
 from trainer.training.torch_settings import torch_settings
 from trainer.transforms.pipeline import Pipeline
 
@@ -152,5 +152,5 @@ def _open(
             model = build_model(config.model, len(classes), (channels, height, width), restoring=True, download=False)
     load_weights(model.eval(), saved.get("ema") or saved["model"])
     config, objective = with_recorded_normalization(config, inputs.normalize), build_objective(config.objective)
-    kept: dict[str, Any] = {key: saved[key] for key in ("data", "step", "loss", OWN, EARLIER) if key in saved}
+    kept: dict[str, Any] = {key: saved[key] for key in ("data", "step", "loss", OWN, EARLIER, PARTIAL) if key in saved}
     return Trained(config, stored, objective, model, classes, inputs, file, folder, kept, given)

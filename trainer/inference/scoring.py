@@ -25,11 +25,10 @@ from trainer.objectives.metrics import build_metrics
 from trainer.reporting.text import counted, table
 from trainer.training.build_learner import blank_batch
 from trainer.training.build_loaders import array_size, make_loader, stored_as_float, uses_channels_last
-from trainer.training.seen import EARLIER, OWN, is_same_data, own_digests, seen_in
+from trainer.training.seen import EARLIER, HOLDOUT_KEYS, OWN, PARTIAL, is_same_data, own_digests, seen_in
 
 FORMAT_VERSION = 1
 SUFFIXES = (".json", ".csv")
-HOLDOUT_KEYS = ("val_fraction", "split_seed", "stable_split", "fold", "folds")
 FOLDER_READER = "trainer.datasets.sources.folder.load_folder"
 
 
@@ -40,6 +39,8 @@ def score(
     data, is_own = _configured_data(trained) if given is None else (_given_data(trained, given), False)
     name, split = _choose_split(data, wanted, is_own)
     trained_on, warnings = _count_trained_on(trained, data, split, is_own=is_own), list(data.warnings)
+    if not trained_on and trained.checkpoint.get(PARTIAL):
+        trained_on = None
     if trained_on:
         warnings.append(
             f"The model was trained on {trained_on:,} of these {len(split):,} images, which flatters the scores."

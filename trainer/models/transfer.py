@@ -26,8 +26,9 @@ def transfer_weights(
     num_classes: int,
     source: str,
     rows: Sequence[int | None] | None = None,
+    fix: str | None = None,
 ) -> Transfer:
-    """Only the head and the first convolution may differ. `source` names the weights in messages.
+    """Only the head and first convolution may differ. `source` names the weights in messages, which end in `fix`.
 
     `rows` gives each class's row in the saved head, or None for a new class, if the saved classes are known.
     """
@@ -63,17 +64,21 @@ def transfer_weights(
     if misfits or not taken:
         raise UserError(
             f"{source} does not fit the model {type(model).__name__}: {listed(misfits or ['no layer fits'], 3, '; ')}. "
-            "Choose the model, with the same arguments, that these weights come from."
+            + (fix or "Choose the model, with the same arguments, that these weights come from.")
         )
     model.load_state_dict(taken, strict=False)
     return Transfer(_layers(new), _layers(adapted), _layers(name for name in weights if name not in names))
 
 
 def _head(own: Mapping[str, Tensor], num_classes: int) -> list[str]:
-    """The last layer with a row for each class, and any after it. An earlier one may be that wide by chance."""
+    """The last layer with a row for each class, its twins, and any after them. Others may be that wide by chance."""
     per_class = [name for name, value in own.items() if isinstance(value, Tensor) and value.shape[:1] == (num_classes,)]
     linear, convolutions = ([at for at, name in enumerate(per_class) if own[name].ndim == ndim] for ndim in (2, 4))
-    return per_class[(linear or convolutions or [0])[-1] :]
+    if not (layers := linear or convolutions):
+        return per_class
+    shape = own[per_class[layers[-1]]].shape
+    twins = [at for at in layers if own[per_class[at]].shape == shape and shape[1] != num_classes]  # as in distilling
+    return per_class[(twins or layers[-1:])[0] :]
 
 
 def for_channels(kernel: Tensor, channels: int) -> Tensor:

@@ -17,6 +17,9 @@ from trainer.extras import import_extra
 
 # Where checkpoints keep their weights. An average, where there is one, is the better model.
 WEIGHT_KEYS = ("ema", "state_dict_ema", "model", "state_dict", "model_state_dict", "model_state", "net")
+# The facts in an exported file's metadata, and their names here.
+EXPORTED = {key: key for key in ("format_version", "inputs", "classes", "data")} | {"model": "model_config"}
+OVERSHOOT = 0.25  # resizing or noise can take plain pixels a little below 0
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,11 @@ class WeightFile:
     @property
     def inputs(self) -> dict[str, Any] | None:
         return self.facts.get("inputs")
+
+    @property
+    def takes_pixels(self) -> bool:
+        """False if its run's data came normalized."""
+        return not self.inputs or self.inputs["value_range"][0] >= -OVERSHOOT
 
 
 def read_weight_file(path: Path) -> WeightFile:
@@ -47,11 +55,8 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata, names = file.metadata() or {}, file.keys()
-            ours = {
-                key: json.loads(metadata[key])
-                for key in ("format_version", "inputs", "classes")
-                if "inputs" in metadata
-            }
+            known = EXPORTED.keys() & metadata.keys() if "inputs" in metadata else ()
+            ours = {EXPORTED[key]: json.loads(metadata[key]) for key in known}
             return {"model": {name: file.get_tensor(name) for name in names}, **ours}
     except (safetensors.SafetensorError, OSError, ValueError, KeyError) as error:
         raise UserError(f"{path} cannot be read as a safetensors file ({error}). Copy or download it again.") from error

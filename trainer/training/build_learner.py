@@ -31,7 +31,7 @@ from trainer.optim.rates import Rates
 from trainer.reporting.log import log
 from trainer.seeding import Stream, derive_seed, seed_host
 from trainer.strategies.single import Strategy
-from trainer.training.build_loaders import make_loader, uses_channels_last
+from trainer.training.build_loaders import make_loader, stored_as_float, uses_channels_last
 from trainer.training.compiling import compile_training
 from trainer.training.first_weights import load_first_weights, read_first_weights
 from trainer.training.given import Given
@@ -86,7 +86,8 @@ class LearnerBuilder:
         model = strategy.adapt(model)
         self._check_sizes(model)
         if init_from:
-            load_first_weights(model, self.first_weights or read_first_weights(init_from), config, self.data.classes)
+            file, is_float = self.first_weights or read_first_weights(init_from), stored_as_float(self.data.train)
+            load_first_weights(model, file, config, self.data.classes, self.loaders.train.shape, is_float=is_float)
         if uses_channels_last(config, strategy.device):
             model.to(memory_format=torch.channels_last)
         if strategy.device.type == "cpu":

@@ -1,11 +1,17 @@
 """train.init_from: a new run that starts from the weights of an earlier run or of a file."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import yaml
 from torch import nn
 
 from trainer.config import Config
+from trainer.config.checking import show
+from trainer.config.overrides import shell_word
 from trainer.config.paths import absolute
+from trainer.config.stored import STAND_IN
 from trainer.engine.state import lost_best, result_weights
 from trainer.errors import UserError
 from trainer.models.transfer import transfer_weights
@@ -23,10 +29,14 @@ def read_first_weights(source: str) -> WeightFile:
         raise UserError(f"train.init_from: {error}") from error
 
 
-def load_first_weights(model: nn.Module, file: WeightFile, config: Config, classes: list[str]) -> None:
+def load_first_weights(
+    model: nn.Module, file: WeightFile, config: Config, classes: list[str], shape: Sequence[int], *, is_float: bool
+) -> None:
+    """`shape` is that of the images which the model takes, and `is_float` tells how they are stored."""
     source, saved = config.train.init_from, {name: row for row, name in enumerate(file.facts.get("classes", ()))}
     rows = [saved.get(name) for name in classes] if saved else None
-    transfer = transfer_weights(model, file.weights, len(classes), f"train.init_from={source}", rows)
+    fix = _how_to_fit(file, config, shape)
+    transfer = transfer_weights(model, file.weights, len(classes), f"train.init_from={source}", rows, fix)
     log.info("Starting from the weights in %s.", source)
     if warning := file.facts.get("lost_best"):
         log.warning(warning)
@@ -42,11 +52,32 @@ def load_first_weights(model: nn.Module, file: WeightFile, config: Config, class
         log.warning(f"The model has no place for these layers of {source}: {listed(transfer.unused, 3)}.")
 
     normalize = config.transform.normalize
-    if file.inputs and file.inputs["normalize"] not in (None, normalize and normalize.model_dump()):
+    if not file.inputs or (not normalize and file.takes_pixels and is_float):
+        return  # such data has been normalized by its own code
+    if file.inputs["normalize"] not in (None, normalize and normalize.model_dump()):
         log.warning(
             f"Those weights were trained with another normalization, {file.inputs['normalize']}. To keep it, set "
             "transform.normalize.mean=model transform.normalize.std=model"
         )
+
+
+def _how_to_fit(file: WeightFile, config: Config, shape: Sequence[int]) -> str | None:
+    """From what a file of trainer's says about its model. That is not built unasked, as it may name any code."""
+    model = file.facts.get("model_config") or yaml.safe_load(file.facts.get("config", "model:"))["model"]
+    own = config.model.model_dump(by_alias=True)
+    if model and model["_target_"] != STAND_IN and _architecture(model) != _architecture(own):
+        words = (shell_word(f"++model.{key}={show(value)}") for key, value in _architecture(model).items())
+        return f"In place of any other model keys, give theirs: model=custom {' '.join(words)}"
+    if file.inputs and (size := file.inputs["shape"][1:]) != list(shape[1:]):
+        return (
+            f"They were trained on images of {size[0]}×{size[1]}, and these are {shape[1]}×{shape[2]}. "
+            "Choose the transform that their run had."
+        )
+    return None
+
+
+def _architecture(model: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in model.items() if key not in ("freeze_backbone", "pretrained")}
 
 
 def _of_run(path: Path) -> WeightFile:

@@ -14,6 +14,7 @@ from trainer.datasets import Data, Split
 from trainer.datasets.images.moments import Moments, measure
 from trainer.errors import UserError
 from trainer.models.build import published_normalization
+from trainer.models.weight_files import OVERSHOOT, WeightFile
 from trainer.reporting.log import log
 from trainer.seeding import host_generators_restored, seed_host
 from trainer.training.first_weights import read_first_weights
@@ -21,7 +22,6 @@ from trainer.transforms.normalization import Normalization
 
 FLAT_CHANNEL_STD = 1e-6
 PROBED_IMAGES = 32
-OVERSHOOT = 0.25  # resizing or noise can take plain pixels a little below 0
 
 
 def with_normalization(config: Config, data: Data, recorded: Mapping[str, Any] | None = None) -> Config:
@@ -36,7 +36,7 @@ def with_normalization(config: Config, data: Data, recorded: Mapping[str, Any] |
     if not words or (recorded and recorded["normalize"]):
         return with_recorded_normalization(config, recorded["normalize"] if recorded else None)
     sources = {
-        word: _of_data(data.train) if word == "auto" else _of_model(config, data.train.images.channels)
+        word: _of_data(data.train) if word == "auto" else _of_model(config, data.train)
         for word in dict.fromkeys(words.values())
     }
     numbers = {key: getattr(sources[word], key) for key, word in words.items()}
@@ -64,7 +64,7 @@ def _is_default(config: Config) -> bool:
     if not (normalize := config.transform.normalize):
         return False
     if normalize.mean == "model":
-        return not config.train.init_from
+        return not config.train.init_from or read_first_weights(config.train.init_from).takes_pixels
     shipped = (yaml.safe_load(file.read_bytes()).get("normalize") for file in SHIPPED.glob("transform/*.yaml"))
     return normalize.model_dump() in shipped
 
@@ -89,10 +89,13 @@ def _of_data(split: Split) -> Normalization:
     return Normalization(_rounded(moments.mean), _rounded(std))
 
 
-def _of_model(config: Config, channels: int) -> Normalization:
-    earlier = read_first_weights(config.train.init_from).inputs if config.train.init_from else None
-    found = Normalization(**earlier["normalize"] or {"mean": 0.0, "std": 1.0}) if earlier else None
-    found = found or published_normalization(config.model)
+def _of_model(config: Config, split: Split) -> Normalization:
+    file = read_first_weights(config.train.init_from) if config.train.init_from else None
+    channels = split.images.channels
+    if file and file.inputs:
+        found: Normalization | None = _of_run(file, split)
+    else:
+        found = published_normalization(config.model)
     if found is None:
         raise UserError(
             "transform.normalize asks for the model's own numbers, but only model=timm, model=torchvision and "
@@ -105,6 +108,17 @@ def _of_model(config: Config, channels: int) -> Normalization:
         return values if fits else _rounded([float(np.mean(values))])
 
     return Normalization(fitted(found.mean), fitted(found.std))
+
+
+def _of_run(file: WeightFile, split: Split) -> Normalization:
+    assert file.inputs
+    numbers = file.inputs["normalize"] or {"mean": 0.0, "std": 1.0}
+    if file.takes_pixels or _is_normalized(split):
+        return Normalization(**numbers)
+    # Its data came normalized, and these pixels are spread over the same range, as for a prediction.
+    (black, white), mean, std = file.inputs["value_range"], np.ravel(numbers["mean"]), np.ravel(numbers["std"])
+    mean, std = np.broadcast_arrays((mean - black) / (white - black), std / (white - black))
+    return Normalization(_rounded(mean.tolist()), _rounded(std.tolist()))
 
 
 def _rounded(values: list[float]) -> list[float]:

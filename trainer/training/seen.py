@@ -1,15 +1,33 @@
 """Which images a model's weights were trained on. Checkpoints keep their digests, so that scores can be trusted."""
 
+import re
+import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from trainer.datasets import Data
+from trainer.config import Config
+from trainer.config.paths import absolute
+from trainer.config.stored import stored_with
+from trainer.datasets import ArrayImages, Data, Labelling, load_data
 from trainer.datasets.base import Digests
+from trainer.errors import UserError
 
 OWN, EARLIER = "trained_on", "trained_before"  # by this run, and by those that train.init_from leads back to
+PARTIAL = "trained_unrecorded"
+HOLDOUT_KEYS = ("val_fraction", "split_seed", "stable_split", "fold", "folds")
+
+
+class Seen(NamedTuple):
+    """By a run's first weights."""
+
+    digests: Digests | None
+    is_partial: bool  # they may have seen more of this data
 
 
 def seen_in(checkpoint: Mapping[str, Any], keys: tuple[str, ...] = (OWN, EARLIER)) -> Digests | None:
@@ -22,10 +40,10 @@ def own_digests(data: Data) -> Digests | None:
     return None if data.train.digests is None else data.train.digests[data.train.rows]
 
 
-def record_seen(data: Data, earlier: Digests | None) -> dict[str, torch.Tensor | None]:
-    return {
+def record_seen(data: Data, earlier: Seen) -> dict[str, Any]:
+    return {PARTIAL: earlier.is_partial} | {
         key: None if digests is None else torch.from_numpy(digests.view(np.int64))
-        for key, digests in ((OWN, own_digests(data)), (EARLIER, earlier))
+        for key, digests in ((OWN, own_digests(data)), (EARLIER, earlier.digests))
     }
 
 
@@ -34,15 +52,48 @@ def is_same_data(checkpoint: Mapping[str, Any], data: Data) -> bool:
     return checkpoint["data"]["training images"].startswith(f"{data.train.images.fingerprint()}:")
 
 
-def leak_warnings(data: Data, first_weights: Mapping[str, Any]) -> Iterator[str]:
-    """`first_weights` is what the file of train.init_from says beside its weights."""
-    if (seen := seen_in(first_weights)) is None and "data" in first_weights and not is_same_data(first_weights, data):
+def seen_by(first_weights: Mapping[str, Any], whole: Data, config: Config, labelling: Labelling) -> Seen:
+    """What the weights of train.init_from were trained on, from the facts beside them. `whole` has nothing held out.
+
+    Without a record, their split is made again and checked against its fingerprint.
+    """
+    recorded, is_partial = seen_in(first_weights), bool(first_weights.get(PARTIAL))
+    if recorded is not None and (whole.train.digests is not None or isinstance(whole.train.images, ArrayImages)):
+        return Seen(recorded, is_partial)
+    saved = _without_decoding(first_weights.get("data", {}).get("training images", ""))
+    if saved and saved.startswith(fingerprint := _without_decoding(f"{whole.train.images.fingerprint()}:")):
+        stored = stored_with(absolute(config.train.init_from or ""))
+        keys = {key: (stored.dataset[key] if stored else getattr(config.dataset, key)) for key in HOLDOUT_KEYS}
+        # The first release split by position, and took no column for groups unasked.
+        for stable, groups in product((True, False), (whole.train.groups, None)):
+            dataset = config.dataset.model_copy(update=keys | {"stable_split": stable})
+            with suppress(UserError):
+                earlier = load_data(dataset, replace(whole, train=replace(whole.train, groups=groups)), labelling)
+                if saved == f"{fingerprint}{zlib.crc32(earlier.train.rows.data)}":
+                    own = own_digests(earlier)
+                    if own is not None or _same_rows(earlier, load_data(config.dataset, whole, labelling)):
+                        return Seen(recorded if own is None else own, is_partial)
+    # Weights for wholly other classes have seen other images.
+    return Seen(recorded, not set(whole.classes).isdisjoint(first_weights.get("classes", ())))
+
+
+def _same_rows(one: Data, other: Data) -> bool:
+    return np.array_equal(one.train.rows, other.train.rows)
+
+
+def _without_decoding(fingerprint: str) -> str:
+    """Files are the same images however they are decoded."""
+    return re.sub(r", (\d+ channels|downscaled to)[^:]*", "", fingerprint)
+
+
+def leak_warnings(data: Data, seen: Seen) -> Iterator[str]:
+    if seen.is_partial and (data.val or data.test):
         yield (
-            "The run of train.init_from had other images, and did not record which. If this data includes them, "
-            "validation holds some that were trained on, and flatters the scores."
+            "The weights of train.init_from know these classes from other images or another split, and did not record "
+            "which. Any that are now validated or tested on flatter the scores."
         )
     for name, split in (("validation", data.val), ("test", data.test)):
-        if split and (count := split.among(seen).sum()):
+        if split and (count := split.among(seen.digests).sum()):
             yield (
                 f"The weights of train.init_from were trained on {count:,} of the {len(split):,} {name} images, "
                 "which flatters the scores. Score on images that they have not seen."

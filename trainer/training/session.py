@@ -7,7 +7,7 @@ from typing import Any
 from trainer.callbacks.summary import Record
 from trainer.config import Config
 from trainer.config.stored import with_precision, without_normalization
-from trainer.datasets import Data, load_data
+from trainer.datasets import Data, load_data, read_data
 from trainer.engine.checkpoints import load_weights
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.intervals import Accountant
@@ -43,7 +43,7 @@ from trainer.training.inputs import describe_inputs
 from trainer.training.length import fit_length
 from trainer.training.normalization import with_normalization
 from trainer.training.overview import describe_run, describe_schedule_change, facts_of, setup_of
-from trainer.training.seen import EARLIER, leak_warnings, record_seen, seen_in
+from trainer.training.seen import EARLIER, PARTIAL, Seen, leak_warnings, record_seen, seen_by, seen_in
 from trainer.training.torch_settings import torch_settings
 
 Checkpoint = dict[str, Any] | None
@@ -153,13 +153,17 @@ class Session:
         known_classes = checkpoint["data"]["class names"] if checkpoint else ()
         source = self.config.train.init_from
         first_weights = read_first_weights(source) if source and not checkpoint else None
-        seen = seen_in(first_weights.facts) if first_weights else seen_in(checkpoint or {}, (EARLIER,))
-        data = load_data(self.config.dataset, self.given.data, record.objective.labelling, known_classes, seen)
+        labelling, saved = record.objective.labelling, checkpoint or {}
+        whole = self.given.data or read_data(self.config.dataset, labelling, known_classes)
+        seen = Seen(seen_in(saved, (EARLIER,)), bool(saved.get(PARTIAL)))
+        if first_weights:
+            seen = self.strategy.from_main(lambda: seen_by(first_weights.facts, whole, self.config, labelling))
+        data = load_data(self.config.dataset, whole, labelling, seen=seen.digests)
         identity = self.strategy.from_main(lambda: identify(data))
         if checkpoint:
             refuse_other_data(checkpoint["data"], identity)
         if first_weights:
-            record.warnings += self.strategy.from_main(lambda: list(leak_warnings(data, first_weights.facts)))
+            record.warnings += self.strategy.from_main(lambda: list(leak_warnings(data, seen)))
         return data, {"data": identity, **record_seen(data, seen)}, first_weights
 
     def _check_monitoring(self, evaluator: Evaluator, data: Data, *, needs_scores: bool) -> None:

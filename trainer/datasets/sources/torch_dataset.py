@@ -1,9 +1,11 @@
 """A user's map-style Dataset as `Images`, with its labels and class names."""
 
+import os
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,9 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from trainer.console import progress_bar
-from trainer.datasets.base import Images, Pixels
+from trainer.datasets.base import Digests, Images, Pixels
 from trainer.datasets.images.decode import viewed_pixels
+from trainer.datasets.images.files import FileImages
 from trainer.datasets.labels import Labelling, as_array
 from trainer.datasets.sources.pixels import Layout, ValueRange, channels_last
 from trainer.errors import TrainerError, UserError
@@ -89,7 +92,7 @@ class UserImages(Images):
         """From the data set's own list if it agrees with the items, and otherwise from one pass over them."""
         with seeded(0):
             probed = self._labelling.plain([self._item(row)[1] for row in self._probed], self.split)
-            stated = _stated_labels(self.dataset, self._labelling)
+            stated = _stated(self.dataset, partial(_own_labels, labelling=self._labelling))
             if stated is not None and [stated[row] for row in self._probed] == probed:
                 self._stated = np.array(stated)
                 return stated
@@ -149,13 +152,32 @@ def _item_name(split: str, row: int) -> str:
     return f"item {row} of the {split} data set"
 
 
-def _stated_labels(dataset: Any, labelling: Labelling) -> list[Any] | None:
+def file_digests(dataset: Any) -> Digests | None:
+    """Those of the files that it lists, as `ImageFolder` does."""
+    paths = _stated(dataset, _own_files)
+    return FileImages(paths, 3).digests() if paths else None
+
+
+def _stated(dataset: Any, own: Callable[[Any], list[Any] | None]) -> list[Any] | None:
+    """A value for each item, from the `own` list of the data sets that this one is made of."""
     if isinstance(dataset, Subset):
-        whole = _stated_labels(dataset.dataset, labelling)
+        whole = _stated(dataset.dataset, own)
         return whole and [whole[int(index)] for index in dataset.indices]
     if isinstance(dataset, ConcatDataset):
-        parts = [_stated_labels(part, labelling) or [] for part in dataset.datasets]
-        return [label for part in parts for label in part] if all(parts) else None
+        parts = [_stated(part, own) or [] for part in dataset.datasets]
+        return [value for part in parts for value in part] if all(parts) else None
+    return own(dataset)
+
+
+def _own_files(dataset: Any) -> list[str] | None:
+    with suppress(AttributeError, LookupError, TypeError):  # absent, or something else by that name
+        paths = [os.path.abspath(sample[0]) for sample in dataset.samples]  # noqa: PTH100 (a Path each is slow)
+        if len(paths) == len(dataset) and Path(paths[0]).is_file():
+            return paths
+    return None
+
+
+def _own_labels(dataset: Any, labelling: Labelling) -> list[Any] | None:
     if getattr(dataset, "target_transform", None):
         return None
     for attribute in _LABEL_ATTRIBUTES:
