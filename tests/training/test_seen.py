@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 import trainer
 from tests.datasets.image_files import noise
@@ -143,6 +145,24 @@ def test_weights_without_a_record_have_their_split_made_again(tmp_path):
         assert train(run, photos, f"train.init_from={tmp_path / source}", *others)["warnings"] == []
         assert main(["task=resume", f"run={run}", "train.epochs=2"]) == 0
         assert validated(run) == validated(first)
+
+    with safe_open(export := tmp_path / "exported.safetensors", "pt") as file:
+        metadata = {key: value for key, value in file.metadata().items() if key != "data"}
+    save_file(load_file(export), tmp_path / "old.safetensors", metadata)
+    (warning,) = train(tmp_path / "unsure", photos, f"train.init_from={tmp_path / 'old.safetensors'}")["warnings"]
+    assert "did not record which" in warning and validated(tmp_path / "unsure") == validated(first)
+
+
+@pytest.mark.slow
+def test_a_table_that_is_grouped_only_now_has_its_leak_counted(tmp_path):
+    files = sorted(add_photos(tmp_path, range(40)).rglob("*.png"))
+    rows = [f"{file},{file.parent.name},p{n // 5}" for n, file in enumerate(files)]
+    (tmp_path / "list.csv").write_text("\n".join(["image,label,subject", *rows]), encoding="utf-8")
+    table = ("dataset=csv", f"dataset.file={tmp_path / 'list.csv'}", "train.epochs=1")
+    fit_sides(tmp_path / "first", *table, "dataset.stable_split=false", "dataset.infer_layout=false")
+    forget_the_record(tmp_path / "first")
+    (warning,) = fit_sides(tmp_path / "second", *table, f"train.init_from={tmp_path / 'first'}")["warnings"]
+    assert "of the 5 validation images" in warning
 
 
 @pytest.mark.slow
