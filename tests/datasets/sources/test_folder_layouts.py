@@ -437,3 +437,8 @@ def test_a_run_on_file_names_resumes_evaluates_and_predicts(tmp_path, monkeypatc
     monkeypatch.chdir(other / "test")
     assert cli.main(["task=predict", f"run={run}", "input=.", "output=../found.csv"]) == 0
     assert len((other / "found.csv").read_text().splitlines()) == 5
+
+
+def test_a_known_class_folder_beats_the_names_of_its_files(tmp_path):
+    assert load(build(tmp_path / "mistakes", "dog/cat_#.png"), known=PETS).classes == ["dog"]
+    assert load(build(tmp_path / "dog", "{cat,dog}_#.png"), known=PETS).classes == PETS

@@ -152,8 +152,10 @@ class Inference:
     def _by_file_names(self, folder: Folder) -> Folder:
         """For images that are in no class folders."""
         certain = certain_pattern(folder, self.root.path, self.known)
-        if not certain and any(each.name in self.known for each in folder.filled or [folder]):
-            return folder
+        if any(each.name in self.known for each in folder.filled or [folder]) and not (
+            certain and {each.name for each in certain.sort(folder)[0].folders} == self.known
+        ):
+            return folder  # a class that is known, unless the names give the run's own data
         table = table_of(folder, self.root, self.held_out)
         if certain and (self.known or not table):
             self.pattern = certain
