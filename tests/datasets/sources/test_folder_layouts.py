@@ -229,7 +229,7 @@ def test_a_class_may_be_named_like_a_split(tmp_path, layout, classes):
         ("{color,grayscale,segmented}/{cat,dog}/#.jpg", ["cat dog", "cat dog", "color grayscale segmented"]),
         ("pets/pets/{train,valid}/{cat,dog}/#.jpg test/test/#.jpg", ["cat dog", "pets test"]),
         ("batch_{1,2}/#.jpg", ["batch_1 batch_2"]),
-        ("{train,val}/part_{1,2}/#.jpg", ["part_1 part_2"]),
+        ("{train,val}/shard_{1,2}/#.jpg", ["shard_1 shard_2"]),
         ("part1/{ant,bee}/#.jpg part2/{cat,dog}/#.jpg", ["ant bee cat dog", "part1 part2"]),
         ("{0,1}_1{0,1,2,3,4}#.jpg", ["0 1"]),
         ("1#_cat.jpg 2#_dog.jpg", ["cat dog"]),
@@ -442,3 +442,10 @@ def test_a_run_on_file_names_resumes_evaluates_and_predicts(tmp_path, monkeypatc
 def test_a_known_class_folder_beats_the_names_of_its_files(tmp_path):
     assert load(build(tmp_path / "mistakes", "dog/cat_#.png"), known=PETS).classes == ["dog"]
     assert load(build(tmp_path / "dog", "{cat,dog}_#.png"), known=PETS).classes == PETS
+
+
+@pytest.mark.parametrize("layout", ["part_{1,2}/#.jpg", "{train,val}/set{1,2}/#.jpg"])
+def test_numbered_parts_with_no_other_label_are_classes_with_a_warning(tmp_path, layout):
+    data = load(build(tmp_path, layout))
+    assert data.classes == load(tmp_path, "dataset.infer_layout=false").classes
+    assert "only divide the data" in data.warnings[0]

@@ -162,7 +162,14 @@ class Inference:
             self.warnings.append(f"Took the classes from the file names in {folder.path}, as with {certain}")
             return certain.training_classes(folder, self.known, self.warnings)
         advice = [*table, *possible_patterns(folder, self.root.path)]
-        if advice or len(folder.filled) > 1 or any(is_structure(each.name) for each in folder.filled):
+        found = [each.name for each in folder.filled]
+        if not advice and len(found) > 1 and all(words(name) in (["part"], ["set"]) for name in found):
+            # Machine parts and sets of things are named so, and nothing else here could be a label.
+            self.warnings.append(
+                f"Took {listed(found)} as the classes. If they only divide the data, sort it by class."
+            )
+            return folder
+        if advice or len(found) > 1 or any(is_structure(each.name) for each in folder.filled):
             self._refuse(folder, advice)
         return folder  # which has one class or none, as the scan will say
 
