@@ -120,8 +120,8 @@ def _configured_data(trained: Trained) -> tuple[Data, bool]:
 
 def _count_trained_on(trained: Trained, data: Data, split: Split, *, is_own: bool) -> int | None:
     """None when that cannot be told."""
-    if (seen := seen_in(trained.checkpoint)) is not None and split.all_digests() is not None:
-        return int(split.among(seen).sum())
+    if (seen := seen_in(trained.checkpoint)) is not None and (digests := split.all_digests()) is not None:
+        return int(replace(split, digests=digests).among(seen).sum())
     if is_own and is_same_data(trained.checkpoint, data):
         return len(split) if split is data.train else int(split.among(own_digests(data)).sum())
     return None

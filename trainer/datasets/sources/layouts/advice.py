@@ -15,7 +15,7 @@ _ARCHIVE = re.compile(r"(?P<stem>.+?)\.((?P<zip>zip)|(?P<tar>tar(\.(gz|bz2|xz))?
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
 
 
-def root_override(folder: Path) -> str:
+def root_override(folder: Path | str) -> str:
     return shell_word(f"dataset.root={folder}")
 
 

@@ -183,9 +183,9 @@ def _group_numbers(samples: Samples) -> Indices | None:
 def _group_digests(samples: Samples) -> Digests | None:
     if samples.groups is None:
         return None
-    return digests_of(group.casefold().encode() for group in samples.groups) * np.array(samples.groups, object).astype(
-        bool
-    )
+    digests = digests_of(group.casefold().encode() for group in samples.groups)
+    digests[[not group for group in samples.groups]] = 0
+    return digests
 
 
 def _stack(samples: Samples, shape: list[int] | None, file: Path) -> np.ndarray:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from trainer.config.overrides import shell_word
 from trainer.datasets.sources.folder_scan import SPLIT_OF, SPLIT_WORD
+from trainer.datasets.sources.layouts.advice import root_override
 from trainer.datasets.sources.table.paths import MAX_FOLDERS, Fit, ImageFinder
 from trainer.errors import UserError
 from trainer.reporting.text import listed
@@ -45,10 +45,8 @@ class ImageSearch:
     def paths(self, skip_missing: bool, warnings: list[str]) -> list[str | None]:
         """None for an image that is left out."""
         paths = self._find()
-        if (split_named(self.table.stem), split_named(self.finder.bases[0].name)) == (
-            "train",
-            "test",
-        ) and self.finder.bases[0] != self.table.parent:
+        root = self.finder.bases[0]
+        if split_named(self.table.stem) == "train" and split_named(root.name) == "test" and root != self.table.parent:
             warnings.append(f"{self.table} is named for training, and dataset.root for testing. Check the root.")
         if self.starts:
             folders = listed((f"{count:,} in {start}" for start, count in sorted(self.starts.items())), 4)
@@ -175,15 +173,14 @@ class ImageSearch:
         fitting = list(filter(self._holds_most, roots[:4]))
         advice = "Write each file's folder and full name in the table"
         if fitting:
-            advice = f"Choose with {' or '.join(map(_root_override, fitting))}"
+            advice = f"Choose with {' or '.join(map(root_override, fitting))}"
         found = listed((fit.path for fit in fits), 4)
         return UserError(f"{self.table}, row {self.numbers[row]}: {self.cells[row]!r} could be {found}. {advice}.")
 
     def _holds_most(self, root: Path) -> bool:
         finder = ImageFinder([root])
-        if root.name in self._classes or len(set(self.cells)) < (1 - MOST_TO_SKIP) * len(
-            self.cells
-        ):  # rows would share a file
+        would_share_files = len(set(self.cells)) < (1 - MOST_TO_SKIP) * len(self.cells)
+        if root.name in self._classes or would_share_files:
             return False
         counts = [0, 0]
         for cell in self.cells:
@@ -205,7 +202,7 @@ class ImageSearch:
             except UserError:
                 continue
             if still_missing * 2 < missing and (self.infer or len(trial.starts) == 1):
-                advice = _root_override(root if self.infer else next(iter(trial.starts)))
+                advice = root_override(root if self.infer else next(iter(trial.starts)))
                 found = listed(sorted(trial.starts) or [root], 4)
                 return (
                     f"Those names fit files in {found}. If they are the images, set dataset.root to a folder "
@@ -224,7 +221,3 @@ class ImageSearch:
         cell = self.cells[row]
         is_special = cell and any(os.path.exists(base / cell) for base in self.finder.bases)  # noqa: PTH110 (never raises)
         return f"{cell!r} (row {self.numbers[row]}{', not a regular file' if is_special else ''})"
-
-
-def _root_override(root: Path | str) -> str:
-    return shell_word(f"dataset.root={root}")
