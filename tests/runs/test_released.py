@@ -24,6 +24,8 @@ from trainer import cli
 from trainer.config import import_target, load_stored, validate
 from trainer.datasets import load_data
 from trainer.moved import MODULES, current_name
+from trainer.sweeps.planning import plan, plan_job
+from trainer.sweeps.state import Job
 
 HERE = Path(__file__).parent
 ANIMALS = ["狗", "猫"]
@@ -78,6 +80,16 @@ def test_a_search_resumes_and_is_extended_with_its_jobs_untouched():
     assert files.items() <= contents(first).items()
     assert [summary(job)["steps"] for job in job_folders(sweep)] == [8] * 5
     assert len({float(rate) for rate in column(sweep, "optimizer.lr")}) == 5
+
+
+@pytest.mark.parametrize("data", ["folder dataset.root=x", "csv dataset.file=x", "parquet dataset.root=x"])
+def test_the_new_jobs_of_a_stored_search_read_the_data_as_its_first_did(data):
+    sweep, space, _ = plan([*f"dataset={data}".split(), "seed=1,2"], None)
+    fresh = plan_job(sweep, space, ["seed=1"], 0, 2).read_config().dataset
+    sweep.jobs.append(Job.model_validate(jobs(HERE / "format_1_sweep")[0]))
+    dataset = plan_job(sweep, space, ["seed=2"], 1, 2).read_config().dataset
+    assert [key for key in dataset if dataset[key] is True] == ["download"]
+    assert fresh.stable_split and fresh.colour_profiles
 
 
 def test_a_table_keeps_its_class_names_though_the_guess_has_changed():

@@ -59,7 +59,7 @@ def plan_job(sweep: Sweep, space: Space, choices: Choices, number: int, total: i
     config = pin_paths(config)
     config.output_dir = None
     if sweep.jobs and "stable_split" not in sweep.jobs[0].config:  # a search that the first release began
-        for key in {"stable_split", "infer_layout", "colour_profiles"} & config.dataset.keys():
+        for key in {"stable_split", "infer_layout", "check_labels", "colour_profiles"} & config.dataset.keys():
             config.dataset[key] = False
     subdir = hydra["sweep"]["subdir"]
     name = job_name(number, total, values_of(choices, overrides)) if subdir in ("", None) else str(subdir)
