@@ -1,5 +1,6 @@
 defaults:
   - _self_
+  - _shared/distill
   - transform: normalize
   - optimizer: sgd
   - scheduler: cosine
@@ -47,6 +48,19 @@ train:
   log_every: 50          # steps between points in TensorBoard
   profile: false         # write a torch.profiler trace of a few steps
   init_from: null        # start from the weights of an earlier run's folder, or of a .pt or .safetensors file
+  cache_features: true   # where the front of the model is frozen and the views are fixed, run it once for each image
+  head_penalty: null     # solve the last layer before the first step, with this L2 penalty; auto cross-validates it
+  calibrate: true        # fit the confidences to held-out images
+
+predict:
+  top_k: 1               # also name the runners-up, to this rank
+  probabilities: false   # add every class's probability
+  embeddings: false      # add what the model's last layer is given
+  unsure_below: null     # answer "unsure" under this confidence
+
+export:
+  preprocess: false      # the graph takes 8-bit images of any size, and resizes and normalizes them itself
+  int8: false            # quantize an ONNX file, and compare it with the float one on validation data
 
 doctor:
   budget_seconds: 60     # how long task=doctor may take

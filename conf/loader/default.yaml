@@ -5,6 +5,7 @@ num_workers: auto         # threads or processes that prepare batches ahead; 0 p
 shuffle: true
 drop_last: false
 balanced: false           # give every class an equal share of each epoch
+views: null               # show each image in only this many augmented forms, in turn, so that features can be cached
 pin_memory: true
 prefetch_factor: 2        # jobs queued for each worker
 persistent_workers: true  # workers, and what they have prepared, carry over into the next epoch

@@ -14,6 +14,7 @@ PATH_KEYS = (
     "dataset.test_file",
     "dataset.labels_file",
     "train.init_from",
+    "distill.teacher",
     "run",
     "input",
     "output",

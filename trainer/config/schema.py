@@ -100,6 +100,7 @@ class TransformConfig(Section):
     train: dict[str, Component | None] = {}
     eval: dict[str, Component | None] = {}
     normalize: NormalizeConfig | None = None
+    size: Annotated[int, Field(gt=0, le=4096)] | Auto | None = None
 
 
 class LoaderConfig(Section):
@@ -109,6 +110,7 @@ class LoaderConfig(Section):
     shuffle: bool = True
     drop_last: bool = False
     balanced: bool = False
+    views: Annotated[int, Field(gt=0, le=1000)] | None = None
     pin_memory: bool = True
     prefetch_factor: PositiveInt | None = 2
     persistent_workers: bool = True
@@ -145,6 +147,26 @@ class TrainConfig(Section):
     log_every: PositiveInt = 50
     profile: bool = False
     init_from: str | None = None
+    cache_features: bool = False
+    head_penalty: PositiveFloat | Auto | None = None
+    calibrate: bool = False
+
+
+class DistillConfig(Component):
+    target: str = Field("trainer.distillation.distill", alias="_target_")
+    teacher: str | None = None
+
+
+class PredictConfig(Section):
+    top_k: PositiveInt = 1
+    probabilities: bool = False
+    embeddings: bool = False
+    unsure_below: Annotated[float, Field(ge=0, le=1)] | None = None
+
+
+class ExportConfig(Section):
+    preprocess: bool = False
+    int8: bool = False
 
 
 class DoctorConfig(Section):
@@ -180,5 +202,8 @@ class Config(Section):
     logger: Component | None = None
     strategy: StrategyConfig = StrategyConfig()
     train: TrainConfig = TrainConfig()
+    distill: DistillConfig = DistillConfig.model_validate({})
+    predict: PredictConfig = PredictConfig()
+    export: ExportConfig = ExportConfig()
     doctor: DoctorConfig = DoctorConfig()
     sweep: SweepConfig = SweepConfig()

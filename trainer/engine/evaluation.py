@@ -24,7 +24,12 @@ from trainer.strategies.single import Strategy
 
 # The columns that the user's metrics are computed from.
 FOR_METRICS = ("metrics: predictions", "metrics: labels")
+# Those that stand in for all others until the objective is calibrated.
+RAW = ("raw: outputs", "raw: labels")
+MOST_CALIBRATED = 1 << 26  # samples × classes, as their outputs are held at once
 TRIAL_SAMPLES = 64
+
+Keep = Callable[[Tensor, Tensor], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -38,14 +43,28 @@ class Evaluator:
 
     @torch.no_grad()
     def evaluate(
-        self, model: nn.Module, loader: Loader, after_batch: Callable[[], object] = lambda: None
+        self,
+        model: nn.Module,
+        loader: Loader,
+        after_batch: Callable[[], object] = lambda: None,
+        *,
+        calibrate: bool = False,
     ) -> Evaluation:
-        """Every pass is epoch 0 of the loader, so that even a random transform scores the same weights the same."""
+        """Every pass is epoch 0 of the loader, so that even a random transform scores the same weights the same.
+
+        With `calibrate`, the objective is calibrated on these samples before they are scored.
+        """
         self.strategy.share(model.buffers())
-        loss_sums, shares = zip(*self.strategy.gather(self._own_share(model, loader, after_batch)), strict=True)
+        calibrate = calibrate and loader.samples * len(self.classes) <= MOST_CALIBRATED
+        own = self._own_share(model, loader, after_batch, _raw if calibrate else self._kept)
+        loss_sums, shares = zip(*self.strategy.gather(own), strict=True)
         joined = {name: np.concatenate([share[name] for share in shares if name in share]) for name in shares[0]}
         ascending = np.argsort(joined["ids"], kind="stable")
         columns = {name: column[ascending] for name, column in joined.items()}
+        if calibrate:
+            outputs, labels = (torch.from_numpy(columns.pop(name)) for name in RAW)
+            self.calibrate(outputs, labels)
+            columns |= {name: column.numpy() for name, column in self._kept(outputs, labels).items()}
         for_metrics = [torch.from_numpy(columns.pop(name)) for name in FOR_METRICS if self.metrics]
         evaluation = Evaluation(self.classes, columns.pop("ids"), columns)
         scores = {name: float(value) for name, value in self.objective.score(evaluation).items()}  # not NumPy's
@@ -53,6 +72,10 @@ class Evaluator:
         for metric in self.metrics:
             evaluation.scores.update(metric(for_metrics[0], for_metrics[1], self.classes))
         return evaluation
+
+    def calibrate(self, outputs: Tensor, labels: Tensor) -> None:
+        found = self.strategy.from_main(lambda: self.objective.calibrate(outputs, labels))
+        self.objective.fitted = {**self.objective.fitted, **found}
 
     def check_metrics(self, split: Split) -> list[str]:
         """Try the metrics on made-up outputs for some of the labels, and return the names of all scores."""
@@ -64,7 +87,7 @@ class Evaluator:
         return [*self.objective.scores, "loss", *(name for names in found for name in names)]
 
     def _own_share(
-        self, model: nn.Module, loader: Loader, after_batch: Callable[[], object]
+        self, model: nn.Module, loader: Loader, after_batch: Callable[[], object], keep: Keep
     ) -> tuple[float, dict[str, NDArray[Any]]]:
         forward = self.strategy.for_evaluation(model, whole=self.criterion.wants_output)
         self.criterion.module.eval()
@@ -73,7 +96,8 @@ class Evaluator:
         columns: dict[str, Tensor] = {}
         for batch in loader.read(0):
             if count := len(batch.ids):
-                loss, kept = self._score_batch(forward, batch)
+                loss, logits = self._score_batch(forward, batch)
+                kept = keep(logits, batch.labels)
                 loss_sum += loss * count
                 # Made whole at once, as small tensors between large ones would keep the heap from shrinking.
                 columns = columns or {name: each.new_empty((len(ids), *each.shape[1:])) for name, each in kept.items()}
@@ -83,10 +107,18 @@ class Evaluator:
             after_batch()
         return float(loss_sum), {"ids": ids, **{name: column.cpu().numpy() for name, column in columns.items()}}
 
-    def _score_batch(self, forward: nn.Module, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def _score_batch(self, forward: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
         output = forward(batch.images) if self.criterion.wants_output or self.tta == "none" else None
         logits = logits_of(output) if self.tta == "none" else with_views(forward, self.tta)(batch.images)
-        kept = self.objective.keep(logits, batch.labels)
+        return self.criterion(logits, batch, output), logits
+
+    def _kept(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        outputs = self.objective.calibrated(logits)
+        kept = self.objective.keep(outputs, labels)
         if self.metrics:
-            kept |= zip(FOR_METRICS, (self.objective.predictions(logits), batch.labels), strict=True)
-        return self.criterion(logits, batch, output), kept
+            kept |= zip(FOR_METRICS, (self.objective.predictions(outputs), labels), strict=True)
+        return kept
+
+
+def _raw(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    return dict(zip(RAW, (logits, labels), strict=True))

@@ -70,7 +70,7 @@ class Milestones:
     def validate(self) -> None:
         run, progress = self.run, self.progress
         if self.val_loader:
-            run.val = self.evaluate(self.val_loader)
+            run.val = self.evaluate(self.val_loader, calibrate=run.config.train.calibrate)
             self._require_finite("validation loss", run.val.scores["loss"])
             score = run.val.scores[run.config.train.monitor]
             progress.record_score(score, self.monitor, run.val.scores["loss"])
@@ -82,8 +82,9 @@ class Milestones:
         self.accountant.lap("evaluation")
         progress.close_pass(is_whole_epoch=progress.step % run.timeline.steps_per_epoch == 0)
 
-    def evaluate(self, loader: Loader) -> Evaluation:
-        evaluation = self.evaluator.evaluate(self.run.learner.result, loader, self._stop_if_signalled)
+    def evaluate(self, loader: Loader, *, calibrate: bool = False) -> Evaluation:
+        model = self.run.learner.result
+        evaluation = self.evaluator.evaluate(model, loader, self._stop_if_signalled, calibrate=calibrate)
         self.accountant.lap("evaluation")
         return evaluation
 

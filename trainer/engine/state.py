@@ -29,7 +29,8 @@ class Checkpointer:
     @property
     def facts(self) -> dict[str, Any]:
         """About the run as a whole, in both files."""
-        return {**self.lasting_facts, "total_steps": self.run.timeline.total_steps, "step": self.run.step}
+        steps = {"total_steps": self.run.timeline.total_steps, "step": self.run.step}
+        return {**self.lasting_facts, **steps, "fitted": dict(self.run.objective.fitted)}
 
     def save(self) -> None:
         """Every rank calls this, and none goes on, or exits, before the files are whole."""

@@ -38,7 +38,7 @@ def export_path(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
     return output
 
 
-def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool) -> Path:
+def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, **options: bool) -> Path:
     output, typed = export_path(path, overwrite=overwrite), trained.config
     trained.model.eval().cpu()
     pipeline, inputs = trained.pipeline(), trained.inputs

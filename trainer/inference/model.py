@@ -86,7 +86,7 @@ class TrainedModel:
         trained, new = self._trained, NewImages(images, self._trained.inputs)
         objective, tta = trained.objective, trained.config.tta
         for rows, outputs in outputs_in_batches(trained, new, lambda model: with_views(model, tta), on_unusable):
-            predictions = objective.predictions(outputs)
+            predictions = objective.predictions(objective.calibrated(outputs))
             yield Predictions(
                 list(map(new.name, rows)), predictions.numpy(), objective.answers(predictions, self.classes)
             )
@@ -117,7 +117,10 @@ class TrainedModel:
         with importing_from([self._trained.config.working_dir]):
             return score(self._trained, data, split, output, overwrite=overwrite)
 
-    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write an `.onnx` or `.safetensors` file, with the class names and the preprocessing in its metadata."""
+    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False, **options: Any) -> Path:
+        """Write an `.onnx`, `.pt2` or `.safetensors` file, with the class names and the preprocessing in its metadata.
+
+        `options` replace the keys under `export` in the config, as in `int8=True`.
+        """
         with importing_from([self._trained.config.working_dir]):
-            return export(self._trained, path, overwrite=overwrite)
+            return export(self._trained, path, overwrite=overwrite, **options)

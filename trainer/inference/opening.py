@@ -152,5 +152,6 @@ def _open(
             model = build_model(config.model, len(classes), (channels, height, width), restoring=True, download=False)
     load_weights(model.eval(), saved.get("ema") or saved["model"])
     config, objective = with_recorded_normalization(config, inputs.normalize), build_objective(config.objective)
+    objective.fitted = saved.get("fitted", {})
     kept: dict[str, Any] = {key: saved[key] for key in ("data", "step", "loss", OWN, EARLIER, PARTIAL) if key in saved}
     return Trained(config, stored, objective, model, classes, inputs, file, folder, kept, given)

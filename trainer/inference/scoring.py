@@ -87,7 +87,7 @@ def _evaluate(trained: Trained, split: Split, title: str) -> tuple[Evaluation, s
     config, classes = trained.config, trained.classes
     with trained.on_one_device() as strategy:
         given = trained.given.completed(config, trained.folder, "loss")
-        criterion = build_criterion(config.loss, trained.inputs.class_counts, given.loss)
+        criterion = build_criterion(config.loss, trained.inputs.class_counts, given.loss, trained.objective)
         metrics = build_metrics(config.metrics, trained.objective, len(classes))
         evaluator = Evaluator(trained.objective, criterion, metrics, classes, strategy, config.tta)
         evaluator.check_metrics(split)

@@ -65,11 +65,13 @@ class Evaluation:
 class Objective(ABC):
     """A subclass gives `labelling`, `scores` and the three abstract methods. The others only make reports richer.
 
-    `outputs` are the model's, N×len(classes) in float32. `classes` names them.
+    `outputs` are the model's, N×len(classes) in float32, and `classes` names them. `headline_sum`, `calibrate` and
+    `calibrated` get them as they are, and the other methods as `calibrated` has left them.
     """
 
     labelling: Labelling
     scores: ClassVar[Mapping[str, Score]]  # besides the loss; the first is also followed during training
+    fitted: Mapping[str, Any] = {}  # what `prepare` and `calibrate` gave, which checkpoints and exported files keep
 
     @property
     def headline(self) -> str:
@@ -86,6 +88,18 @@ class Objective(ABC):
     @abstractmethod
     def answers(self, predictions: Tensor, classes: Sequence[str]) -> dict[str, list[Any]]:
         """The columns of `task=predict`, with a value for each row of `predictions`."""
+
+    def prepare(self, labels: Tensor) -> dict[str, Any]:
+        """JSON values for `fitted`, from the training labels, before the loss is built."""
+        return {}
+
+    def calibrate(self, outputs: Tensor, labels: Tensor) -> dict[str, Any]:
+        """JSON values for `fitted`, from samples that the weights were not trained on, at each validation."""
+        return {}
+
+    def calibrated(self, outputs: Tensor) -> Tensor:
+        """The outputs with `fitted` applied, which may be empty. An exported graph ends with this."""
+        return outputs
 
     def predictions(self, outputs: Tensor) -> Tensor:
         """The outputs as users and their metrics see them, such as probabilities for logits."""

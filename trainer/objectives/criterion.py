@@ -12,6 +12,7 @@ from trainer.config.targets import build_comparison, parameter_names
 from trainer.errors import UserError
 from trainer.loading.finishing import Batch
 from trainer.models.build import logits_of
+from trainer.objectives.base import Objective
 
 # A loss gets each of these that it names after its first two arguments.
 EXTRAS = ("output", "images", "ids")
@@ -51,10 +52,16 @@ class Criterion:
             raise UserError(f"The loss {self.name} must return one number as a tensor: the mean over the batch.")
 
 
-def build_criterion(config: Component, class_counts: Sequence[int], given: Callable[..., Tensor] | None) -> Criterion:
+def build_criterion(
+    config: Component,
+    class_counts: Sequence[int],
+    given: Callable[..., Tensor] | None,
+    objective: Objective | None = None,
+) -> Criterion:
     if given is not None:
         return Criterion(given, getattr(given, "__name__", type(given).__name__))
-    loss = build_comparison(config, "loss", EXTRAS, num_classes=len(class_counts), class_counts=list(class_counts))
+    offered = {"num_classes": len(class_counts), "class_counts": list(class_counts), "objective": objective}
+    loss = build_comparison(config, "loss", EXTRAS, **offered)
     if not callable(loss):
         raise UserError(f"loss._target_={config.target} gave a {type(loss).__name__}, which cannot be called.")
     return Criterion(loss, config.target)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainer.config import Config
+from trainer.config import Config, build
 from trainer.config.schema import LoaderConfig
 from trainer.datasets import Data, Split
 from trainer.engine.learner import Learner
@@ -62,7 +62,12 @@ class LearnerBuilder:
     def build(self, stack: ExitStack, *, higher_is_better: bool = True) -> Learner:
         """Closing `stack` undoes what was done to the model for the sake of this run."""
         config, model = self.config, self._model(stack)
-        criterion = build_criterion(config.loss, class_counts(self.data, self.objective.labelling), self.given.loss)
+        objective, train = self.objective, self.data.train
+        objective.fitted = {**objective.prepare(torch.from_numpy(train.labels[train.rows])), **objective.fitted}
+        counts = class_counts(self.data, objective.labelling)
+        criterion = build_criterion(config.loss, counts, self.given.loss, objective)
+        if config.distill.teacher:
+            criterion = build(config.distill, "distill", criterion=criterion, student=model, builder=self)
         if self.given.loss is not None:
             _return_when_done(criterion.module, stack)
         batch = self._blank(self.loaders.train.shape)

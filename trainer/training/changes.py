@@ -11,7 +11,7 @@ from trainer.runs.folder import RunFolder
 
 LENGTH = ("train.epochs", "train.max_steps", "train.time_limit")
 # These belong to other tasks, so the run keeps the values it had.
-UNRELATED = ["input", "output", "overwrite", "weights", "split", "doctor", "sweep"]
+UNRELATED = ["input", "output", "overwrite", "weights", "split", "predict", "export", "doctor", "sweep"]
 # How the run is carried out and where its data lies. The data itself is compared once it is read.
 MAY_CHANGE = (
     *("task", "run", "working_dir", "strategy.*", "callbacks.*", "logger*", *LENGTH),

@@ -93,6 +93,8 @@ class Session:
         self._gather_given(record, checkpoint)
         precision_note = strategy.pick_precision(self.config.train, reopened=resumes)
         data, data_facts, first_weights = self._read_data(record, checkpoint)
+        if checkpoint:
+            objective.fitted = checkpoint.get("fitted", {})
         config = self.config = with_normalization(self.config, data, checkpoint["inputs"] if checkpoint else None)
 
         consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device), strategy.shard, STOP_SIGNALS)
@@ -199,6 +201,7 @@ class Session:
         for model in {run.learner.result, run.model}:
             load_weights(model.eval(), checkpoint["model"])
         load_loss(run.learner.criterion, checkpoint)
+        run.objective.fitted = checkpoint.get("fitted", {})
         accountant.lap("checkpoints")
         is_best = checkpoint["step"] == run.progress.best_step
         assert self.record
@@ -208,6 +211,7 @@ class Session:
             "monitor": train.monitor if is_best else None,
             "ema": bool(train.ema_decay),
         }
+        self.record.facts["fitted"] = run.objective.fitted
         if loaders.val:
             run.val = (milestones.best_val if is_best else None) or milestones.evaluate(loaders.val)
         if loaders.test:
