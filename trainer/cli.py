@@ -39,8 +39,8 @@ tasks (choose with task=NAME):
   train                 the default
   resume                continue the run or the sweep in run=FOLDER
   evaluate              score run=FOLDER, on its own data or on another dataset
-  predict               label the images in input=PATH with run=FOLDER
-  export                write run=FOLDER as output=FILE.onnx or FILE.safetensors
+  predict               label the images in input=PATH with run=FOLDER, or an exported file
+  export                write run=FOLDER as output=FILE.onnx, FILE.pt2 or FILE.safetensors
   check                 read all the data and say what it holds
   doctor                find what holds a command back, and settings that are faster
 
@@ -49,6 +49,7 @@ main keys (set with KEY=VALUE; --cfg job shows them all):
   loader.batch_size     images in a batch, over all devices
   loader.num_workers    workers that prepare batches ahead
   optimizer.lr          the learning rate
+  transform.size        the side of the images, in pixels
   train.epochs          passes over the training data
   train.time_limit      seconds for the whole command, in place of epochs
   train.precision       auto, fp32, bf16 or fp16
@@ -58,13 +59,15 @@ main keys (set with KEY=VALUE; --cfg job shows them all):
 
 examples:
   trainer                                     generated shapes, with no download
+  trainer experiment=photos dataset=folder dataset.root=photos
+                                              your own photos: the best model in minutes, without a GPU
   trainer dataset=cifar10 loader.num_workers=4
   trainer experiment=cifar10_cpu              the most accuracy for a laptop's time
   trainer dataset=cifar10 train.time_limit=120
   trainer dataset=cifar10 model=resnet18 optimizer=adamw train.epochs=30
-  trainer dataset=folder dataset.root=photos
   trainer model=custom model._target_=my_file.Net
   trainer experiment=finetune dataset=folder dataset.root=photos
+  trainer experiment=distill distill.teacher=FOLDER dataset=folder dataset.root=photos
   trainer -m optimizer.lr=0.01,0.03,0.1 model=lenet,convnet
   trainer task=resume run=FOLDER
   trainer task=predict run=FOLDER input=new_photos output=predictions.csv

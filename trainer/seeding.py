@@ -20,6 +20,7 @@ class Stream(IntEnum):
     SAMPLES = 3
     MIXING = 4
     ALTERNATION = 5
+    VIEWS = 6
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -7,6 +7,9 @@ model:
   name: resnet18         # an architecture, or one with a weights tag, such as convnext_tiny.fb_in22k
   pretrained: false      # start from the published weights, with a new head
   freeze_backbone: false # train the head alone
+  tuned_blocks: 0        # and this many of the last blocks with it
+  pooled_blocks: 0       # for a vision transformer: a head on the class token and mean patch of this many last blocks
+  weights_file: null     # a local copy of the published weights
 transform:
   normalize:             # that of the weights, in place of the transform's
     mean: model

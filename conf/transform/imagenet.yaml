@@ -23,3 +23,4 @@ eval:
 normalize:                 # of ImageNet, which pretrained models expect
   mean: [0.485, 0.456, 0.406]
   std: [0.229, 0.224, 0.225]
+size: null                 # another side for the images, such as 160; the sizes above keep their proportions

@@ -8,12 +8,28 @@ from trainer.reporting.text import counted
 
 # With fewer, an accuracy's interval is wider than the differences between most epochs.
 FEWEST_TO_CHOOSE = 100
+FEW_PHOTOS, SMALLEST_PHOTO = 10_000, 64
 # Over the last third of the run: as a share of the loss, and outright, since a loss near 0 can halve to no effect.
 STILL_FALLING, LEAST_FALL = 0.1, 0.02
 
 
+def from_scratch_on_few_photos(run: Run) -> str | None:
+    config, train = run.config, run.data.train
+    is_ours = config.model.target.startswith("trainer.models.")  # a user's own may come with weights
+    if not is_ours or config.model.arguments.get("pretrained") or config.train.init_from or len(train) > FEW_PHOTOS:
+        return None
+    if "decoding" not in run.data.details or min(train.images.read(int(train.rows[0])).shape[:2]) < SMALLEST_PHOTO:
+        return None
+    return (
+        f"The model learns from scratch, on only {counted(len(train), 'photo')}. A pretrained one is usually far more "
+        "accurate, and sooner: use experiment=photos, without any model= or transform=."
+    )
+
+
 def cautions(run: Run) -> Iterator[str]:
     losses = run.progress.losses
+    if advice := from_scratch_on_few_photos(run):
+        yield advice
     if run.val and run.val.samples < FEWEST_TO_CHOOSE:
         yield (
             f"Validation has only {counted(run.val.samples, 'image')}, too few to choose between epochs or settings. "

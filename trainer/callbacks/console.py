@@ -1,6 +1,7 @@
 """A progress bar with images/s and the time left, or plain lines where there is no terminal; then the result."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from rich.progress import BarColumn, Progress, TextColumn
@@ -11,7 +12,7 @@ from trainer.engine.run import Run
 from trainer.objectives import Objective
 from trainer.objectives.base import LOSS
 from trainer.reporting.log import log
-from trainer.reporting.text import duration, labelled, table
+from trainer.reporting.text import as_overrides, duration, labelled, table
 from trainer.runs.folder import RunFolder
 from trainer.strategies.replica import replica_in
 
@@ -89,7 +90,7 @@ class Console(Callback):
 
 
 def _title(run: Run) -> str:
-    return f"Epoch {run.epoch}/{run.timeline.epochs}"
+    return f"Epoch {run.epoch}/{run.timeline.epochs}" if run.epoch else "Solved head"
 
 
 def _figures(run: Run, split: str, metrics: Metrics) -> str:
@@ -104,23 +105,38 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
     """The result in `summary`, for people."""
     scored = {name: summary[name] for name in ("val", "test") if summary[name]["samples"]}
     blocks = [_scores(scored, objective, own_metrics)] if scored else []
-    throughput, seconds = summary["throughput"], summary["seconds"]
-    weights = summary["weights"]
+    seconds, weights = summary["seconds"], summary["weights"]
     chosen = f"the best by validation {weights['monitor']}" if weights["monitor"] else "the last"
     spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)
+    chosen += f", from step {weights['step']:,}{', averaged' * weights['ema']}"
+    if not weights["step"]:
+        chosen = "the solved head" + ", which fine-tuning did not beat" * bool(summary["steps"])
     rows = [
-        ("Weights", f"{chosen}, from step {weights['step']:,}{', averaged' * weights['ema']}: {weights['file']}"),
+        ("Weights", f"{chosen}: {weights['file']}"),
+        *([("Chosen", as_overrides(summary["chosen"]))] if summary["chosen"] else []),
         *(("Caution", text) for text in summary["cautions"]),
-        (
-            "Speed",
-            f"{throughput['samples_per_sec']:,.0f} images/s, {throughput['step_ms']:,.1f} ms a step, "
-            f"{throughput['data_wait_fraction']:.0%} of it waiting for data",
-        ),
+        *_speed_rows(summary),
         ("Time", f"{duration(sum(seconds.values()))}: {spent}"),
         ("Verdict", summary["diagnosis"]["text"]),
         ("Run", summary["run_dir"]),
     ]
     return "\n" + "\n\n".join([*blocks, labelled(rows)])
+
+
+def _speed_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if features := summary["features"]:
+        speed = features["throughput"]["samples_per_sec"]
+        yield (
+            "Features",
+            f"{features['computed']:,} computed, {features['reused']:,} from the cache, {speed:,.0f} images/s",
+        )
+    if summary["steps"]:
+        throughput = summary["throughput"]
+        yield (
+            "Speed",
+            f"{throughput['samples_per_sec']:,.0f} images/s, {throughput['step_ms']:,.1f} ms a step, "
+            f"{throughput['data_wait_fraction']:.0%} of it waiting for data",
+        )
 
 
 def _scores(scored: dict[str, dict[str, Any]], objective: Objective, own_metrics: list[str]) -> str:

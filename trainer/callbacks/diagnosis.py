@@ -21,6 +21,7 @@ LAYER_OVERHEAD_SECONDS = 150e-6
 SMALL_BATCH, SMALL_BATCH_SECONDS = 16, 0.02
 LONGEST_PERIOD = 256
 SLOW_RANK_RATIO = 1.5
+LONG_PASS_SECONDS = 1.0
 BUSY_SHARE, BUSY_SECONDS = 0.1, 0.5
 
 
@@ -109,6 +110,10 @@ def diagnose(timings: Timings, setup: Setup) -> Diagnosis:
 
 
 def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
+    if sum(timings.seconds.get(phase, 0.0) for phase in ("features", "feature_wait")) > max(
+        LONG_PASS_SECONDS * bool(timings.steps), training_seconds(timings.seconds)
+    ):
+        return _diagnose_features(timings.seconds["features"], timings.seconds["feature_wait"])
     if timings.steps < FEWEST_STEPS or not training_seconds(timings.seconds):
         return Diagnosis()
     verdict = classify(timings, setup)
@@ -130,6 +135,16 @@ def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
         sentences.append(f"{joined[0].upper()}{joined[1:]}.")
     sentences.append(_advice(verdict, overrides))
     return Diagnosis(verdict, " ".join(sentences), [finding.name for finding in findings], overrides, period, rank)
+
+
+def _diagnose_features(computing: float, waiting: float) -> Diagnosis:
+    whole = computing + waiting
+    figures = f"the features took {duration(whole)}, {waiting / whole:.0%} of it waiting for images"
+    if waiting >= INPUT_BOUND_WAIT * whole:
+        advice = "Large photos are quicker to read again with dataset.downscale=256."
+        return Diagnosis("input-bound", f"The run is input-bound: {figures}. {advice}", ["features"])
+    advice = "A rerun computes only those of new images. A smaller transform.size is faster, and changes the result."
+    return Diagnosis("compute-bound", f"The run is compute-bound: {figures}. {advice}", ["features"])
 
 
 def classify(timings: Timings, setup: Setup) -> Verdict:

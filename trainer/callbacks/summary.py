@@ -42,6 +42,7 @@ class Record:
     def summary(self, status: Status, error: str | None = None) -> dict[str, Any]:
         progress = self.progress
         throughput = Throughput.of(progress.seconds, progress.samples, progress.step)
+        speed = asdict(throughput) if throughput else (self.facts.get("features") or {}).get("throughput")
         return {
             "status": status,
             "error": error,
@@ -51,7 +52,7 @@ class Record:
             "train": {"samples": self.train_samples},
             "val": scores(self.val, self.objective),
             "test": scores(self.test, self.objective),
-            "throughput": asdict(throughput) if throughput else dict.fromkeys(each.name for each in fields(Throughput)),
+            "throughput": speed or dict.fromkeys(each.name for each in fields(Throughput)),
             "seconds": in_order(progress.seconds),
             "diagnosis": asdict(self.diagnosis),
             "warnings": self.warnings,

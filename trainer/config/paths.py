@@ -13,6 +13,7 @@ PATH_KEYS = (
     "dataset.val_file",
     "dataset.test_file",
     "dataset.labels_file",
+    "model.weights_file",
     "train.init_from",
     "distill.teacher",
     "run",

@@ -1,5 +1,6 @@
 """The config that a run keeps in its folder."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,22 @@ def with_precision(text: str, used: Precision) -> str:
     if chosen or OmegaConf.select(config, "train.chosen_precision"):
         config.train.chosen_precision = chosen
     return OmegaConf.to_yaml(config)
+
+
+def with_values(config: Config, values: Mapping[str, Any]) -> Config:
+    """`values` are by `section.key`."""
+    return check(_updated(config.model_dump(by_alias=True), values), Config)
+
+
+def text_with_values(text: str, values: Mapping[str, Any]) -> str:
+    return OmegaConf.to_yaml(_updated(OmegaConf.create(text), values))
+
+
+def _updated(tree: Any, values: Mapping[str, Any]) -> Any:
+    for key, value in values.items():
+        section, name = key.split(".")
+        tree[section][name] = value
+    return tree
 
 
 def without_normalization(text: str) -> str:

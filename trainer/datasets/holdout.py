@@ -50,16 +50,9 @@ def hold_out_fold(data: Data, fold: int, folds: int, seed: int, *, stable: bool 
     """Validate on one of `folds` stratified parts of the training rows. Together the parts hold each row once."""
     if fold >= folds:
         raise UserError(f"dataset.fold={fold}: must be from 0 to {folds - 1}, because dataset.folds={folds}.")
-    groups, strata = _groups(data.train)
-    if len(strata) < folds:
-        raise UserError(f"dataset.folds={folds}: there are only {len(strata)} training {_unit(data.train)}. Use fewer.")
-    # Dealt like cards, class by class. Large groups go first, so that they land in different folds.
-    lots = _lots(data.train, groups, seed) if stable else np.random.default_rng(seed).permutation(len(strata))
-    sizes = np.bincount(groups)
-    order, dealt = np.lexsort((lots, -sizes, strata)), np.arange(len(strata)) % folds
-    if stable:  # as many to each fold, but side by side, so that a new one shifts only those at the borders
-        dealt = dealt[np.lexsort((dealt, -sizes[order], strata[order]))]
-    held = (dealt[np.argsort(order)] == fold)[groups]
+    if (count := len(_groups(data.train)[1])) < folds:
+        raise UserError(f"dataset.folds={folds}: there are only {count} training {_unit(data.train)}. Use fewer.")
+    held = deal_folds(data.train, folds, seed, stable=stable) == fold
     labels = data.train.chosen_strata
     warnings = list(data.warnings)
     if data.val is not None:
@@ -67,6 +60,18 @@ def hold_out_fold(data: Data, fold: int, folds: int, seed: int, *, stable: bool 
     if data.train.strata is None and len(lost := np.setdiff1d(labels, labels[~held])):
         warnings.append(f"Fold {fold} leaves no training image of: {', '.join(data.classes[label] for label in lost)}.")
     return _move(replace(data, warnings=warnings, details={**data.details, "fold": fold, "folds": folds}), held)
+
+
+def deal_folds(split: Split, folds: int, seed: int, *, stable: bool) -> Indices:
+    """The fold of each chosen row."""
+    groups, strata = _groups(split)
+    # Dealt like cards, class by class. Large groups go first, so that they land in different folds.
+    lots = _lots(split, groups, seed) if stable else np.random.default_rng(seed).permutation(len(strata))
+    sizes = np.bincount(groups)
+    order, dealt = np.lexsort((lots, -sizes, strata)), np.arange(len(strata)) % folds
+    if stable:  # as many to each fold, but side by side, so that a new one shifts only those at the borders
+        dealt = dealt[np.lexsort((dealt, -sizes[order], strata[order]))]
+    return dealt[np.argsort(order)][groups]
 
 
 def _move(data: Data, held: Mask) -> Data:

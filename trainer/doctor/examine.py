@@ -14,6 +14,7 @@ import torch
 from trainer import launch
 from trainer.callbacks.diagnosis import classify
 from trainer.config import Config
+from trainer.config.stored import with_values
 from trainer.console import console
 from trainer.datasets import ArrayImages, load_data
 from trainer.doctor.bench import Bench
@@ -61,6 +62,11 @@ def examine(typed: Config) -> dict[str, Any]:
         if typed.train.compile:
             typed = typed.model_copy(update={"train": typed.train.model_copy(update={"compile": False})})
             notes.append("These are the figures without train.compile, as each trial would have to compile anew.")
+        if typed.train.cache_features and typed.model.arguments.get("freeze_backbone"):
+            notes.append(
+                "These are the figures of a pass over images. Later epochs on cached features are far quicker."
+            )
+        typed = with_values(typed, {"train.cache_features": False})
         objective = build_objective(typed.objective)
         data = load_data(typed.dataset, None, objective.labelling)
         for warning in data.warnings:

@@ -108,7 +108,7 @@ class Evaluator:
         return float(loss_sum), {"ids": ids, **{name: column.cpu().numpy() for name, column in columns.items()}}
 
     def _score_batch(self, forward: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
-        output = forward(batch.images) if self.criterion.wants_output or self.tta == "none" else None
+        output = forward(batch.inputs) if self.criterion.wants_output or self.tta == "none" else None
         logits = logits_of(output) if self.tta == "none" else with_views(forward, self.tta)(batch.images)
         return self.criterion(logits, batch, output), logits
 

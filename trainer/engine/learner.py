@@ -12,6 +12,7 @@ from trainer.config.schema import TrainConfig
 from trainer.engine.checkpoints import bare_weights, load_weights
 from trainer.loading.finishing import Batch
 from trainer.models.build import logits_of
+from trainer.models.division import Division
 from trainer.models.transfer import hold_frozen_statistics
 from trainer.objectives.criterion import Criterion
 from trainer.optim.ema import MovingAverage
@@ -26,13 +27,20 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 class Learner:
     def __init__(
-        self, model: nn.Module, criterion: Criterion, rates: Rates, strategy: Strategy, config: TrainConfig
+        self,
+        model: nn.Module,
+        criterion: Criterion,
+        rates: Rates,
+        strategy: Strategy,
+        config: TrainConfig,
+        division: Division | None = None,
     ) -> None:
+        self.division = division  # where the model's front is frozen, and its features may be cached
         self.model, self.criterion, self.rates, self.strategy, self.config = model, criterion, rates, strategy, config
         self.optimizer = as_one(rates.groups)
         self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=strategy.precision == "fp16")
         self.average = MovingAverage(model, config.ema_decay) if config.ema_decay else None
-        self.wrapped = strategy.for_training(model, whole=criterion.wants_output)
+        self.wrapped = strategy.for_training(self.taking_features(model), whole=criterion.wants_output)
         self.grad_norm: Tensor | None = None  # of the last step, before clipping, if it was measured
         self._parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         of_model = set(model.parameters())
@@ -45,6 +53,10 @@ class Learner:
     def result(self) -> nn.Module:
         """The weights that are evaluated and kept."""
         return self.average.module if self.average else self.model
+
+    def taking_features(self, model: nn.Module) -> nn.Module:
+        """`model` or `result`, in a form that takes any batch's `inputs`."""
+        return self.division.with_shortcut(model) if self.division else model
 
     @property
     def rate(self) -> float:
@@ -62,7 +74,7 @@ class Learner:
         samples, however unevenly batches and ranks divide them.
         """
         with nullcontext() if last else self.strategy.accumulating(self.wrapped):
-            output = self.strategy.forward(self.wrapped, batch.images, batch_size)
+            output = self.strategy.forward(self.wrapped, batch.inputs, batch_size)
             logits, count = logits_of(output), len(batch.ids)
             loss = self.criterion(logits, batch, output) if count else _sum_of_all(output)
             weight = count * self.strategy.shard.ranks / step_size

@@ -67,10 +67,16 @@ class Milestones:
         self.run.interval = None
         self.accountant.lap("logging")
 
-    def validate(self) -> None:
+    def validate_start(self) -> None:
+        """Makes the first weights epoch 0, which training must then beat. They have been calibrated already."""
+        self.progress.epoch = -1
+        self.validate(calibrate=False)
+        self.save()
+
+    def validate(self, *, calibrate: bool = True) -> None:
         run, progress = self.run, self.progress
         if self.val_loader:
-            run.val = self.evaluate(self.val_loader, calibrate=run.config.train.calibrate)
+            run.val = self.evaluate(self.val_loader, calibrate=calibrate and run.config.train.calibrate)
             self._require_finite("validation loss", run.val.scores["loss"])
             score = run.val.scores[run.config.train.monitor]
             progress.record_score(score, self.monitor, run.val.scores["loss"])
@@ -83,7 +89,7 @@ class Milestones:
         progress.close_pass(is_whole_epoch=progress.step % run.timeline.steps_per_epoch == 0)
 
     def evaluate(self, loader: Loader, *, calibrate: bool = False) -> Evaluation:
-        model = self.run.learner.result
+        model = self.run.learner.taking_features(self.run.learner.result)
         evaluation = self.evaluator.evaluate(model, loader, self._stop_if_signalled, calibrate=calibrate)
         self.accountant.lap("evaluation")
         return evaluation

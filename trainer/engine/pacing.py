@@ -130,12 +130,13 @@ def measure_costs(learner: Learner, loaders: Loaders, tta: Views, limit: float) 
 def _scoring_per_sample(learner: Learner, loaders: Loaders, tta: Views, seconds: float) -> float:
     if not (loader := loaders.val or loaders.test):
         return 0.0
-    forward, batches = with_views(learner.strategy.for_evaluation(learner.result), tta), _endless(loader)
+    forward = with_views(learner.strategy.for_evaluation(learner.taking_features(learner.result)), tta)
+    batches = _endless(loader)
 
     def score() -> int:
         batch, size = next(batches)
         if len(batch.ids):
-            forward(batch.images)
+            forward(batch.inputs)
         return size
 
     return _per_sample(score, learner, seconds)

@@ -10,7 +10,18 @@ from typing import Literal, get_args
 import torch
 from torch import nn
 
-Phase = Literal["startup", "data_wait", "transfer", "compute", "logging", "evaluation", "checkpoints"]
+Phase = Literal[
+    "startup",
+    "feature_wait",
+    "features",
+    "head",
+    "data_wait",
+    "transfer",
+    "compute",
+    "logging",
+    "evaluation",
+    "checkpoints",
+]
 Lap = tuple[Phase, float]
 
 # The wall time of the training passes, over which throughput is taken.

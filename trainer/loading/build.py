@@ -62,6 +62,8 @@ def build_loader(
         alternating=tuple(np.flatnonzero(plan.alternating).tolist()),
         classes=split.chosen_strata if training and config.balanced else None,
         with_partner=pipeline.mixer is not None,
+        views=config.views if training else None,
+        identities=split.digests if config.views else None,
     )
     if not len(order):
         raise UserError(

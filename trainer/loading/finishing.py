@@ -26,6 +26,11 @@ class Batch(NamedTuple):
     labels: Tensor
     ids: Indices  # the rows of the split's images, on the host; `Images.name` leads from one to its file
 
+    @property
+    def inputs(self) -> Tensor:
+        """What the model is fed: the images, unless their features were cached."""
+        return self[0]
+
 
 @dataclass(frozen=True)
 class Finishing:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.datasets.base import Indices
+from trainer.datasets.base import Digests, Indices
 from trainer.seeding import Stream, generator
 from trainer.transforms.step import Noise
 
@@ -59,6 +59,9 @@ class SampleOrder:
     with_partner: bool = False
     # The class of each of `rows`, when every class is to fill an equal share of an epoch.
     classes: Indices | None = None
+    # With these, a sample's noise is one of this many rows in turn. They follow from its identity, not its position.
+    views: int | None = None
+    identities: Digests | None = None  # for each row of the images; without them, the row itself
     _shuffled: dict[int, Indices] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -110,12 +113,23 @@ class SampleOrder:
     def _noise(self, epoch: int, start: int, rows: Indices) -> Noise:
         if not self.noise_width:
             return np.empty((len(rows), 0))
+        if self.views:
+            return self._noise_of_view(epoch % self.views, rows)
         source = generator(self.seed, Stream.SAMPLES, epoch)
         assert isinstance(source.bit_generator, np.random.PCG64)
         source.bit_generator.advance(start * self.noise_width)
         noise = source.random((len(rows), self.noise_width))
         if self.alternating:
             noise[:, self.alternating] = (self._first_halves[rows] ^ (epoch % 2)) / 2
+        return noise
+
+    def _noise_of_view(self, view: int, rows: Indices) -> Noise:
+        noise, alternating = np.empty((len(rows), self.noise_width)), list(self.alternating)
+        for own, identity in zip(
+            noise, (rows if self.identities is None else self.identities[rows]).tolist(), strict=True
+        ):
+            drawn = generator(self.seed, Stream.VIEWS, identity).random((view + 1, self.noise_width))
+            own[:], own[alternating] = drawn[view], ((drawn[0, alternating] < 0.5) ^ (view % 2)) / 2
         return noise
 
     @cached_property

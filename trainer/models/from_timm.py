@@ -1,16 +1,23 @@
 """model=timm: an architecture of the timm library, with its published weights if they are wanted."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from pydantic import NonNegativeInt
 from torch import nn
 
 from trainer.config import checked
+from trainer.config.paths import absolute
+from trainer.config.schema import Auto
 from trainer.errors import UserError, did_you_mean
 from trainer.extras import import_extra
+from trainer.models.pooled import PooledTransformer
 from trainer.models.transfer import freeze_all_but, refuse_frozen_noise
 from trainer.transforms.normalization import Normalization
+
+DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # what `auto` means until a run has chosen
 
 
 @checked
@@ -23,6 +30,9 @@ def timm_model(
     freeze_backbone: bool = False,
     restoring: bool = False,
     download: bool = True,
+    tuned_blocks: NonNegativeInt | Auto = 0,
+    pooled_blocks: NonNegativeInt = 0,
+    weights_file: str | None = None,
     **options: Any,
 ) -> nn.Module:
     refuse_frozen_noise(freeze_backbone=freeze_backbone, has_weights=pretrained or restoring)
@@ -30,7 +40,9 @@ def timm_model(
     if published.fixed_input_size:
         options = {"img_size": image_size, **options}
     fetches = pretrained and not restoring
-    if fetches and not published.has_weights:
+    if fetches and weights_file:
+        options = {**options, "pretrained_cfg_overlay": {"file": _existing(weights_file), "custom_load": False}}
+    elif fetches and not published.has_weights:
         raise UserError(f"timm has no pretrained weights for {name}. Choose another, or set model.pretrained=false.")
     try:
         with _offline(not download):
@@ -38,14 +50,46 @@ def timm_model(
     except Exception as error:  # timm and the hub's client share no base class
         if isinstance(error, TypeError | AssertionError) or not fetches:
             raise UserError(f"timm cannot make {name} with the arguments {options}: {error}") from error
+        cause = str(error).strip().partition("\n")[0]
+        if weights_file:
+            raise UserError(
+                f"model.weights_file={weights_file} does not hold the weights of {name}: {cause}"
+            ) from error
         remedy = "Check the network" if download else "They are not cached, so set dataset.download=true"
         raise UserError(
-            f"The weights of {name} cannot be fetched: {error}\n{remedy}, or name a local copy with train.init_from."
+            f"The weights of {name} cannot be fetched: {cause}\n{remedy}, or copy model.safetensors from "
+            f"{published.hf_hub_id or name} on the Hugging Face hub to this machine and add model.weights_file=PATH"
         ) from error
+    tuned = _last_blocks(model, tuned_blocks) if freeze_backbone and isinstance(tuned_blocks, int) else []
+    if pooled_blocks and type(model) is _timm().models.VisionTransformer:
+        model = PooledTransformer(model, pooled_blocks, num_classes)
     if freeze_backbone:
         head = model.get_classifier()
-        freeze_all_but(model, head if isinstance(head, tuple) else [head])
+        freeze_all_but(model, [*tuned, *(head if isinstance(head, tuple) else [head])])
     return model
+
+
+def _existing(file: str) -> str:
+    if not absolute(file).is_file():
+        raise UserError(f"model.weights_file={file} is not a file. Give the model.safetensors that timm publishes.")
+    return str(absolute(file))
+
+
+def _last_blocks(model: Any, count: int) -> list[nn.Module]:
+    """Their layers, and any after them, as timm groups a model's parameters. The first group is the stem."""
+    if not count:
+        return []
+    grouped = _timm().models.group_parameters(model, model.group_matcher(coarse=False))
+    groups = [names for _, names in sorted(grouped.items())]
+    # What is left over, such as the head, comes last and is no block: its names have no number.
+    blocks = [at for at, names in enumerate(groups) if at and any(re.search(r"\d", name) for name in names)]
+    if count > len(blocks):
+        raise UserError(
+            f"model.tuned_blocks={count}: the model has {len(blocks)} blocks. Tune fewer, or train all of it with "
+            "model.freeze_backbone=false."
+        )
+    owners = {name.rpartition(".")[0] for names in groups[blocks[-count] :] for name in names}
+    return [model.get_submodule(owner) for owner in owners if owner]
 
 
 def timm_normalization(name: str, **_others: Any) -> Normalization:
@@ -60,7 +104,12 @@ def _timm() -> Any:
 def _look_up(given: str) -> tuple[str, Any]:
     """timm's own name and record for the model. Only its registry is asked, which needs no network."""
     timm = _timm()
-    name = str(given).removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+    name = (
+        (DEFAULT_BACKBONE if given == "auto" else str(given))
+        .removeprefix("hf-hub:")
+        .removeprefix("hf_hub:")
+        .removeprefix("timm/")
+    )
     architecture = name.partition(".")[0]
     if not timm.is_model(architecture):
         raise UserError(

@@ -1,6 +1,6 @@
 """Counts, lists, durations and tables, as plain text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.cells import cell_len
 
@@ -16,6 +16,13 @@ def duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def as_overrides(values: Mapping[str, object]) -> str:
+    """For values that a shell needs no quotes around."""
+    return " ".join(
+        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
+    )
 
 
 def labelled(rows: Iterable[tuple[str, str]]) -> str:

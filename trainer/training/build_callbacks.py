@@ -22,14 +22,13 @@ from trainer.training.given import Given
 
 
 def build_callbacks(
-    config: Config, given: Given, record: Record, setup: Setup, strategy: Strategy
+    config: Config, given: Given, record: Record, setup: Setup, neighbours: Neighbours, strategy: Strategy
 ) -> dict[str, Callback]:
     """The user's come first, so that the built-in ones report what those log. Every rank must call this."""
     keyed = {f"callbacks.{name}": component for name, component in config.callbacks.items() if component}
     callbacks = {key: _build(component, key) for key, component in keyed.items()} | given.named_callbacks
     if config.train.patience:
         callbacks["early_stopping"] = EarlyStopping(config.train.patience)
-    neighbours = _neighbours(setup, strategy)
 
     def add_reporters() -> None:
         verdict = callbacks["verdict"] = Verdict(setup, neighbours)
@@ -50,7 +49,7 @@ def _build(component: Component, key: str) -> Callback:
     return callback
 
 
-def _neighbours(setup: Setup, strategy: Strategy) -> Neighbours:
+def neighbours_of(setup: Setup, strategy: Strategy) -> Neighbours:
     ranks = strategy.gather((platform.node(), os.getpid()))
     threads = 1 + setup.workers if setup.on_gpu else max(torch.get_num_threads(), setup.workers)
     return Neighbours([pid for node, pid in ranks if node == platform.node()], min(threads, setup.cores))

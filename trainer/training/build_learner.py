@@ -21,6 +21,7 @@ from trainer.loading.build import Consumer
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loaders
 from trainer.models.build import build_model, check_model
+from trainer.models.division import Division, Indivisible, divide
 from trainer.models.kernel_faults import avoid_faulty_kernels
 from trainer.models.weight_files import WeightFile
 from trainer.models.whitening import Whitening
@@ -29,14 +30,14 @@ from trainer.objectives.criterion import build_criterion
 from trainer.optim.groups import Group, build_groups
 from trainer.optim.rates import Rates
 from trainer.reporting.log import log
-from trainer.seeding import Stream, derive_seed, seed_host
+from trainer.seeding import Stream, derive_seed, host_generators_restored, seed_host
 from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import make_loader, stored_as_float, uses_channels_last
-from trainer.training.compiling import compile_training
 from trainer.training.first_weights import load_first_weights, read_first_weights
 from trainer.training.given import Given
 from trainer.training.inputs import class_counts
 
+LEAST_FROZEN = 0.02  # of the parameters, below which nobody means to spare their work
 WHITENING_IMAGES = 5000
 WHITENING_PIXELS = WHITENING_IMAGES * 32 * 32
 
@@ -77,10 +78,20 @@ class LearnerBuilder:
         timeline = Timeline.of(config.train, len(self.loaders.train))
         rates = Rates(config.scheduler, groups, timeline.steps_per_epoch, higher_is_better)
         rates.lay(timeline.total_steps)
-        learner = Learner(model.train(), criterion, rates, self.strategy, config.train)
-        if config.train.compile:
-            compile_training(learner, self.loaders.train)
-        return learner
+        division = self._division(model, batch.images) if config.train.cache_features else None
+        return Learner(model.train(), criterion, rates, self.strategy, config.train, division)
+
+    def _division(self, model: nn.Module, blank: Tensor) -> Division | None:
+        sizes = [(parameter.numel(), parameter.requires_grad) for parameter in model.parameters()]
+        if sum(size for size, trains in sizes if not trains) < LEAST_FROZEN * sum(size for size, _ in sizes):
+            return None
+        try:
+            with host_generators_restored():
+                seed_host(0)
+                return divide(model, blank + torch.randn(blank.shape).to(blank.device))
+        except Indivisible as reason:
+            log.info(f"The model's features are not cached, as {reason}.")
+            return None
 
     def _model(self, stack: ExitStack) -> nn.Module:
         config, strategy = self.config, self.strategy

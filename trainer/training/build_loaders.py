@@ -20,6 +20,7 @@ from trainer.training.normalization import with_normalization
 from trainer.transforms.build import build_pipeline
 from trainer.transforms.normalization import Normalization
 from trainer.transforms.pipeline import Pipeline
+from trainer.transforms.sizing import at_size
 from trainer.transforms.step import Size
 from trainer.transforms.targets import SizeNeeded
 
@@ -47,6 +48,13 @@ def make_loaders(config: Config, data: Data, consumer: Consumer) -> Loaders:
 def make_loader(config: Config, split: Split, num_classes: int, consumer: Consumer, *, training: bool) -> Loader:
     pipeline = pipeline_for(config, split, num_classes, training=training)
     return build_loader(split, pipeline, config.loader, consumer, seed=config.seed, training=training)
+
+
+def make_loader_in_order(config: Config, split: Split, num_classes: int, consumer: Consumer) -> Loader:
+    """Each of the split's images once in a pass, under the training transform."""
+    once = {"shuffle": False, "drop_last": False, "balanced": False, "persistent_workers": False}
+    config = config.model_copy(update={"loader": config.loader.model_copy(update=once)})
+    return make_loader(config, split, num_classes, consumer, training=True)
 
 
 def pipeline_for(config: Config, split: Split, num_classes: int, *, training: bool) -> Pipeline:
@@ -80,15 +88,24 @@ def make_pipeline(
     if normalize := config.transform.normalize:
         assert not isinstance(normalize.mean, str) and not isinstance(normalize.std, str)
         normalization = Normalization(normalize.mean, normalize.std)
-    return build_pipeline(
-        config.transform.train if training else config.transform.eval,
+    key, side = "transform.train" if training else "transform.eval", config.transform.size
+    steps = config.transform.train if training else config.transform.eval
+    pipeline = build_pipeline(
+        at_size(steps, side) if isinstance(side, int) else steps,
         normalization,
-        key="transform.train" if training else "transform.eval",
+        key=key,
         channels=channels,
         size=size,
         num_classes=num_classes,
         stored_as_float=is_float,
     )
+    if isinstance(side, int) and pipeline.gives.size_is_known and max(pipeline.gives.size) != side:
+        height, width = pipeline.gives.size
+        raise UserError(
+            f"transform.size={side} cannot be kept, as a step of {key} gives {height}×{width}. "
+            "Set that step's own size, and transform.size=null."
+        )
+    return pipeline
 
 
 def array_size(split: Split) -> Size | None:

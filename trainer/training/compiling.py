@@ -33,7 +33,7 @@ def compile_training(learner: Learner, loader: Loader) -> None:
     first = next(loader.read(0))
     try:
         for batch in (resized(first, scale) for scale in dict.fromkeys(learner.config.progressive_resize or [1])):
-            replica_in(learner.wrapped).compile_for(batch.images.shape, mode)
+            replica_in(learner.wrapped).compile_for(batch.inputs.shape, mode)
             for _ in range(REHEARSALS):
                 with learner.rehearsing():
                     learner.backward(batch, size, size, last=True)

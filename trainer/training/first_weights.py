@@ -77,7 +77,11 @@ def _how_to_fit(file: WeightFile, config: Config, shape: Sequence[int]) -> str |
 
 
 def _architecture(model: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in model.items() if key not in ("freeze_backbone", "pretrained")}
+    return {
+        key: value
+        for key, value in model.items()
+        if key not in ("freeze_backbone", "tuned_blocks", "pretrained", "weights_file")
+    }
 
 
 def _of_run(path: Path) -> WeightFile:

@@ -22,7 +22,7 @@ def fit_length(
 ) -> tuple[Pacer | None, list[str]]:
     """Change `timeline` to suit a time limit. Return the pacer, if the clock has a say from here on, and warnings."""
     train, step = config.train, checkpoint["step"] if checkpoint else 0
-    if train.time_limit is None:
+    if train.time_limit is None or not timeline.total_steps:
         if step > timeline.total_steps:
             raise UserError(
                 f"The run is at step {step:,}, past the {timeline.total_steps:,} that train.epochs and "

@@ -24,13 +24,16 @@ FLAT_CHANNEL_STD = 1e-6
 PROBED_IMAGES = 32
 
 
-def with_normalization(config: Config, data: Data, recorded: Mapping[str, Any] | None = None) -> Config:
+def with_normalization(
+    config: Config, data: Data, recorded: Mapping[str, Any] | None = None, *, quietly: bool = False
+) -> Config:
     """The config with numbers in place of whatever it leaves to the data or the model.
 
     `recorded` is the `inputs` of the checkpoint that a run resumes from, whose numbers stand.
     """
+    say = log.debug if quietly else log.info
     if not (recorded and recorded["normalize"]) and _is_normalized(data.train) and _is_default(config):
-        log.info("The images are normalized already, as they go below 0, so transform.normalize is left out.")
+        say("The images are normalized already, as they go below 0, so transform.normalize is left out.")
         return _with(config, None)
     words = _words(config)
     if not words or (recorded and recorded["normalize"]):
@@ -42,7 +45,7 @@ def with_normalization(config: Config, data: Data, recorded: Mapping[str, Any] |
     numbers = {key: getattr(sources[word], key) for key, word in words.items()}
     origins = {"auto": "the training images", "model": "the model's weights"}
     found = " and ".join(f"{key} {value}" for key, value in numbers.items())
-    log.info("Normalizing with %s, from %s.", found, " and ".join(origins[word] for word in sources))
+    say("Normalizing with %s, from %s.", found, " and ".join(origins[word] for word in sources))
     return with_recorded_normalization(config, numbers)
 
 

@@ -13,7 +13,7 @@ from trainer.engine.run import Run
 from trainer.host import usable_cores
 from trainer.loading.loader import Loader, Loaders
 from trainer.optim.rates import Rates
-from trainer.reporting.text import counted, duration, labelled
+from trainer.reporting.text import as_overrides, counted, duration, labelled
 from trainer.strategies.devices import Placement
 from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import uses_channels_last
@@ -70,6 +70,12 @@ def describe_run(run: Run, placement: Placement, facts: dict[str, Any], loaders:
     if config.tta != "none":
         batch += f"; scored with tta={config.tta}"
 
+    length = f"{counted(timeline.epochs, 'epoch')}, {counted(timeline.total_steps, 'step')}, {batch}"
+    if config.train.head_penalty and timeline.total_steps:
+        length = f"the head is solved, then {length}; whichever validates best is kept"
+    elif config.train.head_penalty:
+        length = "the head is solved outright; nothing else trains, so there are no steps"
+
     rows = [
         (
             "Data",
@@ -80,7 +86,8 @@ def describe_run(run: Run, placement: Placement, facts: dict[str, Any], loaders:
         ("Model", f"{model['name']}, {model['parameters']:,} parameters, {precision}{layout}"),
         *_groups(run.learner.rates),
         ("Device", f"{device}; {placement.note}" if placement.note else device),
-        ("Training", f"{counted(timeline.epochs, 'epoch')}, {counted(timeline.total_steps, 'step')}, {batch}"),
+        ("Training", length),
+        *([("Chosen", as_overrides(facts["chosen"]))] if facts["chosen"] else []),
         ("Run", str(run.folder)),
     ]
     return labelled(rows) + "\n"

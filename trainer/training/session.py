@@ -1,12 +1,14 @@
 """One process's part in a run, from reading the data to the summary."""
 
+import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from trainer.callbacks.cautions import from_scratch_on_few_photos
 from trainer.callbacks.summary import Record
 from trainer.config import Config
-from trainer.config.stored import with_precision, without_normalization
+from trainer.config.stored import text_with_values, with_precision, with_values, without_normalization
 from trainer.datasets import Data, load_data, read_data
 from trainer.engine.checkpoints import load_weights
 from trainer.engine.evaluation import Evaluator
@@ -17,7 +19,7 @@ from trainer.engine.milestones import Milestones, tagged
 from trainer.engine.progress import Progress, Timeline
 from trainer.engine.run import Run
 from trainer.engine.state import Checkpointer, load_last, lost_best, restore, restore_callbacks, result_weights
-from trainer.engine.timing import Stopwatch, stopwatch_for
+from trainer.engine.timing import Lap, Stopwatch, stopwatch_for
 from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
 from trainer.loading.build import Consumer
 from trainer.loading.loader import Loaders
@@ -31,14 +33,18 @@ from trainer.seeding import host_generators_restored
 from trainer.signals import STOP_SIGNALS, Signals
 from trainer.strategies.devices import Placement
 from trainer.strategies.single import Strategy
-from trainer.training.build_callbacks import build_callbacks
+from trainer.training.build_callbacks import build_callbacks, neighbours_of
 from trainer.training.build_learner import LearnerBuilder
 from trainer.training.build_loaders import make_loaders, uses_channels_last
 from trainer.training.changes import refuse_edits
+from trainer.training.choosing import choose
+from trainer.training.compiling import compile_training
 from trainer.training.data_identity import identify, refuse_other_data
 from trainer.training.failures import explained
+from trainer.training.features import FeaturePass
 from trainer.training.first_weights import read_first_weights
 from trainer.training.given import Given
+from trainer.training.head import Head
 from trainer.training.inputs import describe_inputs
 from trainer.training.length import fit_length
 from trainer.training.normalization import with_normalization
@@ -66,7 +72,7 @@ class Session:
     def __init__(self, request: RunRequest, strategy: Strategy, signals: Signals) -> None:
         self.request, self.strategy, self.signals = request, strategy, signals
         self.config, self.folder, self.given = request.config, request.folder, request.given
-        self.started = False
+        self.text, self.started = request.config_text, False
         self.record: Record | None = None
 
     def run(self) -> dict[str, Any]:
@@ -77,6 +83,8 @@ class Session:
                     stack.enter_context(self.strategy.generators_restored())
                     milestones, loaders = self._prepare(stack)
                     with self.signals.deferred():
+                        if self.config.train.head_penalty and not milestones.progress.losses:
+                            self._validate_head(milestones)
                         Loop(milestones.run, loaders.train, milestones).train()
                     self._conclude(milestones, loaders)
             except BaseException as error:
@@ -87,14 +95,17 @@ class Session:
             return self.strategy.from_main(self.folder.read_summary)
 
     def _prepare(self, stack: ExitStack) -> tuple[Milestones, Loaders]:
-        strategy, resumes, objective = self.strategy, self.request.resumes, build_objective(self.config.objective)
+        request, strategy, objective = self.request, self.strategy, build_objective(self.config.objective)
         record = self.record = Record(self.folder.path, objective)
-        checkpoint = strategy.from_main(lambda: load_last(self.folder)) if resumes else None
+        checkpoint = strategy.from_main(lambda: load_last(self.folder)) if request.resumes else None
         self._gather_given(record, checkpoint)
-        precision_note = strategy.pick_precision(self.config.train, reopened=resumes)
+        precision_note = strategy.pick_precision(self.config.train, reopened=request.resumes)
         data, data_facts, first_weights = self._read_data(record, checkpoint)
         if checkpoint:
-            objective.fitted = checkpoint.get("fitted", {})
+            objective.fitted, chosen = checkpoint.get("fitted", {}), checkpoint.get("chosen", {})
+        else:
+            chosen = strategy.from_main(lambda: choose(self.config, data, strategy, request.began, first_weights))
+            self.config, self.text = with_values(self.config, chosen), text_with_values(self.text, chosen)
         config = self.config = with_normalization(self.config, data, checkpoint["inputs"] if checkpoint else None)
 
         consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device), strategy.shard, STOP_SIGNALS)
@@ -108,38 +119,64 @@ class Session:
         learner = builder.build(stack, higher_is_better=bool(monitor.higher_is_better))
         evaluator = Evaluator(objective, learner.criterion, metrics, data.classes, strategy, config.tta)
         self._check_monitoring(evaluator, data, needs_scores=learner.rates.needs_scores)
+        head = Head(config, data, learner, loaders.train) if config.train.head_penalty else None
+        if head and head.is_all_that_trains:
+            timeline.total_steps = 0
         progress = restore(learner, timeline, checkpoint) if checkpoint else Progress()
         if checkpoint and (lost := strategy.from_main(lambda: lost_best(self.folder, checkpoint))):
             record.warnings.append(f"{lost} The best are chosen anew from here on.")
             progress.best_score = progress.best_step = None
-        pacer, lateness = fit_length(config, learner, loaders, timeline, checkpoint, self.request.began)
 
         setup = setup_of(config, loaders.train, learner.model, strategy)
-        callbacks = build_callbacks(config, self.given, record, setup, strategy)
+        neighbours = neighbours_of(setup, strategy)
+        callbacks = build_callbacks(config, self.given, record, setup, neighbours, strategy)
         if checkpoint:
             restore_callbacks(callbacks, checkpoint, strategy.shard.rank)
-        run = Run(config, self.folder.path, data, resumes, objective, learner, progress, timeline, callbacks)
+        run = Run(config, self.folder.path, data, request.resumes, objective, learner, progress, timeline, callbacks)
+        record.warnings += [*data.warnings, *loaders.train.warnings]
+        record.facts = facts_of(run, loaders.train) | {"chosen": chosen, "features": None}
 
-        record.progress, record.classes, record.train_samples = progress, data.classes, len(data.train)
-        record.warnings += [*data.warnings, *loaders.train.warnings, *lateness]
-        record.facts = facts_of(run, loaders.train)
-        log.info(describe_run(run, self.request.placement, record.facts, loaders))
-        for warning in record.warnings:
-            log.warning(warning)
-        if precision_note:
-            log.info(precision_note)
+        # Only a time limit leaves the run's length open until the features are there.
+        is_paced = bool(config.train.time_limit and timeline.total_steps)
+        if not is_paced:
+            self._announce(run, record, loaders, precision_note)
+        laps: list[Lap] = []
+        if learner.division:
+            features = FeaturePass(config, data, learner, learner.division, consumer, neighbours.look)
+            loaders, record.facts["features"] = features.run(loaders, timeline.total_steps, checkpoint, request.began)
+            laps += features.laps
+        if head and not checkpoint:
+            clock = Stopwatch()
+            penalty, progress.epoch_tally = head.fit(loaders.train, consumer, evaluator)
+            chosen |= {"train.head_penalty": penalty} if config.train.head_penalty == "auto" else {}
+            clock.lap("head")
+            laps += clock.read()
+        if config.train.compile and timeline.total_steps:
+            compile_training(learner, loaders.train)
+        pacer, lateness = fit_length(config, learner, loaders, timeline, checkpoint, request.began)
+        record.warnings += lateness
+        if is_paced:
+            self._announce(run, record, loaders, precision_note)
         if checkpoint:
             log.info(describe_schedule_change(run, checkpoint["total_steps"]))
 
+        record.progress, record.classes, record.train_samples = progress, data.classes, len(data.train)
         inputs = describe_inputs(config, data, loaders, objective.labelling)
-        checkpointer = self._start(run, stack, {"inputs": inputs, **data_facts})
+        lasting = {"inputs": inputs, "chosen": chosen, "features": record.facts["features"], **data_facts}
+        checkpointer = self._start(run, stack, lasting)
         if pacer:
             checkpointer.save()  # a resume must find the steps that were chosen
-        clock = Stopwatch(since=self.request.began)
-        clock.lap("startup")
-        progress.add_time(clock.read())
+        startup = time.perf_counter() - request.began - sum(seconds for _, seconds in laps)
+        progress.add_time([("startup", startup), *laps])
         accountant = Accountant(learner, objective, progress, stopwatch_for(strategy.device))
         return Milestones(run, accountant, evaluator, loaders.val, monitor, checkpointer, self.signals, pacer), loaders
+
+    def _announce(self, run: Run, record: Record, loaders: Loaders, note: str) -> None:
+        log.info(describe_run(run, self.request.placement, record.facts, loaders))
+        for warning in record.warnings:
+            log.warning(warning)
+        for line in filter(None, [note, from_scratch_on_few_photos(run)]):
+            log.info(line)
 
     def _gather_given(self, record: Record, checkpoint: Checkpoint) -> None:
         if checkpoint:
@@ -181,7 +218,7 @@ class Session:
 
     def _start(self, run: Run, stack: ExitStack, facts: dict[str, Any]) -> Checkpointer:
         """From here on, the folder holds a run whatever happens."""
-        text = with_precision(self.request.config_text, self.strategy.precision)
+        text = with_precision(self.text, self.strategy.precision)
         if self.request.config.transform.normalize and not run.config.transform.normalize:
             text = without_normalization(text)
         facts |= {"classes": run.data.classes, "time_limit": run.config.train.time_limit, "config": text}
@@ -192,6 +229,12 @@ class Session:
         stack.enter_context(run.started())
         checkpointer.save_best()  # in case the run was killed between its two files
         return checkpointer
+
+    def _validate_head(self, milestones: Milestones) -> None:
+        assert self.record
+        if features := self.record.facts["features"]:
+            milestones.run.log({f"throughput/{name}": value for name, value in features["throughput"].items()})
+        milestones.validate_start()
 
     def _conclude(self, milestones: Milestones, loaders: Loaders) -> None:
         """Score the weights that are the run's result, as they were saved."""

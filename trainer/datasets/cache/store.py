@@ -19,7 +19,7 @@ from trainer.console import console
 T = TypeVar("T")
 
 GB = 10**9
-PIXELS, INDEX, RESERVED = "pixels.bin", "index.npz", "reserved.txt"
+PIXELS, INDEX, FEATURES, RESERVED = "pixels.bin", "index.npz", "features.bin", "reserved.txt"
 
 
 class NoRoom(Exception):
@@ -47,7 +47,7 @@ def remembered(key: str, compute: Callable[[], T]) -> T:
 
 
 class Entry:
-    """One key's folder, safe from eviction while this object lives. It is complete once it holds the index.
+    """One key's folder, safe from eviction while this object lives. It counts once it holds an index or features.
 
     Every claim is an operating-system lock, so a killed run leaves none behind.
     """
@@ -88,7 +88,9 @@ class Entry:
             others.sort(key=lambda folder: folder.stat().st_mtime_ns)
             idle = [folder for folder in others if not _is_leased(folder)]
             busy = [folder for folder in others if folder not in idle]
-            for abandoned in (folder for folder in idle if not (folder / INDEX).exists()):
+            for abandoned in (
+                folder for folder in idle if not any((folder / name).exists() for name in (INDEX, FEATURES))
+            ):
                 shutil.rmtree(abandoned, ignore_errors=True)
 
             held = sum(max(_written(folder), _reserved(folder)) for folder in busy)
@@ -139,7 +141,7 @@ def _is_leased(folder: Path) -> bool:
 
 def _written(folder: Path) -> int:
     size = 0
-    for name in (PIXELS, INDEX):
+    for name in (PIXELS, INDEX, FEATURES):
         with suppress(FileNotFoundError):
             size += (folder / name).stat().st_size
     return size

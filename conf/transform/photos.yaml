@@ -1,0 +1,13 @@
+# The whole photo, squeezed to a square, and no augmentation. So a frozen backbone sees each photo only once.
+train:
+  resize:
+    _target_: torchvision.transforms.v2.Resize
+    size: [224, 224]
+eval:
+  resize:
+    _target_: torchvision.transforms.v2.Resize
+    size: [224, 224]
+normalize:                 # of ImageNet, which pretrained models expect
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+size: null                 # another side for the images, such as 160

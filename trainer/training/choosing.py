@@ -1,0 +1,207 @@
+"""Replaces `auto` in model.name, transform.size and model.tuned_blocks with the best that the time allows."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import xxhash
+
+from trainer.config import Config
+from trainer.config.stored import with_values
+from trainer.datasets import Data
+from trainer.errors import UserError
+from trainer.host import available_memory, cache_dir, usable_cores
+from trainer.loading.build import Consumer
+from trainer.models.build import build_model
+from trainer.models.from_timm import DEFAULT_BACKBONE
+from trainer.models.weight_files import WeightFile
+from trainer.reporting.log import log
+from trainer.reporting.text import duration
+from trainer.strategies.single import Strategy
+from trainer.training.build_loaders import make_loader_in_order, uses_channels_last
+from trainer.training.features import MEMORY_SHARE
+from trainer.training.front import Front
+from trainer.training.normalization import with_normalization
+
+LARGER_BACKBONE = "vit_base_patch14_dinov2.lvd142m"
+WIDTHS = {DEFAULT_BACKBONE: 384, LARGER_BACKBONE: 768}  # their cost goes with its square
+PATCH, BLOCKS = 14, 12
+SIZES = (56, 70, 84, 98, 112, 126, 140, 168, 196, 224)
+USUAL_SIZE, TRIAL_SIZE = 196, 112
+TUNED_BLOCKS = 2
+FEWEST_EPOCHS = 3  # for which tuning is worth a try
+DOWNLOAD_SECONDS = 60  # allowed for the larger backbone's weights
+TRIAL_SHARE, TRIAL_SECONDS = 0.015, 5.0
+SAFETY = 1.15  # a machine's speed drifts, and a pass cannot be cut short
+
+
+class Choice(NamedTuple):
+    name: str | None
+    size: int
+    tuned_blocks: int
+
+    @property
+    def work(self) -> float:
+        """For one image, in no unit."""
+        return (WIDTHS.get(self.name or "", 1) * self.size) ** 2
+
+
+KEYS = ("model.name", "transform.size", "model.tuned_blocks")
+
+
+def choose(config: Config, data: Data, strategy: Strategy, began: float, first: WeightFile | None) -> dict[str, Any]:
+    """The values by key, for the main rank to find. Empty if the config leaves nothing open."""
+    arguments = config.model.arguments
+    given = arguments.get("name"), config.transform.size, arguments.get("tuned_blocks", 0)
+    if "auto" not in given:
+        return {}
+    chooser = _Chooser(config, data, strategy, began, given, first)
+    choice = chooser.remembered() if config.train.time_limit else chooser.usual()
+    values = {key: value for key, value, before in zip(KEYS, choice, given, strict=True) if before == "auto"}
+    if choice.tuned_blocks and config.train.time_limit and not config.train.max_steps:
+        per_epoch = math.ceil(math.ceil(len(data.train) / config.loader.batch_size) / config.train.accumulate)
+        values["train.max_steps"] = config.train.epochs * per_epoch  # the limit may be far more than does good
+    return values
+
+
+@dataclass
+class _Chooser:
+    config: Config
+    data: Data
+    strategy: Strategy
+    began: float
+    given: tuple[Any, Any, Any]
+    first: WeightFile | None
+    # Seconds for each image in the model and in the loader, and to build the model.
+    measured: dict[Choice, tuple[float, float, float]] = field(default_factory=dict)
+
+    def usual(self) -> Choice:
+        ladder = list(self._ladder())
+        if self.strategy.device.type == "cuda":
+            return next(each for each in reversed(ladder) if each.name == ladder[0].name or self._measure(each))
+        plain = [each for each in ladder if (each.name, each.tuned_blocks) == (ladder[0].name, ladder[0].tuned_blocks)]
+        return min(plain, key=lambda each: abs(each.size - USUAL_SIZE))
+
+    def remembered(self) -> Choice:
+        """A second measurement could choose another size, whose features would all have to be computed."""
+        config, strategy, parts = self.config, self.strategy, self.data.splits.values()
+        setting = (config.train.time_limit, self.given, self.data.classes, strategy.precision, strategy.device.type)
+        key = xxhash.xxh3_128_hexdigest(ascii((*setting, torch.get_num_threads() * strategy.shard.ranks)).encode())
+        file = cache_dir() / "choices" / f"{key}.json"
+        digests = [
+            int(digest) for each in parts if (found := each.all_digests()) is not None for digest in found[each.rows]
+        ]
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            before = json.loads(file.read_bytes())
+            new = len(set(digests) - set(before["digests"]))
+            if new < min(len(digests), len(before["digests"])) / 2 and Choice(*before["choice"]) in self._ladder():
+                log.info("The model and the image size are those that fitted this limit before, on these images.")
+                return Choice(*before["choice"])
+        choice = self._fitted()
+        with suppress(OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps({"choice": choice, "digests": digests}), encoding="ascii")
+        return choice
+
+    def _ladder(self) -> Iterator[Choice]:
+        """From the least accurate to the most."""
+        name, size, blocks = self.given
+        names = [name] if name != "auto" else [DEFAULT_BACKBONE] if self._has_own_weights else list(WIDTHS)
+        if size == "auto" and self.first and self.first.inputs:
+            size = max(self.first.inputs["shape"][1:])  # a transformer's weights fit no other
+        sizes = SIZES if size == "auto" else [size or SIZES[-1]]
+        for each in names:
+            yield from (
+                Choice(each, side, 0 if blocks == "auto" else blocks)
+                for side in (sizes if each == names[0] else sizes[-1:])
+            )
+            if blocks == "auto" and self._may_tune(tuned := Choice(each, sizes[-1], TUNED_BLOCKS)):
+                yield tuned
+
+    @property
+    def _has_own_weights(self) -> bool:
+        return bool(self.first or self.config.model.arguments.get("weights_file"))
+
+    @property
+    def _images(self) -> int:
+        views = self.config.loader.views or 1
+        return sum(map(len, self.data.splits.values())) + (views - 1) * len(self.data.train)
+
+    def _may_tune(self, choice: Choice) -> bool:
+        """Validation must judge it, and a CPU cannot do without cached features."""
+        needed = 4 * self._images * (choice.size // PATCH) ** 2 * WIDTHS.get(choice.name or "", max(WIDTHS.values()))
+        fits = self.strategy.device.type == "cuda" or needed < 0.8 * MEMORY_SHARE * available_memory()
+        return bool(self.data.val and fits and self.config.model.arguments.get("freeze_backbone"))
+
+    def _fitted(self) -> Choice:
+        ladder = list(self._ladder())
+        self._measure(
+            min(ladder, key=lambda each: (each.name != ladder[0].name, abs(each.size - TRIAL_SIZE))), must=True
+        )
+        for _ in range(2):  # the estimate for another size is only rough
+            best = self._best(ladder)
+            if best._replace(tuned_blocks=0) not in self.measured and not self._measure(best):
+                ladder = [each for each in ladder if each.name != best.name]
+        if (needed := self._seconds(best := self._best(ladder))) > self._left and best == ladder[0]:
+            log.warning(
+                f"train.time_limit={self.config.train.time_limit:g} is too short for these images on this machine: the "
+                f"quickest choice needs about {duration(needed)} more. Raise it."
+            )
+        return best
+
+    @property
+    def _left(self) -> float:
+        return (self.config.train.time_limit or math.inf) - (time.perf_counter() - self.began)
+
+    def _best(self, ladder: list[Choice]) -> Choice:
+        return next((each for each in reversed(ladder) if self._seconds(each) <= self._left), ladder[0])
+
+    def _seconds(self, choice: Choice) -> float:
+        """From now to the end of the command, going by the nearest measurement."""
+        nearest = min(self.measured, key=lambda each: abs(math.log(each.work / choice.work)))
+        model, loading, building = self.measured[nearest]
+        model *= choice.work / nearest.work
+        passes = self._images + FEWEST_EPOCHS * 3 * choice.tuned_blocks / BLOCKS * len(self.data.train)
+        features = (passes * model + self._images * loading) / self.strategy.shard.ranks
+        # Checks, checkpoints and the end of the process take a few times as long as building the model did.
+        rest = 1 + 5 * building + len(self.data.train) * (1 + len(self.data.classes) / 20) / 1000
+        return SAFETY * features + rest + DOWNLOAD_SECONDS * (choice.name != nearest.name)
+
+    def _measure(self, choice: Choice, *, must: bool = False) -> bool:
+        """False if its weights cannot be had."""
+        values = {key: value for key, value, given in zip(KEYS, choice, self.given, strict=True) if given == "auto"}
+        config, strategy = with_values(self.config, values | {"loader.num_workers": 0}), self.strategy
+        config, classes = with_normalization(config, self.data, quietly=True), len(self.data.classes)
+        consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device))
+        sample = replace(self.data.train, rows=self.data.train.rows[:: -(-len(self.data.train) // 8)])
+        with closing(make_loader_in_order(config, sample, classes, consumer)) as loader:
+            started = time.perf_counter()
+            for _ in loader.read(0):
+                pass
+            loading = (time.perf_counter() - started) / len(sample) / usable_cores()
+        try:
+            if choice.name not in (each.name for each in self.measured):  # so that no download is timed
+                download = config.dataset.arguments.get("download", True)
+                build_model(config.model, classes, loader.shape, restoring=bool(self.first), download=download)
+        except UserError as error:
+            if must:
+                raise
+            log.info(f"{choice.name} is passed over. {str(error).splitlines()[0]}")
+            return False
+        started = time.perf_counter()
+        model = build_model(config.model, classes, loader.shape, restoring=True).to(strategy.device)
+        building = time.perf_counter() - started
+        front = Front(model, loader.shape, strategy, channels_last=consumer.channels_last)
+        front([])  # chooses kernels
+        laps, end = [time.perf_counter()], time.perf_counter() + min(TRIAL_SECONDS, TRIAL_SHARE * self._left)
+        while len(laps) < 3 or laps[-1] < end:
+            front([front.noise[0]])
+            laps.append(time.perf_counter())
+        self.measured[choice._replace(tuned_blocks=0)] = float(np.mean(np.diff(laps))) / front.size, loading, building
+        return True

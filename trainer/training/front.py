@@ -1,0 +1,90 @@
+"""A model's frozen front at work, and the file of what it has computed before."""
+
+import math
+import time
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+import xxhash
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from trainer.datasets.cache.features import FeatureFile, Key
+from trainer.datasets.cache.store import NoRoom
+from trainer.models.build import ImageShape
+from trainer.models.division import Division, plain_attention
+from trainer.reporting.log import log
+from trainer.strategies.single import Strategy
+
+# On a CPU, the activations of so few pixels stay in its caches.
+PIXELS_ON_A_CPU, PIXELS_ON_A_GPU, MOST_AT_ONCE = 8 * 224 * 224, 64 * 224 * 224, 64
+WRITE_SECONDS = 2.0
+
+
+class Front:
+    """It runs on batches of one shape, so that an image's features do not depend on which others were missing."""
+
+    def __init__(self, module: nn.Module, shape: ImageShape, strategy: Strategy, *, channels_last: bool) -> None:
+        on_cpu = strategy.device.type == "cpu"
+        self.size = min(MOST_AT_ONCE, max(1, (PIXELS_ON_A_CPU if on_cpu else PIXELS_ON_A_GPU) // math.prod(shape[1:])))
+        self._module, self._is_plain = strategy.for_evaluation(module), on_cpu and strategy.precision == "bf16"
+        noise = torch.randn((self.size, *shape), generator=torch.Generator().manual_seed(0)).to(strategy.device)
+        self.noise = noise.contiguous(memory_format=torch.channels_last) if channels_last else noise
+
+    @torch.no_grad()
+    def __call__(self, images: list[Tensor]) -> Tensor:
+        batch = self.noise.clone()
+        for place, image in enumerate(images):
+            batch[place] = image
+        with plain_attention(self._module) if self._is_plain else nullcontext():
+            return self._module(batch)[: len(images)].float().cpu()
+
+
+class CachingFront(Front):
+    def __init__(
+        self,
+        model: nn.Module,
+        division: Division,
+        shape: ImageShape,
+        strategy: Strategy,
+        limit: float,
+        *,
+        channels_last: bool,
+    ) -> None:
+        super().__init__(division.front(model), shape, strategy, channels_last=channels_last)
+        self._unwritten: dict[Key, NDArray[np.float32]] = {}
+        self._written_at = time.monotonic()
+        # What it makes of noise stands for its code, its precision and the kernels of this machine.
+        digest = xxhash.xxh3_128(f"features of {shape}: {division.description}".encode())
+        for tensor in (*division.frozen, self(list(self.noise))):
+            digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        try:
+            self._file: FeatureFile | None = FeatureFile(digest.hexdigest(), division.width, limit)
+        except OSError as error:
+            self._give_up(error)
+
+    def find(self, key: Key) -> NDArray[np.float32] | None:
+        return self._file.find(key) if self._file else None
+
+    def compute(self, keys: list[Key], images: list[Tensor]) -> Tensor:
+        features = self(images)
+        self._unwritten.update(zip(keys, features.numpy(), strict=True))
+        if time.monotonic() - self._written_at >= WRITE_SECONDS:
+            self.write()
+        return features
+
+    def write(self) -> None:
+        unwritten, self._unwritten, self._written_at = self._unwritten, {}, time.monotonic()
+        try:
+            if self._file and unwritten:
+                self._file.add(unwritten)
+        except (OSError, NoRoom) as error:
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        self._file = None
+        log.warning(
+            f"The features cannot be kept for later runs: {error}. Raise dataset.cache_limit_gb, or point "
+            "XDG_CACHE_HOME at another disk."
+        )
