@@ -45,16 +45,17 @@ def test_what_was_chosen_is_stored_and_repeats_the_run_as_overrides(solved, phot
     folder, summary = solved
     assert summary["chosen"].keys() == {"transform.size", "model.tuned_blocks", "train.head_penalty"}
     stored = yaml.safe_load((folder / "config.yaml").read_text())
-    assert (stored["transform"]["size"], stored["model"]["tuned_blocks"]) == (196, 0)
+    assert (stored["transform"]["size"], stored["model"]["tuned_blocks"]) == (192, 0)
     line = [line for line in (folder / "train.log").read_text().splitlines() if "Chosen" in line][-1]
     again = fit(photos, tmp_path, *recipe, *line.partition("Chosen")[2].split())
     assert again["chosen"] == {} and identical(weights(folder), weights(tmp_path))
 
 
-@pytest.mark.parametrize(("rate", "is_better"), [(30, False), (0.003, True)])
+@pytest.mark.parametrize(("rate", "is_better"), [(30, False), (0.0001, True)])
 def test_tuned_blocks_are_kept_only_if_they_validate_better(photos, recipe, tmp_path, rate, is_better):
-    # So strong a penalty leaves the solved head right, but unsure.
-    tuning = ("model.tuned_blocks=2", "train.head_penalty=1000", "train.monitor=loss", "train.epochs=2")
+    # A strong penalty leaves the solved head right, but unsure.
+    penalty = f"train.head_penalty={1000 if is_better else 1}"
+    tuning = ("model.tuned_blocks=2", penalty, "train.monitor=loss", "train.epochs=2")
     summary = fit(photos, tmp_path, *recipe, "transform.size=48", *tuning, f"optimizer.lr={rate}")
     assert summary["steps"] == 12 and (summary["weights"]["step"] > 0) == is_better
     assert summary["features"]["splits"] == ["train", "val"]
@@ -116,16 +117,16 @@ def test_more_time_buys_larger_images_then_tuning_then_a_larger_backbone(machine
     assert machine.choose() == (DEFAULT_BACKBONE, 196, 0)
     assert machine.choose("train.time_limit=9") == (DEFAULT_BACKBONE, 112, 0)
     assert machine.choose("train.time_limit=35") == (DEFAULT_BACKBONE, 224, 0)
-    assert machine.choose("train.time_limit=100") == (DEFAULT_BACKBONE, 224, 2, 12)
-    assert machine.choose("train.time_limit=1000") == (LARGER_BACKBONE, 224, 2, 12)
-    assert machine.choose(device="cuda") == (LARGER_BACKBONE, 224, 2)
+    assert machine.choose("train.time_limit=100") == (DEFAULT_BACKBONE, 224, 3, 12)
+    assert machine.choose("train.time_limit=1000") == (LARGER_BACKBONE, 224, 3, 12)
+    assert machine.choose(device="cuda") == (LARGER_BACKBONE, 224, 3)
 
 
 def test_what_the_user_fixed_or_the_machine_lacks_is_not_chosen(machine):
     assert machine.choose("train.time_limit=1000", "transform.size=98", "model.tuned_blocks=0") == (LARGER_BACKBONE,)
     assert machine.choose("train.time_limit=1000", "dataset.val_fraction=0") == (LARGER_BACKBONE, 224, 0)
     machine.has_larger = False
-    assert machine.choose("train.time_limit=999")[:3] == machine.choose(device="cuda") == (DEFAULT_BACKBONE, 224, 2)
+    assert machine.choose("train.time_limit=999")[:3] == machine.choose(device="cuda") == (DEFAULT_BACKBONE, 224, 3)
 
 
 def test_a_rerun_keeps_the_choice_whose_features_are_cached_and_other_photos_do_not(machine, tmp_path):
@@ -143,7 +144,7 @@ def test_a_real_measurement_meets_a_hopeless_limit_with_the_smallest_size_and_a_
     photos, recipe, tmp_path, capsys
 ):
     summary = fit(photos, tmp_path, *recipe, "train.time_limit=0.01")
-    assert (summary["chosen"]["transform.size"], summary["steps"]) == (56, 0)
+    assert (summary["chosen"]["transform.size"], summary["steps"]) == (64, 0)
     assert "train.time_limit=0.01 is too short" in capsys.readouterr().out
 
 

@@ -18,10 +18,10 @@ class FeatureBatch(Batch):
     """The model is fed its features. The images are read only if a loss or a callback asks for them."""
 
     read_images: Callable[[], Tensor]
-    _make = Batch._make  # so that `_replace` gives an ordinary batch
+    _make = Batch._make  # type: ignore[assignment]  # so that `_replace` gives an ordinary batch
 
     @property
-    def images(self) -> Tensor:  # type: ignore[override]
+    def images(self) -> Tensor:
         return self.read_images()
 
     def __iter__(self) -> Iterator[object]:  # type: ignore[override]

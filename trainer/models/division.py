@@ -1,6 +1,7 @@
 """Divides a model into a frozen front, whose outputs can be kept, and the rest."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -109,6 +110,10 @@ def _code(graph: fx.GraphModule) -> Code:
 
 class _Tracer(fx.Tracer):
     """Looks only into modules that are partly frozen, so all others may hold any code."""
+
+    def __init__(self) -> None:
+        untraceable = getattr(sys.modules.get("timm.layers"), "get_notrace_functions", tuple)  # timm lists its own
+        super().__init__(autowrap_functions=tuple(untraceable()))
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return len({parameter.requires_grad for parameter in m.parameters()}) < 2

@@ -15,9 +15,12 @@ from trainer.errors import UserError, did_you_mean
 from trainer.extras import import_extra
 from trainer.models.pooled import PooledTransformer
 from trainer.models.transfer import freeze_all_but, refuse_frozen_noise
+from trainer.models.weight_files import read_weight_file
+from trainer.reporting.text import listed
 from trainer.transforms.normalization import Normalization
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # what `auto` means until a run has chosen
+MOST_HEAD_TENSORS = 4
 
 
 @checked
@@ -60,6 +63,8 @@ def timm_model(
             f"The weights of {name} cannot be fetched: {cause}\n{remedy}, or copy model.safetensors from "
             f"{published.hf_hub_id or name} on the Hugging Face hub to this machine and add model.weights_file=PATH"
         ) from error
+    if fetches and weights_file:
+        _refuse_other_weights(model, weights_file, name)
     tuned = _last_blocks(model, tuned_blocks) if freeze_backbone and isinstance(tuned_blocks, int) else []
     if pooled_blocks and type(model) is _timm().models.VisionTransformer:
         model = PooledTransformer(model, pooled_blocks, num_classes)
@@ -73,6 +78,15 @@ def _existing(file: str) -> str:
     if not absolute(file).is_file():
         raise UserError(f"model.weights_file={file} is not a file. Give the model.safetensors that timm publishes.")
     return str(absolute(file))
+
+
+def _refuse_other_weights(model: nn.Module, file: str, name: str) -> None:
+    """When the head is new, timm passes over whatever else a file lacks."""
+    names, found = {each for each, _ in model.named_parameters()}, read_weight_file(absolute(file)).weights
+    if len(lacking := sorted(names - found.keys())) > MOST_HEAD_TENSORS:
+        raise UserError(
+            f"model.weights_file={file} does not hold the weights of {name}: it lacks {listed(lacking, 3)}."
+        )
 
 
 def _last_blocks(model: Any, count: int) -> list[nn.Module]:

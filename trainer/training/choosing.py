@@ -32,9 +32,10 @@ from trainer.training.normalization import with_normalization
 LARGER_BACKBONE = "vit_base_patch14_dinov2.lvd142m"
 WIDTHS = {DEFAULT_BACKBONE: 384, LARGER_BACKBONE: 768}  # their cost goes with its square
 PATCH, BLOCKS = 14, 12
-SIZES = (56, 70, 84, 98, 112, 126, 140, 168, 196, 224)
+SIZES = [56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224]  # for that patch
+OTHER_SIZES = [64, 96, 128, 160, 192, 224]
 USUAL_SIZE, TRIAL_SIZE = 196, 112
-TUNED_BLOCKS = 2
+TUNED_BLOCKS = 3
 FEWEST_EPOCHS = 3  # for which tuning is worth a try
 DOWNLOAD_SECONDS = 60  # allowed for the larger backbone's weights
 TRIAL_SHARE, TRIAL_SECONDS = 0.015, 5.0
@@ -115,7 +116,8 @@ class _Chooser:
         names = [name] if name != "auto" else [DEFAULT_BACKBONE] if self._has_own_weights else list(WIDTHS)
         if size == "auto" and self.first and self.first.inputs:
             size = max(self.first.inputs["shape"][1:])  # a transformer's weights fit no other
-        sizes = SIZES if size == "auto" else [size or SIZES[-1]]
+        sizes = SIZES if f"patch{PATCH}" in str(names[0]) else OTHER_SIZES
+        sizes = sizes if size == "auto" else [size or sizes[-1]]
         for each in names:
             yield from (
                 Choice(each, side, 0 if blocks == "auto" else blocks)
