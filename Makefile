@@ -65,7 +65,7 @@ tensorboard: $(RUNNABLE) ## Show the runs in outputs/
 bench: $(INSTALLED) ## Time the data path beside its peers; see docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-accuracy: $(RUNNABLE) ## Race experiment=cifar10_cpu against PyTorch's tutorial; needs ARGS=CIFAR_ROOT
+bench-accuracy: $(INSTALLED) ## Race for accuracy: ARGS=PHOTOS against fastai and timm, ARGS=CIFAR_ROOT against PyTorch's tutorial
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 kill-resume: $(RUNNABLE) ## Kill 200 runs at random moments, and check that each resumes to the same weights

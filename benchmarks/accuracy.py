@@ -1,18 +1,25 @@
-"""Race experiment=cifar10_cpu against the tutorial's script, whole process against whole process."""
+"""Race for accuracy, whole process against whole process.
+
+On CIFAR-10, experiment=cifar10_cpu meets PyTorch's tutorial. On photos, experiment=photos meets fastai and timm.
+"""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import NamedTuple
 
+from benchmarks import photo_race
 from benchmarks.race import machine
 from benchmarks.report import table
+from trainer.errors import UserError
 
 
 class Result(NamedTuple):
@@ -52,16 +59,44 @@ def markdown(theirs: Result, seeds: list[Result]) -> str:
     return table(["Process", "Test accuracy", "Seconds", "Share of the tutorial's time"], rows)
 
 
-def main() -> None:
+def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
-    parser.add_argument("root", type=Path, help="the folder that holds cifar-10-batches-py")
-    parser.add_argument("--seeds", type=int, choices=range(1, 100), default=3, metavar="N")
-    arguments = parser.parse_args()
-    if not (arguments.root / "cifar-10-batches-py").is_dir():
-        parser.error(f"{arguments.root} does not hold cifar-10-batches-py, which torchvision needs. Unpack it there.")
-    theirs, seeds = tutorial(arguments.root), [ours(arguments.root, seed) for seed in range(arguments.seeds)]
-    print(f"Machine: {machine()}.\n\n{markdown(theirs, seeds)}")
+    what = parser.add_mutually_exclusive_group(required=True).add_argument
+    what("root", nargs="?", type=Path, help="holds cifar-10-batches-py, or train/ and test/ with a folder a class")
+    what("--redraw", action="store_true", help="run nothing, and draw the photo results that --out holds")
+    count = {"type": int, "choices": range(1, 100), "metavar": "N"}
+    parser.add_argument_group("CIFAR-10").add_argument("--seeds", default=3, **count)
+    add = parser.add_argument_group("photos").add_argument
+    usual = ", ".join(f"{entry.name} {entry.epochs}" for entry in photo_race.ENTRIES.values() if entry.epochs)
+    add("--only", metavar="NAME,...", help=f"any of {', '.join(photo_race.ENTRIES)} (default: all)")
+    add("--epochs", help=f"for those that fine-tune (default: {usual})", **count)
+    add("--peers", type=Path, metavar="DIR", default=".venv-peers", help="where install_peers.sh put the peers")
+    add("--out", type=Path, metavar="DIR", default="outputs/benchmarks", help="results add up here (%(default)s)")
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> int:
+    root, say, new = arguments.root, partial(print, file=sys.stderr), {}
+    if root and (root / "cifar-10-batches-py").is_dir():
+        theirs, seeds = tutorial(root), [ours(root, seed) for seed in range(arguments.seeds)]
+        print(f"Machine: {machine()}.\n\n{markdown(theirs, seeds)}")
+        return 0
+    if root:
+        if not ((root / "train").is_dir() and (root / "test").is_dir()):
+            raise UserError(f"{root} holds neither cifar-10-batches-py nor train/ and test/. Unpack the data there.")
+        entries = photo_race.select(arguments.only, arguments.epochs)
+        new = photo_race.race(entries, root.resolve(), arguments.peers, arguments.out, say)
+    photo_race.show(arguments.out, say)
+    return int(any(record["status"] == "failed" for record in new.values()))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return run(parser().parse_args(argv))
+    except UserError as error:
+        print(error, file=sys.stderr)
+        return error.exit_status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,5 +1,6 @@
-"""One panel of bars for each job that has peers."""
+"""The charts: a panel of bars for each job that has peers, and one of accuracy against time for each set of photos."""
 
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 COLOURS = {"ours": "#1f6feb", "peer": "#8c959f", "limit": "#d8dee4"}
 # Text stays text, which keeps the file small, and the same results give the same bytes.
@@ -51,3 +53,34 @@ def _panel(axes: Axes, title: str, bars: dict[str, Any]) -> None:
     axes.set_yticks(range(len(bars)), list(bars))
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
+
+
+def draw_accuracy(results: dict[str, dict[str, Any]], path: Path) -> None:
+    ran = {name: {label: run for label, run in runs.items() if "accuracy" in run} for name, runs in results.items()}
+    panels = {name: points for name, points in ran.items() if points}
+    if not panels:
+        path.unlink(missing_ok=True)
+        return
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(7, 0.3 + 2.9 * len(panels)), layout="constrained")
+        for axes, (name, points) in zip(figure.subplots(len(panels), squeeze=False).flat, panels.items(), strict=True):
+            _scatter(axes, name, points)
+            axes.set_xlabel("Seconds for the whole process")
+        figure.savefig(path, metadata={"Date": None})
+
+
+def _scatter(axes: Axes, title: str, points: dict[str, Any]) -> None:
+    """The names are in a legend, most accurate first, because close points would write over each other."""
+    ranked = sorted(points.items(), key=lambda item: -item[1]["accuracy"])
+    for (label, run), marker in zip(ranked, cycle("osD^vPX<>*")):
+        text = f"{label}\n{run['accuracy']:.1%} in {run['seconds']:,.0f} s"
+        axes.plot(run["seconds"], run["accuracy"], marker, color=COLOURS[run["role"]], markersize=7, label=text)
+    axes.set_title(title, loc="left", size=10, weight="bold", parse_math=False)
+    axes.set_ylabel("Test accuracy")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.margins(0.1)
+    axes.set_xlim(0, 1.08 * max(run["seconds"] for run in points.values()))
+    axes.grid(color=COLOURS["limit"], linewidth=0.6)
+    axes.tick_params(length=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, labelspacing=0.7, borderaxespad=0.2)

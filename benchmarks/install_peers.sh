@@ -24,6 +24,7 @@ install() {
 }
 
 install torch lightning
+install torch fastai
 install torch ffcv opencv-python-headless setuptools
 install tf tensorflow keras
 

@@ -47,7 +47,7 @@ class Race:
             environment = {"XDG_CACHE_HOME": str(cache), "NUMBA_CACHE_DIR": str(cache), **contender.variables}
             if self.job.device == "cpu":
                 environment["CUDA_VISIBLE_DEVICES"] = "-1"
-            command: list[str | Path] = [interpreter(contender, peers), "-m", "benchmarks.worker"]
+            command: list[str | Path] = [interpreter(contender.environment, peers), "-m", "benchmarks.worker"]
             worker = Worker(command, logs / f"{self.job.name}-{contender.name}.log", environment)
             self.workers[contender.name] = stack.enter_context(closing(worker))
             worker.send(package=contender.package, start=contender.start)
@@ -120,10 +120,10 @@ def run(job: Job, sources: Sources, peers: Path, logs: Path, rounds: int, say: C
     }
 
 
-def interpreter(contender: Contender, peers: Path) -> Path:
+def interpreter(environment: str | None, peers: Path) -> Path:
     """The peer's own environment if it is there, else this one, which may have the peer too."""
-    if contender.environment:
-        python = peers / contender.environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if environment:
+        python = peers / environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
         if python.exists():
             return python.absolute()
     return Path(sys.executable)
