@@ -12,6 +12,7 @@ from torch.utils.data import TensorDataset
 import trainer
 from tests.running import identical, weights
 from trainer import UserError, cli
+from trainer.objectives.classification import Classification
 
 CLASSES = ["blue", "green", "red"]
 
@@ -168,18 +169,76 @@ def test_an_array_of_paths_is_a_list_of_paths(model, expected):
         assert model.predict(np.array(expected.names, kind)).labels == expected.labels
 
 
-def test_embeddings_are_what_the_last_layer_is_given(model, files, expected):
+def test_embeddings_are_what_the_last_layer_is_given(model, summary, files, expected):
     features = model.embed(files)
     assert (features.shape, features.dtype) == ((24, 7), np.float32)
     head = [layer for layer in model.module.modules() if isinstance(layer, torch.nn.Linear)][-1]
-    np.testing.assert_allclose(head(torch.from_numpy(features)).softmax(1).detach(), expected.probabilities, atol=1e-5)
+    logits = head(torch.from_numpy(features)).detach() / summary["fitted"]["temperature"]
+    np.testing.assert_allclose(logits.softmax(1), expected.probabilities, atol=1e-5)
     assert not any(layer._forward_hooks for layer in model.module.modules())
+
+
+@pytest.mark.parametrize(("tta", "views"), [("none", 1), ("flip_shift", 6)])
+def test_embeddings_come_with_the_answers_at_no_further_pass(run, files, tta, views):
+    model, calls = trainer.load(run, [f"tta={tta}"]), []
+    model.module.register_forward_hook(lambda _module, inputs, _output: calls.append(bool(inputs[0].any())))
+    both = model.predict(files[:5], embeddings=True)
+    assert sum(calls) == views  # the check of the model runs on zeros
+    plain = model.predict(files[:5])
+    assert plain.embeddings is None
+    np.testing.assert_array_equal(both.probabilities, plain.probabilities)
+    np.testing.assert_array_equal(both.embeddings, model.embed(files[:5]))
+
+
+def test_keywords_replace_the_configs_options(run, files, expected):
+    threshold = float(np.median(expected.confidences))
+    model = trainer.load(run, [f"predict.unsure_below={threshold}"])
+    result = model.predict(files, top_k=2)
+    assert (result.labels.count("unsure"), result.columns["likeliest"]) == (12, expected.labels)
+    assert result.columns["label_2"] == [CLASSES[index] for index in expected.probabilities.argsort(1)[:, -2]]
+    assert model.predict(files, unsure_below=None).columns == expected.columns
+    for options, message in (({"topk": 2}, "Did you mean top_k"), ({"top_k": 0}, "greater than 0")):
+        with pytest.raises(UserError, match=message):
+            model.predict(files, **options)
+
+
+class Plain(Classification):
+    def answers(self, predictions, classes):
+        return {"first": predictions[:, 0].tolist()}
+
+
+def test_an_objective_takes_only_the_options_that_it_names(run, files):
+    model = trainer.load(run, [f"objective._target_={__name__}.Plain"])
+    assert list(model.predict(files[0], embeddings=True, top_k=1).columns) == ["first", "embedding"]
+    with pytest.raises(UserError, match=r"top_k=2 has no meaning .* Plain, which takes only predict\.embeddings"):
+        model.predict(files[0], top_k=2)
+
+
+def test_evaluate_tells_what_an_unsure_answer_would_leave(run, photos, expected, tmp_path):
+    threshold = float(np.median(expected.confidences))
+    report = trainer.load(run, [f"predict.unsure_below={threshold}"]).evaluate(photos, output=tmp_path / "x.jsonl")
+    kept, is_right = expected.confidences >= threshold, expected.probabilities.argmax(1) == np.arange(24) // 8
+    assert {"threshold": threshold, "samples": 12, "share_kept": 0.5, "accuracy": is_right[kept].mean()} in report[
+        "by_confidence"
+    ]
+    lines = (tmp_path / "x.jsonl").read_text("utf-8").splitlines()
+    assert [not json.loads(line)["unsure"] for line in lines] == kept.tolist()
+
+
+def test_the_temperature_is_the_checkpoints_whatever_is_scored(run, model, summary, arrays, capsys):
+    assert model.evaluate((arrays, np.arange(24) % 3))["temperature"] == summary["fitted"]["temperature"] != 1
+    assert "was fitted with" not in capsys.readouterr().out
+    last = torch.load(run / "checkpoints" / "last.pt")["fitted"]["temperature"]
+    assert trainer.load(run, ["tta=flip"], weights="last").evaluate()["temperature"] == last
+    assert "was fitted with tta=none" in capsys.readouterr().out
 
 
 def test_its_own_data_scores_as_it_did_in_the_run(model, summary):
     report = model.evaluate()
     assert (report["split"], report["samples"]) == ("val", 6)
     assert report["loss"] == pytest.approx(summary["val"]["loss"], abs=1e-5)
+    assert report["calibration_error"] == pytest.approx(summary["val"]["calibration_error"], abs=1e-5)
+    assert report["by_confidence"] == summary["val"]["by_confidence"]
     with pytest.raises(UserError, match="only val and train"):
         model.evaluate(split="test")
 
@@ -198,7 +257,9 @@ def test_other_data_scores_as_its_predictions_do(model, photos, arrays, expected
     report = model.evaluate(data[form])
     assert (report["split"], report["samples"]) == ("all", len(labels[kept]))
     assert report["accuracy"] == pytest.approx((expected.probabilities.argmax(1) == labels)[kept].mean())
-    assert report["loss"] == pytest.approx(-np.log(expected.probabilities[range(24), labels])[kept].mean(), abs=1e-4)
+    logits = torch.from_numpy(expected.probabilities).log() * report["temperature"]  # the loss is without it
+    losses = -logits.log_softmax(1).numpy()[range(24), labels]
+    assert report["loss"] == pytest.approx(losses[kept].mean(), abs=1e-4)
 
 
 def test_data_that_cannot_be_scored_is_refused(model, arrays):

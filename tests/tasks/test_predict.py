@@ -1,8 +1,10 @@
 import codecs
 import csv
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -11,6 +13,7 @@ from torchvision.transforms import v2
 import trainer
 from tests.models.own_parts import SIDES, Net, checkpoint, fit_sides, lit, write_photos
 from trainer.errors import UserError
+from trainer.inference.output_file import writing_table
 from trainer.tasks import predict
 
 NAMES = {"left": "左边", "right": "=1+1", "top": "-1"}
@@ -100,6 +103,64 @@ def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(photo_run, t
     assert sorted(path.name for path in tmp_path.iterdir()) == ["empty.jpg", "photos", "predictions.csv"]
 
 
+ALL_OPTIONS = ("predict.top_k=2", "predict.unsure_below=1", "predict.probabilities=true", "predict.embeddings=true")
+
+
+def test_both_formats_hold_what_python_gives(photo_run):
+    write_photos(Path("new [1]"), count=2)
+    source, options = "new [1]/**/[0-9].jpg", (*ALL_OPTIONS, "loader.batch_size=4")
+    rows = predictions(photo_run, source, *options)
+    file = predict.run(
+        trainer.compose(["task=predict", f"run={photo_run}", f"input={source}", "output=a.jsonl", *options])
+    )
+    lines = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
+    model = trainer.load(photo_run, options)
+    result = model.predict(source)
+    assert len(result) == 6
+    assert [row["path"] for row in rows] == [line["path"] for line in lines] == result.names
+    plain = ["path", "label", "confidence", "label_2", "confidence_2", "unsure", "likeliest"]
+    chances = [f"probability_{name}" for name in model.classes]
+    features = [f"embedding_{index}" for index in range(result.embeddings.shape[1])]
+    assert (list(rows[0]), list(lines[0])) == ([*plain, *chances, *features], [*plain, "probability", "embedding"])
+    np.testing.assert_allclose(
+        [[float(row[name]) for name in chances] for row in rows], result.probabilities, atol=1e-6
+    )
+    np.testing.assert_array_equal(np.float32([[row[name] for name in features] for row in rows]), result.embeddings)
+    np.testing.assert_array_equal([line["embedding"] for line in lines], result.embeddings)
+    for name in (*plain[1:], "probability"):
+        assert [line[name] for line in lines] == result.columns[name]
+    assert "'=1+1" in {row["likeliest"] for row in rows} and "=1+1" in {line["likeliest"] for line in lines}
+
+
+def test_odd_numbers_and_names_stay_valid_in_both_formats():
+    columns = {"value": [float("nan")], "embedding": [np.float32([-1e-9, np.inf])]}
+    for name in ("a.jsonl", "a.csv"):
+        with writing_table(Path(name), overwrite=False) as write:
+            write(["caf\udce9.jpg"], columns)
+    expected = {"path": "caf\udce9.jpg", "value": None, "embedding": [pytest.approx(-1e-9), None]}
+    assert json.loads(Path("a.jsonl").read_text("utf-8")) == expected
+    assert Path("a.csv").read_text("utf-8").endswith(",nan,-1e-09,inf\n")
+
+
+def test_one_photo_after_another_is_answered_on_the_screen(photo_run, capsys):
+    write_photos(Path("photos"), count=1)
+
+    def ask(side, *more):
+        file = predict.run(trainer.compose(["task=predict", f"run={photo_run}", f"input=photos/{side}/0.jpg", *more]))
+        said = capsys.readouterr().out
+        assert ["label", NAMES[side]] in [line.split() for line in said.splitlines()]
+        return file, said
+
+    file, _ = ask("left")
+    first = file.read_bytes()
+    second, said = ask("top")
+    assert second is None and "was left as it was" in said and file.read_bytes() == first
+    for asks_for_a_file in ("output=predictions.csv", "predict.embeddings=true"):
+        with pytest.raises(UserError, match="already exists"):
+            ask("top", asks_for_a_file)
+    assert ask("top", "overwrite=true")[0].read_bytes() != first
+
+
 @pytest.mark.parametrize(
     ("source", "overrides", "message"),
     [
@@ -108,6 +169,8 @@ def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(photo_run, t
         ("photos", ["input=null"], "input=PATH"),
         ("photos", ["output=photos"], "is a folder"),
         ("photos", ["output=photos/top/0.jpg", "overwrite=true"], "must end in .csv"),
+        ("photos/*.gif", [], "matches no images"),
+        ("photos", ["predict.unsure_below=80"], "at most 1"),
         ("photos", ["output=photos/top/0.jpg/a.csv"], "cannot be written"),
     ],
 )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,12 @@ from trainer.inference.export import export
 from trainer.inference.forward import Embedding, outputs_in_batches
 from trainer.inference.new_images import NewImages
 from trainer.inference.opening import Trained
+from trainer.inference.options import checked_options, with_options
 from trainer.inference.scoring import score
+from trainer.inference.with_embedding import WithEmbedding
 from trainer.models.tta import with_views
+
+EMBEDDING = "embedding"
 
 
 @dataclass(frozen=True)
@@ -40,20 +45,26 @@ class Predictions:
 
     @property
     def labels(self) -> list[str]:
-        """The name of each image's likeliest class."""
+        """The name of each image's likeliest class, or `unsure` where `unsure_below` says so."""
         return self.columns["label"]
 
     @property
     def confidences(self) -> NDArray[np.float32]:
-        """The probability of each of those."""
+        """The probability of each image's likeliest class."""
         return np.array(self.columns["confidence"], np.float32)
+
+    @property
+    def embeddings(self) -> NDArray[np.float32] | None:
+        """An array of images × features as from `model.embed`, if `embeddings=True` asked for it."""
+        return np.stack(self.columns[EMBEDDING]) if EMBEDDING in self.columns else None
 
 
 class TrainedModel:
     """A run's weights with its class names and its preprocessing.
 
-    Wherever a method takes `images`, give one or a list of: a path to a file or a folder, a PIL image, or an array or
-    tensor of H×W, H×W×C or C×H×W with the range of the training data. An array with a fourth axis is a batch.
+    Wherever a method takes `images`, give one or a list of: a path to a file or a folder, a pattern such as
+    `photos/**/*.jpg`, a PIL image, or an array or tensor of H×W, H×W×C or C×H×W with the range of the training data.
+    An array with a fourth axis is a batch.
     """
 
     def __init__(self, trained: Trained) -> None:
@@ -72,24 +83,31 @@ class TrainedModel:
         """The bare module, in evaluation mode. It takes preprocessed float32 N×C×H×W images."""
         return self._trained.model
 
-    def predict(self, images: Any) -> Predictions:
-        """Label images. One that cannot be read raises `UserError`."""
-        batches = list(self.predict_batches(images))
+    def predict(self, images: Any, **options: Any) -> Predictions:
+        """Label images. One that cannot be read raises `UserError`.
+
+        `options` replace the keys under `predict` in the config: `top_k`, `probabilities`, `embeddings` and
+        `unsure_below`.
+        """
+        batches = list(self.predict_batches(images, **options))
         columns = {name: [value for batch in batches for value in batch.columns[name]] for name in batches[0].columns}
         names = [name for batch in batches for name in batch.names]
         return Predictions(names, np.concatenate([batch.probabilities for batch in batches]), columns)
 
     def predict_batches(
-        self, images: Any, on_unusable: Callable[[UserError], None] | None = None
+        self, images: Any, on_unusable: Callable[[UserError], None] | None = None, **options: Any
     ) -> Iterator[Predictions]:
         """As `predict`, a batch at a time. With `on_unusable`, a bad image is reported to it and left out."""
-        trained, new = self._trained, NewImages(images, self._trained.inputs)
-        objective, tta = trained.objective, trained.config.tta
-        for rows, outputs in outputs_in_batches(trained, new, lambda model: with_views(model, tta), on_unusable):
-            predictions = objective.predictions(objective.calibrated(outputs))
-            yield Predictions(
-                list(map(new.name, rows)), predictions.numpy(), objective.answers(predictions, self.classes)
-            )
+        trained, objective, width = self._trained, self._trained.objective, len(self.classes)
+        chosen = checked_options(trained.config.predict, options, objective)
+        answers, new = with_options(objective.answers, chosen), NewImages(images, trained.inputs)
+        wrap = partial(WithEmbedding if chosen.embeddings else with_views, views=trained.config.tta)
+        for rows, outputs in outputs_in_batches(trained, new, wrap, on_unusable):
+            predictions = objective.predictions(objective.calibrated(outputs[:, :width].contiguous()))
+            columns = answers(predictions, self.classes)
+            if chosen.embeddings:
+                columns[EMBEDDING] = list(outputs[:, width:].numpy())
+            yield Predictions(list(map(new.name, rows)), predictions.numpy(), columns)
 
     def embed(self, images: Any) -> NDArray[np.float32]:
         """An array of images × features: what the model's last layer is given."""
@@ -111,7 +129,7 @@ class TrainedModel:
             data: A folder of class folders, a pair (images, labels) or a Dataset. Labels are class names, or their
                 positions in `classes`. Without it, the run's own data is read.
             split: `train`, `val` or `test`. `auto` is test, else val, else all of the data.
-            output: A `.json` file for the report, or a `.csv` file for a row for each image.
+            output: A `.json` file for the report, or a `.csv` or `.jsonl` file for a row for each image.
             overwrite: Whether `output` may replace a file.
         """
         with importing_from([self._trained.config.working_dir]):

@@ -24,6 +24,7 @@ from trainer.datasets.labels import as_array
 from trainer.datasets.sources.folder_scan import find_images
 from trainer.datasets.sources.pixels import ValueRange
 from trainer.errors import UserError
+from trainer.inference.patterns import is_pattern, matching_images
 from trainer.training.inputs import Inputs
 from trainer.transforms.resize import Resampler
 
@@ -31,6 +32,13 @@ from trainer.transforms.resize import Resampler
 def find_paths(given: str, key: str = "") -> PathArray:
     """The paths begin as `given` does, so that the user recognizes them."""
     source = absolute(given) if given.startswith("~") else Path(given)
+    if is_pattern(source):
+        if not (paths := matching_images(source, only_folders=given.endswith(("/", os.sep)))):
+            raise UserError(
+                f"{key}{given}: {absolute(given)} does not exist, and as a pattern it matches no images. "
+                "* stands for any part of one name and ** for folders to any depth, as in photos/**/*.jpg"
+            )
+        return PathArray(paths)
     if source.exists() and not source.is_dir():
         return PathArray([source])
     if not source.is_dir():

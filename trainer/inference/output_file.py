@@ -1,6 +1,8 @@
 """The one file that evaluate, predict or export writes."""
 
 import csv
+import json
+import math
 import os
 import shutil
 import tempfile
@@ -9,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from trainer.config.paths import absolute
@@ -17,6 +20,7 @@ from trainer.reporting.spreadsheet import as_text, looks_like_a_formula
 from trainer.runs.files import move_into_place
 
 Columns = Mapping[str, Sequence[Any]]
+TABLE_SUFFIXES = (".csv", ".jsonl")
 PARTIAL, DRAFTS, LOCK = ".partial-", "trainer-drafts", "lock"
 
 
@@ -68,22 +72,56 @@ def _drafts_in(parent: Path) -> Iterator[Path]:
 @contextmanager
 def writing_table(path: Path, *, overwrite: bool) -> Iterator[Callable[[Sequence[str], Columns], None]]:
     """Yield a function that adds a row for each of some images, from their names and further columns."""
-    # Without the byte-order mark, Excel reads the file in the system's code page.
+    is_csv = path.suffix.lower() == ".csv"
+    encoding = "utf-8-sig" if is_csv else "utf-8"  # without the mark, Excel reads a file in the system's code page
     with (
         writing(path, overwrite=overwrite) as draft,
-        draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+        draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
     ):
-        table = csv.writer(file)
+        table, is_begun = csv.writer(file), False
 
         def add(names: Sequence[str], columns: Columns) -> None:
-            if not file.tell():
-                table.writerow(["path", *map(as_text, columns)])
-            table.writerows(zip(map(_path_cell, names), *(map(_cell, each) for each in columns.values()), strict=True))
+            nonlocal is_begun
+            for name, *values in zip(names, *columns.values(), strict=True):
+                row = dict(zip(columns, values, strict=True))
+                if not is_csv:
+                    file.write(json.dumps(_plain({"path": name, **row}), ensure_ascii=False, default=str) + "\n")
+                    continue
+                cells = flattened(row)
+                if not is_begun:
+                    table.writerow(["path", *map(as_text, cells)])
+                    is_begun = True
+                table.writerow([_path_cell(name), *map(_cell, cells.values())])
 
         yield add
 
 
+def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A mapping or an array becomes a cell for each of its values, such as probability_cat or embedding_0."""
+    cells = {}
+    for name, value in row.items():
+        if isinstance(value, Mapping) or (isinstance(value, np.ndarray) and value.ndim):
+            parts = value.items() if isinstance(value, Mapping) else enumerate(value)
+            cells |= {f"{name}_{key}": part for key, part in parts}
+        else:
+            cells[name] = value
+    return cells
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN, and none of NumPy's types."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {key: _plain(part) for key, part in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
 def _cell(value: Any) -> str:
+    if isinstance(value, np.float32):  # with all its digits, as a feature has any scale. -1e-05 is no formula.
+        return str(value)
     return f"{value:.6f}" if isinstance(value, float) else as_text(str(value))
 
 

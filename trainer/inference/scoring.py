@@ -16,7 +16,8 @@ from trainer.engine.learner import load_loss
 from trainer.errors import UserError
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
-from trainer.inference.output_file import output_path, writing, writing_table
+from trainer.inference.options import checked_options, with_options
+from trainer.inference.output_file import TABLE_SUFFIXES, output_path, writing, writing_table
 from trainer.loading.build import Consumer
 from trainer.objectives import Evaluation, Objective
 from trainer.objectives.base import LOSS
@@ -28,7 +29,7 @@ from trainer.training.build_loaders import array_size, make_loader, stored_as_fl
 from trainer.training.seen import EARLIER, HOLDOUT_KEYS, OWN, PARTIAL, is_same_data, own_digests, seen_in
 
 FORMAT_VERSION = 1
-SUFFIXES = (".json", ".csv")
+SUFFIXES = (".json", *TABLE_SUFFIXES)
 FOLDER_READER = "trainer.datasets.sources.folder.load_folder"
 
 
@@ -36,6 +37,7 @@ def score(
     trained: Trained, given: Any, wanted: str, output: str | os.PathLike[str] | None, *, overwrite: bool
 ) -> dict[str, Any]:
     file = output_path(output, SUFFIXES, overwrite=overwrite) if output else None
+    objective, options = trained.objective, checked_options(trained.config.predict, {}, trained.objective)
     data, is_own = _configured_data(trained) if given is None else (_given_data(trained, given), False)
     name, split = _choose_split(data, wanted, is_own)
     trained_on, warnings = _count_trained_on(trained, data, split, is_own=is_own), list(data.warnings)
@@ -45,6 +47,7 @@ def score(
         warnings.append(
             f"The model was trained on {trained_on:,} of these {len(split):,} images, which flatters the scores."
         )
+    warnings += calibration_warnings(trained)
     split = _for_model(split, data.classes, trained)
     for warning in warnings:
         console.print(f"Warning: {warning}", style="yellow")
@@ -62,15 +65,26 @@ def score(
     }
     report = {"format_version": FORMAT_VERSION, **about, "precision": precision, "classes": trained.classes}
     report |= {"samples": evaluation.samples, "trained_on": trained_on}
-    report |= {**evaluation.finite_scores, **trained.objective.report(evaluation)}
-    if file and file.suffix.lower() == ".csv":
+    report |= {**evaluation.finite_scores, **with_options(objective.report, options)(evaluation)}
+    if file and file.suffix.lower() in TABLE_SUFFIXES:
+        rows = with_options(objective.rows, options)(evaluation)
         with writing_table(file, overwrite=overwrite) as write:
-            write([split.images.name(row) for row in evaluation.ids.tolist()], trained.objective.rows(evaluation))
+            write([split.images.name(row) for row in evaluation.ids.tolist()], rows)
     elif file:
         with writing(file, overwrite=overwrite) as draft, draft.open("w", encoding="utf-8") as stream:
             json.dump(report, stream, indent=2, ensure_ascii=False)
             stream.write("\n")
     return report
+
+
+def calibration_warnings(trained: Trained) -> list[str]:
+    stored, tta = trained.stored, trained.config.tta
+    if not (stored.train.calibrate and trained.objective.fitted) or tta == stored.tta:
+        return []
+    return [
+        f"What the run fitted to its outputs ({', '.join(trained.objective.fitted)}) was fitted with tta={stored.tta}. "
+        f"It is used as it is, and may suit tta={tta} less well."
+    ]
 
 
 def describe_report(report: dict[str, Any], objective: Objective, own_metrics: list[str]) -> str:

@@ -12,6 +12,7 @@ from trainer.datasets.base import Images
 from trainer.datasets.labels import CLASSES
 from trainer.objectives.base import Evaluation, Objective, Score
 from trainer.objectives.classification import pictures, tables
+from trainer.objectives.classification.confidence import fit_temperature, is_unsure
 from trainer.objectives.classification.results import ClassResults
 
 
@@ -28,6 +29,12 @@ class Classification(Objective):
         if outputs.is_cpu:  # where NumPy takes a third of the time, which a small model's step notices
             return int(np.count_nonzero(outputs.float().numpy().argmax(1) == classes.numpy()))
         return (outputs.argmax(1) == classes).sum()
+
+    def calibrate(self, outputs: Tensor, labels: Tensor) -> dict[str, Any]:
+        return {"temperature": fit_temperature(outputs.detach().float().cpu().numpy(), labels.cpu().numpy())}
+
+    def calibrated(self, outputs: Tensor) -> Tensor:
+        return outputs / self.fitted["temperature"] if "temperature" in self.fitted else outputs
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)
@@ -48,22 +55,43 @@ class Classification(Objective):
         results = ClassResults.of(evaluation)
         return {name: getattr(results, name) for name in Classification.scores}
 
-    def answers(self, predictions: Tensor, classes: Sequence[str]) -> dict[str, list[Any]]:
-        confidences, labels = predictions.max(1)
-        return {"label": [classes[label] for label in labels.tolist()], "confidence": confidences.tolist()}
+    def answers(
+        self,
+        predictions: Tensor,
+        classes: Sequence[str],
+        top_k: int = 1,
+        probabilities: bool = False,
+        unsure_below: float | None = None,
+    ) -> dict[str, list[Any]]:
+        # Ties go as in argmax, which topk does not promise.
+        ranked = predictions.sort(dim=1, descending=True, stable=True) if top_k > 1 else predictions.max(1, True)
+        columns: dict[str, list[Any]] = {}
+        for rank in range(min(top_k, len(classes))):
+            suffix = f"_{rank + 1}" if rank else ""
+            columns[f"label{suffix}"] = [classes[label] for label in ranked.indices[:, rank].tolist()]
+            columns[f"confidence{suffix}"] = ranked.values[:, rank].tolist()
+        if unsure_below is not None:
+            unsure, likeliest = is_unsure(ranked.values[:, 0].numpy(), unsure_below).tolist(), columns["label"]
+            word = _word_for_unsure(classes)
+            columns["label"] = [word if doubts else label for doubts, label in zip(unsure, likeliest, strict=True)]
+            columns |= {"unsure": unsure, "likeliest": likeliest}
+        if probabilities:
+            columns["probability"] = [dict(zip(classes, row, strict=True)) for row in predictions.tolist()]
+        return columns
 
-    def rows(self, evaluation: Evaluation) -> dict[str, list[Any]]:
+    def rows(self, evaluation: Evaluation, unsure_below: float | None = None) -> dict[str, list[Any]]:
         results, names = ClassResults.of(evaluation), np.array(evaluation.classes, object)
         labels, predicted = names[results.labels].tolist(), names[results.predicted].tolist()
-        return {"label": labels, "predicted": predicted, "confidence": results.confidence.tolist()}
+        unsure = {} if unsure_below is None else {"unsure": is_unsure(results.confidence, unsure_below).tolist()}
+        return {"label": labels, "predicted": predicted, "confidence": results.confidence.tolist(), **unsure}
 
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         if evaluation is None:
-            return dict.fromkeys(("accuracy_interval", "majority_baseline", "per_class_accuracy", "per_class_samples"))
+            return dict.fromkeys(tables.SUMMARY_FIELDS)
         return tables.summary_of(ClassResults.of(evaluation), evaluation.classes)
 
     def summary_rows(self, splits: Sequence[dict[str, Any]]) -> tuple[list[list[str]], list[list[str]]]:
-        return tables.headline_rows(splits), tables.class_rows(splits)
+        return tables.headline_rows(splits), [*tables.confidence_rows(splits), *tables.class_rows(splits)]
 
     def cautions(self, evaluation: Evaluation) -> list[str]:
         results = ClassResults.of(evaluation)
@@ -75,8 +103,9 @@ class Classification(Objective):
             "Raise train.epochs, try another optimizer.lr, or check the labels."
         ]
 
-    def report(self, evaluation: Evaluation) -> dict[str, Any]:
-        return tables.report_of(ClassResults.of(evaluation), evaluation.classes)
+    def report(self, evaluation: Evaluation, unsure_below: float | None = None) -> dict[str, Any]:
+        report = tables.report_of(ClassResults.of(evaluation), evaluation.classes, unsure_below)
+        return {**report, "temperature": self.fitted.get("temperature")}
 
     def report_tables(self, report: dict[str, Any]) -> list[list[list[str]]]:
         return tables.report_tables(report)
@@ -85,3 +114,10 @@ class Classification(Objective):
         results, classes = ClassResults.of(evaluation), evaluation.classes
         chart, grid = pictures.confusion_chart(results, classes), pictures.mistakes_grid(results, images, classes)
         return {"confusion_matrix": chart, **({"confident_mistakes": grid} if grid else {})}
+
+
+def _word_for_unsure(classes: Sequence[str]) -> str:
+    word, taken = "unsure", {name.casefold() for name in classes}  # spreadsheets compare without regard to case
+    while word in taken:
+        word = f"({word})"
+    return word

@@ -29,8 +29,12 @@ class ClassResults:
         return len(self.labels)
 
     @property
+    def is_right(self) -> NDArray[np.bool_]:
+        return self.labels == self.predicted
+
+    @property
     def accuracy(self) -> float:
-        return float((self.labels == self.predicted).mean())
+        return float(self.is_right.mean())
 
     @property
     def accuracy_interval(self) -> list[float]:
@@ -73,7 +77,7 @@ class ClassResults:
 
     @property
     def class_hits(self) -> Indices:
-        return self._count(self.labels[self.labels == self.predicted])
+        return self._count(self.labels[self.is_right])
 
     @property
     def per_class_accuracy(self) -> NDArray[np.float64]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from trainer.objectives.classification.confidence import THRESHOLDS, by_confidence, calibration_error
 from trainer.objectives.classification.results import ClassResults
 
 MOST_ROWS = 30
@@ -11,12 +12,19 @@ MOST_CONFUSIONS = 10
 MOST_CLASSES_SHOWN = 20
 MOST_CLASSES_IN_MATRIX = 4000  # its size is their square
 SKEW = 1.5  # the largest class over the smallest, from which accuracy alone misleads
+CLOSING_THRESHOLDS = (0.7, 0.9, 0.99)
+SUMMARY_FIELDS = (
+    *("accuracy_interval", "majority_baseline", "calibration_error", "by_confidence"),
+    *("per_class_accuracy", "per_class_samples"),
+)
 
 
 def summary_of(results: ClassResults, classes: list[str]) -> dict[str, Any]:
     return {
         "accuracy_interval": results.accuracy_interval,
         "majority_baseline": results.majority_baseline,
+        "calibration_error": calibration_error(results),
+        "by_confidence": by_confidence(results, THRESHOLDS),
         "per_class_accuracy": dict(zip(classes, map(_share, results.class_hits, results.class_counts), strict=True)),
         "per_class_samples": dict(zip(classes, results.class_counts.tolist(), strict=True)),
     }
@@ -26,12 +34,24 @@ def headline_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
     shown = {"accuracy": "Accuracy"}
     if any(map(_is_skewed, splits)):
         shown |= {"balanced_accuracy": "Balanced accuracy", "majority_baseline": "Majority-class baseline"}
+    shown["calibration_error"] = "Calibration error"
     accuracy, *others = ([title, *(f"{split[name]:.2%}" for split in splits)] for name, title in shown.items())
     return [accuracy, _interval_row(splits), *others]
 
 
 def _interval_row(splits: Sequence[dict[str, Any]]) -> list[str]:
     return ["  95% interval", *("{:.1%} to {:.1%}".format(*split["accuracy_interval"]) for split in splits)]
+
+
+def confidence_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
+    return [["Kept by confidence", *["share (accuracy)"] * len(splits)]] + [
+        [
+            f"  {_at_least(rows[0]['threshold'])}",
+            *(f"{row['share_kept']:.0%} ({_percent(row['accuracy'])})" for row in rows),
+        ]
+        for rows in zip(*(split["by_confidence"] for split in splits), strict=True)
+        if rows[0]["threshold"] in CLOSING_THRESHOLDS
+    ]
 
 
 def class_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
@@ -43,7 +63,7 @@ def class_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
     rows = [[heading, *[""] * len(splits)]]
     for name in names:
         shares = (split["per_class_accuracy"][name] for split in splits)
-        rows.append([f"  {name}", *("-" if share is None else f"{share:.1%}" for share in shares)])
+        rows.append([f"  {name}", *map(_percent, shares)])
     return rows
 
 
@@ -52,13 +72,16 @@ def _is_skewed(split: dict[str, Any]) -> bool:
     return max(counts) >= SKEW * min(counts)
 
 
-def report_of(results: ClassResults, classes: list[str]) -> dict[str, Any]:
+def report_of(results: ClassResults, classes: list[str], unsure_below: float | None) -> dict[str, Any]:
     """A ratio with nothing to divide by, such as the precision of a class that is never predicted, is None."""
     columns = zip(classes, results.class_hits, results.class_counts, results.predicted_counts, strict=True)
     return {
         "accuracy_interval": results.accuracy_interval,
         "top5_accuracy": float((results.label_rank < 5).mean()),
         "majority_baseline": results.majority_baseline,
+        "calibration_error": calibration_error(results),
+        "unsure_below": unsure_below,
+        "by_confidence": by_confidence(results, THRESHOLDS if unsure_below is None else {*THRESHOLDS, unsure_below}),
         "per_class": {
             name: {
                 "precision": _share(hits, predicted),
@@ -80,10 +103,20 @@ def report_tables(scores: dict[str, Any]) -> list[list[list[str]]]:
         "balanced_accuracy": "Balanced accuracy",
         "macro_f1": "Macro-F1",
         "majority_baseline": "Majority baseline",
+        "calibration_error": "Calibration error",
     }
     overall = [[title, f"{scores[key]:.2%}"] for key, title in titles.items()]
     overall.insert(1, _interval_row([scores]))
-    return [overall, _by_class(scores["per_class"]), _confusions(scores)]
+    overall.append(["Temperature", f"{scores['temperature']:g}" if scores["temperature"] else "not fitted"])
+    return [overall, _by_confidence(scores), _by_class(scores["per_class"]), _confusions(scores)]
+
+
+def _by_confidence(scores: dict[str, Any]) -> list[list[str]]:
+    rows = [["Confidence", "Share kept", "Their accuracy", "Samples"]]
+    for row in scores["by_confidence"]:
+        title = _at_least(row["threshold"]) + " (unsure below)" * (row["threshold"] == scores["unsure_below"])
+        rows.append([title, _percent(row["share_kept"]), _percent(row["accuracy"]), f"{row['samples']:,}"])
+    return rows
 
 
 def _by_class(per_class: dict[str, dict[str, Any]]) -> list[list[str]]:
@@ -94,9 +127,7 @@ def _by_class(per_class: dict[str, dict[str, Any]]) -> list[list[str]]:
     rows = [[heading, "Precision", "Recall", "F1", "Samples"]]
     for name in names:
         shares = (per_class[name][key] for key in ("precision", "recall", "f1"))
-        rows.append(
-            [name, *("-" if each is None else f"{each:.1%}" for each in shares), f"{per_class[name]['samples']:,}"]
-        )
+        rows.append([name, *map(_percent, shares), f"{per_class[name]['samples']:,}"])
     return rows
 
 
@@ -109,6 +140,14 @@ def _confusions(scores: dict[str, Any]) -> list[list[str]]:
     commonest = scores["mistakes"][:MOST_CONFUSIONS]
     rows = [[f"{classes[true]} as {classes[said]}", f"{count:,}"] for true, said, count in commonest]
     return [["The commonest mistakes", "Samples"], *rows]
+
+
+def _at_least(threshold: float) -> str:
+    return f"{threshold:g} or more"
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _share(part: int, whole: int) -> float | None:
