@@ -33,10 +33,10 @@ def checksum(predictions, labels):
 
 
 @torch.no_grad()
-def predictions_on_test(folder):
+def predictions_on_test(folder, temperature):
     module = trainer.load(folder).module
     with loaders() as all_splits:
-        batches = [(module(images).softmax(1), labels.clone()) for images, labels in all_splits.test]
+        batches = [((module(images) / temperature).softmax(1), labels.clone()) for images, labels in all_splits.test]
     return map(torch.cat, zip(*batches, strict=True))
 
 
@@ -51,7 +51,7 @@ def test_values_equal_a_direct_computation(tmp_path):
     wrapper = metric("kappa", "torchmetrics.CohenKappa", "task=multiclass")
     overrides = [*AUROC, *BRIER, *RECALL, *as_function, *wrapper, *metric("ends", f"{__name__}.extremes")]
     result = fit(tmp_path, "train.precision=fp32", *overrides)
-    predictions, labels = predictions_on_test(tmp_path)
+    predictions, labels = predictions_on_test(tmp_path, result["fitted"]["temperature"])
     direct = {
         name: float(function(predictions, labels, task="multiclass", num_classes=10))
         for name, function in (

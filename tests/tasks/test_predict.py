@@ -108,7 +108,7 @@ ALL_OPTIONS = ("predict.top_k=2", "predict.unsure_below=1", "predict.probabiliti
 
 def test_both_formats_hold_what_python_gives(photo_run):
     write_photos(Path("new [1]"), count=2)
-    source, options = "new [1]/**/[0-9].jpg", (*ALL_OPTIONS, "loader.batch_size=4")
+    source, options = "new [1]/**/[0-9].*", (*ALL_OPTIONS, "loader.batch_size=4")
     rows = predictions(photo_run, source, *options)
     file = predict.run(
         trainer.compose(["task=predict", f"run={photo_run}", f"input={source}", "output=a.jsonl", *options])

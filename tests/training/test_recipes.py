@@ -104,7 +104,7 @@ def test_views_count_alike_in_training_evaluation_prediction_and_onnx(tmp_path):
     with (tmp_path / "p.csv").open(encoding="utf-8-sig") as file:
         confidences = [float(row["confidence"]) for row in csv.DictReader(file)]
     np.testing.assert_allclose(confidences, torch.from_numpy(logits).softmax(1).amax(1), atol=1e-5)
-    loss = torch.nn.functional.cross_entropy(torch.from_numpy(logits), labels)
+    loss = torch.nn.functional.cross_entropy(torch.from_numpy(logits) * result["fitted"]["temperature"], labels)
     assert loss == pytest.approx(result["test"]["loss"], rel=1e-4)
 
 

@@ -98,7 +98,7 @@ def writing_table(path: Path, *, overwrite: bool) -> Iterator[Callable[[Sequence
 
 def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
     """A mapping or an array becomes a cell for each of its values, such as probability_cat or embedding_0."""
-    cells = {}
+    cells: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, Mapping) or (isinstance(value, np.ndarray) and value.ndim):
             parts = value.items() if isinstance(value, Mapping) else enumerate(value)

@@ -28,7 +28,6 @@ def fit_temperature(logits: NDArray[np.float32], labels: Indices) -> float:
     usable = np.isfinite(logits.max(1))  # minus infinity beside finite logits only rules a class out
     logits, labels = logits[usable], labels[usable]
     is_wrong, ranked = logits.argmax(1) != labels, np.sort(logits, 1).T
-    gaps = np.ascontiguousarray(ranked[:-1] - ranked[-1])
 
     def cost(log_temperature: float) -> float:
         odds = np.exp(gaps * np.float32(np.exp(-log_temperature))).sum(0, np.float64) + LEAST_ODDS
@@ -36,6 +35,7 @@ def fit_temperature(logits: NDArray[np.float32], labels: Indices) -> float:
 
     # The cost is not convex, so the search begins over the whole range.
     with np.errstate(over="ignore"):
+        gaps = np.ascontiguousarray(ranked[:-1] - ranked[-1])
         best = min((cost(each), each) for each in LOG_TEMPERATURES)
         for step in 0.5 ** np.arange(1, HALVINGS + 1):
             best = min(best, *((cost(each), each) for each in (best[1] - step, best[1] + step)))

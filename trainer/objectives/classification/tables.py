@@ -47,7 +47,7 @@ def confidence_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
     return [["Kept by confidence", *["share (accuracy)"] * len(splits)]] + [
         [
             f"  {_at_least(rows[0]['threshold'])}",
-            *(f"{row['share_kept']:.0%} ({_percent(row['accuracy'])})" for row in rows),
+            *(f"{row['share_kept']:.1%} ({_percent(row['accuracy'])})" for row in rows),
         ]
         for rows in zip(*(split["by_confidence"] for split in splits), strict=True)
         if rows[0]["threshold"] in CLOSING_THRESHOLDS
