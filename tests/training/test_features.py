@@ -193,6 +193,15 @@ class AcrossImages(Net):
         return super().forward(20 * (images - images.mean(0)))
 
 
+def test_a_last_layer_alone_is_cached_even_where_the_code_cannot_be_traced(photos, tmp_path):
+    for name, is_on in (("cached", True), ("plain", False)):
+        torch.manual_seed(0)
+        (model := Branching()).hidden.requires_grad_(False)
+        summary = fit(photos, tmp_path / name, *SHORT[2:], f"train.cache_features={is_on}", model=model)
+        assert bool(summary["features"]) == is_on
+    assert_alike(tmp_path / "cached", tmp_path / "plain")
+
+
 @pytest.mark.parametrize(
     ("kind", "reason"),
     [(Normed, "still update their statistics"), (Branching, "cannot be followed"), (AcrossImages, "more than one")],

@@ -12,6 +12,8 @@ from trainer.models.from_timm import DEFAULT_BACKBONE
 from trainer.training import choosing
 from trainer.training.choosing import LARGER_BACKBONE, Choice
 
+STATIC = "+model.dynamic_img_size=false"  # as DINOv2 is, so that the forward pass can be traced
+
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
@@ -51,12 +53,19 @@ def test_what_was_chosen_is_stored_and_repeats_the_run_as_overrides(solved, phot
     assert again["chosen"] == {} and identical(weights(folder), weights(tmp_path))
 
 
-@pytest.mark.parametrize(("rate", "is_better"), [(30, False), (0.0001, True)])
-def test_tuned_blocks_are_kept_only_if_they_validate_better(photos, recipe, tmp_path, rate, is_better):
+@pytest.mark.parametrize("is_better", [False, True])
+def test_tuned_blocks_are_kept_only_if_they_validate_better(photos, recipe, tmp_path, is_better):
     # A strong penalty leaves the solved head right, but unsure.
-    penalty = f"train.head_penalty={1000 if is_better else 1}"
-    tuning = ("model.tuned_blocks=2", penalty, "train.monitor=loss", "train.epochs=2")
-    summary = fit(photos, tmp_path, *recipe, "transform.size=48", *tuning, f"optimizer.lr={rate}")
+    direction = ("optimizer=sgd", "optimizer._target_=torch.optim.SGD", f"+optimizer.maximize={not is_better}")
+    tuning = (
+        *direction,
+        STATIC,
+        "model.tuned_blocks=2",
+        "train.head_penalty=1000",
+        "train.monitor=loss",
+        "train.epochs=2",
+    )
+    summary = fit(photos, tmp_path, *recipe, "transform.size=48", *tuning, "optimizer.lr=0.001")
     assert summary["steps"] == 12 and (summary["weights"]["step"] > 0) == is_better
     assert summary["features"]["splits"] == ["train", "val"]
     best, last = weights(tmp_path, "best"), weights(tmp_path)
@@ -67,7 +76,14 @@ def test_tuned_blocks_are_kept_only_if_they_validate_better(photos, recipe, tmp_
 
 
 def test_tuning_resumes_exactly(photos, recipe, tmp_path):
-    tuning = (*recipe, "transform.size=48", "model.tuned_blocks=1", "train.epochs=2", "train.checkpoint_every=2")
+    tuning = (
+        *recipe,
+        STATIC,
+        "transform.size=48",
+        "model.tuned_blocks=1",
+        "train.epochs=2",
+        "train.checkpoint_every=2",
+    )
     whole = fit(photos, tmp_path / "whole", *tuning)
     for step in (1, 9):
         stop = (f"+callbacks.stop._target_={StopAt.__module__}.StopAt", f"+callbacks.stop.step={step}")

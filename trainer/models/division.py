@@ -1,11 +1,10 @@
 """Divides a model into a frozen front, whose outputs can be kept, and the rest."""
 
 import math
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
@@ -13,6 +12,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.dropout import _DropoutNd
 
 from trainer.models.build import logits_of
+from trainer.models.transfer import hold_frozen_statistics
 
 # Generated code, which finds its layers by name in the `Part` that it is given. So it suits any copy of the model.
 Code = Callable[..., Any]
@@ -42,7 +42,6 @@ class Division:
     rest_code: dict[bool, Code]  # in training mode, and not
     shapes: list[tuple[int, ...]]  # of those tensors
     frozen: list[Tensor]  # the front's parameters and buffers
-    description: str  # of the front's architecture
 
     @property
     def is_thawed(self) -> bool:
@@ -60,7 +59,7 @@ class Division:
         return Part(model, self._either)
 
     def _features(self, part: Part, images: Tensor) -> Tensor:
-        return torch.cat([each.reshape(len(images), -1).float() for each in self.front_code(part, images)], 1)
+        return _joined(self.front_code(part, images))
 
     def _either(self, part: Part, inputs: Tensor) -> Any:
         if inputs.ndim != 2:
@@ -69,57 +68,95 @@ class Division:
         return self.rest_code[part.training](part, *(each.reshape(-1, *shape).contiguous() for each, shape in pieces))
 
 
+class _Halves(NamedTuple):
+    front: Code
+    rest: dict[bool, Code]
+    layers: list[nn.Module]  # that the front runs
+    frozen: list[Tensor]
+
+
 @torch.no_grad()
 def divide(model: nn.Module, images: Tensor) -> Division:
     """Checked on two `images`. The model is left in evaluation mode."""
+    try:
+        return _checked(model, images, _by_tracing)
+    except Indivisible as reason:
+        with suppress(Indivisible):
+            return _checked(model, images, _at_last_layer)
+        raise reason
+
+
+def _checked(model: nn.Module, images: Tensor, cut: Callable[[Part], _Halves]) -> Division:
     root = Part(model)
     try:
-        (training_front, training_rest), (front, rest) = (_halves(root.train(mode)) for mode in (True, False))
-        crossing = _code(front)(root, images)
+        halves = cut(root)
+        hold_frozen_statistics(model.train())
+        if any(isinstance(each, _NormBase) and each.training and each.track_running_stats for each in halves.layers):
+            raise Indivisible("its frozen BatchNorm layers still update their statistics")
+        crossing = halves.front(root.eval(), images)
         if not all(
             isinstance(each, Tensor) and each.is_floating_point() and each.shape[:1] == (2,) for each in crossing
         ):
             raise Indivisible("the layers that train take more from the frozen ones than features of each image")
-        division = Division(
-            _code(front),
-            {True: _code(training_rest), False: _code(rest)},
-            [tuple(each.shape[1:]) for each in crossing],
-            [*front.parameters(), *front.buffers()],
-            str(front),
-        )
-        found = division.with_shortcut(model).eval()(division.front(model)(images))
+        shapes = [tuple(each.shape[1:]) for each in crossing]
+        division = Division(halves.front, halves.rest, shapes, halves.frozen)
+        found = division.with_shortcut(model).eval()(_joined(crossing))
         wanted = model(images[:1])
-    except Indivisible:
+        is_same = type(found) is type(wanted) and torch.allclose(
+            logits_of(found)[:1], logits_of(wanted), TOLERANCE, TOLERANCE
+        )
+    except (Indivisible, torch.OutOfMemoryError):
         raise
     except Exception as error:  # tracing runs the model's own code on stand-ins
         raise Indivisible(f"its forward pass cannot be followed ({str(error).partition(chr(10))[0]})") from error
     finally:
         model.eval()
-    if front.code != training_front.code or not torch.allclose(
-        logits_of(found)[:1], logits_of(wanted), TOLERANCE, TOLERANCE
-    ):
-        raise Indivisible("its frozen layers depend on the mode, or on more than one image")
+    if not is_same:
+        raise Indivisible("what its frozen layers give depends on more than one image")
     if division.width > sum(map(Tensor.numel, division.frozen)):
         raise Indivisible("its frozen layers do too little for the size of what they give")
     return division
 
 
-def _code(graph: fx.GraphModule) -> Code:
-    return type(graph).forward
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([each.reshape(len(each), -1).float() for each in tensors], 1)
+
+
+def _at_last_layer(root: Part) -> _Halves:
+    """For a forward pass that cannot be traced, if one layer trains and gives the logits."""
+    owners = {name.rpartition(".")[0] for name, parameter in root.named_parameters() if parameter.requires_grad}
+    (name,) = owners
+
+    def front(part: Part, images: Tensor) -> Sequence[Tensor]:
+        given: list[Tensor] = []
+        with part.get_submodule(name).register_forward_pre_hook(lambda _, inputs: given.extend(inputs)):
+            part.model(images)
+        return given
+
+    def rest(part: Part, *features: Tensor) -> Any:
+        return part.get_submodule(name)(*features)
+
+    frozen = [each for each in (*root.parameters(), *root.buffers()) if not each.requires_grad]
+    return _Halves(front, {True: rest, False: rest}, list(root.modules()), frozen)
+
+
+def _by_tracing(root: Part) -> _Halves:
+    (training_front, training_rest), (front, rest) = (_graphs(root.train(mode)) for mode in (True, False))
+    if front.code != training_front.code:
+        raise Indivisible("its frozen layers run differently in training")
+    rests = {True: type(training_rest).forward, False: type(rest).forward}
+    layers, frozen = list(front.modules()), [*front.parameters(), *front.buffers()]
+    return _Halves(type(front).forward, rests, layers, frozen)
 
 
 class _Tracer(fx.Tracer):
     """Looks only into modules that are partly frozen, so all others may hold any code."""
 
-    def __init__(self) -> None:
-        untraceable = getattr(sys.modules.get("timm.layers"), "get_notrace_functions", tuple)  # timm lists its own
-        super().__init__(autowrap_functions=tuple(untraceable()))
-
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return len({parameter.requires_grad for parameter in m.parameters()}) < 2
 
 
-def _halves(root: Part) -> tuple[fx.GraphModule, fx.GraphModule]:
+def _graphs(root: Part) -> tuple[fx.GraphModule, fx.GraphModule]:
     graph, late = _Tracer().trace(root), set[fx.Node]()
     trained = {name for name, parameter in root.named_parameters(remove_duplicate=False) if parameter.requires_grad}
     for node in graph.nodes:
@@ -141,10 +178,7 @@ def _halves(root: Part) -> tuple[fx.GraphModule, fx.GraphModule]:
     for node in filter(late.__contains__, graph.nodes):
         copies[node] = rest.node_copy(node, copies.__getitem__)
 
-    halves = fx.GraphModule(root, front), fx.GraphModule(root, rest)
-    if any(isinstance(each, _NormBase) and each.training and each.track_running_stats for each in halves[0].modules()):
-        raise Indivisible("its frozen BatchNorm layers still update their statistics")
-    return halves
+    return fx.GraphModule(root, front), fx.GraphModule(root, rest)
 
 
 def _is_dropout(root: Part, node: fx.Node) -> bool:

@@ -15,6 +15,7 @@ from trainer.datasets.cache.store import NoRoom
 from trainer.models.build import ImageShape
 from trainer.models.division import Division, plain_attention
 from trainer.reporting.log import log
+from trainer.strategies.replica import Replica
 from trainer.strategies.single import Strategy
 
 # On a CPU, the activations of so few pixels stay in its caches.
@@ -28,7 +29,10 @@ class Front:
     def __init__(self, module: nn.Module, shape: ImageShape, strategy: Strategy, *, channels_last: bool) -> None:
         on_cpu = strategy.device.type == "cpu"
         self.size = min(MOST_AT_ONCE, max(1, (PIXELS_ON_A_CPU if on_cpu else PIXELS_ON_A_GPU) // math.prod(shape[1:])))
-        self._module, self._is_plain = strategy.for_evaluation(module), on_cpu and strategy.precision == "bf16"
+        self._module, self._is_plain = (
+            Replica(module, strategy.precision).eval(),
+            on_cpu and strategy.precision == "bf16",
+        )
         noise = torch.randn((self.size, *shape), generator=torch.Generator().manual_seed(0)).to(strategy.device)
         self.noise = noise.contiguous(memory_format=torch.channels_last) if channels_last else noise
 
@@ -56,7 +60,7 @@ class CachingFront(Front):
         self._unwritten: dict[Key, NDArray[np.float32]] = {}
         self._written_at = time.monotonic()
         # What it makes of noise stands for its code, its precision and the kernels of this machine.
-        digest = xxhash.xxh3_128(f"features of {shape}: {division.description}".encode())
+        digest = xxhash.xxh3_128(f"features of {shape}".encode())
         for tensor in (*division.frozen, self(list(self.noise))):
             digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
         try:
