@@ -36,6 +36,8 @@ def test_the_head_is_solved_without_steps_and_reported_like_any_run(solved, phot
     folder, summary = solved
     assert (summary["status"], summary["steps"]) == ("finished", 0) and summary["val"]["accuracy"] > 0.9
     assert summary["throughput"]["samples_per_sec"] > 0 and summary["diagnosis"]["findings"] == ["features"]
+    assert summary["cross_validation"]["samples"] == 45 and summary["cross_validation"]["accuracy"] > 0.9
+    assert summary["fitted"]["temperature"] != 1
     assert {"val/accuracy", "throughput/samples_per_sec"} <= scalars(folder).keys()
     (row,) = csv.DictReader((folder / "metrics.csv").read_text().splitlines())
     assert row["epoch"] == "0" and float(row["train/accuracy"]) > 0.9

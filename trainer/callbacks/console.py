@@ -113,6 +113,7 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
         chosen = "the solved head" + ", which fine-tuning did not beat" * bool(summary["steps"])
     rows = [
         ("Weights", f"{chosen}: {weights['file']}"),
+        *_fold_rows(summary["cross_validation"], objective),
         *([("Chosen", as_overrides(summary["chosen"]))] if summary["chosen"] else []),
         *(("Caution", text) for text in summary["cautions"]),
         *_speed_rows(summary),
@@ -121,6 +122,13 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
         ("Run", summary["run_dir"]),
     ]
     return "\n" + "\n\n".join([*blocks, labelled(rows)])
+
+
+def _fold_rows(found: dict[str, Any] | None, objective: Objective) -> Iterator[tuple[str, str]]:
+    if found:
+        score = objective.scores[objective.headline]
+        shown = f"{score.title} {score.shown(found[objective.headline])}"
+        yield "Folds", f"{shown} for the solved head, on {found['samples']:,} training images held out in turn"
 
 
 def _speed_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:

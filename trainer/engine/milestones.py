@@ -68,7 +68,7 @@ class Milestones:
         self.accountant.lap("logging")
 
     def validate_start(self) -> None:
-        """Makes the first weights epoch 0, which training must then beat. They have been calibrated already."""
+        """Validates and saves the first weights as epoch 0. They have been calibrated already."""
         self.progress.epoch = -1
         self.validate(calibrate=False)
         self.save()

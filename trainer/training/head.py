@@ -20,6 +20,7 @@ from trainer.loading.cached import FeatureLoader
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader
 from trainer.models.build import logits_of
+from trainer.objectives import Evaluation
 from trainer.optim.linear import Solution, solve
 from trainer.strategies.replica import Replica
 from trainer.training.build_loaders import make_loader_in_order
@@ -54,8 +55,8 @@ class Head:
         trained = {each for each in self.learner.model.parameters() if each.requires_grad}
         return trained == set(self._candidates()[-1].parameters()) and has_fixed_views(self.config, self.loader)
 
-    def fit(self, train: Loader, consumer: Consumer, evaluator: Evaluator) -> tuple[float, Tally]:
-        """Also calibrates the objective, on out-of-fold outputs. Returns the penalty, and the training results."""
+    def fit(self, train: Loader, consumer: Consumer, evaluator: Evaluator) -> tuple[float, Tally, Evaluation | None]:
+        """The penalty, the training results and the out-of-fold ones, on which the objective is calibrated."""
         learner, split, layer = self.learner, self.data.train, self._candidates()[-1]
         source = make_loader_in_order(self.config, split, len(self.data.classes), consumer)
         with closing(FeatureLoader(source, train.features) if isinstance(train, FeatureLoader) else source) as loader:
@@ -84,9 +85,15 @@ class Head:
             outputs = layer(inputs)
             score = float(evaluator.objective.headline_sum(outputs, labels))
             tally = Tally(float(learner.criterion.loss(outputs, labels)) * len(ids), score, len(ids))
-        if self.config.train.calibrate and len(solution.held_out):
-            evaluator.calibrate(solution.outputs, labels.cpu()[solution.held_out])
-        return solution.penalty, tally
+        if not len(held_out := solution.held_out.numpy()):
+            return solution.penalty, tally, None
+        if self.config.train.calibrate:
+            evaluator.calibrate(solution.outputs, labels.cpu()[held_out])
+        objective, classes = evaluator.objective, self.data.classes
+        kept = objective.keep(objective.calibrated(solution.outputs), labels.cpu()[held_out])
+        evaluation = Evaluation(classes, ids[held_out], {name: column.numpy() for name, column in kept.items()})
+        evaluation.scores.update({name: float(value) for name, value in objective.score(evaluation).items()})
+        return solution.penalty, tally, evaluation
 
     @torch.no_grad()
     def _inputs(self, loader: Loader, layer: nn.Linear) -> list[tuple[Indices, Indices, Tensor]]:

@@ -19,7 +19,7 @@ from trainer.engine.milestones import Milestones, tagged
 from trainer.engine.progress import Progress, Timeline
 from trainer.engine.run import Run
 from trainer.engine.state import Checkpointer, load_last, lost_best, restore, restore_callbacks, result_weights
-from trainer.engine.timing import Lap, Stopwatch, stopwatch_for
+from trainer.engine.timing import stopwatch_for
 from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean
 from trainer.loading.build import Consumer
 from trainer.loading.loader import Loaders
@@ -41,10 +41,9 @@ from trainer.training.choosing import choose
 from trainer.training.compiling import compile_training
 from trainer.training.data_identity import identify, refuse_other_data
 from trainer.training.failures import explained
-from trainer.training.features import FeaturePass
 from trainer.training.first_weights import read_first_weights
 from trainer.training.given import Given
-from trainer.training.head import Head
+from trainer.training.groundwork import Groundwork
 from trainer.training.inputs import describe_inputs
 from trainer.training.length import fit_length
 from trainer.training.normalization import with_normalization
@@ -81,10 +80,9 @@ class Session:
                 with explained(self.config), torch_settings(self.config.train), ExitStack() as stack:
                     stack.enter_context(host_generators_restored())
                     stack.enter_context(self.strategy.generators_restored())
-                    milestones, loaders = self._prepare(stack)
+                    milestones, loaders, groundwork = self._prepare(stack)
                     with self.signals.deferred():
-                        if self.config.train.head_penalty and not milestones.progress.losses:
-                            self._validate_head(milestones)
+                        groundwork.validate(milestones)
                         Loop(milestones.run, loaders.train, milestones).train()
                     self._conclude(milestones, loaders)
             except BaseException as error:
@@ -94,18 +92,15 @@ class Session:
                 raise
             return self.strategy.from_main(self.folder.read_summary)
 
-    def _prepare(self, stack: ExitStack) -> tuple[Milestones, Loaders]:
+    def _prepare(self, stack: ExitStack) -> tuple[Milestones, Loaders, Groundwork]:
         request, strategy, objective = self.request, self.strategy, build_objective(self.config.objective)
         record = self.record = Record(self.folder.path, objective)
         checkpoint = strategy.from_main(lambda: load_last(self.folder)) if request.resumes else None
         self._gather_given(record, checkpoint)
         precision_note = strategy.pick_precision(self.config.train, reopened=request.resumes)
         data, data_facts, first_weights = self._read_data(record, checkpoint)
-        if checkpoint:
-            objective.fitted, chosen = checkpoint.get("fitted", {}), checkpoint.get("chosen", {})
-        else:
-            chosen = strategy.from_main(lambda: choose(self.config, data, strategy, request.began, first_weights))
-            self.config, self.text = with_values(self.config, chosen), text_with_values(self.text, chosen)
+        objective.fitted = checkpoint.get("fitted", {}) if checkpoint else {}
+        chosen = {} if checkpoint else self._choose(data, first_weights)
         config = self.config = with_normalization(self.config, data, checkpoint["inputs"] if checkpoint else None)
 
         consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device), strategy.shard, STOP_SIGNALS)
@@ -119,9 +114,6 @@ class Session:
         learner = builder.build(stack, higher_is_better=bool(monitor.higher_is_better))
         evaluator = Evaluator(objective, learner.criterion, metrics, data.classes, strategy, config.tta)
         self._check_monitoring(evaluator, data, needs_scores=learner.rates.needs_scores)
-        head = Head(config, data, learner, loaders.train) if config.train.head_penalty else None
-        if head and head.is_all_that_trains:
-            timeline.total_steps = 0
         progress = restore(learner, timeline, checkpoint) if checkpoint else Progress()
         if checkpoint and (lost := strategy.from_main(lambda: lost_best(self.folder, checkpoint))):
             record.warnings.append(f"{lost} The best are chosen anew from here on.")
@@ -134,23 +126,15 @@ class Session:
             restore_callbacks(callbacks, checkpoint, strategy.shard.rank)
         run = Run(config, self.folder.path, data, request.resumes, objective, learner, progress, timeline, callbacks)
         record.warnings += [*data.warnings, *loaders.train.warnings]
-        record.facts = facts_of(run, loaders.train) | {"chosen": chosen, "features": None}
+        groundwork = Groundwork(run, loaders, chosen, checkpoint)
+        record.facts = facts_of(run, loaders.train) | groundwork.facts
 
         # Only a time limit leaves the run's length open until the features are there.
         is_paced = bool(config.train.time_limit and timeline.total_steps)
         if not is_paced:
             self._announce(run, record, loaders, precision_note)
-        laps: list[Lap] = []
-        if learner.division:
-            features = FeaturePass(config, data, learner, learner.division, consumer, neighbours.look)
-            loaders, record.facts["features"] = features.run(loaders, timeline.total_steps, checkpoint, request.began)
-            laps += features.laps
-        if head and not checkpoint:
-            clock = Stopwatch()
-            penalty, progress.epoch_tally = head.fit(loaders.train, consumer, evaluator)
-            chosen |= {"train.head_penalty": penalty} if config.train.head_penalty == "auto" else {}
-            clock.lap("head")
-            laps += clock.read()
+        loaders = groundwork.lay(consumer, evaluator, request.began, neighbours.look)
+        record.facts |= groundwork.facts
         if config.train.compile and timeline.total_steps:
             compile_training(learner, loaders.train)
         pacer, lateness = fit_length(config, learner, loaders, timeline, checkpoint, request.began)
@@ -162,14 +146,21 @@ class Session:
 
         record.progress, record.classes, record.train_samples = progress, data.classes, len(data.train)
         inputs = describe_inputs(config, data, loaders, objective.labelling)
-        lasting = {"inputs": inputs, "chosen": chosen, "features": record.facts["features"], **data_facts}
-        checkpointer = self._start(run, stack, lasting)
+        checkpointer = self._start(run, stack, {"inputs": inputs, **data_facts, **groundwork.facts})
         if pacer:
             checkpointer.save()  # a resume must find the steps that were chosen
-        startup = time.perf_counter() - request.began - sum(seconds for _, seconds in laps)
-        progress.add_time([("startup", startup), *laps])
+        startup = time.perf_counter() - request.began - sum(seconds for _, seconds in groundwork.laps)
+        progress.add_time([("startup", startup), *groundwork.laps])
         accountant = Accountant(learner, objective, progress, stopwatch_for(strategy.device))
-        return Milestones(run, accountant, evaluator, loaders.val, monitor, checkpointer, self.signals, pacer), loaders
+        milestones = Milestones(run, accountant, evaluator, loaders.val, monitor, checkpointer, self.signals, pacer)
+        return milestones, loaders, groundwork
+
+    def _choose(self, data: Data, first_weights: WeightFile | None) -> dict[str, Any]:
+        """Settle what the config leaves to the machine, in the stored config too."""
+        strategy = self.strategy
+        if chosen := strategy.from_main(lambda: choose(self.config, data, strategy, self.request.began, first_weights)):
+            self.config, self.text = with_values(self.config, chosen), text_with_values(self.text, chosen)
+        return chosen
 
     def _announce(self, run: Run, record: Record, loaders: Loaders, note: str) -> None:
         log.info(describe_run(run, self.request.placement, record.facts, loaders))
@@ -229,12 +220,6 @@ class Session:
         stack.enter_context(run.started())
         checkpointer.save_best()  # in case the run was killed between its two files
         return checkpointer
-
-    def _validate_head(self, milestones: Milestones) -> None:
-        assert self.record
-        if features := self.record.facts["features"]:
-            milestones.run.log({f"throughput/{name}": value for name, value in features["throughput"].items()})
-        milestones.validate_start()
 
     def _conclude(self, milestones: Milestones, loaders: Loaders) -> None:
         """Score the weights that are the run's result, as they were saved."""
