@@ -15,7 +15,7 @@ defaults:
 
 task: train              # train, resume, evaluate, predict, export, check or doctor
 run: null                # the run folder that a task other than train works on
-input: null              # predict: an image or a folder of them
+input: null              # predict: an image, a folder of them or a pattern
 output: null             # the file that predict, export or evaluate writes
 overwrite: false         # let that file replace an existing one
 weights: best            # best or last, for evaluate, predict and export
