@@ -26,11 +26,12 @@ Lap = tuple[Phase, float]
 
 # The wall time of the training passes, over which throughput is taken.
 TRAINING: tuple[Phase, ...] = ("data_wait", "transfer", "compute", "logging")
+GROUNDWORK: tuple[Phase, ...] = ("feature_wait", "features", "head")
 
 
 def in_order(seconds: dict[Phase, float]) -> dict[Phase, float]:
-    """Every phase, whether or not it took any time."""
-    return {phase: seconds.get(phase, 0.0) for phase in get_args(Phase)}
+    """Those of the groundwork if the run had any, and all others whether or not they took any time."""
+    return {phase: seconds.get(phase, 0.0) for phase in get_args(Phase) if phase in seconds or phase not in GROUNDWORK}
 
 
 def training_seconds(seconds: dict[Phase, float]) -> float:

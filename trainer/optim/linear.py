@@ -12,8 +12,9 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 PENALTIES = (1e5, 3e4, 1e4, 3e3, 1e3, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
 UNTESTED_PENALTY = 10.0  # when nothing can be held out
 BIAS_PENALTY = 0.01  # or that of a label without examples would have no bound
-MOST_ITERATIONS = 100
-CURVATURE = 0.05  # about that of a loss near its minimum, which only the speed depends on
+MOST_ITERATIONS, TOLERANCE = 100, 0.01
+TURNED = 1.002  # of the least held-out loss
+CURVATURE = 0.01  # about that of a loss near its minimum, which only the speed depends on
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ def solve(features: Tensor, width: int, loss: Loss, folds: Tensor, penalty: floa
     if len(held_out):
         penalty, outputs = _cross_validate(problem, folds, held_out, (penalty,) if penalty else PENALTIES)
     penalty, everyone = penalty or UNTESTED_PENALTY, torch.arange(len(features), device=features.device)
-    found = problem.minimum(everyone, torch.ones_like(everyone, dtype=torch.bool)[:, None], penalty)[:, 0]
-    weight = (axes @ found[:-1]).T / deviation
-    return Solution(weight.cpu(), (found[-1] - weight @ mean).cpu(), penalty, held_out.cpu(), outputs.cpu())
+    found = problem.minimum(everyone, torch.ones_like(everyone, dtype=torch.bool)[None], penalty)[0]
+    weight = found[:, :-1] @ axes.T / deviation
+    return Solution(weight.cpu(), (found[:, -1] - weight @ mean).cpu(), penalty, held_out.cpu(), outputs.cpu())
 
 
 def _principal_axes(rows: Tensor) -> Tensor:
@@ -62,31 +63,36 @@ class _Problem:
     loss: Loss
 
     def minimum(self, samples: Tensor, trains: Tensor, penalty: float, start: Tensor | None = None) -> Tensor:
-        """Inputs × fits × outputs. `trains` is samples × fits, and all fits are one problem, which is quicker."""
-        inputs, (pairs,) = self.inputs[samples], trains.flatten().nonzero().T
-        positions, fits = samples[pairs // trains.shape[1]], trains.shape[1]
-        penalties = torch.full_like(inputs[0], penalty)[:, None]
+        """Fits × outputs × inputs. `trains` is fits × samples, and all fits are one problem, which is quicker."""
+        inputs, (fit, sample) = self.inputs[samples], trains.nonzero().T
+        positions, shape = samples[sample], (len(trains), self.width, inputs.shape[1])
+        penalties = torch.full_like(inputs[0], penalty)
         penalties[-1] = BIAS_PENALTY
-        scale = (CURVATURE * inputs.square().sum(0)[:, None] + penalties).rsqrt()
-        scaled = inputs.new_zeros((len(scale), fits * self.width)) if start is None else start.flatten(1) / scale
+        scale = (CURVATURE * inputs.square().sum(0) + penalties).rsqrt()
+        scaled = inputs.new_zeros(shape) if start is None else start / scale
         optimizer = torch.optim.LBFGS(
             [scaled.requires_grad_()],
             max_iter=MOST_ITERATIONS,
             history_size=10,
-            tolerance_grad=2e-3,
+            tolerance_grad=TOLERANCE * min(1.0, penalty / 10),  # a weak penalty leaves the minimum flat
             line_search_fn="strong_wolfe",
         )
 
         def objective() -> Tensor:
             optimizer.zero_grad()
             weights = scaled * scale
-            outputs = (inputs @ weights).view(-1, self.width)[pairs]
-            value = self.loss(outputs, positions) * len(pairs) + (penalties * weights.square()).sum() / 2
+            outputs = _outputs(weights, inputs)[fit, :, sample]
+            value = self.loss(outputs, positions) * len(positions) + (penalties * weights.square()).sum() / 2
             value.backward()
             return value.detach()
 
         optimizer.step(objective)
-        return (scaled.detach() * scale).view(len(scale), fits, self.width)
+        return scaled.detach() * scale
+
+
+def _outputs(weights: Tensor, inputs: Tensor) -> Tensor:
+    """Fits × outputs × samples. With the thin matrix first, the product takes half the time."""
+    return (weights.flatten(0, 1) @ inputs.T).unflatten(0, weights.shape[:2])
 
 
 def _cross_validate(
@@ -97,10 +103,9 @@ def _cross_validate(
     tried: list[tuple[float, float, Tensor]] = []
     weights = None
     for penalty in penalties:
-        weights = problem.minimum(samples, folds[samples, None] != numbers, penalty, weights)
-        every_fit = (problem.inputs[held_out] @ weights.flatten(1)).view(len(held_out), len(numbers), -1)
-        outputs = every_fit[torch.arange(len(held_out)), folds[held_out]]
+        weights = problem.minimum(samples, folds[samples] != numbers[:, None], penalty, weights)
+        outputs = _outputs(weights, problem.inputs[held_out])[folds[held_out], :, torch.arange(len(held_out))]
         tried.append((float(problem.loss(outputs, held_out)), penalty, outputs))
-        if len(tried) > 2 and tried[-3][0] < min(tried[-2][0], tried[-1][0]):
+        if tried[-1][0] > TURNED * min(loss for loss, _, _ in tried):
             break
     return min(tried, key=lambda each: each[0])[1:]

@@ -129,9 +129,8 @@ class Session:
         groundwork = Groundwork(run, loaders, chosen, checkpoint)
         record.facts = facts_of(run, loaders.train) | groundwork.facts
 
-        # Only a time limit leaves the run's length open until the features are there.
-        is_paced = bool(config.train.time_limit and timeline.total_steps)
-        if not is_paced:
+        # The groundwork may take long, so the overview comes first unless the run's length is still open.
+        if is_settled := not (checkpoint or (config.train.time_limit and timeline.total_steps)):
             self._announce(run, record, loaders, precision_note)
         loaders = groundwork.lay(consumer, evaluator, request.began, neighbours.look)
         record.facts |= groundwork.facts
@@ -139,7 +138,7 @@ class Session:
             compile_training(learner, loaders.train)
         pacer, lateness = fit_length(config, learner, loaders, timeline, checkpoint, request.began)
         record.warnings += lateness
-        if is_paced:
+        if not is_settled:
             self._announce(run, record, loaders, precision_note)
         if checkpoint:
             log.info(describe_schedule_change(run, checkpoint["total_steps"]))
