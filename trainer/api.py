@@ -92,10 +92,10 @@ def load(
     model: "torch.nn.Module | None" = None,
     loss: "Callable[..., torch.Tensor] | None" = None,
 ) -> "TrainedModel":
-    """Open a trained model. This runs the code that the run names, so open only runs that you trust.
+    """Open a trained model. This runs the code that the run or the file names, so open only those that you trust.
 
     Args:
-        path: A run's folder, such as `summary["run_dir"]`, or a checkpoint file.
+        path: A run's folder, such as `summary["run_dir"]`, a checkpoint, or a file from `export`.
         overrides: As on the command line, such as `["tta=flip", "strategy=cpu"]`.
         weights: `best` or `last`, when `path` is a folder.
         model: A module to load the weights into, for a run whose own cannot be rebuilt here.

@@ -1,4 +1,4 @@
-"""task=export, and the example that uses its ONNX files."""
+"""task=export, and a program that uses its plain ONNX files."""
 
 import csv
 import json
@@ -24,7 +24,7 @@ from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import open_for_task
 from trainer.tasks import export, predict
 
-SCRIPT = ROOT / "examples" / "predict_onnx.py"
+SCRIPT = ROOT / "tests" / "tasks" / "recipe_follower.py"
 WITHOUT_TORCH = (
     "import runpy, sys; sys.modules['torch'] = sys.modules['trainer'] = None; del sys.argv[0]; "
     "runpy.run_path(sys.argv[0], run_name='__main__')"
@@ -58,9 +58,12 @@ def test_onnx_takes_any_batch_and_a_script_without_torch_agrees_with_predict(run
     path = exported(run, tmp_path / "model.onnx")
     assert list(tmp_path.iterdir()) == [path]
     assert str(ROOT).encode() not in path.read_bytes()
+    session = onnxruntime.InferenceSession(path)
+    ends = [(each.name, each.type, each.shape) for each in (*session.get_inputs(), *session.get_outputs())]
+    assert ends == [("images", "tensor(float)", ["batch", 3, 16, 16]), ("logits", "tensor(float)", ["batch", 3])]
     model, images = Net(3, 3).eval(), torch.randn(7, 3, 16, 16)
     model.load_state_dict(checkpoint(run, "best")["model"])
-    (logits,) = onnxruntime.InferenceSession(path).run(None, {"images": images.numpy()})
+    (logits,) = session.run(None, {"images": images.numpy()})
     torch.testing.assert_close(torch.from_numpy(logits), model(images))
 
     table = predict.run(trainer.compose(["task=predict", f"run={run}", f"input={photos}", f"output={tmp_path}/p.csv"]))
@@ -118,7 +121,7 @@ def test_a_step_that_cannot_be_recorded_is_named(run, tmp_path, capsys):
 def test_what_cannot_be_exported_is_refused_and_leaves_no_file(run, tmp_path, monkeypatch):
     with pytest.raises(UserError, match="cannot be expressed in ONNX"):
         exported(run, tmp_path / "model.onnx", "model._target_=tests.models.own_parts.Branching")
-    with pytest.raises(UserError, match=r"must end in \.onnx or \.safetensors"):
+    with pytest.raises(UserError, match=r"must end in \.onnx or \.pt2 or \.safetensors"):
         exported(run, tmp_path / "model.pt")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(UserError, match=r'needs onnxscript.*pip install "hydra-image-trainer\[export\]"'):

@@ -12,6 +12,7 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.edits import apply_override, fill_defaults
+from trainer.config.exported import exported_config, is_exported
 from trainer.config.groups import list_options, load_options, open_loader, selects_option
 from trainer.config.hydra_internals import ConfigLoader
 from trainer.config.overrides import Override, parse_override
@@ -103,7 +104,7 @@ def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: Di
     edits = [override for override in parsed if override not in choices]
 
     if run := run_named_in(overrides):
-        stored = load_stored(run)
+        stored = exported_config(run) if is_exported(run) else load_stored(run)
     if stored is not None:
         tree = _reopen(stored, tree, choices)
     elif first_run and first_run["dataset"]["name"] == tree["dataset"].get("name"):

@@ -1,21 +1,31 @@
-"""A run's model as one ONNX or safetensors file, with its class names and its preprocessing."""
+"""A run's model as one file, with its class names and its preprocessing."""
 
-import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from trainer.config.checking import check
+from trainer.config.exported import WEIGHTS
+from trainer.config.schema import ExportConfig
 from trainer.console import console
+from trainer.datasets import ArrayImages
 from trainer.engine.checkpoints import bare_weights
 from trainer.errors import RunError, UserError
 from trainer.extras import import_extra
-from trainer.inference.forward import transform_one
+from trainer.inference import pt2_file
+from trainer.inference.forward import prepared
+from trainer.inference.graph_parts import Answering, Graph, Preprocessing
+from trainer.inference.int8 import Int8
+from trainer.inference.metadata import as_metadata, describe
+from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.inference.output_file import output_path, writing
 from trainer.inference.preprocessing import describe_preprocessing
@@ -24,10 +34,10 @@ from trainer.models.tta import with_views
 from trainer.seeding import host_generators_restored, seed_host
 from trainer.strategies.replica import Replica
 
-FORMAT_VERSION = 1
-LIBRARIES = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".safetensors": ("safetensors",)}
+LIBRARIES = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".pt2": (), WEIGHTS: ("safetensors",)}
 PHOTO_SIZE = (512, 512)
-TOLERANCE = 1e-3  # of the largest logit
+OTHER_SIZES = ((301, 403), (97, 61))  # on which a graph that preprocesses is traced, and checked
+TOLERANCE, RESIZED_TOLERANCE = 1e-3, 3e-2  # of the largest output. Resizing may round a pixel the other way.
 
 
 def export_path(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
@@ -39,42 +49,67 @@ def export_path(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
 
 
 def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, **options: bool) -> Path:
-    output, typed = export_path(path, overwrite=overwrite), trained.config
+    output = export_path(path, overwrite=overwrite)
+    suffix, chosen = output.suffix.lower(), check(trained.config.export.model_dump() | options, ExportConfig, "export")
+    if isinstance(trained.model, Graph):
+        raise UserError(
+            f"{trained.file} is a finished graph, and cannot be exported again. Export from its run's folder."
+        )
+    if chosen.int8 and suffix != ".onnx":
+        raise UserError(f"export.int8=true is for .onnx files, not {output.name}. Change one or the other.")
     trained.model.eval().cpu()
-    pipeline, inputs = trained.pipeline(), trained.inputs
-    with host_generators_restored():
-        seed_host(typed.seed)
-        noise = torch.randint(256, (3, inputs.channels, *(inputs.size or PHOTO_SIZE)), dtype=torch.uint8)
-        examples = torch.stack([transform_one(pipeline, x / 255 if inputs.dtype == "float32" else x) for x in noise])
+    recipe = describe_preprocessing(trained.inputs, trained.pipeline())
+    own_steps = ", ".join(step["name"] for step in recipe["steps"] if step["op"] == "custom")
+    obstacle = _obstacle_to_preprocessing(trained, own_steps)
+    front = Preprocessing(recipe["steps"]) if chosen.preprocess and suffix != WEIGHTS else None
+    if front and obstacle:
+        raise UserError(f"export.preprocess=true: {obstacle}, or set export.preprocess=false.")
+    _, examples = _noise(trained, trained.inputs.size or PHOTO_SIZE)
     check_model(trained.model, examples, len(trained.classes))
-    preprocessing = describe_preprocessing(inputs, pipeline)
-    facts = {
-        "format_version": FORMAT_VERSION,
-        "classes": trained.classes,
-        "input_shape": list(examples.shape[1:]),
-        "preprocessing": preprocessing,
-        "model": typed.model.model_dump(by_alias=True),
-        "weights": trained.weights,
-        "tta": typed.tta,
-        "inputs": inputs.as_dict(),
-        "data": trained.checkpoint["data"],
-    }
-    metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in facts.items()}
+    facts = describe(trained, list(examples.shape[1:]), recipe) | {"preprocess": bool(front)}
+    int8 = Int8(trained) if chosen.int8 else None
 
-    with writing(output, overwrite=overwrite) as draft, host_generators_restored():
-        if output.suffix.lower() == ".onnx":
-            _write_onnx(trained, examples, metadata, draft)
+    with writing(output, overwrite=overwrite) as draft, host_generators_restored(), _libraries_hushed():
+        if suffix == WEIGHTS:
+            _write_safetensors(trained, as_metadata(facts), draft)
+        elif suffix == ".pt2":
+            _Tracing(trained, examples, front).write_pt2(facts, draft)
         else:
-            _write_safetensors(trained, metadata, draft)
-    if own_steps := [step["name"] for step in preprocessing["steps"] if step["op"] == "custom"]:
+            facts = _Tracing(trained, examples, front).write_onnx(facts, draft, int8)
+    if int8:
+        int8.show(facts["int8"])
+    if own_steps:
         console.print(
             f"Warning: the file only names these steps of transform.eval, so whoever uses it must repeat them: "
-            f"{', '.join(own_steps)}.",
+            f"{own_steps}.",
             style="yellow",
         )
-    shape = "×".join(map(str, examples.shape[1:]))
-    console.print(f"Wrote {output} ({output.stat().st_size / 1e6:,.1f} MB), which takes float32 images of N×{shape}.")
+    takes = f"float32 images of N×{'×'.join(map(str, examples.shape[1:]))}"
+    if front:
+        takes = f"uint8 images of N×height×width×{recipe['channels']}, of any size, and gives logits and probabilities"
+    console.print(f"Wrote {output} ({output.stat().st_size / 1e6:,.1f} MB), which takes {takes}.")
+    if not (front or obstacle or suffix == WEIGHTS):
+        console.print(
+            "With export.preprocess=true it would take photos of any size, and resize and normalize them itself."
+        )
     return output
+
+
+def _obstacle_to_preprocessing(trained: Trained, own_steps: str) -> str:
+    if own_steps:
+        return f"these steps of transform.eval cannot go in a graph: {own_steps}. Drop them"
+    if not trained.pipeline().gives.size_is_known:
+        return "transform.eval gives images of many sizes, and a network is traced for one. End it with a CenterCrop"
+    return ""
+
+
+def _noise(trained: Trained, size: Any) -> tuple[Tensor, Tensor]:
+    """Three images as uint8 N×H×W×C, and as `predict` would prepare them."""
+    with host_generators_restored():
+        seed_host(trained.config.seed)
+        pixels = torch.randint(256, (3, *size, trained.inputs.channels), dtype=torch.uint8)
+        images = prepared(trained, LikeTraining(ArrayImages(pixels.numpy()), trained.inputs), None)
+        return pixels, torch.stack([image for _, image in images]).contiguous()
 
 
 def _write_safetensors(trained: Trained, metadata: dict[str, str], path: Path) -> None:
@@ -89,58 +124,78 @@ def _write_safetensors(trained: Trained, metadata: dict[str, str], path: Path) -
     path.write_bytes(save(tensors, {"format": "pt", **metadata}))
 
 
-def _write_onnx(trained: Trained, examples: Tensor, metadata: dict[str, str], path: Path) -> None:
-    model = with_views(Replica(trained.model, "fp32").eval(), trained.config.tta)
-    try:
-        with _exporter_hushed():
-            program = torch.onnx.export(
-                model,
-                (examples[:2],),
-                input_names=["images"],
-                output_names=["logits"],
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise UserError(
-            f"The model cannot be expressed in ONNX: {cause}\nThe usual cause is Python code that branches on a "
-            "tensor's values. Rewrite that, or export to a .safetensors file."
-        ) from error
-    assert program is not None
-    program.model.metadata_props.update(metadata)
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
-    program.save(path)
-    _compare(model, examples, path)
+@dataclass
+class _Tracing:
+    trained: Trained
+    examples: Tensor
+    front: nn.Module | None
 
+    def __post_init__(self) -> None:
+        network = with_views(Replica(self.trained.model, "fp32").eval(), self.trained.config.tta)
+        self.answering = Answering(network, self.trained.objective, predicts=bool(self.front)).eval()
+        self.pixels = torch.zeros((2, *OTHER_SIZES[0], self.trained.inputs.channels), dtype=torch.uint8)
 
-def _compare(model: nn.Module, examples: Tensor, path: Path) -> None:
-    """On batch sizes that the exporter has not seen."""
-    import onnxruntime
+    def write_pt2(self, facts: dict[str, Any], path: Path) -> None:
+        example, axes = (self.pixels, range(3)) if self.front else (self.examples[:2].clone(), range(1))
+        with _expressed_in("torch.export"):
+            whole, free = pt2_file.Whole(self.front, self.answering), dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+            pt2_file.write(whole.eval(), example, free, as_metadata(facts), path)
+        self._compare(lambda: pt2_file.open_whole(path))
 
-    with torch.no_grad():
-        expected = model(examples)
-    for count in (1, len(examples)):
-        try:
-            session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-            (logits,) = session.run(None, {"images": examples[:count].numpy()})
-            limit = TOLERANCE * max(1.0, float(expected.abs().max()))
-            torch.testing.assert_close(torch.from_numpy(logits), expected[:count], rtol=0, atol=limit)
-        except Exception as error:  # onnxruntime's errors share no narrower base class
-            raise RunError(
-                f"The ONNX graph does not give the model's answers for a batch of {count}, so nothing was written: "
-                f"{error}\nMake the model's evaluation free of randomness and of the batch size, or export to a "
-                ".safetensors file."
-            ) from error
+    def write_onnx(self, facts: dict[str, Any], path: Path, int8: Int8 | None) -> dict[str, Any]:
+        """Return the facts as they were written."""
+        from trainer.inference import onnx_file
+
+        with _expressed_in("ONNX"):
+            free: dict[int, Any] = {0: torch.export.Dim("batch")}
+            onnx_file.trace(self.answering, self.examples[:2], free, self.answering.names).save(path)
+            front = self.front and onnx_file.trace_front(self.front.eval(), self.pixels)
+        self._compare(lambda: onnx_file.open_whole(path, front))
+        if int8:
+            facts = facts | {"int8": int8.convert(path, self.examples[:1])}
+        onnx_file.finish(path, front, as_metadata(facts))
+        return facts
+
+    def _compare(self, open_graph: Callable[[], Callable[[Tensor], list[Tensor]]]) -> None:
+        """On sizes of batch and of image that the exporter has not seen."""
+        given, images = _noise(self.trained, OTHER_SIZES[1]) if self.front else (self.examples, self.examples)
+        with torch.no_grad():
+            _, *expected = self.answering(images)
+            try:
+                graph = open_graph()
+                for count in (1, len(given)):
+                    for found, wanted in zip(graph(given[:count]), expected, strict=True):
+                        limit = (RESIZED_TOLERANCE if self.front else TOLERANCE) * max(1.0, float(wanted.abs().max()))
+                        torch.testing.assert_close(found, wanted[:count], rtol=0, atol=limit)
+            except Exception as error:  # onnxruntime's errors share no narrower base class
+                raise RunError(
+                    f"The graph does not give the model's answers, so nothing was written: {error}\nMake the model's "
+                    "evaluation free of randomness and of the batch size, or export to a .safetensors file."
+                ) from error
 
 
 @contextmanager
-def _exporter_hushed() -> Iterator[None]:
-    """It warns of torch's own internals, which a user can do nothing about."""
-    logger = logging.getLogger("torch.onnx")
+def _expressed_in(form: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # tracing raises whatever the model's code does
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise UserError(
+            f"The model cannot be expressed in {form}: {cause}\nThe usual cause is Python code that branches on a "
+            "tensor's values. Rewrite that, or export to a .safetensors file."
+        ) from error
+
+
+@contextmanager
+def _libraries_hushed() -> Iterator[None]:
+    """They warn of their own internals, which a user can do nothing about."""
     with warnings.catch_warnings(), ExitStack() as restore:
         warnings.simplefilter("ignore", FutureWarning)
-        restore.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.ERROR)
+        # onnxruntime logs to the root, which would gain a lasting handler if it had none.
+        logging.root.addHandler(handler := logging.NullHandler())
+        restore.callback(logging.root.removeHandler, handler)
+        restore.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
         yield

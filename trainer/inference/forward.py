@@ -1,6 +1,6 @@
 """Runs a trained model over new images, in bounded memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
 
@@ -11,6 +11,7 @@ from trainer.config import importing_from
 from trainer.datasets.base import Images, Pixels
 from trainer.datasets.images.threads import map_rows
 from trainer.errors import UserError
+from trainer.inference.graph_parts import Graph
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.seeding import seed_host
@@ -25,11 +26,11 @@ def outputs_in_batches(
     trained: Trained, images: Images, wrap: Callable[[nn.Module], nn.Module], on_unusable: OnUnusable
 ) -> Iterator[tuple[list[int], Tensor]]:
     """The rows of each batch, and what the wrapped model gives for them. Between batches the process is as it was."""
-    prepared = _prepared(trained, LikeTraining(images, trained.inputs), on_unusable)
+    ready = prepared(trained, LikeTraining(images, trained.inputs), on_unusable)
     checked: set[torch.Size] = set()
     while True:
         with trained.on_one_device() as strategy, importing_from([trained.config.working_dir]), torch.no_grad():
-            if not (batch := dict(islice(prepared, trained.config.loader.batch_size))):
+            if not (batch := dict(islice(ready, trained.config.loader.batch_size))):
                 return
             forward, layout = wrap(strategy.for_evaluation(trained.model)), trained.layout(strategy.device)
             outputs: dict[int, Tensor] = {}
@@ -44,9 +45,11 @@ def outputs_in_batches(
         yield list(batch), torch.stack([outputs[row] for row in batch])
 
 
-def _prepared(trained: Trained, images: Images, on_unusable: OnUnusable) -> Iterator[tuple[int, Tensor]]:
+def prepared(
+    trained: Trained, images: Images, on_unusable: OnUnusable, rows: Sequence[int] | None = None
+) -> Iterator[tuple[int, Tensor]]:
     """Threads decode ahead. The transform runs here, as it may be the user's code or draw from global generators."""
-    pipeline = trained.pipeline()
+    pipeline, rows = trained.pipeline(), range(len(images)) if rows is None else rows
 
     def read(row: int) -> Pixels | UserError:
         try:
@@ -54,7 +57,7 @@ def _prepared(trained: Trained, images: Images, on_unusable: OnUnusable) -> Iter
         except UserError as error:
             return error
 
-    for row, pixels in enumerate(map_rows(read, range(len(images)), rows_per_task=2)):
+    for row, pixels in zip(rows, map_rows(read, rows, rows_per_task=2), strict=True):
         try:
             if isinstance(pixels, UserError):
                 raise pixels
@@ -83,6 +86,8 @@ class Embedding(nn.Module):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
+        if any(isinstance(part, Graph) for part in model.modules()):
+            raise UserError("An exported graph gives no embeddings. Open the run's folder, or a .safetensors file.")
         self.model = model
 
     def forward(self, images: Tensor) -> Tensor:

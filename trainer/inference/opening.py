@@ -1,8 +1,8 @@
-"""Opens a run's model from its folder, or from a checkpoint alone."""
+"""Opens a run's model from its folder, from a checkpoint alone, or from an exported file."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import nn
 
 from trainer.config import Config, importing_from, load_stored, pin_paths, validate
 from trainer.config.composition import assemble
+from trainer.config.exported import WEIGHTS, exported_config, is_exported, read_facts, reading
 from trainer.config.paths import absolute
 from trainer.config.schema import StrategyConfig
 from trainer.config.stored import parse_stored
@@ -19,7 +20,11 @@ from trainer.console import console
 from trainer.engine.checkpoints import load_checkpoint, load_weights
 from trainer.engine.state import lost_best
 from trainer.errors import UserError
+from trainer.extras import import_extra
+from trainer.inference import pt2_file
+from trainer.inference.graph_parts import Graph
 from trainer.models.build import build_model, check_model
+from trainer.models.weight_files import read_weight_file
 from trainer.objectives import Objective, build_objective
 from trainer.runs.folder import RunFolder
 from trainer.seeding import host_generators_restored
@@ -35,6 +40,7 @@ from trainer.training.torch_settings import torch_settings
 from trainer.transforms.pipeline import Pipeline
 
 REQUIRED = ("model", "classes", "inputs", "data", "step")
+SMALL_PARTS = ("data", "step", "weights", "loss", OWN, EARLIER, PARTIAL)
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,8 @@ class Trained:
     @property
     def weights(self) -> dict[str, Any]:
         """Which ones these are."""
+        if "weights" in self.checkpoint:
+            return self.checkpoint["weights"]
         name = self.file.relative_to(self.folder.path).as_posix() if self.folder else self.file.name
         return {"file": name, "step": self.checkpoint["step"], "ema": bool(self.config.train.ema_decay)}
 
@@ -91,10 +99,14 @@ class Trained:
 
 
 def open_trained(path: str | Path, weights: str, overrides: Sequence[str], given: Given) -> Trained:
-    """`path` is a run's folder or a checkpoint."""
+    """`path` is a run's folder, a checkpoint or an exported file."""
     if weights not in ("best", "last"):
         raise UserError(f"weights={weights}: must be best or last.")
     file, stored = absolute(path), None
+    if is_exported(file):
+        config = validate(pin_paths(assemble(overrides, None, exported_config(file))))
+        with importing_from([config.working_dir]):
+            return _open_exported(config, file, given)
     if not file.is_file():
         stored, folder = load_stored(file), RunFolder(file)
         file = _chosen_file(folder, weights)
@@ -119,6 +131,10 @@ def config_of_run(config: DictConfig) -> Config:
 
 def open_for_task(config: Config) -> Trained:
     assert config.run
+    if is_exported(file := Path(config.run)):
+        trained = _open_exported(config, file, Given())
+        console.print(f"Weights: exported from step {trained.weights['step']:,}: {file}")
+        return trained
     folder = RunFolder(Path(config.run))
     file, stored = _chosen_file(folder, config.weights), validate(load_stored(config.run))
     trained = _open(config, stored, file, folder, _read(file, folder, wants_best=config.weights == "best"), Given())
@@ -126,6 +142,36 @@ def open_for_task(config: Config) -> Trained:
     averaged = ", averaged" * trained.weights["ema"]
     console.print(f"Weights: {chosen}, from step {trained.weights['step']:,}{averaged}: {file}")
     return trained
+
+
+def for_graph(config: Config) -> Config:
+    """A graph has its views inside it, and runs in float32 on the CPU."""
+    train = config.train.model_copy(update={"precision": "fp32", "channels_last": False})
+    return config.model_copy(update={"tta": "none", "train": train, "strategy": StrategyConfig(name="cpu")})
+
+
+def _open_exported(config: Config, file: Path, given: Given) -> Trained:
+    facts, stored = read_facts(file), validate(exported_config(file))
+    saved = {key: facts[key] for key in ("classes", "inputs", "data", "fitted", "weights")}
+    if file.suffix.lower() == WEIGHTS:
+        return _open(config, stored, file, None, saved | {"model": read_weight_file(file).weights}, given)
+    if given.model is not None or config.model != stored.model:
+        raise UserError(f"{file} holds its own graph, so no other model can be given for it. Leave that out.")
+    if stored.tta not in ("none", config.tta):
+        raise UserError(f"tta={config.tta}: {file} has tta={stored.tta} inside its graph. Export the run again.")
+    added = config.tta if stored.tta == "none" else "none"
+    with reading(file):
+        given = replace(given, model=_graph_in(file))
+    return _open(for_graph(config).model_copy(update={"tta": added}), stored, file, None, saved | {"model": {}}, given)
+
+
+def _graph_in(file: Path) -> Graph:
+    if file.suffix.lower() == ".pt2":
+        return pt2_file.open_network(file)
+    import_extra("onnxruntime", "export", f"Running {file}")
+    from trainer.inference.onnx_file import open_network
+
+    return open_network(file)
 
 
 def _chosen_file(folder: RunFolder, weights: str) -> Path:
@@ -153,5 +199,5 @@ def _open(
     load_weights(model.eval(), saved.get("ema") or saved["model"])
     config, objective = with_recorded_normalization(config, inputs.normalize), build_objective(config.objective)
     objective.fitted = saved.get("fitted", {})
-    kept: dict[str, Any] = {key: saved[key] for key in ("data", "step", "loss", OWN, EARLIER, PARTIAL) if key in saved}
+    kept: dict[str, Any] = {key: saved[key] for key in SMALL_PARTS if key in saved}
     return Trained(config, stored, objective, model, classes, inputs, file, folder, kept, given)

@@ -1,4 +1,4 @@
-"""task=export: a run's model as one ONNX or safetensors file, with its class names and its preprocessing."""
+"""task=export: a run's model as one file, with its class names and its preprocessing."""
 
 from pathlib import Path
 

@@ -82,7 +82,7 @@ def test_a_model_reads_new_photos_as_its_run_did(tmp_path, applied):
     with safe_open(model.export(tmp_path / "model.safetensors"), "np") as file:
         recipe = json.loads(file.metadata()["preprocessing"])
     assert recipe["colour_profiles"] is applied
-    example = runpy.run_path(ROOT / "examples" / "predict_onnx.py")["preprocess"]
+    example = runpy.run_path(ROOT / "tests" / "tasks" / "recipe_follower.py")["preprocess"]
     assert (
         example(path, recipe | {"steps": []}).transpose(1, 2, 0) == Decoding(3, None, applied).decode(path, "x")
     ).all()

@@ -1,0 +1,112 @@
+"""export.int8: quantizes an ONNX file, and measures what that costs and gains."""
+
+import shutil
+import statistics
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainer.console import console
+from trainer.errors import UserError
+from trainer.inference.forward import prepared
+from trainer.inference.new_images import LikeTraining
+from trainer.inference.opening import Trained, for_graph
+from trainer.inference.scoring import _configured_data, _evaluate, _for_model
+from trainer.reporting.text import counted, table
+
+SAMPLED_IMAGES = 64
+TIMED_ROUNDS = 30
+POINT = 0.01
+
+
+class Int8:
+    """The data is read at once, so that its absence is known before the long work."""
+
+    def __init__(self, trained: Trained) -> None:
+        self.trained, self.data, self.absence = trained, None, ""
+        try:
+            self.data, _ = _configured_data(trained)
+        except (UserError, OSError) as error:
+            self.absence = f"the run's data cannot be read: {error}\nIf it has moved, add dataset.root=PATH"
+
+    def convert(self, path: Path, example: Tensor) -> dict[str, Any]:
+        """Replace the graph in `path`. Return the method, and the figures of both graphs."""
+        from trainer.inference.onnx_file import open_network
+        from trainer.inference.quantizing import quantize
+
+        if len(list(path.parent.iterdir())) > 1:
+            raise UserError("export.int8=true: the model is too large to quantize, as its weights need a second file.")
+        console.print("Quantizing to int8.")
+        with tempfile.TemporaryDirectory() as folder:
+            files = {"float": path, "int8": Path(folder, "int8.onnx")}
+            report = quantize(path, files["int8"], self._training_images)
+            graphs = {name: open_network(file) for name, file in files.items()}
+            for name, latency in _latencies(graphs, example).items():
+                figures = {"bytes": files[name].stat().st_size, "milliseconds": latency}
+                report[name] = {"score": self._score(graphs[name], name), **figures}
+            shutil.copyfile(files["int8"], path)
+        samples = len(self.data.val) if self.data and self.data.val else 0
+        return report | {
+            "score": self.trained.objective.headline,
+            "samples": samples,
+            "threads": torch.get_num_threads(),
+        }
+
+    def show(self, report: dict[str, Any]) -> None:
+        score, plain, int8 = self.trained.objective.scores[report["score"]], report["float"], report["int8"]
+        rows = [["", score.title, "Size", "Latency"]] + [
+            [name, score.shown(each["score"]), f"{each['bytes'] / 1e6:,.1f} MB", f"{each['milliseconds']:,.2f} ms"]
+            for name, each in (("float", plain), ("int8", int8))
+        ]
+        speedup = plain["milliseconds"] / int8["milliseconds"]
+        scored = f" Scored on {counted(report['samples'], 'validation image')}." * bool(report["samples"])
+        console.print(
+            f"\n{table(rows)}\n\nint8 is {speedup:.2f} times as fast, for one image on "
+            f"{counted(report['threads'], 'thread')} of this CPU.{scored}"
+        )
+        warnings = ["int8 is no faster here. Time it where it will run, or keep the float file."] * (speedup <= 1)
+        if not report["samples"]:
+            warnings.append(
+                f"The int8 file was not scored, because {self.absence or 'the run has no validation split.'}"
+            )
+        elif None not in (plain["score"], int8["score"]) and score.beats(plain["score"], int8["score"]):
+            # An error in the user's units has no points, so a hundredth of it stands in.
+            limit, words = (POINT, "a point") if score.higher_is_better else (POINT * plain["score"], "1%")
+            if round(abs(plain["score"] - int8["score"]) - limit, 9) > 0:
+                warnings.append(f"int8 is more than {words} worse. If that matters, export without export.int8.")
+        for warning in warnings:
+            console.print(f"Warning: {warning}", style="yellow")
+
+    def _training_images(self) -> Tensor:
+        if self.data is None:
+            raise UserError(f"export.int8=true needs training images for a convolutional network, but {self.absence}")
+        trained, train = self.trained, self.data.train
+        rows = np.random.default_rng(trained.config.seed).permutation(train.rows)[:SAMPLED_IMAGES].tolist()
+        return torch.stack(
+            [image for _, image in prepared(trained, LikeTraining(train.images, trained.inputs), None, rows)]
+        )
+
+    def _score(self, graph: nn.Module, name: str) -> float | None:
+        if not (self.data and self.data.val):
+            return None
+        trained = replace(self.trained, model=graph, config=for_graph(self.trained.config))
+        evaluation, _ = _evaluate(trained, _for_model(self.data.val, self.data.classes, trained), f"Scoring {name}")
+        return evaluation.finite_scores[trained.objective.headline]
+
+
+def _latencies(graphs: dict[str, Any], image: Tensor) -> dict[str, float]:
+    """Medians in milliseconds. The graphs take turns, so that whatever else the machine does slows them alike."""
+    times: dict[str, list[float]] = {name: [] for name in graphs}
+    for _ in range(TIMED_ROUNDS):
+        for name, graph in graphs.items():
+            graph(image)  # the other one has emptied the CPU's caches
+            start = time.perf_counter()
+            graph(image)
+            times[name].append(time.perf_counter() - start)
+    return {name: 1000 * statistics.median(each) for name, each in times.items()}

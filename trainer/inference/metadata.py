@@ -1,0 +1,50 @@
+"""What an exported file says of itself. docs/export.md defines each key."""
+
+import json
+import re
+from pathlib import PureWindowsPath
+from typing import Any
+
+from trainer.config.exported import FORMAT_VERSION
+from trainer.inference.opening import Trained
+from trainer.training.seen import HOLDOUT_KEYS
+
+SECRET_KEY = re.compile(r"(^|_)(token|secret|password|credentials?|auth|authorization|(api|access)_?key)$", re.I)
+PLACE = re.compile(r"[/~\\]|[a-z]:[/\\]|[a-z][\w+.-]*://", re.I)
+
+
+def describe(trained: Trained, shape: list[int], preprocessing: dict[str, Any]) -> dict[str, Any]:
+    config = trained.config.model_dump(by_alias=True)
+    steps = config["transform"]["eval"]
+    own = [step["name"] for step in preprocessing["steps"] if step["op"] == "custom"]
+    return {
+        "format_version": FORMAT_VERSION,
+        "classes": trained.classes,
+        "input_shape": shape,
+        "preprocessing": preprocessing,
+        "custom_steps": {name: _shareable(steps[name]) for name in own if name in steps},
+        **{key: _shareable(config[key]) for key in ("model", "objective", "loss")},
+        "fitted": dict(trained.objective.fitted),
+        "unsure_below": trained.config.predict.unsure_below,
+        "weights": trained.weights,
+        "tta": trained.config.tta,
+        "inputs": trained.inputs.as_dict(),
+        "data": trained.checkpoint["data"],
+        "holdout": {key: getattr(trained.stored.dataset, key) for key in HOLDOUT_KEYS},
+    }
+
+
+def as_metadata(facts: dict[str, Any]) -> dict[str, str]:
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in facts.items()}
+
+
+def _shareable(value: Any) -> Any:
+    """Arguments without credentials, and with only the file's name of an absolute path or an address."""
+    if isinstance(value, dict):
+        hidden = [key for key, each in value.items() if isinstance(each, str | dict) and SECRET_KEY.search(str(key))]
+        return {key: _shareable(each) for key, each in value.items() if key not in hidden}
+    if isinstance(value, list):
+        return list(map(_shareable, value))
+    if isinstance(value, str) and len(value) > 1 and PLACE.match(value):
+        return PureWindowsPath(re.split(r"[?#]", value)[0].rpartition("@")[2]).name
+    return value
