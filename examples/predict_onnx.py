@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import sys
+from contextlib import suppress
 
 import numpy as np
 import onnxruntime
@@ -14,14 +15,17 @@ facts = {key: json.loads(value) for key, value in session.get_modelmeta().custom
 if not facts.get("preprocess"):
     sys.exit("This file takes preprocessed floats. Export it again with export.preprocess=true.")
 recipe, table = facts["preprocessing"], csv.writer(sys.stdout, lineterminator="\n")
-table.writerow(["path", "label", "confidence"])
+one_label = not any(kind in facts["objective"]["_target_"].lower() for kind in ("multilabel", "regression"))
+table.writerow(["path", *(["label", "confidence"] if one_label else facts["classes"])])
 for path in sys.argv[2:]:
     photo = ImageOps.exif_transpose(Image.open(path))
     if photo.mode.startswith(("I", "F")) or recipe.get("value_range") or recipe["channels"] not in (1, 3):
         sys.exit(f"{path}: this script is for 8-bit photos. Bring other values to 0..255 yourself.")
-    if recipe.get("colour_profiles") and (profile := photo.info.get("icc_profile")) and photo.mode in ("RGB", "CMYK"):
-        photo = ImageCms.profileToProfile(photo, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+    if recipe.get("colour_profiles") and (profile := photo.info.get("icc_profile")):
+        with suppress(ImageCms.PyCMSError):  # a viewer ignores a damaged one
+            mode = "RGBA" if photo.mode == "RGBA" else "RGB"
+            photo = ImageCms.profileToProfile(photo, io.BytesIO(profile), ImageCms.createProfile("sRGB"), 0, mode)
     photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     pixels = np.atleast_3d(photo.convert("RGB" if recipe["channels"] == 3 else "L"))
-    ((probabilities,),) = session.run(["probabilities"], {"images": pixels[None]})
-    table.writerow([path, facts["classes"][probabilities.argmax()], f"{probabilities.max():.6f}"])
+    ((values,),) = session.run(["probabilities"], {"images": pixels[None]})
+    table.writerow([path, *([facts["classes"][values.argmax()], f"{values.max():.6f}"] if one_label else values)])

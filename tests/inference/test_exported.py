@@ -133,8 +133,8 @@ def test_a_graph_takes_images_of_any_size_and_gives_the_objectives_predictions(r
     for pixels, wanted in zip(IMAGES, expected, strict=True):
         batch = np.stack([pixels] * 3)
         in_onnx = session.run(["logits", "probabilities"], {"images": batch})
-        for logits, probabilities in (in_onnx, program.module()(torch.from_numpy(batch))):
-            logits, probabilities = (torch.as_tensor(each).detach() for each in (logits, probabilities))
+        for outputs in (in_onnx, program.module()(torch.from_numpy(batch))):
+            logits, probabilities = (torch.as_tensor(each).detach() for each in outputs)
             np.testing.assert_allclose(probabilities, [wanted] * 3, atol=1e-3)
             torch.testing.assert_close(logits.sigmoid(), probabilities)
 

@@ -66,7 +66,8 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
         raise UserError(f"export.preprocess=true: {obstacle}, or set export.preprocess=false.")
     _, examples = _noise(trained, trained.inputs.size or PHOTO_SIZE)
     check_model(trained.model, examples, len(trained.classes))
-    facts = describe(trained, list(examples.shape[1:]), recipe) | {"preprocess": bool(front)}
+    facts = describe(trained, list(examples.shape[1:]), recipe)
+    facts["preprocess"] = bool(front)
     int8 = Int8(trained) if chosen.int8 else None
 
     with writing(output, overwrite=overwrite) as draft, host_generators_restored(), _libraries_hushed():
@@ -149,7 +150,7 @@ class _Tracing:
         with _expressed_in("ONNX"):
             free: dict[int, Any] = {0: torch.export.Dim("batch")}
             onnx_file.trace(self.answering, self.examples[:2], free, self.answering.names).save(path)
-            front = self.front and onnx_file.trace_front(self.front.eval(), self.pixels)
+            front = onnx_file.trace_front(self.front.eval(), self.pixels) if self.front else None
         self._compare(lambda: onnx_file.open_whole(path, front))
         if int8:
             facts = facts | {"int8": int8.convert(path, self.examples[:1])}

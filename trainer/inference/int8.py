@@ -19,6 +19,7 @@ from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained, for_graph
 from trainer.inference.scoring import _configured_data, _evaluate, _for_model
 from trainer.reporting.text import counted, table
+from trainer.training.given import Given
 
 SAMPLED_IMAGES = 64
 TIMED_ROUNDS = 30
@@ -95,7 +96,11 @@ class Int8:
     def _score(self, graph: nn.Module, name: str) -> float | None:
         if not (self.data and self.data.val):
             return None
-        trained = replace(self.trained, model=graph, config=for_graph(self.trained.config))
+        # The run's loss is not wanted, and may need more of the model than a graph gives.
+        no_loss = Given(loss=lambda outputs, _labels: outputs.sum() * 0)
+        trained = replace(
+            self.trained, model=graph, config=for_graph(self.trained.config), given=no_loss, checkpoint={}
+        )
         evaluation, _ = _evaluate(trained, _for_model(self.data.val, self.data.classes, trained), f"Scoring {name}")
         return evaluation.finite_scores[trained.objective.headline]
 

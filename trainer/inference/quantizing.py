@@ -81,7 +81,7 @@ def _untranspose(graph: onnx.GraphProto) -> None:
         graph.value_info.remove(value)
 
 
-class _Feed(quantization.CalibrationDataReader):
+class _Feed(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, images: Tensor) -> None:
         self._feeds = ({"images": image.numpy()} for image in torch.split(images.contiguous(), 1))
 
