@@ -57,7 +57,7 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
         )
     if chosen.int8 and suffix != ".onnx":
         raise UserError(f"export.int8=true is for .onnx files, not {output.name}. Change one or the other.")
-    trained.model.eval().cpu()
+    trained.model.eval().cpu().to(memory_format=torch.contiguous_format)  # torch.export warns of others
     recipe = describe_preprocessing(trained.inputs, trained.pipeline())
     own_steps = ", ".join(step["name"] for step in recipe["steps"] if step["op"] == "custom")
     obstacle = _obstacle_to_preprocessing(trained, own_steps)

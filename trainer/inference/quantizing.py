@@ -17,6 +17,8 @@ from trainer.inference.onnx_file import open_network
 WEIGHTED = ("Conv", "MatMul", "Gemm")
 # Weights keep to 7 bits, because a CPU without VNNI adds pairs of products in 16 bits, which 8 would overflow.
 WEIGHTS = {"per_channel": True, "reduce_range": True, "weight_type": quantization.QuantType.QInt8}
+# A range is the mean of each image's, as the widest of all would spend most of its levels on rare values.
+STATIC = WEIGHTS | {"activation_type": quantization.QuantType.QUInt8, "extra_options": {"CalibMovingAverage": True}}
 # The first layers of a convolutional network suffer most. These shares of its layers are left in float, in turn.
 FLOAT_SHARES = (0, 0.04, 0.1, 0.2, 0.35)
 GOOD_ERROR = 0.15  # of the outputs, against how much they vary between images
@@ -43,8 +45,7 @@ def quantize(source: Path, target: Path, training_images: Callable[[], Tensor]) 
     expected = open_network(source)(images)
     for first in dict.fromkeys(min(math.ceil(share * len(layers)), len(layers) - 2) for share in FLOAT_SHARES):
         trial = target.with_name(f"{first}.onnx")
-        settings = {"activation_type": quantization.QuantType.QUInt8, "nodes_to_exclude": in_float(first), **WEIGHTS}
-        quantization.quantize_static(source, trial, _Feed(images[::2]), **settings)
+        quantization.quantize_static(source, trial, _Feed(images[::2]), nodes_to_exclude=in_float(first), **STATIC)
         trials[first] = float((open_network(trial)(images) - expected).norm() / (expected - expected.mean(0)).norm())
         if trials[first] <= GOOD_ERROR:
             break
