@@ -294,3 +294,16 @@ def test_int8_warns_when_it_is_worse_or_no_faster(arrays_run, capsys, score, mil
     )
     said = capsys.readouterr().out
     assert [words for words in ("a point", "no faster") if words in said] == warned
+
+
+@pytest.mark.parametrize("target", ["os.mkdir", "trainer.models.weight_files.Path.touch", "logging.FileHandler"])
+def test_a_file_cannot_call_whatever_is_installed(tmp_path, target):
+    fit_sides(tmp_path / "run")
+    file = trainer.load(tmp_path / "run").export(tmp_path / "model.safetensors")
+    with safe_open(file, "pt") as opened:
+        metadata = opened.metadata()
+    call = {"_target_": target, "_args_": [str(tmp_path / "made")]}
+    save_file(load_file(file), tmp_path / "edited.safetensors", metadata | {"objective": json.dumps(call)})
+    with pytest.raises(UserError, match="an exported file may not call"):
+        trainer.load(tmp_path / "edited.safetensors")
+    assert not (tmp_path / "made").exists()

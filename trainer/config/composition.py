@@ -177,7 +177,11 @@ def _with_model(tree: Tree, model: Tree, loader: ConfigLoader, choices: Sequence
     # Whether the backbone trains is the new run's own choice.
     return tree | {
         "model": model
-        | {key: tree["model"][key] for key in ("freeze_backbone",) if key in model and key in tree["model"]}
+        | {
+            key: tree["model"][key]
+            for key in ("freeze_backbone", "tuned_blocks")
+            if key in model and key in tree["model"]
+        }
     }
 
 

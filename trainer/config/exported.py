@@ -12,7 +12,9 @@ from omegaconf import DictConfig
 
 from trainer.config.checking import check
 from trainer.config.edits import fill_defaults
+from trainer.config.imports import import_target, is_own_code
 from trainer.config.schema import Config
+from trainer.config.stored import STAND_IN
 from trainer.config.tree import Tree, to_config
 from trainer.errors import TrainerError, UserError
 from trainer.extras import import_extra
@@ -20,6 +22,7 @@ from trainer.extras import import_extra
 FORMAT_VERSION = 1
 GRAPHS, WEIGHTS = (".onnx", ".pt2"), ".safetensors"
 REQUIRED = ("format_version", "classes", "input_shape", "preprocessing", "model", "weights", "tta", "inputs")
+HARMLESS = ("trainer.models.", "trainer.objectives.", "torch.nn.", "torchvision.transforms.", "torchvision.models.")
 # What the files of earlier releases mean by leaving these out.
 ADDED: dict[str, Any] = {
     "data": {"training images": ""},
@@ -80,6 +83,25 @@ def exported_config(path: Path) -> DictConfig:
         fill_defaults(tree)
         check(tree, Config)
         return to_config(tree)
+
+
+def refuse_foreign_code(parts: Any, path: Path) -> None:
+    """People pass these files around as plain data, so one may name only layers, steps and the user's own code."""
+    if isinstance(parts, dict) and "_target_" in parts:
+        try:
+            found = import_target(str(parts["_target_"]), "")
+        except UserError:
+            found = None  # which is said if it is needed
+        module = getattr(found, "__module__", None) or ""
+        is_part = isinstance(found, type) or hasattr(found, "is_checked") or module == "torch.nn.functional"
+        if found is not None and not (
+            is_own_code(module) or (is_part and module.startswith(HARMLESS)) or parts["_target_"] == STAND_IN
+        ):
+            raise UserError(
+                f"{path} names {parts['_target_']}, which an exported file may not call. Open its run's folder instead."
+            )
+    for each in parts.values() if isinstance(parts, dict) else parts if isinstance(parts, list) else ():
+        refuse_foreign_code(each, path)
 
 
 def no_data(**_arguments: Any) -> NoReturn:

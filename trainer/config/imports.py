@@ -75,6 +75,12 @@ def place_in_own_code(error: Exception) -> str:
     return " at {}, line {}".format(*own[-1]) if own else ""
 
 
+def is_own_code(module: str) -> bool:
+    """Whether an imported module is the user's, and no part of Python or of an installed package."""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return module == "__main__" or bool(file and not _is_library(file))
+
+
 def _own_folders() -> list[str]:
     folders = dict.fromkeys(Path(entry).absolute() for entry in sys.path)
     return [str(folder) for folder in folders if folder.is_dir() and not _is_library(folder)]

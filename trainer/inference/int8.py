@@ -17,7 +17,7 @@ from trainer.errors import UserError
 from trainer.inference.forward import prepared
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained, for_graph
-from trainer.inference.scoring import _configured_data, _evaluate, _for_model
+from trainer.inference.scoring import configured_data, evaluate_split, for_model
 from trainer.reporting.text import counted, table
 from trainer.training.given import Given
 
@@ -32,7 +32,7 @@ class Int8:
     def __init__(self, trained: Trained) -> None:
         self.trained, self.data, self.absence = trained, None, ""
         try:
-            self.data, _ = _configured_data(trained)
+            self.data, _ = configured_data(trained)
         except (UserError, OSError) as error:
             self.absence = f"the run's data cannot be read: {error}\nIf it has moved, add dataset.root=PATH"
 
@@ -101,7 +101,7 @@ class Int8:
         trained = replace(
             self.trained, model=graph, config=for_graph(self.trained.config), given=no_loss, checkpoint={}
         )
-        evaluation, _ = _evaluate(trained, _for_model(self.data.val, self.data.classes, trained), f"Scoring {name}")
+        evaluation, _ = evaluate_split(trained, for_model(self.data.val, self.data.classes, trained), f"Scoring {name}")
         return evaluation.finite_scores[trained.objective.headline]
 
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from trainer.config import Config, importing_from, load_stored, pin_paths, validate
 from trainer.config.composition import assemble
-from trainer.config.exported import WEIGHTS, exported_config, is_exported, read_facts, reading
+from trainer.config.exported import WEIGHTS, exported_config, is_exported, read_facts, reading, refuse_foreign_code
 from trainer.config.paths import absolute
 from trainer.config.schema import StrategyConfig
 from trainer.config.stored import parse_stored
@@ -153,7 +153,9 @@ def for_graph(config: Config) -> Config:
 def _open_exported(config: Config, file: Path, given: Given) -> Trained:
     facts, stored = read_facts(file), validate(exported_config(file))
     saved = {key: facts[key] for key in ("classes", "inputs", "data", "fitted", "weights")}
+    refuse_foreign_code([facts[key] for key in ("objective", "loss", "custom_steps")], file)
     if file.suffix.lower() == WEIGHTS:
+        refuse_foreign_code(facts["model"] if given.model is None else None, file)
         return _open(config, stored, file, None, saved | {"model": read_weight_file(file).weights}, given)
     if given.model is not None or config.model != stored.model:
         raise UserError(f"{file} holds its own graph, so no other model can be given for it. Leave that out.")

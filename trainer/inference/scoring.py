@@ -38,7 +38,7 @@ def score(
 ) -> dict[str, Any]:
     file = output_path(output, SUFFIXES, overwrite=overwrite) if output else None
     objective, options = trained.objective, checked_options(trained.config.predict, {}, trained.objective)
-    data, is_own = _configured_data(trained) if given is None else (_given_data(trained, given), False)
+    data, is_own = configured_data(trained) if given is None else (_given_data(trained, given), False)
     name, split = _choose_split(data, wanted, is_own)
     trained_on, warnings = _count_trained_on(trained, data, split, is_own=is_own), list(data.warnings)
     if not trained_on and trained.checkpoint.get(PARTIAL):
@@ -48,12 +48,12 @@ def score(
             f"The model was trained on {trained_on:,} of these {len(split):,} images, which flatters the scores."
         )
     warnings += calibration_warnings(trained)
-    split = _for_model(split, data.classes, trained)
+    split = for_model(split, data.classes, trained)
     for warning in warnings:
         console.print(f"Warning: {warning}", style="yellow")
     part, whose = "all" if name == "all" else f"the {name} split", "the run's data" if is_own else "other data"
     title = f"Evaluating {counted(len(split), 'image')}, {part} of {whose}{data.source and f' ({data.source})'}"
-    evaluation, precision = _evaluate(trained, split, title)
+    evaluation, precision = evaluate_split(trained, split, title)
 
     run = str(trained.folder.path) if trained.folder else None
     about: dict[str, Any] = {
@@ -97,7 +97,7 @@ def describe_report(report: dict[str, Any], objective: Objective, own_metrics: l
     return "\n" + "\n\n".join(table(rows) for rows in (overall, *others) if len(rows) > 1)
 
 
-def _evaluate(trained: Trained, split: Split, title: str) -> tuple[Evaluation, str]:
+def evaluate_split(trained: Trained, split: Split, title: str) -> tuple[Evaluation, str]:
     config, classes = trained.config, trained.classes
     with trained.on_one_device() as strategy:
         given = trained.given.completed(config, trained.folder, "loss")
@@ -117,7 +117,7 @@ def _evaluate(trained: Trained, split: Split, title: str) -> tuple[Evaluation, s
             return evaluator.evaluate(trained.model, loader, lambda: advance(1)), strategy.precision
 
 
-def _configured_data(trained: Trained) -> tuple[Data, bool]:
+def configured_data(trained: Trained) -> tuple[Data, bool]:
     """The data, and whether it is the run's own. Only that has rows held out, as it had in training."""
     config, stored, labelling = trained.config.dataset, trained.stored.dataset, trained.objective.labelling
     data = load_data(config.model_copy(update={"val_fraction": 0, "fold": None}), None, labelling, trained.classes)
@@ -160,7 +160,7 @@ def _choose_split(data: Data, wanted: str, is_own: bool) -> tuple[str, Split]:
     return "all" if len(splits) == 1 and not is_own else name, splits[name]
 
 
-def _for_model(split: Split, names: list[str], trained: Trained) -> Split:
+def for_model(split: Split, names: list[str], trained: Trained) -> Split:
     """The split with the model's numbers for its classes, and images like those that the model knows."""
     labels = trained.objective.labelling.renumbered(split.labels, split.rows, names, trained.classes)
     inputs, size = trained.inputs, array_size(split)

@@ -39,6 +39,8 @@ def timm_model(
     **options: Any,
 ) -> nn.Module:
     refuse_frozen_noise(freeze_backbone=freeze_backbone, has_weights=pretrained or restoring)
+    if tuned_blocks not in (0, "auto") and not freeze_backbone:
+        raise UserError(f"model.tuned_blocks={tuned_blocks} needs model.freeze_backbone=true, or all blocks train.")
     name, published = _look_up(name)
     if published.fixed_input_size:
         options = {"img_size": image_size, **options}
