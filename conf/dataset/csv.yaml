@@ -10,7 +10,7 @@ val_file: null           # further tables, when the splits have one each
 test_file: null
 root: null               # where the images are, if their paths do not start from the table's folder
 image_column: auto       # auto, a name, or a position from 1
-label_column: auto       # or a list of one-hot columns
+label_column: auto       # or a list of columns, one for each class, label or target
 split_column: auto       # train, val or test in each row; null ignores such a column
 group_column: auto       # rows with the same value are held out together; null ignores such a column
 encoding: null           # such as gbk or cp1252; null detects it

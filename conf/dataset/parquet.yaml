@@ -7,7 +7,7 @@ name: parquet
 _target_: trainer.datasets.sources.parquet.load_parquet
 root: ???                # the folder, or one file
 image_column: auto
-label_column: auto
+label_column: auto       # or a list of columns, one for each label or target
 check_labels: true       # refuse measurements and lists of tags; false takes every label as a class
 channels: 3              # 3 for colour, 1 for grey, or the number of bands to read
 value_range: null        # the stored values that are black and white, such as [0,4095]; null is the format's range

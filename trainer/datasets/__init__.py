@@ -43,6 +43,6 @@ def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequen
     if not labelling.are_classes and "labelling" not in parameter_names(import_target(call.target, "dataset")):
         raise UserError(
             f"The dataset {config.name} has one class for each image, and the objective needs other labels. "
-            "Use dataset=csv, arrays, parquet or custom."
+            "Use dataset=csv, arrays, parquet or custom, or set objective=classification."
         )
     return build(call, "dataset", labelling=labelling, known_classes=known_classes)

@@ -1,15 +1,20 @@
 """Notice labels that are not classes: measurements, and lists of tags."""
 
+import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from trainer.config.overrides import quote, shell_word
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 TAKE_AS_CLASSES = "set dataset.check_labels=false"
 MOST_GRADES = 30  # numbers with more values than this are a scale, however many rows each has
+MAYBE_MISSING = {"na", "n/a", "nan", "null", "-", "?", "\\n"}
 
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "x"), 1.0) | dict.fromkeys(("false", "no", "n"), 0.0)
 _QUANTITY = re.compile(r"[$€£¥]?([-+]?[\d.,]*\d(?:e[-+]?\d+)?) ?(?:%|°[cf]?|[kmcµ]?[gml])?", re.IGNORECASE)
 _WHOLE = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}([., ]\d00)+)")
 _MEASURED = re.compile(r"(?<![a-z])(age|weight|height|length|price|count|score)(?![a-z])", re.IGNORECASE)
@@ -25,11 +30,44 @@ def check_classes(labels: Iterable[str], heading: str, place: object, warnings: 
     _check_for_measurements(counts, heading, subject, warnings)
 
 
-def several_tags(subject: str, tags: Iterable[str], example: str) -> UserError:
+def several_tags(subject: str, tags: Iterable[str], example: str, separator: str = "") -> UserError:
+    unusual = f" {shell_word(f'objective.separator={quote(separator)}')}" if separator in ("+", "/") else ""
     return UserError(
-        f"{subject} are the tags {listed(tags, 20)}, several to an image, as in {example}. Training needs one class "
-        f"for each image. Keep one tag in each row, or {TAKE_AS_CLASSES} to make each combination a class."
+        f"{subject} are the tags {listed(tags, 20)}, several to an image, as in {example}. To learn them all, set "
+        f"objective=multilabel{unusual}. Or keep one tag in each row, or {TAKE_AS_CLASSES} to make each combination "
+        "a class."
     )
+
+
+def are_measurements(labels: Iterable[str]) -> bool:
+    """Whether they surely are, where they might instead be lists of numbered tags."""
+    counts = Counter(labels)
+    if any(label.count(",") > 1 for label in counts) or not any(re.search(r"\d[.,]\d", label) for label in counts):
+        return False
+    try:
+        _check_for_tags(counts, "", "", [])
+    except UserError:
+        return False
+    try:
+        _check_for_measurements(counts, "", "", [])
+    except UserError:
+        return True
+    return False
+
+
+def truth_of(value: str | float | None) -> float | None:
+    """1 or 0 for a yes or a no, NaN for a blank, and None for anything else."""
+    if isinstance(value, str):
+        if (text := value.strip().casefold()) in MAYBE_MISSING or not text:
+            return math.nan
+        return float(text[0]) if re.fullmatch(r"[01]([.,]0*)?(e\+00)?", text) else _TRUTHS.get(text)
+    return math.nan if value is None else value if value in (0, 1) else None
+
+
+def essence(label: str) -> str:
+    """The same for labels that differ only in case, spacing or a full stop."""
+    text = "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+    return text.lstrip("0") if text.isdecimal() else text
 
 
 def _check_for_measurements(counts: Counter[str], heading: str, subject: str, warnings: list[str]) -> None:
@@ -48,12 +86,13 @@ def _check_for_measurements(counts: Counter[str], heading: str, subject: str, wa
         is_likely |= values > MOST_GRADES and not are_ids
     if is_sure:
         raise UserError(
-            f"{subject} look like measurements, not classes: {found}. Sort them into a few ranges, choose another "
-            f"column with dataset.label_column, or {TAKE_AS_CLASSES} to make each number a class."
+            f"{subject} look like measurements, not classes: {found}. To predict them, set objective=regression. "
+            f"Or choose another column with dataset.label_column, or {TAKE_AS_CLASSES} to make each number a class."
         )
     if is_likely:
         warnings.append(
-            f"{subject} may be measurements: {found}. Each is a class. If that is right, {TAKE_AS_CLASSES}."
+            f"{subject} may be measurements: {found}. Each is a class. If that is right, {TAKE_AS_CLASSES}. "
+            "To predict the numbers, set objective=regression."
         )
 
 
@@ -73,9 +112,12 @@ def _check_for_tags(labels: Collection[str], heading: str, subject: str, warning
             continue
         # Among many classes, "orange juice" may well stand beside "orange" and "juice".
         if separator == " " and len(combined) == 1 and len(uses) > len(parts[combined[0]]):
-            warnings.append(f"{subject} may be lists of tags, but {combined[0]!r} is taken as one class.")
+            warnings.append(
+                f"{subject} may be lists of tags, but {combined[0]!r} is taken as one class. "
+                "For tags, set objective=multilabel."
+            )
             return
-        raise several_tags(subject, sorted(uses), repr(combined[0]))
+        raise several_tags(subject, sorted(uses), repr(combined[0]), separator)
 
 
 def _combinations(several: dict[str, list[str]], labels: set[frozenset[str]]) -> list[str]:

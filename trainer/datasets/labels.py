@@ -1,9 +1,11 @@
 """From the labels that a reader finds to those that a batch holds, alike for all splits."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,54 @@ from trainer.reporting.text import listed
 UNLABELLED = -1  # how Hugging Face and torchvision mark a test split whose labels are secret
 
 
+class BadLabel(UserError):
+    """A fault in one image's label. A reader that knows more than the image's position tells the place anew."""
+
+    split: str
+    at: int
+    problem: str
+
+    @classmethod
+    def of(cls, split: str, at: int, problem: str) -> "BadLabel":
+        error = cls(f"The {split} label at position {at}: {problem}")
+        error.split, error.at, error.problem = split, at, problem
+        return error
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The label cells of the rows that list one image."""
+
+    cells: tuple[str, ...]
+
+
 class Labelling(ABC):
     """An objective's side of reading data. The readers find each image's label, and this says what it means."""
 
     # Only then can the labels be the names of folders, and are spellings and unseen values checked.
     are_classes = False
+    # Then a table's empty cell is a label like any other, and the rows that list one image are gathered as `Cells`.
+    takes_lists = False
+    # Then a table's cells come as they are written, where otherwise 3.0 and 3,0 come as 3.
+    reads_numbers_itself = False
+    noun = "output"  # what each of the model's outputs stands for
+
+    # What a reader has `told` it.
+    known: Sequence[str] = ()  # the output names of the run that the data is read for, if that has begun
+    headings: Sequence[str] = ()  # of the label columns
+    similar = "keep"  # dataset.similar_labels
+
+    def told(self, **facts: Any) -> "Labelling":
+        labelling = copy(self)
+        vars(labelling).update(facts)
+        return labelling
+
+    def choose(self, columns: Mapping[str, list[str]], usual: list[str]) -> list[str]:
+        """The label columns, from the first filled cells of each. `usual` have names such as "label".
+
+        With none, the reader chooses as it does for classes.
+        """
+        return []
 
     @abstractmethod
     def plain(self, values: Any, split: str) -> list[Any]:
@@ -50,6 +95,10 @@ class Labelling(ABC):
         """How many images have something to teach each output."""
         return [len(labels)] * outputs
 
+    def remarks(self, labels: Labels) -> dict[str, list[str]]:
+        """Further columns for `task=check`, with a cell for each output."""
+        return {}
+
     def caption(self, label: Any, names: Sequence[str]) -> str:
         return " ".join(f"{each:.6g}" for each in np.ravel(label))
 
@@ -58,6 +107,7 @@ class ClassLabelling(Labelling):
     """One class for each image."""
 
     are_classes = True
+    noun = "class"
     fewest_classes = 2
 
     def plain(self, values: Any, split: str) -> list[Any]:
@@ -67,7 +117,9 @@ class ClassLabelling(Labelling):
         try:
             array = as_array(values)
         except ValueError as error:
-            raise UserError(f"The {split} labels differ in length. Give one class for each image.") from error
+            raise UserError(
+                f"The {split} labels differ in length. Give one class for each image, or set objective=multilabel."
+            ) from error
         if array.ndim == 2 and array.shape[1] == 1:
             array = array[:, 0]
         if (
@@ -78,8 +130,11 @@ class ClassLabelling(Labelling):
         ):
             array = array.argmax(1)
         if array.ndim != 1:
+            are_tags = array.dtype.kind not in "iuf" or np.isin(array[~np.isnan(array)], (0, 1)).all()
+            other = f", or set objective={'multilabel' if are_tags else 'regression'}" * (array.ndim == 2)
             raise UserError(
-                f"The {split} labels have the shape {array.shape} and are not one-hot. Give one class for each image."
+                f"The {split} labels have the shape {array.shape} and are not one-hot. "
+                f"Give one class for each image{other}."
             )
         labels = array.tolist()
         plain = {label: _plain(label, split) for label in dict.fromkeys(labels)}
@@ -107,7 +162,7 @@ class ClassLabelling(Labelling):
             if len(set(names)) < len(names):
                 raise UserError(f"The class names must differ from each other: {listed(names)}.")
             labels = {split: self.named(each, names, split) for split, each in labels.items()}
-        classes = list(names) if names is not None else _sorted({str(label) for label in set(labels["train"])})
+        classes = list(names) if names is not None else sorted_names({str(label) for label in set(labels["train"])})
         if len(classes) < self.fewest_classes:
             raise UserError(
                 f"The training labels hold only the class {listed(classes)}, and a classifier needs two or more."
@@ -155,10 +210,7 @@ CLASSES = ClassLabelling()
 
 def for_known_classes(labelling: Labelling, known_classes: Sequence[str]) -> Labelling:
     """Data that is read for a run that has its classes already may hold only one of them."""
-    if known_classes and isinstance(labelling, ClassLabelling):
-        labelling = copy(labelling)
-        labelling.fewest_classes = 1
-    return labelling
+    return labelling.told(known=known_classes, fewest_classes=1) if known_classes else labelling
 
 
 def as_array(values: Any) -> NDArray[Any]:
@@ -176,9 +228,10 @@ def _plain(label: Any, split: str) -> int | str:
         return label
     if isinstance(label, int | float | np.number) and float(label).is_integer():
         return int(label)
-    raise UserError(f"The {split} labels include {label!r}. Each label must be a whole number or a class name.")
+    other = " To predict numbers, set objective=regression." * (isinstance(label, float) and math.isfinite(label))
+    raise UserError(f"The {split} labels include {label!r}. Each label must be a whole number or a class name.{other}")
 
 
-def _sorted(names: set[str]) -> list[str]:
+def sorted_names(names: set[str]) -> list[str]:
     numeric = all(re.fullmatch(r"-?\d{1,30}", name) for name in names)
     return sorted(sorted(names), key=int) if numeric else sorted(names)

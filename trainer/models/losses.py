@@ -1,11 +1,11 @@
-"""The built-in loss."""
+"""The built-in losses."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from trainer.config import checked
@@ -13,6 +13,7 @@ from trainer.config.schema import Fraction
 from trainer.errors import UserError
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+MOST_WEIGHT = 100  # or the few images of a very rare label would decide every step that they are in
 
 
 @checked
@@ -32,6 +33,28 @@ def cross_entropy(
             f"{len(class_counts)} classes, not all of them 0."
         )
     return WeightedCrossEntropy(class_weights, label_smoothing)
+
+
+@checked
+def binary_cross_entropy(
+    objective: Any, num_classes: int, class_weights: Literal["balanced"] | list[NonNegativeFloat] | None = None
+) -> Loss:
+    """A weight says how much more an image with that label counts than one without."""
+    if class_weights is None:
+        return nn.functional.binary_cross_entropy_with_logits
+    if class_weights == "balanced":
+        shares = objective.fitted["shares"]
+        class_weights = [min((1 - share) / share, MOST_WEIGHT) if 0 < share < 1 else 1.0 for share in shares]
+    if len(class_weights) != num_classes:
+        raise UserError(
+            f"loss.class_weights={class_weights}: must be balanced, or one weight for each of the {num_classes} labels."
+        )
+    return nn.BCEWithLogitsLoss(pos_weight=torch.tensor(class_weights, dtype=torch.float32))
+
+
+@checked
+def huber(delta: PositiveFloat = 1.0) -> Loss:
+    return partial(nn.functional.huber_loss, delta=delta)
 
 
 class WeightedCrossEntropy(nn.Module):

@@ -33,6 +33,11 @@ LOSS = Score("Loss", higher_is_better=False)
 DEVIATIONS_95 = 1.96
 
 
+def finite(value: float) -> float | None:
+    """JSON has no NaN."""
+    return float(value) if math.isfinite(value) else None
+
+
 def share_interval(share: float, samples: int) -> list[float]:
     """Wilson's 95% interval for a share of that many samples."""
     prior = DEVIATIONS_95**2 / samples
@@ -58,28 +63,31 @@ class Evaluation:
 
     @property
     def finite_scores(self) -> dict[str, float | None]:
-        """JSON has no NaN."""
-        return {name: value if math.isfinite(value) else None for name, value in self.scores.items()}
+        return {name: finite(value) for name, value in self.scores.items()}
 
 
 class Objective(ABC):
     """A subclass gives `labelling`, `scores` and the three abstract methods. The others only make reports richer.
 
-    `outputs` are the model's, N×len(classes) in float32, and `classes` names them. `headline_sum`, `calibrate` and
-    `calibrated` get them as they are, and the other methods as `calibrated` has left them.
+    `outputs` are the model's, N×len(classes) in float32, and `classes` names them. `headline_sum`, `for_loss`,
+    `calibrate` and `calibrated` get them as they are, and the other methods as `calibrated` has left them.
     """
 
     labelling: Labelling
-    scores: ClassVar[Mapping[str, Score]]  # besides the loss; the first is also followed during training
+    scores: ClassVar[Mapping[str, Score]]  # besides the loss; the first is the one that sweeps show
+    # For the refusal of what cannot suit it: the kind of loss, as in `suitability.py`, and why a key must stay off.
+    loss_kind: ClassVar[str | None] = None
+    unsuited: ClassVar[Mapping[str, str]] = {}
     fitted: Mapping[str, Any] = {}  # what `prepare` and `calibrate` gave, which checkpoints and exported files keep
 
     @property
     def headline(self) -> str:
+        """The score that is followed during training, which must be a mean over the samples."""
         return next(iter(self.scores))
 
     @abstractmethod
     def headline_sum(self, outputs: Tensor, labels: Tensor) -> Tensor | float:
-        """The first score, summed over a training batch. On a GPU it must stay a tensor, or every step would wait."""
+        """That score, summed over a training batch. On a GPU it must stay a tensor, or every step would wait."""
 
     @abstractmethod
     def score(self, evaluation: Evaluation) -> dict[str, float]:
@@ -92,6 +100,14 @@ class Objective(ABC):
     def prepare(self, labels: Tensor) -> dict[str, Any]:
         """JSON values for `fitted`, from the training labels, before the loss is built."""
         return {}
+
+    def for_loss(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """What any loss is called with."""
+        return outputs, labels
+
+    def for_metrics(self, labels: Tensor) -> Tensor:
+        """The labels as the user's metrics get them."""
+        return labels
 
     def calibrate(self, outputs: Tensor, labels: Tensor) -> dict[str, Any]:
         """JSON values for `fitted`, from samples that the weights were not trained on, at each validation."""

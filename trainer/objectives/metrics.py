@@ -20,9 +20,11 @@ RESERVED = ("samples", "trained_on", "classes", "run", "weights", "split", "sour
 class Metric:
     """It sees a whole split at once, in the order of its ids, so its value cannot depend on the ranks."""
 
-    def __init__(self, name: str, config: Component, num_classes: int) -> None:
-        self.name, self.key = name, f"metrics.{name}"
-        self._metric = build_comparison(config.without("higher_is_better"), self.key, num_classes=num_classes)
+    def __init__(self, name: str, config: Component, num_classes: int, objective: Objective) -> None:
+        self.name, self.key, self._objective = name, f"metrics.{name}", objective
+        counts = ["num_classes"] if objective.labelling.are_classes else ["num_classes", "num_labels", "num_outputs"]
+        offered = dict.fromkeys(counts, num_classes)
+        self._metric = build_comparison(config.without("higher_is_better"), self.key, **offered)
         stated = config.arguments.get("higher_is_better", getattr(self._metric, "higher_is_better", None))
         self.score = Score(name, None if stated is None else check(stated, bool, f"{self.key}.higher_is_better"))
         self._takes_one_column = False
@@ -34,13 +36,14 @@ class Metric:
         try:
             return list(self(predictions, labels, classes))
         except UserError:
-            if len(classes) != 2:
+            if len(classes) != 2 or labels.ndim > 1:
                 raise
         self._takes_one_column = True
         return list(self(predictions, labels, classes))
 
     def __call__(self, predictions: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, float]:
         metric, predictions = self._metric, predictions[:, 1] if self._takes_one_column else predictions
+        labels = self._objective.for_metrics(labels)
         try:
             if not hasattr(metric, "compute"):
                 return _flattened(self.name, metric(predictions, labels), classes)
@@ -69,7 +72,7 @@ def build_metrics(configs: Mapping[str, Component | None], objective: Objective,
     for name in configs:
         if name in (*objective.scores, *objective.summary(None), "loss", *RESERVED) or "/" in name:
             raise UserError(f"metrics.{name}: that name is taken. Choose another, such as metrics.my_{name}.")
-    return [Metric(name, config, num_classes) for name, config in configs.items() if config]
+    return [Metric(name, config, num_classes, objective) for name, config in configs.items() if config]
 
 
 def known_scores(objective: Objective, metrics: Sequence[Metric]) -> dict[str, Score]:

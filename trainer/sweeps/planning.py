@@ -11,7 +11,7 @@ from trainer.config.composition import assemble_job
 from trainer.config.paths import absolute
 from trainer.config.tree import leaves
 from trainer.errors import UserError
-from trainer.objectives import Score, build_objective
+from trainer.objectives import Score, checked_objective
 from trainer.objectives.metrics import build_metrics, known_scores, monitored
 from trainer.sweeps.engines import check_engines, is_search
 from trainer.sweeps.space import Choices, Space
@@ -70,7 +70,7 @@ def plan_job(sweep: Sweep, space: Space, choices: Choices, number: int, total: i
 def scores_of(config: Config) -> dict[str, Score]:
     """Refuses a `train.monitor` that is not among them."""
     with importing_from([config.working_dir]):
-        objective = build_objective(config.objective)
+        objective = checked_objective(config)
         scores = known_scores(objective, build_metrics(config.metrics, objective, ANY_CLASSES))
     monitored(config.train.monitor, scores)
     return scores

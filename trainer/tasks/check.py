@@ -14,7 +14,7 @@ from trainer.datasets.base import Indices
 from trainer.datasets.images.inspection import Inspection, identical_images, inspect_split
 from trainer.errors import UserError
 from trainer.loading.build import Consumer
-from trainer.objectives import Labelling, build_objective
+from trainer.objectives import Labelling, checked_objective
 from trainer.reporting.text import counted, labelled, table
 from trainer.training.build_loaders import make_loader
 from trainer.training.normalization import with_normalization
@@ -27,12 +27,12 @@ def run(config: DictConfig) -> None:
     typed = validate(pin_paths(config))
     # With a cache, the first bad file would end the reading, and a warm one would open no file at all.
     uncached = {"cache": False} if "cache_limit_gb" in typed.dataset.arguments else {}
-    labelling = build_objective(typed.objective).labelling
+    labelling = checked_objective(typed).labelling
     data = load_data(typed.dataset.model_copy(update=uncached), None, labelling)
     inspections = {name: inspect_split(split, name) for name, split in data.splits.items()}
     problems = [problem for inspection in inspections.values() for problem in inspection.problems]
 
-    heading = f"{typed.dataset.name}: {counted(len(data.classes), 'class')}{data.source and f' ({data.source})'}"
+    heading = f"{typed.dataset.name}: {counted(len(data.classes), labelling.noun)}{data.source and f' ({data.source})'}"
     facts = [("Data", heading), *_columns(data), *_sizes(inspections, data.train.images.channels)]
     blocks = [labelled(facts), _counts(data, labelling), *_copies(data, inspections, labelling)]
     blocks += [f"Warning: {warning}" for warning in data.warnings]
@@ -67,8 +67,13 @@ def _sizes(inspections: dict[str, Inspection], channels: int) -> Iterator[tuple[
 
 def _counts(data: Data, labelling: Labelling) -> str:
     counts = [labelling.counts(split.labels[split.rows], len(data.classes)) for split in data.splits.values()]
-    by_class = [[name, *(f"{each[label]:,}" for each in counts)] for label, name in enumerate(data.classes)]
-    return table([["Class", *data.splits], *by_class, ["All", *(f"{len(split):,}" for split in data.splits.values())]])
+    remarks = labelling.remarks(np.concatenate([split.labels[split.rows] for split in data.splits.values()]))
+    by_class = [
+        [name, *(f"{each[label]:,}" for each in counts), *(each[label] for each in remarks.values())]
+        for label, name in enumerate(data.classes)
+    ]
+    total = ["All", *(f"{len(split):,}" for split in data.splits.values()), *[""] * len(remarks)]
+    return table([[labelling.noun.capitalize(), *data.splits, *remarks], *by_class, total])
 
 
 def _copies(data: Data, inspections: dict[str, Inspection], labelling: Labelling) -> Iterator[str]:

@@ -57,6 +57,8 @@ class Mix(Mixer):
 
 
 def _blend(rows: Tensor, share: float) -> Tensor:
+    if share == 1:  # an unknown label is NaN, which even a share of 0 would pass on
+        return rows[1:].clone()
     return (rows[1:] * share).add_(rows[:-1] * (1 - share))
 
 

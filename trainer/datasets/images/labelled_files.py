@@ -61,7 +61,8 @@ def load_files(
 def _check_what_is_left(split: str, labels: Indices, classes: list[str], first_problem: str) -> None:
     if not len(labels):
         raise UserError(f"None of the {split} images can be read. {first_problem}")
-    if split == "train" and len(lost := np.setdiff1d(np.arange(len(classes)), labels)):
+    are_classes = labels.ndim == 1 and labels.dtype.kind == "i"
+    if split == "train" and are_classes and len(lost := np.setdiff1d(np.arange(len(classes)), labels)):
         raise UserError(f"No training image of the class {classes[lost[0]]} can be read. Replace or remove them.")
 
 

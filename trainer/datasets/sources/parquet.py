@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from trainer.config.paths import absolute
 from trainer.datasets.base import Data
@@ -21,9 +21,11 @@ from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.arrays import labelled_data
 from trainer.datasets.sources.folder_scan import SPLIT_OF, SPLIT_WORD
-from trainer.datasets.sources.parquet_files import ImageTable, TableImages, read_columns, survey
+from trainer.datasets.sources.parquet_files import ImageTable, Survey, TableImages, first_cells, read_columns, survey
 from trainer.datasets.sources.parquet_size import check_size
 from trainer.datasets.sources.table.columns import USUAL_NAMES, plain
+from trainer.datasets.sources.table.labels import other_objective
+from trainer.datasets.targets.columns import is_bookkeeping
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -34,7 +36,7 @@ ADVICE = "Fetch or write it again."
 def load_parquet(
     root: Path,
     image_column: str = "auto",
-    label_column: str = "auto",
+    label_column: str | Annotated[list[str], Field(min_length=1)] = "auto",
     channels: PositiveInt = 3,
     cache: CacheMode = "auto",
     cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB,
@@ -51,21 +53,30 @@ def load_parquet(
     shards = _find_shards(root, warnings)
     schemas = {path: survey(path, ADVICE) for paths in shards.values() for path in paths}
     first = schemas[shards["train"][0]]
-    usual = [name for name in first.columns if any(re.fullmatch(each, plain(name)) for each in USUAL_NAMES["label"])]
     image = _choose("image", image_column, first.image_columns, first.columns, root)
-    label = _choose("label", label_column, list(first.classes) or usual, first.columns, root)
-    check_size(root, list(schemas), [image, label], ADVICE)
+    columns = _label_columns(shards["train"][0], first, label_column, labelling, root, warnings)
+    label, labelling = listed(columns), labelling.told(headings=columns)
+    check_size(root, list(schemas), [image, *columns], ADVICE)
+
+    def names_in(path: Path) -> list[str] | None:
+        listed_classes = schemas[path].listed_classes if labelling.takes_lists else {}
+        return (
+            (schemas[path].classes | listed_classes).get(label)
+            if labelling.are_classes or labelling.takes_lists
+            else None
+        )
 
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
     decoding = Decoding(channels, value_range, colour_profiles)
     images, labels, digests = {}, {}, {}
     for split, paths in shards.items():
-        if lacking := [path for path in paths if label not in schemas[path].columns]:
+        if lacking := [path for path in paths if not {*columns} <= {*schemas[path].columns}]:
             if split == "train":
                 raise UserError(f"{lacking[0]} has no column {label}, as the other training files do. Move it away.")
             warnings.append(f"Passed over the {split} split: {lacking[0]} has no column {label}.")
             continue
-        tables = [read_columns(path, image, label, ADVICE) for path in paths if schemas[path].rows]
+        tables = [read_columns(path, image, columns, ADVICE) for path in paths if schemas[path].rows]
+        tables = [replace(table, classes=names_in(table.path)) for table in tables]
         if not tables:
             raise UserError(f"{paths[0]} has no rows. {ADVICE}")
         if labelling.are_classes:
@@ -80,7 +91,8 @@ def load_parquet(
         images[split], cache_warnings = decoded_cache.apply(encoded, f"{key}, decoder {DECODER_VERSION}", split)
         digests[split] = encoded.digests()
         warnings += cache_warnings
-    data = labelled_data(images, labels, first.classes.get(label), str(root), warnings, labelling)
+    names = columns if len(columns) > 1 else names_in(shards["train"][0])
+    data = labelled_data(images, labels, names, str(root), warnings, labelling)
     splits = {name: replace(split, digests=digests[name]) for name, split in data.splits.items()}
     details = {**decoded_cache.details, **decoding.details, "columns": {"image": image, "label": label}}
     return Data.of(data.classes, splits, data.source, data.warnings, **details)
@@ -109,6 +121,31 @@ def _find_shards(root: Path, warnings: list[str]) -> dict[str, list[Path]]:
         if (total := re.search(r"-of-(\d+)", paths[0].name)) and int(total[1]) != len(paths):
             warnings.append(f"Found {len(paths):,} {split} files, where {paths[0].name} speaks of {int(total[1]):,}.")
     return {split: shards[split] for split in ("train", "val", "test") if split in shards}
+
+
+def _label_columns(
+    path: Path, first: Survey, choice: str | list[str], labelling: Labelling, root: Path, warnings: list[str]
+) -> list[str]:
+    usual = [name for name in first.columns if any(re.fullmatch(each, plain(name)) for each in USUAL_NAMES["label"])]
+    usual = list(first.listed_classes if labelling.takes_lists else ()) or list(first.classes) or usual
+    if choice == "auto" and not labelling.are_classes:
+        cells = {name: each for name, each in first_cells(path, ADVICE).items() if name not in first.classes}
+        if chosen := labelling.choose(cells, usual):
+            warnings.append(f"{root}: took {listed(chosen)} for the labels. dataset.label_column chooses them.")
+            return chosen
+    choices = [choice] if isinstance(choice, str) else list(dict.fromkeys(choice))
+    if labelling.are_classes and len(choices) > 1:
+        raise UserError(
+            "dataset.label_column names several columns. Name one, or set objective=multilabel or regression."
+        )
+    try:
+        return [_choose("label", each, usual, first.columns, root) for each in choices]
+    except UserError as error:
+        if choice != "auto" or not labelling.are_classes or usual:
+            raise
+        cells = {name: each for name, each in first_cells(path, ADVICE).items() if not is_bookkeeping(name)}
+        values = [cell for each in cells.values() for cell in each]
+        raise UserError(f"{error}{other_objective(values) if values else ''}") from error
 
 
 def _choose(role: str, choice: str, candidates: list[str], columns: list[str], root: Path) -> str:

@@ -94,7 +94,7 @@ class UserImages(Images):
             probed = self._labelling.plain([self._item(row)[1] for row in self._probed], self.split)
             stated = _stated(self.dataset, partial(_own_labels, labelling=self._labelling))
             if stated is not None and [stated[row] for row in self._probed] == probed:
-                self._stated = np.array(stated)
+                self._stated = np.array(stated) if self._labelling.are_classes else np.fromiter(stated, object)
                 return stated
             found = []
             with progress_bar(f"Reading the labels of {len(self):,} {self.split} items", len(self)) as advance:

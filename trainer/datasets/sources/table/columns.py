@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.sources.folder_scan import SPLIT_OF
 from trainer.datasets.sources.table.paths import has_image_extension
 from trainer.datasets.sources.table.rows import Row, Sheet, trim
@@ -45,6 +46,7 @@ class Choices:
     label: Choice | list[str | int] = "auto"
     split: Choice = "auto"
     group: Choice = "auto"
+    labelling: Labelling = CLASSES  # has the first say in an "auto" label
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from itertools import compress
 from pathlib import Path
 from typing import Literal
 
-from trainer.datasets.label_checks import TAKE_AS_CLASSES, several_tags
+from trainer.datasets.label_checks import MAYBE_MISSING, TAKE_AS_CLASSES, essence, several_tags, truth_of
 from trainer.datasets.sources.table.rows import trim
+from trainer.datasets.targets.numbers import are_numbers
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
@@ -22,19 +23,22 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 _THOUSANDS = re.compile(r"-?\d{1,3}[.,]000")
 _SAVED_BY_NUMPY = re.compile(r"-?\d\.\d+[eE]\+0\d")
 _EXCEL_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
-_MAYBE_MISSING = {"na", "n/a", "nan", "null", "-", "?", "\\n"}
 
 
-def clean_cells(cells: Sequence[str], keep_thousands: bool = False) -> list[str]:
+def clean_cells(cells: Sequence[str], keep_thousands: bool = False, keep_numbers: bool = False) -> list[str]:
     """Trimmed, with one form of accents, 3.0 as 3, and nothing where a formula failed."""
 
     def clean(cell: str) -> str:
         text = unicodedata.normalize("NFC", trim(cell)).replace("\u00a0", " ")
+        if _EXCEL_ERROR.fullmatch(text):
+            return ""
+        if keep_numbers:
+            return text
         if _SAVED_BY_NUMPY.fullmatch(text):
             text = str(float(text))
         if (whole := _WHOLE_NUMBER.fullmatch(text)) and not (keep_thousands and _THOUSANDS.fullmatch(text)):
             return whole[1]
-        return "" if _EXCEL_ERROR.fullmatch(text) else text
+        return text
 
     cleaned = {cell: clean(cell) for cell in set(cells)}
     return [cleaned[cell] for cell in cells]
@@ -51,6 +55,7 @@ def from_one_hot(
             raise UserError(
                 f"{path}, row {numbers[rows.index(row)]}: {names[flags.index(None)]} is {row[flags.index(None)]!r}. "
                 f"The label is taken from the columns {listed(names)}, so each must hold 0 or 1."
+                f"{other_objective(row)}"
             )
         ones = sorted(compress(names, flags))
         if check and len(ones) > 1:
@@ -60,7 +65,8 @@ def from_one_hot(
     if (empty := found.count("")) > len(found) / 5:
         raise UserError(
             f"{subject} {listed(names)} are all 0 in {empty:,} of {len(found):,} rows. If those are a class of "
-            f"their own, {TAKE_AS_CLASSES} to name it {NO_CLASS}. If they have no label, remove them."
+            f"their own, {TAKE_AS_CLASSES} to name it {NO_CLASS}. If they have no label, remove them, or set "
+            "objective=multilabel, which allows that."
         )
     return found
 
@@ -76,13 +82,13 @@ def merge_spellings(
     spellings = defaultdict(list)
     counts = Counter(labels)
     for label, _ in counts.most_common():
-        spellings[_essence(label)].append(label)
+        spellings[essence(label)].append(label)
     lone = [each[0] for each in spellings.values() if len(each) == counts[each[0]] == 1]
     if lone and len(labels) > 3 * len(spellings):
         shown = ", ".join(map(where, lone[:5])) + ", and more" * (len(lone) > 5)
         warnings.append(f"{path} has labels that occur once, and may be slips: {shown}.")
-    for essence in sorted(_MAYBE_MISSING & spellings.keys()):
-        warnings.append(f"{path}: {where(spellings[essence][0])} is taken as a class. Empty the cell if it means none.")
+    for word in sorted(MAYBE_MISSING & spellings.keys()):
+        warnings.append(f"{path}: {where(spellings[word][0])} is taken as a class. Empty the cell if it means none.")
     clashes = [each for each in spellings.values() if len(each) > 1]
     if not clashes or similar == "keep":
         return labels
@@ -108,6 +114,8 @@ def read_splits(path: Path, cells: list[str], numbers: Sequence[int], values: di
     return [splits[cell] for cell in cells]
 
 
-def _essence(label: str) -> str:
-    text = "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
-    return text.lstrip("0") if text.isdecimal() else text
+def other_objective(cells: Sequence[str]) -> str:
+    """Advice for the cells of several columns that are not one class, if another objective would read them."""
+    if all(truth_of(cell) is not None for cell in cells):
+        return " For a label in each column, set objective=multilabel."
+    return " To predict the numbers, set objective=regression." * are_numbers(list(cells))

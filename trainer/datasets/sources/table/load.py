@@ -18,7 +18,7 @@ from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedC
 from trainer.datasets.images.decode import Decoding, ValueRangeSetting
 from trainer.datasets.images.files import PathArray
 from trainer.datasets.images.labelled_files import LabelledFiles, load_files
-from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
+from trainer.datasets.labels import CLASSES, BadLabel, Labelling, for_known_classes
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.pixels import as_pixels
 from trainer.datasets.sources.table.columns import Choice, Choices
@@ -127,9 +127,14 @@ def index_tables(
     if table_reader.labelling.are_classes:
         _refuse_unseen_classes(samples, tables)
     _warn_of_leaks(samples, table_reader.warnings)
-    plain = {split: table_reader.labelling.plain(each.labels, split) for split, each in samples.items()}
-    classes, labels = table_reader.labelling.numbered(plain, table_reader.label_names, table_reader.warnings)
-    return classes, samples, labels
+    labelling = table_reader.labelling.told(headings=table_reader.headings, similar=table_reader.similar_labels)
+    try:
+        plain = {split: labelling.plain(each.labels, split) for split, each in samples.items()}
+        classes, labels = labelling.numbered(plain, table_reader.label_names, table_reader.warnings)
+    except BadLabel as error:
+        row = samples[error.split].numbers[error.at]
+        raise UserError(f"{tables[error.split]}, row {row}: {error.problem}") from error
+    return classes, {split: samples[split] for split in labels}, labels
 
 
 def _guess_that_gives(classes: Sequence[str], table_reader: TableReader, files: dict[str, Path | None]) -> str | None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.datasets.label_checks import check_classes
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import CLASSES, Cells, Labelling
 from trainer.datasets.sources.table.columns import Choices, Columns
 from trainer.datasets.sources.table.labels import SimilarLabels, clean_cells, from_one_hot, merge_spellings, read_splits
 from trainer.datasets.sources.table.paths import ImageFinder
@@ -56,20 +56,24 @@ class TableReader:
     warnings: list[str] = field(default_factory=list)
     columns_used: dict[str, str] = field(default_factory=dict)
     label_names: list[str] | None = None  # of several columns that are not classes
+    headings: list[str] = field(default_factory=list)  # of the first table's label columns
     training_images: list[Any] = field(default_factory=list)
 
     def read(self, path: Path, default_split: str) -> dict[str, Samples]:
         finder = ImageFinder([self.root, path.parent] if self.root else [path.parent])
         with open_sheets(path, self.encoding, self.sheet, self.guess, self.infer_layout) as sheets:
             self.has_guessed |= bool(sheets[0].guessed_encoding)
-            columns = find_columns(path, sheets, self.choices, finder, self.infer_layout)
+            choices = replace(self.choices, labelling=self.labelling)
+            columns = find_columns(path, sheets, choices, finder, self.infer_layout)
             samples, split_cells = self._collect(path, columns, finder)
         heading = listed(map(columns.name, columns.labels))
+        if columns.header and not self.columns_used:
+            self.headings = list(map(columns.name, columns.labels))
 
         if columns.image is not None and samples.images and samples.images[-1].casefold() in _TOTALS:
             self.warnings.append(f"{path}: left out row {samples.numbers[-1]}, which is a total.")
             samples = samples.take(list(range(len(samples.images) - 1)))
-        if len(columns.labels) > 1:
+        if len(columns.labels) > 1 or self.label_names:
             self._join_labels(path, samples, list(map(columns.name, columns.labels)))
         is_guess = columns.group_is_guess and self.labelling.are_classes
         if is_guess and columns.group is not None and not _divides_classes(samples):
@@ -79,11 +83,13 @@ class TableReader:
             )
             columns, samples = replace(columns, group=None), replace(samples, groups=None)
         self._announce(path, columns, [each.name for each in sheets if each.name != columns.sheet.name], samples)
-        labelled = [at for at, label in enumerate(samples.labels) if label]
-        if not labelled:
+        if not any(samples.labels):
             raise UserError(f"{path} has no label in its column {heading}. Add the labels.")
-        if empty := [number for number, label in zip(samples.numbers, samples.labels, strict=True) if not label]:
+        labelled = [at for at, label in enumerate(samples.labels) if any(label) or self.labelling.takes_lists]
+        if empty := sorted({*samples.numbers} - {samples.numbers[at] for at in labelled}):
             self.warnings.append(f"{path}: left out {row_list(empty)}, for want of a label.")
+        if not labelled:
+            raise UserError(f"{path} has no label in its columns {heading}. Add the labels.")
         samples = samples.take(labelled)
         splits = [default_split] * len(labelled)
         if columns.split is not None:
@@ -105,7 +111,7 @@ class TableReader:
                 samples.images,
                 samples.numbers,
                 splits=[split_named(path.stem) or default_split] * len(splits) if is_open else splits,
-                labels=samples.labels,
+                labels=[""] * len(splits) if self.labelling.takes_lists else samples.labels,
                 infer=self.infer_layout,
                 split_by_folder=is_open and self.choices.split == "auto" and default_split == "train",
                 taken=self.training_images,
@@ -113,6 +119,8 @@ class TableReader:
             samples.images[:] = search.paths(self.skip_missing, self.warnings)
             for at, split in search.moved.items():
                 splits[at] = split
+            if self.labelling.takes_lists and len(columns.labels) == 1:
+                _gather_repeats(samples, splits)
             kept = self._without_repeats(path, samples, splits)
         by_split = defaultdict(list)
         for at in kept:
@@ -144,7 +152,7 @@ class TableReader:
         if comments:
             self.warnings.append(f"{path}: left out {row_list(comments)}, for starting as a comment does.")
         clean = partial(clean_cells, keep_thousands=self.infer_layout)
-        labels = labels if len(columns.labels) > 1 else clean(labels)
+        labels = labels if len(columns.labels) > 1 else clean(labels, keep_numbers=self.labelling.reads_numbers_itself)
         return Samples(images, labels, None if columns.group is None else clean(groups), numbers), clean_cells(splits)
 
     def _join_labels(self, path: Path, samples: Samples, names: list[str]) -> None:
@@ -153,10 +161,18 @@ class TableReader:
                 path, samples.labels, samples.numbers, clean_cells(names, True), self.check_labels
             )
             return
-        if names != (self.label_names or names):
-            raise UserError(f"{path} has other label columns than the first table. Name them in dataset.label_column.")
-        samples.labels[:] = [tuple(clean_cells(row, True)) for row in samples.labels]
-        self.label_names = names
+        first = self.label_names or (self.headings or ["1"] if self.columns_used else names)
+        if len({*names}) < len(names):
+            raise UserError(f"{path} has label columns of the same name: {listed(names)}. Rename or remove one.")
+        if sorted(names) != sorted(first):
+            raise UserError(
+                f"{path} has other label columns ({listed(names)}) than the first table ({listed(first)}). "
+                "Give both the same, or name them in dataset.label_column."
+            )
+        in_order, as_written = itemgetter(*map(names.index, first)), self.labelling.reads_numbers_itself
+        cleaned = {row: in_order(clean_cells(row, True, as_written)) for row in set(samples.labels)}
+        samples.labels[:] = [cleaned[row] for row in samples.labels]
+        self.label_names = first
 
     def _announce(self, path: Path, columns: Columns, other_sheets: list[str], samples: Samples) -> None:
         roles = {"image": columns.image, "label": columns.labels[0], "split": columns.split, "group": columns.group}
@@ -179,6 +195,10 @@ class TableReader:
                 f"{path}: took {listed(map(repr, columns.header))} for the header, and {used['label']!r} for the "
                 "label. dataset.label_column chooses the column."
             )
+        is_guess = self.choices.label == "auto" and len(columns.labels) > 1 and not self.labelling.are_classes
+        has_more = sum(map(bool, columns.header)) >= len(columns.labels) + len(used)
+        if is_guess and (has_more or not self.labelling.takes_lists):
+            self.warnings.append(f"{path}: took {used['label']} for the labels. dataset.label_column chooses them.")
         if other_sheets:
             self.warnings.append(
                 f"{path}: read the sheet {columns.sheet.name}, and not {listed(other_sheets)}. "
@@ -206,10 +226,25 @@ class TableReader:
                 later_splits.add((image, splits[at]))
                 kept.append(at)
         if conflicts:
-            raise UserError(f"{path} gives an image two labels: {listed(conflicts, 10, '; ')}. Keep one row for each.")
+            other = ", or set objective=multilabel" * self.labelling.are_classes
+            raise UserError(
+                f"{path} gives an image two labels: {listed(conflicts, 10, '; ')}. Keep one row for each{other}."
+            )
         if repeated:
             self.warnings.append(f"{path}: left out {row_list(repeated)}, for repeating an earlier row's image.")
         return kept
+
+
+def _gather_repeats(samples: Samples, splits: list[str]) -> None:
+    """Give an image's first row the labels of its others in the same split, and take the image from those."""
+    places = defaultdict(list)
+    for at, image in enumerate(samples.images):
+        places[image, splits[at]].append(at)
+    for (image, _), (first, *others) in places.items():
+        if image and len(cells := {samples.labels[at] for at in (first, *others)}) > 1:
+            samples.labels[first] = Cells(tuple(sorted(cells)))
+            for at in others:
+                samples.images[at] = None
 
 
 def _divides_classes(samples: Samples) -> bool:

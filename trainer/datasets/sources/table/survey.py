@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trainer.config.overrides import quote, shell_word
+from trainer.datasets.label_checks import truth_of
 from trainer.datasets.sources.table.columns import (
     FEWEST_PIXELS,
     NUMBER,
@@ -21,7 +22,7 @@ from trainer.datasets.sources.table.columns import (
     pixel_columns,
     plain,
 )
-from trainer.datasets.sources.table.labels import FLAGS, clean_cells
+from trainer.datasets.sources.table.labels import FLAGS, clean_cells, other_objective
 from trainer.datasets.sources.table.paths import ImageFinder, has_image_extension
 from trainer.datasets.sources.table.rows import Row, Sheet
 from trainer.errors import UserError
@@ -107,9 +108,22 @@ class _Survey:
         choice = self.choices.label
         if isinstance(choice, list):
             return list(dict.fromkeys(self._required("label", each, list) for each in choice))
-        if choice == "auto" and (flags := self._one_hot(taken)):
-            return flags
+        if choice == "auto" and (found := self._for_objective(taken) or self._one_hot(taken)):
+            return found
         return [self._required("label", choice, lambda: self._label_candidates(taken))]
+
+    def _for_objective(self, taken: set[int | None]) -> list[int]:
+        free = [at for at, name in enumerate(self.header) if name and at not in taken]
+        apart = {at for role in ("image", "group") for at in self._named(role, free)}
+        apart |= {at for at in free if SUBJECT.fullmatch(plain(self.header[at]))}
+        # With 0 and 1, "person" or "lesion" is a label.
+        apart = {at for at in apart if None in map(truth_of, self.values[at])} | {*self._named("split", free)}
+        for role, choice in (("split", self.choices.split), ("group", self.choices.group)):
+            apart.add(self._optional(role, choice, list))  # type: ignore[arg-type]
+        free = [at for at in free if at not in apart]
+        columns = {self.header[at]: clean_cells(self.values[at], keep_numbers=True) for at in free}
+        chosen = self.choices.labelling.choose(columns, [self.header[at] for at in self._named("label", free)])
+        return [at for at in free if self.header[at] in chosen]
 
     def _one_hot(self, taken: set[int | None]) -> list[int]:
         """The columns of 0 and 1 that are the label together, if there are such."""
@@ -144,7 +158,8 @@ class _Survey:
         def is_data(cells: list[str]) -> bool:
             if filled_width(cells) > FEWEST_PIXELS and all_numbers(cells):
                 return True
-            return sum(map(bool, cells)) > 1 and any(map(self._is_file, filter(None, cells)))
+            fewest = 1 if self.choices.labelling.takes_lists and len(cells) > 1 else 2  # the label may be empty
+            return sum(map(bool, cells)) >= fewest and any(map(self._is_file, filter(None, cells)))
 
         start = next((index for index, (_, cells) in enumerate(head) if is_data(cells)), None)
         if start is None:
@@ -222,7 +237,10 @@ class _Survey:
             found = candidates() if choice == "auto" else by_name(self.header, role, choice)
         if len(found) > 1:
             names = listed(self.header[at] if at < len(self.header) else at + 1 for at in found)
-            raise self._error(f"More than one column of {self.path} could hold the {role} ({names})", role)
+            error = self._error(f"More than one column of {self.path} could hold the {role} ({names})", role)
+            if role == "label" and (self.choices.labelling.are_classes or self.choices.labelling.takes_lists):
+                error = UserError(f"{error}{other_objective([cell for at in found for cell in self.values[at]])}")
+            raise error
         if not found and choice != "auto":
             raise self._error(f"dataset.{role}_column={choice}: {self.path} has no such column", role)
         return found[0] if found else None

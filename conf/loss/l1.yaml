@@ -1,0 +1,2 @@
+# For objective=regression: the absolute error, which leads to the median.
+_target_: torch.nn.L1Loss

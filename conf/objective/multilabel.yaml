@@ -1,0 +1,13 @@
+# @package _global_
+# Any number of labels for each image.
+defaults:
+  - override /loss: binary_cross_entropy
+
+objective:
+  _target_: trainer.objectives.multilabel.Multilabel
+  separator: auto        # between the labels in a cell; null if a cell holds one name
+train:
+  monitor: mean_average_precision
+in_place_of:             # options that a dataset or an experiment selects, and those that are taken instead
+  transform: {imagenet: whole_flip, cifar: flip}
+  loss: {smoothed: binary_cross_entropy}

@@ -1,0 +1,1 @@
+"""Labels other than one class an image."""

@@ -1,0 +1,123 @@
+"""What tags and numbers share: a float32 column for each of the model's outputs, with NaN where it is unknown."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from trainer.datasets.base import Indices, Labels
+from trainer.datasets.labels import BadLabel, Cells, Labelling, as_array
+from trainer.errors import UserError, did_you_mean
+from trainer.reporting.text import listed
+
+Value = str | float | None
+Row = tuple[Value, ...]
+MOST_VALUES = 2**30  # images × outputs, at 4 bytes each
+
+# Headings of numbers that say which row it is, and nothing of its image.
+_BOOKKEEPING = re.compile(r"(.*[\W_])?(id|idx)|index|k?fold|.*[a-z]I[dD]|no\.?|nr\.?|row|#|unnamed.*|__.*__|")
+
+
+class ColumnLabelling(Labelling):
+    reads_numbers_itself = True
+
+    @abstractmethod
+    def columns_of(
+        self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
+    ) -> tuple[list[str], dict[str, Labels]]: ...
+
+    def plain(self, values: Any, split: str) -> list[Any]:
+        """Text that is still to be read, or a tuple of values."""
+        if not isinstance(values, list | tuple):
+            if not (array := as_array(values)).ndim:
+                raise UserError(f"The {split} labels are a single value. Give one for each image.")
+            values = array.tolist()
+        rows: list[Any] = []
+        shared: dict[Any, Any] = {}
+        for at, given in enumerate(values):
+            try:
+                rows.append(given if isinstance(given, Cells) else shared.setdefault(row := _row(given), row))
+            except (TypeError, OverflowError) as error:
+                raise BadLabel.of(split, at, "it is not text, a number or a flat list of those.") from error
+        return rows
+
+    def numbered(
+        self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
+    ) -> tuple[list[str], dict[str, Labels]]:
+        if names is not None and len(set(names)) < len(names):
+            raise UserError(f"The names of the {self.noun}s must differ from each other: {listed(names)}.")
+        classes, arrays = self.columns_of(labels, names, warnings)
+        for split in [split for split, each in arrays.items() if np.isnan(each).all()]:
+            if split == "train":
+                raise UserError(f"Every training value of {listed(classes)} is blank. Fill them in.")
+            warnings.append(f"Passed over the {split} split: its {len(arrays.pop(split)):,} images have no labels.")
+        blank = [name for name, each in zip(classes, arrays["train"].T, strict=True) if np.isnan(each).all()]
+        if unused := [name for name in blank if name not in self.known]:
+            warnings.append(f"Left out {listed(unused)}, for being blank in every training row.")
+            kept = ~np.isin(classes, unused)
+            classes = [name for name in classes if name not in unused]
+            arrays = {split: np.ascontiguousarray(each[:, kept]) for split, each in arrays.items()}
+        if unknown := sum(int(np.isnan(each).sum()) for each in arrays.values()):
+            warnings.append(f"Blank values are unknown, and left out of the loss and the scores: {unknown:,} in all.")
+        return classes, arrays
+
+    def names_for(self, rows: Mapping[str, list[Row]], names: Sequence[str] | None, lone: str) -> list[str]:
+        """A name for each place in the rows, which must be alike in length."""
+        width = len(names or rows["train"][0])
+        refuse_too_many(sum(map(len, rows.values())), width)
+        for split, each in rows.items():
+            if (at := next((at for at, row in enumerate(each) if len(row) != width or not row), None)) is not None:
+                wanted = f"one for each of {listed(names)}" if names else f"{width or 1}, as many for every image"
+                raise BadLabel.of(split, at, f"it has {len(each[at])} values. Give {wanted}.")
+        for each in (names, self.headings, self.known):
+            if each and len(each) == width:
+                return list(each)
+        return [lone] if width == 1 else [f"{lone}_{at}" for at in range(width)]
+
+    def renumbered(self, labels: Labels, rows: Indices, names: list[str], model_names: list[str]) -> Labels:
+        if unknown := [name for name in names if name not in model_names]:
+            hint = did_you_mean(unknown[0], model_names) or f" It knows {listed(model_names)}."
+            raise UserError(
+                f"The data has {self.noun}s that the model was not trained on: {listed(unknown, 3)}.{hint} "
+                "Rename or remove them."
+            )
+        found = np.full((len(labels), len(model_names)), np.nan, np.float32)
+        found[:, [model_names.index(name) for name in names]] = labels
+        return found
+
+
+def refuse_too_many(images: int, outputs: int) -> None:
+    if images * outputs > MOST_VALUES:
+        raise UserError(
+            f"{images:,} images with {outputs:,} different labels are over the limit of {MOST_VALUES:,} values. "
+            "Remove the rarest labels, or choose another dataset.label_column."
+        )
+
+
+def is_bookkeeping(heading: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(heading) or _BOOKKEEPING.fullmatch(heading.casefold()))
+
+
+def _row(given: Any) -> str | Row:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if isinstance(given, set | frozenset):
+        given = sorted(given)
+    if isinstance(given, list | tuple):
+        return tuple(map(_value, given))
+    return value if isinstance(value := _value(given), str) else (value,)
+
+
+def _value(given: Any) -> Value:
+    if given is None or isinstance(given, str):
+        return given
+    if isinstance(given, bytes):
+        return given.decode(errors="backslashreplace")
+    if isinstance(given, float | Real | Decimal):
+        return None if np.isnan(number := float(given)) else number
+    if hasattr(given, "tolist"):
+        return _value(given.tolist())
+    raise TypeError(given)

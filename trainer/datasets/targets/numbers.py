@@ -1,0 +1,176 @@
+"""One or more numbers for each image, however a spreadsheet wrote them."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from trainer.datasets.base import Indices, Labels
+from trainer.datasets.label_checks import MAYBE_MISSING
+from trainer.datasets.labels import BadLabel
+from trainer.datasets.targets.columns import ColumnLabelling, Row, Value, is_bookkeeping
+from trainer.datasets.targets.lists import is_list, parts_of
+from trainer.reporting.text import listed
+
+DecimalMark = Literal["auto", "point", "comma"]
+MOST_STRATA, FEWEST_IN_STRATUM = 10, 10
+LARGEST = 1e30  # leaves float32 room for a prediction that overshoots
+
+_UNKNOWN = MAYBE_MISSING | {"", "none", "unknown"}
+_QUANTITY = re.compile(
+    r"([-+]?)([$€£¥]?) ?([-+]?[.,]?\d(?:[\d.,'\u2019 ]*[\d.])?(?:[eE][-+]?\d{1,3})?) ?([^\d.,]{0,12})"
+)
+_STYLES = {
+    name: (
+        re.compile(rf"[-+]?(\d*|[1-9]\d{{0,2}}([{group}'\u2019 ]\d{{3}})+)(\{mark}\d*)?([eE][-+]?\d+)?"),
+        mark,
+        group,
+    )
+    for name, mark, group in (("point", ".", ","), ("comma", ",", "."))
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    values: dict[str, float]  # by the decimal mark that gives each; none if the text is no number
+    unit: str = ""
+
+    @classmethod
+    def of(cls, cell: str) -> "Reading":
+        if not (match := _QUANTITY.fullmatch(" ".join(cell.replace("\u2212", "-").split()))):
+            return cls({})
+        number = match[1] + match[3]
+        values = {
+            name: float(re.sub(rf"[{group}'\u2019 ]", "", number).replace(mark, "."))
+            for name, (pattern, mark, group) in _STYLES.items()
+            if pattern.fullmatch(number)
+        }
+        return cls(values, match[2] + match[4].casefold())
+
+
+class NumberLabelling(ColumnLabelling):
+    noun = "target"
+
+    def __init__(self, decimal: DecimalMark = "auto") -> None:
+        self.decimal = decimal
+
+    def choose(self, columns: Mapping[str, list[str]], usual: list[str]) -> list[str]:
+        numeric = [name for name, cells in columns.items() if not is_bookkeeping(name) and are_numbers(cells)]
+        if self.known and {*self.known} <= columns.keys():
+            return list(self.known)
+        return [] if {*usual} & {*numeric} - {"y", "Y"} else numeric  # y may stand beside x
+
+    def columns_of(
+        self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
+    ) -> tuple[list[str], dict[str, Labels]]:
+        rows = {split: list(map(_cells, each)) for split, each in labels.items()}
+        classes = self.names_for(rows, names, "value")
+        texts = {cell for each in rows.values() for row in each for cell in row if isinstance(cell, str)}
+        readings = {cell: Reading.of(cell) for cell in texts if cell.casefold() not in _UNKNOWN}
+        columns: dict[str, list[list[float]]] = {split: [] for split in rows}
+        for at, name in enumerate(classes):
+            cells = {split: [row[at] for row in each] for split, each in rows.items()}
+            unit = next((readings[cell].unit for cell in cells["train"] if cell in readings), None)
+            for split, each in cells.items():
+                mark = self._mark(name, {cell: readings[cell] for cell in each if cell in readings}, readings, warnings)
+                columns[split].append(self._numbers(split, name, each, readings, mark, unit))
+        arrays = {split: np.array(each, np.float32).T.copy() for split, each in columns.items()}
+        if not self.known:
+            warnings += _doubts(classes, arrays["train"])
+        return classes, arrays
+
+    def _mark(self, name: str, own: dict[Any, Reading], every: dict[str, Reading], warnings: list[str]) -> str | None:
+        """How to read a cell such as 1,234: as the column's other cells show, or else the table's."""
+        doubtful = [cell for cell, each in own.items() if len({*each.values.values()}) > 1]
+        if self.decimal != "auto" or not doubtful:
+            return self.decimal
+        for readings in (own, every):
+            if marks := {mark for each in readings.values() if len(each.values) == 1 for mark in each.values}:
+                return marks.pop() if len(marks) == 1 else None
+        # Thousands would leave the numbers under 1,000 without a mark, so a point in every cell is a decimal one.
+        if len(doubtful) < len(own) or any("," in cell for cell in doubtful):
+            return None
+        warnings.append(
+            f"In {name}, {doubtful[0]} has a decimal point. If it marks thousands, set objective.decimal=comma."
+        )
+        return "point"
+
+    def _numbers(
+        self,
+        split: str,
+        name: str,
+        cells: list[Value],
+        readings: dict[Any, Reading],
+        mark: str | None,
+        unit: str | None,
+    ) -> list[float]:
+        found: dict[Value, float] = {}
+        for cell in dict.fromkeys(cells):
+            try:
+                value = self._number(readings[cell], mark, unit) if cell in readings else cell
+                found[cell] = value if isinstance(value, float) else math.nan
+                if abs(found[cell]) > LARGEST:
+                    raise ValueError(f"which is past the limit of {LARGEST:g}. Use a larger unit, or leave it blank.")
+            except ValueError as error:
+                raise BadLabel.of(split, cells.index(cell), f"{name} is {cell!r}, {error}") from error
+        return [found[cell] for cell in cells]
+
+    def _number(self, reading: Reading, mark: str | None, unit: str | None) -> float:
+        values = reading.values
+        if not values:
+            raise ValueError(
+                "which is not a number. Correct it or leave it blank, or choose another dataset.label_column. "
+                "For names, set objective=classification, or objective=multilabel if an image may have several."
+            )
+        if unit not in (None, reading.unit):
+            raise ValueError(
+                f"and the first training row has {f'the unit {unit}' if unit else 'no unit'}. Use one unit."
+            )
+        if mark in values:
+            return values[mark]
+        if self.decimal != "auto":
+            raise ValueError(f"which is not a number with objective.decimal={self.decimal}. Correct one of them.")
+        if len({*values.values()}) > 1:
+            raise ValueError(
+                f"which is {values['point']:g} with objective.decimal=point and {values['comma']:g} with "
+                "objective.decimal=comma. Set the one that is right."
+            )
+        return next(iter(values.values()))
+
+    def strata(self, labels: Labels) -> Indices:
+        """Ranges of the first target that hold equal numbers of images."""
+        values, count = labels[:, 0], max(1, min(MOST_STRATA, len(labels) // FEWEST_IN_STRATUM))
+        known = values[~np.isnan(values)]
+        edges = np.quantile(known, np.arange(1, count) / count) if len(known) else []
+        return np.where(np.isnan(values), count, np.searchsorted(edges, values))
+
+    def counts(self, labels: Labels, outputs: int) -> list[int]:
+        return (~np.isnan(labels)).sum(0).tolist()
+
+    def remarks(self, labels: Labels) -> dict[str, list[str]]:
+        known = [each[~np.isnan(each)] for each in labels.T]
+        measures: dict[str, Any] = {"least": np.min, "mean": np.mean, "most": np.max}
+        return {title: [f"{of(each):.6g}" if len(each) else "-" for each in known] for title, of in measures.items()}
+
+
+def are_numbers(cells: list[str]) -> bool:
+    """Most is enough, so that any others are reported by their row and no target is quietly lost."""
+    known = [cell for cell in cells if cell.casefold() not in _UNKNOWN]
+    return sum(bool(Reading.of(cell).values) for cell in known) * 2 > len(known)
+
+
+def _cells(label: str | Row) -> Row:
+    if not isinstance(label, str):
+        return label
+    return tuple(parts_of(label, None)) if is_list(label) else (label.strip(),)
+
+
+def _doubts(classes: list[str], train: Labels) -> list[str]:
+    if np.isin(known := train[~np.isnan(train)], (0, 1)).all() and len(np.unique(known)) > 1:
+        better = "multilabel" if len(classes) > 1 else "classification"
+        return [f"Every value of {listed(classes)} is 0 or 1. objective={better} suits that better."]
+    constant = [name for name, each in zip(classes, train.T, strict=True) if len(np.unique(each[~np.isnan(each)])) == 1]
+    return [f"Every training image has the same {listed(constant)}, so there is nothing to learn."] * bool(constant)

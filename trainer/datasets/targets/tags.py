@@ -1,0 +1,223 @@
+"""Any number of labels for each image, as a row of 0 and 1."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.datasets.base import Indices, Labels
+from trainer.datasets.label_checks import MAYBE_MISSING, are_measurements, essence, truth_of
+from trainer.datasets.labels import BadLabel, Cells, sorted_names
+from trainer.datasets.targets.columns import ColumnLabelling, Row, Value, is_bookkeeping, refuse_too_many
+from trainer.datasets.targets.lists import SEPARATORS, is_list, parts_of, separator_of
+from trainer.errors import UserError, did_you_mean
+from trainer.reporting.text import listed
+
+Rows = dict[str, list[Row]]
+IF_NUMBERS = "To predict numbers, set objective=regression."
+
+
+class TagLabelling(ColumnLabelling):
+    noun = "label"
+    takes_lists = True
+
+    def __init__(self, separator: str | None = "auto") -> None:
+        self.separator = separator
+
+    def choose(self, columns: Mapping[str, list[str]], usual: list[str]) -> list[str]:
+        flags = [name for name, cells in columns.items() if not is_bookkeeping(name) and _are_flags(cells)]
+        filled = [name for name in flags if columns[name]]
+        lists = [name for name in usual if name not in flags]
+        if lists and len(filled) > 1 and not lists[0].casefold().endswith("s"):
+            raise UserError(
+                f"The labels could be in {lists[0]}, or in the columns of 0 and 1, {listed(flags)}. "
+                "Set dataset.label_column to that name, or to a list of those."
+            )
+        return flags if not lists and len(filled) > (len(columns) > len(flags)) else []
+
+    def named(self, labels: list[Any], names: Sequence[str], split: str) -> list[Any]:
+        if _is_matrix(labels, names):
+            return labels
+        return _mapped({split: labels}, lambda row: row if isinstance(row, str) else _tags(row, names))[split]
+
+    def columns_of(
+        self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
+    ) -> tuple[list[str], dict[str, Labels]]:
+        rows = dict(labels) if len(self.headings) > 1 else self._split_up(labels, names, warnings)
+        if len(self.headings) > 1 or _is_matrix([row for each in rows.values() for row in each], names):
+            classes, arrays = self._from_flags(rows, names, warnings)
+        else:
+            classes, arrays = self._from_lists(_mapped(rows, lambda row: _tags(row, names)), names, warnings)
+        if not self.known:
+            warnings += _doubts(classes, arrays["train"])
+        return classes, arrays
+
+    def _split_up(self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]) -> Rows:
+        distinct = {label for each in labels.values() for label in each if isinstance(label, str | Cells)}
+        cells = {cell for label in distinct for cell in ([label] if isinstance(label, str) else label.cells)}
+        bare, separator, known = {cell for cell in cells if not is_list(cell)}, self.separator, {*(names or self.known)}
+        if separator == "auto":
+            texts = [label for label in labels["train"] if isinstance(label, str) and label]
+            if not known and are_measurements(texts):
+                raise UserError(
+                    f"The labels look like measurements, such as {listed(texts[:4], 4, '; ')}. {IF_NUMBERS} "
+                    "If they are labels, set objective.separator to what is between them, or to null."
+                )
+            separator = separator_of(bare, known, has_lists=bare != distinct)
+        parts = {cell: [cell] if cell in known else parts_of(cell, separator) for cell in cells}
+        tags = {tag for each in parts.values() for tag in each}
+        doubtful = [cell for cell in bare if len(parts[cell]) > 1 and not {*parts[cell]} <= bare]
+        if self.separator == "auto" and separator == " " and doubtful and not known and not tags <= {"0", "1"}:
+            warnings.append(
+                f"Labels are divided at spaces, as in {min(doubtful)!r}. "
+                "If that is one name, set objective.separator=null."
+            )
+
+        def split_up(label: Any) -> Row:
+            if not isinstance(label, str | Cells):
+                return label
+            own = [label] if isinstance(label, str) else label.cells
+            for tag in (tag for cell in own if cell in bare and self.separator == "auto" for tag in parts[cell]):
+                for mark in SEPARATORS:
+                    if mark in tag and tag not in known and {*parts_of(tag, mark)} & tags:
+                        raise ValueError(
+                            f"{tag!r} has {mark!r} between its labels, unlike other rows. Use one separator "
+                            "throughout, or set objective.separator if this is one name."
+                        )
+            return tuple(tag for cell in own for tag in parts[cell])
+
+        return _mapped(labels, split_up)
+
+    def _from_flags(
+        self, rows: Rows, names: Sequence[str] | None, warnings: list[str]
+    ) -> tuple[list[str], dict[str, Labels]]:
+        rows = {split: [row or (None,) for row in each] for split, each in rows.items()}  # a lone column's blank
+        classes = self.names_for(rows, names, "label")
+
+        def flags(row: Row) -> tuple[float, ...]:
+            found = tuple(map(truth_of, row))
+            if None in found:
+                raise ValueError(
+                    f"{classes[found.index(None)]} is {row[found.index(None)]!r}. With a column for each label, "
+                    f"write 1 or 0, and nothing (or NaN) where it is unknown. {IF_NUMBERS}"
+                )
+            return found  # type: ignore[return-value]
+
+        arrays = {split: np.array(each, np.float32) for split, each in _mapped(rows, flags).items()}
+        are_ticks = not any((each == 0).any() for each in arrays.values()) and 0 < (arrays["train"] == 1).mean() < 1
+        if self.headings and are_ticks:
+            warnings.append("The label columns hold no 0, so a blank cell is taken to mean that a label is absent.")
+            ticked = np.any([(each == 1).any(0) for each in arrays.values()], 0)
+            for each in arrays.values():
+                each[np.isnan(each) & ticked & (each == 1).any()] = 0
+        return classes, arrays
+
+    def _from_lists(
+        self, rows: Rows, names: Sequence[str] | None, warnings: list[str]
+    ) -> tuple[list[str], dict[str, Labels]]:
+        rows = self._respelt(rows, warnings)
+        trained = {str(tag) for row in set(rows["train"]) for tag in row}
+        classes = list(names or [*self.known, *sorted_names(trained - {*self.known})])
+        if not classes:
+            raise UserError("No training image has a label. Add the labels, or choose another dataset.label_column.")
+        refuse_too_many(sum(map(len, rows.values())), len(classes))
+        index: dict[Value, int] = {name: at for at, name in enumerate(classes)}
+
+        def places(row: Row) -> list[int]:
+            if unknown := [str(tag) for tag in row if tag not in index]:
+                raise ValueError(
+                    f"{unknown[0]!r} is not among the training labels, {listed(classes)}."
+                    f"{did_you_mean(unknown[0], classes)} Correct it, or add training images for it."
+                )
+            return [index[tag] for tag in row]
+
+        arrays = {split: np.zeros((len(each), len(classes)), np.float32) for split, each in rows.items()}
+        for split, each in _mapped(rows, places).items():
+            arrays[split][[at for at, row in enumerate(each) for _ in row], [at for row in each for at in row]] = 1
+        return classes, arrays
+
+    def _respelt(self, rows: Rows, warnings: list[str]) -> Rows:
+        spellings: dict[str, list[str]] = {}
+        for tag, _ in Counter(str(tag) for each in rows.values() for row in each for tag in row).most_common():
+            spellings.setdefault(essence(tag), []).append(tag)
+        for tag in sorted((MAYBE_MISSING | {"none"}) & spellings.keys()):
+            warnings.append(
+                f"{spellings[tag][0]!r} is taken as a label. Empty the cell if it means that there is none."
+            )
+        clashes = [" and ".join(map(repr, each)) for each in spellings.values() if len(each) > 1]
+        if not clashes or self.similar == "keep":
+            return rows
+        problem = f"Some labels differ only in case, spacing or a full stop: {listed(clashes, 5, '; ')}."
+        if self.similar == "refuse":
+            raise UserError(f"{problem} Set dataset.similar_labels=merge to make them one, or keep.")
+        warnings.append(f"{problem} They are merged under the commonest spelling.")
+        return _mapped(rows, lambda row: tuple(spellings[essence(tag)][0] for tag in row))
+
+    def strata(self, labels: Labels) -> Indices:
+        """Each image's rarest label, so that the rarest are shared out exactly. Having none counts as a label."""
+        rarest_first = np.argsort((labels == 1).sum(0), kind="stable")
+        has = (labels == 1)[:, rarest_first]
+        return np.where(has.any(1), rarest_first[has.argmax(1)], labels.shape[1])
+
+    def counts(self, labels: Labels, outputs: int) -> list[int]:
+        return (labels == 1).sum(0).tolist()
+
+    def caption(self, label: Any, names: Sequence[str]) -> str:
+        return ", ".join(names[at] for at in np.flatnonzero(np.asarray(label) >= 0.5)) or "no label"
+
+
+def _mapped(rows: Mapping[str, list[Any]], change: Callable[[Any], Any]) -> dict[str, list[Any]]:
+    """Each distinct row is changed once. A ValueError is told with the place of the first row that gives it."""
+    changed: dict[Any, Any] = {}
+    for split, each in rows.items():
+        for row in dict.fromkeys(each):
+            try:
+                changed[row] = changed[row] if row in changed else change(row)
+            except ValueError as error:
+                raise BadLabel.of(split, each.index(row), str(error)) from error
+    return {split: [changed[row] for row in each] for split, each in rows.items()}
+
+
+def _are_flags(cells: list[str]) -> bool:
+    """Most is enough, so that any others are reported by their row and no label is quietly lost."""
+    return not cells or sum(truth_of(cell.removeprefix("-")) is not None for cell in cells) * 2 > len(cells)
+
+
+def _is_matrix(labels: Iterable[Any], names: Sequence[str] | None) -> bool:
+    """Whether the rows have a place for each label, rather than list those that are present."""
+    rows = {row for row in labels if row != ()}
+    if not rows or not all(isinstance(row, tuple) for row in rows) or len(widths := set(map(len, rows))) > 1:
+        return False
+    if widths == {1} and names and len(names) > 1:
+        return False
+    values = {value for row in rows for value in row}
+    if all(truth_of(value) is not None for value in values):
+        return widths == {1} or () not in labels
+    # A list of numbered labels would name none of them twice.
+    return not any(isinstance(value, str) for value in values) and any(len({*row}) < len(row) for row in rows)
+
+
+def _tags(row: Row, names: Sequence[str] | None) -> Row:
+    """Numbers are positions in `names`, if there are any."""
+    tags = []
+    for value in row:
+        if isinstance(value, float):
+            if not value.is_integer():
+                raise ValueError(f"{value:g} is no label: give names, whole numbers or rows of 0 and 1. {IF_NUMBERS}")
+            if value < 0 or (names and value >= len(names)):
+                limit = f" to {len(names) - 1}" if names else ""
+                raise ValueError(f"{value:g} is no label: they are numbered from 0{limit}.")
+            tags.append(names[int(value)] if names else str(int(value)))
+        elif value and value.strip():
+            tags.append(value.strip())
+    return tuple(tags)
+
+
+def _doubts(classes: list[str], train: Labels) -> list[str]:
+    present, doubts = train == 1, []
+    if len(classes) > 1 and (present.sum(1) == 1).all():
+        doubts.append("Every training image has exactly one label. objective=classification suits that better.")
+    if absent := [name for name, each in zip(classes, train.T, strict=True) if np.nansum(each) == 0 and 0 in each]:
+        doubts.append(f"No training image has {listed(absent)}, so that cannot be learnt.")
+    return doubts

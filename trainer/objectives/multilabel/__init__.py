@@ -1,0 +1,199 @@
+"""Any number of labels for each image."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field
+from torch import Tensor
+
+from trainer.config import checked
+from trainer.datasets.base import Images
+from trainer.datasets.targets.lists import SEPARATORS
+from trainer.datasets.targets.tags import TagLabelling
+from trainer.objectives.base import Evaluation, Objective, Score, finite
+from trainer.objectives.multilabel.scores import Array, average_precision, known_columns, ratio, threshold_for
+from trainer.reporting.drawing import SHOWN_IMAGES, drawable_name, grid_of
+from trainer.reporting.text import listed
+
+SURELY_ABSENT = -100.0  # a logit that costs nothing against a label of 0
+MOST_ROWS = 20
+SHARES = {"average_precision": "Average precision", "precision": "Precision", "recall": "Recall", "f1": "F1"}
+
+
+class Names(list[str]):
+    """An image's labels. As text they are a cell that `dataset=csv` reads back."""
+
+    def __str__(self) -> str:
+        is_plain = not any(mark in name for name in self for mark in f"{SEPARATORS}[({{")
+        return ";".join(self) if is_plain else json.dumps(self, ensure_ascii=False)
+
+
+@checked
+class Multilabel(Objective):
+    scores: ClassVar[Mapping[str, Score]] = {
+        "mean_average_precision": Score("Mean average precision", format=".2%"),
+        "micro_f1": Score("Micro-F1", format=".2%"),
+        "macro_f1": Score("Macro-F1", format=".2%"),
+        "exact_match": Score("All labels right", format=".2%"),
+    }
+    loss_kind = "multilabel"
+
+    def __init__(self, separator: Annotated[str, Field(min_length=1)] | None = "auto") -> None:
+        self.labelling = TagLabelling(separator)
+
+    @property
+    def headline(self) -> str:
+        return "exact_match"
+
+    def headline_sum(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return (((outputs >= 0) == (labels >= 0.5)) | labels.isnan()).all(1).sum()
+
+    def prepare(self, labels: Tensor) -> dict[str, Any]:
+        return {"shares": ratio((labels == 1).sum(0).numpy(), (~labels.isnan()).sum(0).numpy()).tolist()}
+
+    def for_loss(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        unknown = labels.isnan()
+        return outputs.masked_fill(unknown, SURELY_ABSENT), labels.masked_fill(unknown, 0)
+
+    def for_metrics(self, labels: Tensor) -> Tensor:
+        return labels.nan_to_num(-1).long()
+
+    def calibrate(self, outputs: Tensor, labels: Tensor) -> dict[str, Any]:
+        columns = known_columns(labels.cpu().numpy(), self.predictions(outputs).cpu().numpy())
+        return {"thresholds": [threshold_for(*each) for each in columns]}
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+    def score(self, evaluation: Evaluation) -> dict[str, float]:
+        labels, said = evaluation.columns["labels"], self._said(evaluation.columns["predictions"])
+        by_label, known = self._by_label(evaluation), ~np.isnan(labels)
+        hits, mentions = (said & (labels == 1)).sum(), (said & known).sum() + (labels == 1).sum()
+        return (
+            {
+                "mean_average_precision": by_label["average_precision"][known.any(0)].mean(),
+                "micro_f1": ratio(2 * hits, mentions),
+                "macro_f1": by_label["f1"][known.any(0)].mean(),
+                "exact_match": ((said == labels) | ~known).all(1)[known.any(1)].mean(),
+            }
+            if known.any()
+            else dict.fromkeys(self.scores, np.nan)
+        )
+
+    def answers(self, predictions: Tensor, classes: Sequence[str], probabilities: bool = False) -> dict[str, list[Any]]:
+        """The confidence is that of the least sure of the decisions."""
+        said = self._said(values := predictions.numpy())
+        columns: dict[str, list[Any]] = {
+            "label": _names(said, classes),
+            "confidence": np.where(said, values, 1 - values).min(1).tolist(),
+        }
+        if probabilities:
+            columns["probability"] = [dict(zip(classes, row, strict=True)) for row in values.tolist()]
+        return columns
+
+    def rows(self, evaluation: Evaluation) -> dict[str, list[Any]]:
+        labels, values, classes = evaluation.columns["labels"], evaluation.columns["predictions"], evaluation.classes
+        answers = self.answers(torch.from_numpy(values), classes)
+        columns = {"label": _names(labels == 1, classes), "predicted": answers.pop("label"), **answers}
+        if np.isnan(labels).any():
+            columns["unknown"] = _names(np.isnan(labels), classes)
+        return columns | {f"probability_{name}": list(each) for name, each in zip(classes, values.T, strict=True)}
+
+    def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
+        if evaluation is None:
+            return {"per_label": None}
+        by_label = self._by_label(evaluation)
+        return {
+            "per_label": {
+                name: {key: int(each[at]) if key == "samples" else finite(each[at]) for key, each in by_label.items()}
+                for at, name in enumerate(evaluation.classes)
+            }
+        }
+
+    def summary_rows(self, splits: Sequence[dict[str, Any]]) -> tuple[list[list[str]], list[list[str]]]:
+        names, heading = _shown(splits[-1]["per_label"], "Average precision by label")
+        rows = [
+            [f"  {name}", *(_share(each["per_label"][name], "average_precision") for each in splits)] for name in names
+        ]
+        return super().summary_rows(splits)[0], [[heading, *[""] * len(splits)], *rows]
+
+    def cautions(self, evaluation: Evaluation) -> list[str]:
+        by_label, labels, cautions = self._by_label(evaluation), evaluation.columns["labels"], []
+        known = (~np.isnan(labels)).sum(0)
+        if absent := _names(np.array([(by_label["samples"] == 0) & (known > 0)]), evaluation.classes)[0]:
+            cautions.append(
+                f"No image that was scored has {listed(absent)}. Such a label counts as 0 in the mean average "
+                "precision and the macro-F1. Add images, or raise dataset.val_fraction."
+            )
+        chance = ratio(by_label["samples"], known).sum()
+        if by_label["average_precision"].sum() <= chance and ((labels == 0).any(0) & (labels == 1).any(0)).any():
+            cautions.append(
+                "Training has not converged on anything useful: one answer for every image has as high a mean average "
+                "precision. Raise train.epochs, try another optimizer.lr, or check the labels."
+            )
+        return cautions
+
+    def report(self, evaluation: Evaluation) -> dict[str, Any]:
+        return self.summary(evaluation)
+
+    def report_tables(self, report: dict[str, Any]) -> list[list[list[str]]]:
+        names, heading = _shown(report["per_label"], "Label")
+        rows = [[heading, *SHARES.values(), "Threshold", "Samples"]]
+        for name in names:
+            each = report["per_label"][name]
+            rows.append(
+                [name, *(_share(each, key) for key in SHARES), f"{each['threshold']:.3f}", f"{each['samples']:,}"]
+            )
+        return [*super().report_tables(report), rows]
+
+    def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
+        labels, values = evaluation.columns["labels"], evaluation.columns["predictions"]
+        misses = np.nan_to_num(np.abs(values - labels) * (self._said(values) != labels))
+        worst = [row for row in np.argsort(-misses.max(1), kind="stable")[:SHOWN_IMAGES] if misses[row].any()]
+        captions = [
+            [
+                f"{'has' if labels[row, at] else 'lacks'} {drawable_name(evaluation.classes, at)}",
+                f"said {values[row, at]:.0%}",
+            ]
+            for row, at in zip(worst, misses[worst].argmax(1), strict=True)
+        ]
+        shown = (images.read(int(evaluation.ids[row])) for row in worst)
+        return {"confident_mistakes": grid_of(shown, captions)} if worst else {}
+
+    def _thresholds(self, count: int) -> Array:
+        return np.array(self.fitted.get("thresholds", [0.5] * count))
+
+    def _said(self, probabilities: Array) -> Array:
+        return probabilities >= self._thresholds(probabilities.shape[1])
+
+    def _by_label(self, evaluation: Evaluation) -> dict[str, Array]:
+        labels, values = evaluation.columns["labels"], evaluation.columns["predictions"]
+        said = self._said(values) & ~np.isnan(labels)
+        hits, positives = (said & (labels == 1)).sum(0), (labels == 1).sum(0)
+        return {
+            "average_precision": np.array([average_precision(*each) for each in known_columns(labels, values)]),
+            "precision": ratio(hits, said.sum(0)),
+            "recall": ratio(hits, positives),
+            "f1": ratio(2 * hits, said.sum(0) + positives),
+            "threshold": self._thresholds(labels.shape[1]),
+            "samples": positives,
+        }
+
+
+def _names(chosen: Array, classes: Sequence[str]) -> list[Any]:
+    return [Names(classes[at] for at in np.flatnonzero(row)) for row in chosen]
+
+
+def _share(label: dict[str, Any], key: str) -> str:
+    return f"{label[key]:.1%}" if label["samples"] and label[key] is not None else "-"
+
+
+def _shown(per_label: dict[str, Any], heading: str) -> tuple[list[str], str]:
+    if len(per_label) <= MOST_ROWS:
+        return list(per_label), heading
+    present = [name for name, each in per_label.items() if each["samples"]]
+    return sorted(present, key=lambda name: per_label[name]["average_precision"] or 0)[:MOST_ROWS], "The weakest labels"
