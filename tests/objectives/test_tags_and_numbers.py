@@ -4,6 +4,7 @@ import csv
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from sklearn import metrics
@@ -272,3 +273,14 @@ def test_a_loss_and_a_metric_of_the_users(tmp_path, objective, loss, metric):
     )
     val = trainer.fit(config, train=(images[known], labels[known]), classes=NAMES, loss=loss)["val"]
     assert val.get("own", val.get("own/red")) > 0.9 and val.get("r2", 1) > 0.8
+
+
+@pytest.mark.slow
+def test_an_exported_graph_gives_what_predict_does(trained, tmp_path):
+    objective, summary = trained
+    model, images = trainer.load(summary["run_dir"]), colours(objective, 5, 2)[0]
+    graph = onnxruntime.InferenceSession(str(model.export(tmp_path / "model.onnx")))
+    pixels = images.transpose(0, 3, 1, 2).astype(np.float32) / 127.5 - 1
+    outputs = torch.from_numpy(graph.run(None, {graph.get_inputs()[0].name: pixels})[0])
+    outputs = outputs.sigmoid() if objective == "multilabel" else outputs
+    assert outputs.numpy() == pytest.approx(model.predict(images).probabilities, rel=1e-4)

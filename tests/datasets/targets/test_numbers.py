@@ -105,4 +105,4 @@ def test_the_advice_to_change_the_objective_works(tmp_path, objective, make, cla
 
 def test_what_another_objective_suits_better_is_announced(tmp_path):
     assert "objective=classification" in load("objective=multilabel", *table(tmp_path, "label", ["a", "b"])).warnings[0]
-    assert "objective=multilabel" in load(NUMBERS, *table(tmp_path, "a\tb", ["1\t0", "1\t1"])).warnings[0]
+    assert "objective=multilabel" in load(NUMBERS, *table(tmp_path, "a\tb", ["1\t0", "1\t1"])).warnings[-1]
