@@ -1,8 +1,5 @@
 """What is learnt. An objective owns all that depends on the form of the labels."""
 
-from collections.abc import Callable
-from typing import Any
-
 from trainer.config import Component, Config, build
 from trainer.datasets.labels import Labelling
 from trainer.errors import UserError
@@ -18,8 +15,8 @@ def build_objective(config: Component) -> Objective:
     return objective
 
 
-def checked_objective(config: Config, given_loss: Callable[..., Any] | None = None) -> Objective:
+def checked_objective(config: Config) -> Objective:
     """The objective of a run that is about to train, unless its loss or another key cannot suit it."""
     objective = build_objective(config.objective)
-    refuse_unsuited(objective, config, given_loss)
+    refuse_unsuited(objective, config, None)
     return objective

@@ -1,6 +1,6 @@
 # The whole photo, mirrored half of the time.
 defaults:
-  - whole
+  - photos
   - _self_
 
 train:
