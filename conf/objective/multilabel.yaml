@@ -9,5 +9,5 @@ objective:
 train:
   monitor: mean_average_precision
 in_place_of:             # options that a dataset or an experiment selects, and those that are taken instead
-  transform: {imagenet: photos_flip, cifar: flip}
+  transform: {imagenet: photos_flip, cifar: normalize}
   loss: {smoothed: binary_cross_entropy}

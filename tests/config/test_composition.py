@@ -42,7 +42,7 @@ def test_every_shipped_option_composes(option):
     if group != "experiment":
         file = SHIPPED / group / f"{name}.yaml"
         section = config if file.read_text(encoding="utf-8").startswith("# @package _global_") else config[group]
-        assert set(OmegaConf.load(file)) - {"defaults"} <= set(section)
+        assert set(OmegaConf.load(file)) - {"defaults", "in_place_of"} <= set(section)
 
 
 @pytest.mark.parametrize("option", [option for option in OPTIONS if option.startswith(("dataset=", "experiment="))])

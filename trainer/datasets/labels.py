@@ -50,15 +50,9 @@ class Labelling(ABC):
     reads_numbers_itself = False
     noun = "output"  # what each of the model's outputs stands for
 
-    # What a reader has `told` it.
-    known: Sequence[str] = ()  # the output names of the run that the data is read for, if that has begun
-    headings: Sequence[str] = ()  # of the label columns
-    similar = "keep"  # dataset.similar_labels
-
     def told(self, **facts: Any) -> "Labelling":
-        labelling = copy(self)
-        vars(labelling).update(facts)
-        return labelling
+        """The labelling to go on with, given what a reader knows, such as the `headings` of the label columns."""
+        return self
 
     def choose(self, columns: Mapping[str, list[str]], usual: list[str]) -> list[str]:
         """The label columns, from the first filled cells of each. `usual` have names such as "label".
@@ -210,7 +204,10 @@ CLASSES = ClassLabelling()
 
 def for_known_classes(labelling: Labelling, known_classes: Sequence[str]) -> Labelling:
     """Data that is read for a run that has its classes already may hold only one of them."""
-    return labelling.told(known=known_classes, fewest_classes=1) if known_classes else labelling
+    if known_classes and isinstance(labelling, ClassLabelling):
+        labelling = copy(labelling)
+        labelling.fewest_classes = 1
+    return labelling.told(known=known_classes)
 
 
 def as_array(values: Any) -> NDArray[Any]:

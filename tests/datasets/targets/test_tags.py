@@ -62,6 +62,11 @@ def test_spaces_that_may_be_part_of_a_name_are_announced(tmp_path):
     assert values(load(TAGS, *source, known=["bus", "stop sign", "tree"]).train)[0] == [0, 1, 0]
 
 
+def test_a_split_without_any_label_is_passed_over(tmp_path):
+    data = load(TAGS, *table(tmp_path, "tags\tsplit", ["a,b\ttrain", "\ttrain", "\ttest"]))
+    assert len(data.train) == 2 and data.test is None and "Passed over the test split" in data.warnings[0]
+
+
 def test_repeated_rows(tmp_path):
     source = table(tmp_path, "label", ["red wine", "red wine", "", "tea", "tea", "tea"], images=[0, 1, 2, 3, 1, 1])
     data = load(TAGS, *source)

@@ -1,8 +1,10 @@
 """What tags and numbers share: a float32 column for each of the model's outputs, with NaN where it is unknown."""
 
+import math
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import copy
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -24,6 +26,14 @@ _BOOKKEEPING = re.compile(r"(.*[\W_])?(id|idx)|index|k?fold|.*[a-z]I[dD]|no\.?|n
 
 class ColumnLabelling(Labelling):
     reads_numbers_itself = True
+    known: Sequence[str] = ()  # the output names of the run that the data is read for, if that has begun
+    headings: Sequence[str] = ()  # of the label columns
+    similar = "keep"  # dataset.similar_labels
+
+    def told(self, **facts: Any) -> Labelling:
+        labelling = copy(self)
+        vars(labelling).update(facts)
+        return labelling
 
     @abstractmethod
     def columns_of(
@@ -35,6 +45,9 @@ class ColumnLabelling(Labelling):
         if not isinstance(values, list | tuple):
             if not (array := as_array(values)).ndim:
                 raise UserError(f"The {split} labels are a single value. Give one for each image.")
+            if array.dtype.kind in "biuf" and array.ndim <= 2 and array.size:  # the same as below, at once
+                numbers = array.reshape(len(array), -1).astype(np.float64)
+                return list(map(tuple, np.where(np.isnan(numbers), np.array(None), numbers).tolist()))
             values = array.tolist()
         rows: list[Any] = []
         shared: dict[Any, Any] = {}
@@ -73,9 +86,9 @@ class ColumnLabelling(Labelling):
             if (at := next((at for at, row in enumerate(each) if len(row) != width or not row), None)) is not None:
                 wanted = f"one for each of {listed(names)}" if names else f"{width or 1}, as many for every image"
                 raise BadLabel.of(split, at, f"it has {len(each[at])} values. Give {wanted}.")
-        for each in (names, self.headings, self.known):
-            if each and len(each) == width:
-                return list(each)
+        for offered in (names, self.headings, self.known):
+            if offered and len(offered) == width:
+                return list(offered)
         return [lone] if width == 1 else [f"{lone}_{at}" for at in range(width)]
 
     def renumbered(self, labels: Labels, rows: Indices, names: list[str], model_names: list[str]) -> Labels:
@@ -117,7 +130,7 @@ def _value(given: Any) -> Value:
     if isinstance(given, bytes):
         return given.decode(errors="backslashreplace")
     if isinstance(given, float | Real | Decimal):
-        return None if np.isnan(number := float(given)) else number
+        return None if math.isnan(number := float(given)) else number
     if hasattr(given, "tolist"):
         return _value(given.tolist())
     raise TypeError(given)

@@ -21,7 +21,7 @@ LARGEST = 1e30  # leaves float32 room for a prediction that overshoots
 
 _UNKNOWN = MAYBE_MISSING | {"", "none", "unknown"}
 _QUANTITY = re.compile(
-    r"([-+]?)([$€£¥]?) ?([-+]?[.,]?\d(?:[\d.,'\u2019 ]*[\d.])?(?:[eE][-+]?\d{1,3})?) ?([^\d.,]{0,12})"
+    r"([-+]?)([$€£¥]?) ?([-+]?[.,]?\d(?:[\d.,'\u2019 ]*[\d.])?(?:[eE][-+]?\d{1,3})?) ?([^-+\d.,]{0,12})"
 )
 _STYLES = {
     name: (
@@ -144,7 +144,7 @@ class NumberLabelling(ColumnLabelling):
         """Ranges of the first target that hold equal numbers of images."""
         values, count = labels[:, 0], max(1, min(MOST_STRATA, len(labels) // FEWEST_IN_STRATUM))
         known = values[~np.isnan(values)]
-        edges = np.quantile(known, np.arange(1, count) / count) if len(known) else []
+        edges = np.quantile(known, np.arange(1, count) / count) if len(known) else known
         return np.where(np.isnan(values), count, np.searchsorted(edges, values))
 
     def counts(self, labels: Labels, outputs: int) -> list[int]:

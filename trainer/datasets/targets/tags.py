@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -93,10 +94,10 @@ class TagLabelling(ColumnLabelling):
         self, rows: Rows, names: Sequence[str] | None, warnings: list[str]
     ) -> tuple[list[str], dict[str, Labels]]:
         rows = {split: [row or (None,) for row in each] for split, each in rows.items()}  # a lone column's blank
-        classes = self.names_for(rows, names, "label")
+        classes, truth = self.names_for(rows, names, "label"), cache(truth_of)
 
         def flags(row: Row) -> tuple[float, ...]:
-            found = tuple(map(truth_of, row))
+            found = tuple(map(truth, row))
             if None in found:
                 raise ValueError(
                     f"{classes[found.index(None)]} is {row[found.index(None)]!r}. With a column for each label, "
@@ -135,6 +136,8 @@ class TagLabelling(ColumnLabelling):
         arrays = {split: np.zeros((len(each), len(classes)), np.float32) for split, each in rows.items()}
         for split, each in _mapped(rows, places).items():
             arrays[split][[at for at, row in enumerate(each) for _ in row], [at for row in each for at in row]] = 1
+            if split != "train" and not any(each):  # a test split whose labels are secret
+                arrays[split][:] = np.nan
         return classes, arrays
 
     def _respelt(self, rows: Rows, warnings: list[str]) -> Rows:
@@ -164,7 +167,7 @@ class TagLabelling(ColumnLabelling):
         return (labels == 1).sum(0).tolist()
 
     def caption(self, label: Any, names: Sequence[str]) -> str:
-        return ", ".join(names[at] for at in np.flatnonzero(np.asarray(label) >= 0.5)) or "no label"
+        return ", ".join(names[at] for at in np.flatnonzero(np.asarray(label) >= 0.5).tolist()) or "no label"
 
 
 def _mapped(rows: Mapping[str, list[Any]], change: Callable[[Any], Any]) -> dict[str, list[Any]]:

@@ -185,7 +185,7 @@ class Multilabel(Objective):
 
 
 def _names(chosen: Array, classes: Sequence[str]) -> list[Any]:
-    return [Names(classes[at] for at in np.flatnonzero(row)) for row in chosen]
+    return [Names(classes[at] for at in np.flatnonzero(row).tolist()) for row in chosen]
 
 
 def _share(label: dict[str, Any], key: str) -> str:
