@@ -9,6 +9,7 @@ from pathlib import Path
 from hydra import version
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.hydra_internals import PRIMARY, ConfigLoader, has_own_options, loader_for, merge_options, print_info
@@ -84,6 +85,8 @@ def _combine_shipped(selections: tuple[str, ...], _texts: tuple[bytes, ...]) -> 
 def _combine(loader: ConfigLoader, selections: Sequence[str]) -> Tree:
     try:
         merged, choices = merge_options(loader, selections)
+        if better := _substitutes(merged, choices, selections):
+            merged, choices = merge_options(loader, [*selections, *better])
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         if extra := next((name for name in PLUGINS if group.startswith("hydra/") and option.startswith(name)), None):
@@ -96,8 +99,20 @@ def _combine(loader: ConfigLoader, selections: Sequence[str]) -> Tree:
     except (HydraException, OmegaConfBaseException, ValueError, RecursionError) as error:
         raise UserError(f"Cannot combine the config files: {error}") from error
     tree = unresolved(merged)
+    tree.pop("in_place_of", None)
     tree["hydra"]["runtime"]["choices"] = choices
     return tree
+
+
+def _substitutes(merged: DictConfig, choices: Tree, selections: Sequence[str]) -> list[str]:
+    """What an option's `in_place_of` takes instead of the options that other files selected. The user's own stay."""
+    chosen = {text.lstrip("+~").partition("=")[0] for text in selections}
+    wishes = merged.get("in_place_of") or {}
+    return [
+        f"{group}={instead[choices[group]]}"
+        for group, instead in wishes.items()
+        if group not in chosen and isinstance(choices.get(group), str) and choices[group] in instead
+    ]
 
 
 def _options_of(loader: ConfigLoader, group: str) -> list[str]:

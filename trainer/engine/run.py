@@ -57,7 +57,7 @@ class Run:
     @property
     def loss(self) -> Callable[..., Tensor]:
         """The loss, as it was built or given."""
-        return self.learner.criterion.loss
+        return self.learner.criterion.bare
 
     @property
     def optimizer(self) -> torch.optim.Optimizer:

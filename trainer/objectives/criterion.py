@@ -19,8 +19,10 @@ EXTRAS = ("output", "images", "ids")
 
 
 class Criterion:
-    def __init__(self, loss: Callable[..., Tensor], name: str) -> None:
-        self.loss, self.name = loss, name
+    def __init__(self, loss: Callable[..., Tensor], name: str, objective: Objective | None = None) -> None:
+        self.loss, self.bare, self.name, self.objective = loss, loss, name, objective
+        if objective and type(objective).for_loss is not Objective.for_loss:
+            self.loss = partial(_through, objective, loss)
         # What trains, is saved and follows the mode. For a function, that is the modules among its arguments.
         arguments = loss.keywords if isinstance(loss, partial) else {}
         modules = nn.ModuleDict({key: value for key, value in arguments.items() if isinstance(value, nn.Module)})
@@ -52,6 +54,12 @@ class Criterion:
             raise UserError(f"The loss {self.name} must return one number as a tensor: the mean over the batch.")
 
 
+def _through(
+    objective: Objective, loss: Callable[..., Tensor], logits: Tensor, labels: Tensor, **extras: Any
+) -> Tensor:
+    return loss(*objective.for_loss(logits, labels), **extras)
+
+
 def build_criterion(
     config: Component,
     class_counts: Sequence[int],
@@ -59,9 +67,9 @@ def build_criterion(
     objective: Objective | None = None,
 ) -> Criterion:
     if given is not None:
-        return Criterion(given, getattr(given, "__name__", type(given).__name__))
+        return Criterion(given, getattr(given, "__name__", type(given).__name__), objective)
     offered = {"num_classes": len(class_counts), "class_counts": list(class_counts), "objective": objective}
     loss = build_comparison(config, "loss", EXTRAS, **offered)
     if not callable(loss):
         raise UserError(f"loss._target_={config.target} gave a {type(loss).__name__}, which cannot be called.")
-    return Criterion(loss, config.target)
+    return Criterion(loss, config.target, objective)

@@ -13,7 +13,7 @@ from trainer.errors import UserError
 from trainer.loading.build import Consumer, build_loader
 from trainer.loading.loader import Loader, Loaders
 from trainer.models.build import prefers_channels_last
-from trainer.objectives import build_objective
+from trainer.objectives import checked_objective
 from trainer.reporting.log import log
 from trainer.seeding import host_generators_restored
 from trainer.training.normalization import with_normalization
@@ -26,7 +26,7 @@ from trainer.transforms.targets import SizeNeeded
 
 
 def standalone_loaders(config: Config, device: str | torch.device, given: Data | None = None) -> Loaders:
-    data = load_data(config.dataset, given, build_objective(config.objective).labelling)
+    data = load_data(config.dataset, given, checked_objective(config).labelling)
     config = with_normalization(config, data)
     # A user's model may call .view(), so the layout changes only when the config says so outright.
     consumer = Consumer(torch.device(device), config.train.channels_last is True, model_cores=0)

@@ -60,6 +60,7 @@ def describe_run(run: Run, placement: Placement, facts: dict[str, Any], loaders:
     batch = f"batch {config.loader.batch_size}"
     if len(shares := strategy["batch_per_device"]) > 1:
         batch += f" ({' or '.join(map(str, sorted(set(shares))))} per device)"
+    noun = run.objective.labelling.noun
     if config.train.accumulate > 1:
         batch += f", {config.train.accumulate} batches a step"
     if scales := config.train.progressive_resize:
@@ -79,7 +80,7 @@ def describe_run(run: Run, placement: Placement, facts: dict[str, Any], loaders:
     rows = [
         (
             "Data",
-            f"{config.dataset.name}: {sizes}, {counted(len(loaders.classes), 'class')}{source and f' ({source})'}",
+            f"{config.dataset.name}: {sizes}, {counted(len(loaders.classes), noun)}{source and f' ({source})'}",
         ),
         ("Transform", f"{' > '.join(train.steps) or 'none'}, giving {'×'.join(map(str, train.shape))}"),
         ("Loader", train.description),

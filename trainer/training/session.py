@@ -26,6 +26,7 @@ from trainer.loading.loader import Loaders
 from trainer.models.weight_files import WeightFile
 from trainer.objectives import build_objective
 from trainer.objectives.metrics import build_metrics, known_scores, monitored
+from trainer.objectives.suitability import refuse_unsuited
 from trainer.reporting.log import log, logging_to
 from trainer.runs.files import write_atomically
 from trainer.runs.folder import RunFolder
@@ -169,6 +170,7 @@ class Session:
             log.info(line)
 
     def _gather_given(self, record: Record, checkpoint: Checkpoint) -> None:
+        refuse_unsuited(record.objective, self.config, self.given.loss)
         if checkpoint:
             refuse_edits(self.folder, checkpoint, self.config)
             self.given.refuse_missing_callbacks(checkpoint)
