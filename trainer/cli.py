@@ -68,6 +68,7 @@ examples:
   trainer model=custom model._target_=my_file.Net
   trainer experiment=finetune dataset=folder dataset.root=photos
   trainer experiment=distill distill.teacher=FOLDER dataset=folder dataset.root=photos
+  trainer objective=multilabel dataset=csv dataset.file=tags.csv
   trainer -m optimizer.lr=0.01,0.03,0.1 model=lenet,convnet
   trainer task=resume run=FOLDER
   trainer task=predict run=FOLDER input=new_photos output=predictions.csv

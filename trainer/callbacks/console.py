@@ -126,8 +126,8 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
 
 def _fold_rows(found: dict[str, Any] | None, objective: Objective) -> Iterator[tuple[str, str]]:
     if found:
-        score = objective.scores[objective.headline]
-        shown = f"{score.title} {score.shown(found[objective.headline])}"
+        name, score = next(iter(objective.scores.items()))
+        shown = f"{score.title} {score.shown(found[name])}"
         yield "Folds", f"{shown} for the solved head, on {found['samples']:,} training images held out in turn"
 
 

@@ -54,7 +54,7 @@ class Int8:
             shutil.copyfile(files["int8"], path)
         samples = len(self.data.val) if self.data and self.data.val else 0
         return report | {
-            "score": self.trained.objective.headline,
+            "score": next(iter(self.trained.objective.scores)),
             "samples": samples,
             "threads": torch.get_num_threads(),
         }
@@ -102,7 +102,7 @@ class Int8:
             self.trained, model=graph, config=for_graph(self.trained.config), given=no_loss, checkpoint={}
         )
         evaluation, _ = evaluate_split(trained, for_model(self.data.val, self.data.classes, trained), f"Scoring {name}")
-        return evaluation.finite_scores[trained.objective.headline]
+        return evaluation.finite_scores[next(iter(trained.objective.scores))]
 
 
 def _latencies(graphs: dict[str, Any], image: Tensor) -> dict[str, float]:
