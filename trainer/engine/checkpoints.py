@@ -16,6 +16,7 @@ from trainer.models.transfer import uncompiled
 from trainer.runs.files import write_atomically
 
 FORMAT_VERSION = 1
+LABEL_LOSS, IMITATION = "labels", "imitation"  # the parts of a distilled run's loss
 
 
 def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
@@ -69,6 +70,9 @@ def load_weights(model: nn.Module, weights: Mapping[str, Any], role: str = "mode
     own = model.state_dict()
     names = {uncompiled(name): name for name in own}
     weights = {uncompiled(name): value for name, value in weights.items()}
+    if role == "loss" and f"{IMITATION}._extra_state" in weights.keys() - names.keys():  # used without its teacher
+        part = f"{LABEL_LOSS}."
+        weights = {name.removeprefix(part): value for name, value in weights.items() if name.startswith(part)}
     while weights and weights.keys() != names.keys() and all(name.startswith("module.") for name in weights):
         weights = {name.removeprefix("module."): value for name, value in weights.items()}
     state = OrderedDict((names.get(name, name), value) for name, value in weights.items())

@@ -1,0 +1,34 @@
+# @package _global_
+# A MobileNet that learns from a larger model: experiment=distill dataset=folder dataset.root=PATH distill.teacher=RUN
+# Without a teacher it learns from the labels alone.
+defaults:
+  - override /transform: imagenet
+  - override /model: timm
+  - override /optimizer: adamw
+  - override /scheduler: cosine
+
+model:
+  name: mobilenetv3_small_100.lamb_in1k
+  pretrained: true
+transform:
+  train:
+    crop:
+      size: 112
+      scale: [0.5, 1.0]    # the teacher was asked about the whole image, so most of it stays in view
+  eval:
+    resize:
+      size: 112
+    crop:
+      size: 112
+loss:
+  label_smoothing: 0.1
+loader:
+  batch_size: 32
+optimizer:
+  lr: 0.0003
+scheduler:
+  warmup_fraction: 0.1
+train:
+  epochs: 8
+  precision: fp32          # depthwise convolutions are slower in bf16 on a CPU
+  log_every: 10

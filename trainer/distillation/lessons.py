@@ -1,0 +1,48 @@
+"""What the teacher said of each training image, and its place in the cache."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainer.datasets.base import Indices
+from trainer.datasets.cache.store import INDEX, Entry, NoRoom, entry_folder
+from trainer.datasets.sources.numpy_files import open_npz
+from trainer.errors import UserError
+from trainer.reporting.log import log
+from trainer.runs.files import move_into_place
+
+
+class Lessons(NamedTuple):
+    """A row for each of `ids`. What is not taught has no columns."""
+
+    ids: Indices  # ascending
+    logits: Tensor  # calibrated, and in the student's order
+    directions: Tensor  # of the embeddings from their mean, as what all images share tells none apart
+
+    @classmethod
+    def of(cls, ids: Indices, logits: Tensor, embeddings: Tensor) -> "Lessons":
+        return cls(ids, logits, nn.functional.normalize(embeddings - embeddings.mean(0)))
+
+    def about(self, ids: Indices, device: torch.device) -> list[Tensor]:
+        places = torch.from_numpy(np.searchsorted(self.ids, ids))
+        return [table[places].to(device, non_blocking=device.type == "cuda") for table in self[1:]]
+
+
+def read_table(key: str) -> Tensor | None:
+    """None when it is absent or damaged."""
+    with suppress(OSError, KeyError, UserError), open_npz(entry_folder(key) / INDEX) as arrays:
+        return torch.from_numpy(arrays["table"]())
+    return None
+
+
+def write_table(key: str, table: Tensor, limit: float) -> None:
+    try:
+        with (entry := Entry(key)).writing():
+            entry.reserve(table.nbytes, limit)
+            np.savez(unfinished := entry.folder / f"unfinished-{INDEX}", table=table.numpy())
+            move_into_place(unfinished, entry.folder / INDEX)
+    except (OSError, NoRoom) as error:
+        log.warning(f"The teacher's answers cannot be kept for later runs: {error}.")
