@@ -25,9 +25,12 @@ loss:
 loader:
   batch_size: 32
 optimizer:
-  lr: 0.0003
+  lr: 0.001
+  layer_decay: 0.8
 scheduler:
   warmup_fraction: 0.1
+distill:
+  output_weight: 0.0       # a linear head is all but sure of its own training images, and its doubts did not help
 train:
   epochs: 8
   precision: fp32          # depthwise convolutions are slower in bf16 on a CPU

@@ -28,4 +28,4 @@ def test_the_recipe_runs_with_a_teacher_and_without(tmp_path, capsys):
     distillation.main([str(root), str(teacher), "--seeds=1", "model.pretrained=false", "train.epochs=1"])
     printed = capsys.readouterr()
     assert "Accuracy on 2 val images, after 1 steps." in printed.out
-    assert printed.err.count("Learning the embeddings and probabilities") == 1
+    assert printed.err.count("Learning the embeddings of") == 1

@@ -8,10 +8,11 @@ from torch import nn
 
 import trainer
 from tests.running import ROOT, fit, identical, scalars, weights
+from tests.strategies import simulated
 from tests.strategies.probes import NET, cue
-from tests.strategies.processes import posix_only, resuming, run, training
+from tests.strategies.processes import Child, posix_only, resuming, run, training
 from tests.strategies.results import assert_same_run, checkpoint, distance, summary
-from trainer import cli
+from trainer.distillation.lessons import directions_of
 from trainer.distillation.teacher import Teacher
 from trainer.errors import Interrupted, UserError
 from trainer.objectives.classification import Classification
@@ -82,8 +83,14 @@ def test_the_lessons_are_what_the_loaded_teacher_says(tmp_path, teacher, lessons
     images, columns = colours()[0][ids], [model.classes.index(name) for name in NAMES]
     assert len(ids) == summary(tmp_path)["train"]["samples"] < 96
     np.testing.assert_allclose(logits.softmax(1), model.predict(images).probabilities[:, columns], atol=1e-4)
-    centred = model.embed(images) - model.embed(images).mean(0)
-    np.testing.assert_allclose(directions, centred / np.linalg.norm(centred, axis=1, keepdims=True), atol=1e-3)
+    np.testing.assert_allclose(directions, directions_of(torch.from_numpy(model.embed(images))), atol=1e-3)
+
+
+def test_directions_lose_the_mean_and_even_out_the_axes():
+    embeddings = 50 + torch.tensor([[3.0, 1], [3, -1], [-3, 1], [-3, -1]])
+    wanted = torch.tensor([3 / 2.5**0.5, 1 / 1.5**0.5])  # the spreads are 1.5 and 0.5 times their mean
+    torch.testing.assert_close(directions_of(embeddings)[0], wanted / wanted.norm())
+    assert not directions_of(torch.ones(5, 3)).any()
 
 
 def test_a_student_learns_the_classes_from_the_teacher_alone(tmp_path, teacher):
@@ -92,11 +99,11 @@ def test_a_student_learns_the_classes_from_the_teacher_alone(tmp_path, teacher):
     assert result["val"]["loss"] == 0 < scalars(tmp_path)["train/loss"][-1][1]
 
 
-def test_embeddings_alone_train_the_body_and_need_no_common_classes(tmp_path, teacher):
+def test_embeddings_alone_train_the_body(tmp_path, teacher):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Tanh(), nn.Conv2d(8, 3, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     body, head = model[0].weight.clone(), model[2].weight.clone()
     overrides = (f"distill.teacher={teacher}", "distill.output_weight=0", "optimizer=adamw", "optimizer.weight_decay=0")
-    fit_on(tmp_path, *overrides, "dataset.val_fraction=0", model=model, loss=no_loss, classes=["a", "b", "c"])
+    fit_on(tmp_path, *overrides, "dataset.val_fraction=0", "optimizer.lr=0.01", model=model, loss=no_loss)
     losses = [value for _, value in scalars(tmp_path)["train/loss"]]
     assert losses == sorted(losses, reverse=True) and losses[-1] < 0.9 * losses[0]
     assert not torch.equal(model[0].weight, body) and torch.equal(model[2].weight, head)
@@ -116,7 +123,9 @@ def test_a_grey_student_takes_a_colour_teacher_and_other_bands_are_refused(tmp_p
     images, labels = colours()
     assert fit_on(tmp_path / "grey", f"distill.teacher={teacher}", train=(images[..., 0], labels))["steps"]
     with pytest.raises(UserError, match=r"distill\.teacher=.*takes images of 3 channels.* have 6"):
-        fit_on(tmp_path / "bands", f"distill.teacher={teacher}", train=(np.tile(images, 2), labels))
+        fit_on(
+            tmp_path / "bands", f"distill.teacher={teacher}", "dataset.layout=NHWC", train=(np.tile(images, 2), labels)
+        )
 
 
 class Centred(nn.Module):
@@ -146,7 +155,7 @@ def test_a_student_and_its_own_loss_stand_without_the_teacher(tmp_path, teacher)
 @pytest.mark.parametrize(
     ("overrides", "classes", "message"),
     [
-        ((), ["red", "green", "pink"], "other classes: it lacks pink, and the data lacks blue.*output_weight=0"),
+        ((), ["red", "green", "pink"], "other classes: it lacks pink, and the data lacks blue"),
         (("distill.teacher=nowhere",), NAMES, r"distill\.teacher=.*nowhere: it does not exist"),
         ((f"distill.teacher={ROOT / 'docs'}",), NAMES, r"^distill\.teacher=[^=]*not a run's folder"),
         (("distill.temperature=0",), NAMES, r"distill\.temperature=0: must be at least"),
@@ -175,14 +184,16 @@ def test_a_model_without_a_last_layer_learns_the_probabilities(tmp_path, teacher
 
 def test_another_objective_learns_the_embeddings(tmp_path, teacher):
     images, labels = colours()
-    own = ("objective._target_=examples.own_objective.Regression", "train.monitor=mae", f"distill.teacher={teacher}")
-    given = {"train": (images, labels / 2), "classes": None, "loss": nn.MSELoss()}
-    fit_on(tmp_path / "run", *own, **given)
+    own = ("objective._target_=examples.own_objective.Regression", "train.monitor=mae", "train.epochs=1")
+    given, taught = {"train": (images, labels / 2), "classes": None, "loss": nn.MSELoss()}, tmp_path / "teacher"
+    fit_on(taught, *own, **given)
+    fit_on(tmp_path / "run", *own, f"distill.teacher={taught}", **given)
+    assert checkpoint(tmp_path / "run")["loss"]["imitation.projection"].any()
     assert "Learning the embeddings of" in (tmp_path / "run" / "train.log").read_text(encoding="utf-8")
     with pytest.raises(UserError, match="MixUp and CutMix only with"):
-        fit_on(tmp_path / "mixed", *own, "transform=cifar_strong", **given)
-    with pytest.raises(UserError, match="not a run of objective=classification"):
-        fit_on(tmp_path / "reverse", f"distill.teacher={tmp_path / 'run'}")
+        fit_on(tmp_path / "mixed", *own, f"distill.teacher={taught}", "transform=cifar_strong", **given)
+    with pytest.raises(UserError, match="it has another objective"):
+        fit_on(tmp_path / "other", *own, f"distill.teacher={teacher}", **given)
 
 
 def test_a_mixed_image_is_taught_as_much_as_it_is_its_own(tmp_path, teacher):
@@ -283,6 +294,15 @@ def test_the_rehearsal_of_a_time_limit_leaves_no_trace(tmp_path, shapes_teacher)
     assert identical(weights(tmp_path / "plain"), weights(tmp_path / "limited"))
 
 
+@posix_only
+def test_an_accelerator_learns_what_the_cpu_does_without_reading_back(tmp_path, shapes_teacher):
+    recipe = (f"distill.teacher={shapes_teacher}", "transform=cifar_strong", "train.precision=fp32", "train.epochs=1")
+    child = Child(simulated.main, training(tmp_path / "device", *recipe))
+    assert child.wait() == 0, child.output
+    fit(tmp_path / "cpu", *recipe, "strategy=cpu")
+    assert distance(tmp_path / "device", tmp_path / "cpu") < 1e-4
+
+
 def test_a_run_of_the_first_release_teaches(tmp_path):
-    assert cli.main(training(tmp_path, f"distill.teacher={ROOT / 'tests' / 'runs' / 'format_1'}")) == 0
+    fit_on(tmp_path, f"distill.teacher={ROOT / 'tests' / 'runs' / 'format_1'}", "train.epochs=1", classes=[*"012"])
     assert "imitation.projection" in checkpoint(tmp_path)["loss"]

@@ -14,21 +14,27 @@ from trainer.errors import UserError
 from trainer.reporting.log import log
 from trainer.runs.files import move_into_place
 
+MOST_DECOMPOSED = 2048  # images
+
 
 class Lessons(NamedTuple):
     """A row for each of `ids`. What is not taught has no columns."""
 
     ids: Indices  # ascending
     logits: Tensor  # calibrated, and in the student's order
-    directions: Tensor  # of the embeddings from their mean, as what all images share tells none apart
-
-    @classmethod
-    def of(cls, ids: Indices, logits: Tensor, embeddings: Tensor) -> "Lessons":
-        return cls(ids, logits, nn.functional.normalize(embeddings - embeddings.mean(0)))
+    directions: Tensor  # of the embeddings
 
     def about(self, ids: Indices, device: torch.device) -> list[Tensor]:
         places = torch.from_numpy(np.searchsorted(self.ids, ids))
         return [table[places].to(device, non_blocking=device.type == "cuda") for table in self[1:]]
+
+
+def directions_of(embeddings: Tensor) -> Tensor:
+    """Unit vectors from the mean, half whitened, so that a few strong axes do not drown out the others."""
+    centred = embeddings - embeddings.mean(0)
+    _, spreads, axes = torch.linalg.svd(centred[:: -(-len(centred) // MOST_DECOMPOSED)], full_matrices=False)
+    shrinkage = 1 - (1 + spreads / spreads.mean().clamp(1e-12)).rsqrt()
+    return nn.functional.normalize(centred - (centred @ axes.T * shrinkage) @ axes)
 
 
 def read_table(key: str) -> Tensor | None:

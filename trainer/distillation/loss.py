@@ -15,9 +15,6 @@ from trainer.errors import UserError
 from trainer.loading.finishing import Batch
 from trainer.objectives.criterion import Criterion
 
-# Only the direction of a projection counts, so small weights let a fine-tuning rate turn it within a few steps.
-PROJECTION_SCALE = 0.01
-
 
 class Imitation(nn.Module):
     """A mean over samples that do not affect each other, so ranks and accumulation leave a step as it is."""
@@ -38,8 +35,9 @@ class Imitation(nn.Module):
 
     def follow(self, head: Head, teacher_width: int, weight: float, devices: Sequence[torch.device]) -> None:
         """Also learn to project what the student's `head` is given onto the teacher's embedding."""
-        noise = torch.randn((teacher_width, head.width), generator=torch.Generator().manual_seed(0))
-        self.projection, self.offset = nn.Parameter(PROJECTION_SCALE * noise), nn.Parameter(torch.zeros(teacher_width))
+        # From zero, so that no random gradient disturbs pretrained layers in the first steps.
+        self.projection = nn.Parameter(torch.zeros(teacher_width, head.width))
+        self.offset = nn.Parameter(torch.zeros(teacher_width))
         self._tap, self._embedding_weight = Tap(devices, training=True), weight
         weakref.finalize(self, head.layer.register_forward_pre_hook(self._tap).remove)
 
@@ -60,8 +58,9 @@ class Imitation(nn.Module):
                 raise UserError(
                     "In training, the model's last layer does not see each image once. Set distill.embedding_weight=0."
                 )
-            projected = nn.functional.normalize(nn.functional.linear(embeddings, self.projection, self.offset))
-            losses = losses + self._embedding_weight * (1 - (projected * directions).sum(1))
+            projected = nn.functional.linear(embeddings, self.projection, self.offset) / len(self.offset) ** 0.5
+            # Not squared, so that the gradient is bounded as cross-entropy's is, whatever the optimizer.
+            losses = losses + self._embedding_weight * (projected - directions).norm(dim=1)
         if batch.labels.ndim > self._labels.ndim:  # a mixed image is taught as much as its label is its own
             own = torch.from_numpy(self._labels[batch.ids]).to(logits.device)
             losses = losses * batch.labels.gather(1, own[:, None])[:, 0]

@@ -18,14 +18,13 @@ from trainer.datasets.base import Indices
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB
 from trainer.datasets.cache.store import GB
 from trainer.distillation.embeddings import Tap, find_head
-from trainer.distillation.lessons import Lessons, read_table, write_table
+from trainer.distillation.lessons import Lessons, directions_of, read_table, write_table
 from trainer.errors import UserError
 from trainer.host import available_memory
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import open_trained
 from trainer.loading.build import Consumer
 from trainer.models.tta import with_views
-from trainer.objectives.classification import Classification
 from trainer.reporting.text import counted, listed
 from trainer.seeding import host_generators_restored
 from trainer.strategies.precision import choose_precision
@@ -37,7 +36,6 @@ from trainer.training.seen import seen_in
 
 MOST_AT_ONCE = 32
 MEMORY_SHARE = 0.25  # the table is briefly held more than once
-ANY_TEACHER = "or set distill.output_weight=0 to learn its embeddings alone"
 
 
 class Teacher:
@@ -51,7 +49,8 @@ class Teacher:
                 fix = "Put it back, or name its new place" if builder.restoring else "Give the folder of a run"
                 raise UserError(f"it does not exist. {fix}.")
             self._trained = trained = open_trained(path, "best", (), Given())
-            self._columns = self._matched_classes() if with_outputs else []
+            columns = self._matched_classes()
+            self._columns = columns if with_outputs else []
             self._images = LikeTraining(self._data.train.images, trained.inputs)
             with importing_from([trained.config.working_dir]):
                 head = find_head(trained.model, trained.inputs.shape, len(trained.classes), torch.device("cpu"))
@@ -95,7 +94,7 @@ class Teacher:
                 if key and strategy.is_main:
                     write_table(key, table, dataset.get("cache_limit_gb", DEFAULT_LIMIT_GB) * GB)
         logits = trained.objective.calibrated(table[:, :outputs])[:, self._columns] if outputs else table[:, :0]
-        return Lessons.of(rows, logits, table[:, outputs:])
+        return Lessons(rows, logits, directions_of(table[:, outputs:]))
 
     @torch.no_grad()
     def _asked(self, precision: Precision) -> Iterator[tuple[Indices, Tensor]]:
@@ -126,12 +125,12 @@ class Teacher:
 
     def _matched_classes(self) -> list[int]:
         """The teacher's number for each of the student's classes."""
-        if not isinstance(self._trained.objective, Classification):
-            raise UserError(f"it is not a run of objective=classification. Choose one that is, {ANY_TEACHER}.")
+        if type(self._trained.objective.labelling) is not type(self._builder.objective.labelling):
+            raise UserError("it has another objective. Train it with the objective of this run.")
         theirs, ours = {name: number for number, name in enumerate(self._trained.classes)}, self._data.classes
         odd = {"it lacks": sorted({*ours} - {*theirs}), "the data lacks": sorted({*theirs} - {*ours})}
         if told := [f"{who} {listed(names, 4)}" for who, names in odd.items() if names]:
-            raise UserError(f"it has other classes: {', and '.join(told)}. Train it on these classes, {ANY_TEACHER}.")
+            raise UserError(f"it has other classes: {', and '.join(told)}. Train it on the classes of this data.")
         return [theirs[name] for name in ours]
 
     def _digest(self) -> str:
