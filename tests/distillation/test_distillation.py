@@ -158,6 +158,7 @@ def test_a_student_and_its_own_loss_stand_without_the_teacher(tmp_path, teacher)
         ((), ["red", "green", "pink"], "other classes: it lacks pink, and the data lacks blue"),
         (("distill.teacher=nowhere",), NAMES, r"distill\.teacher=.*nowhere: it does not exist"),
         ((f"distill.teacher={ROOT / 'docs'}",), NAMES, r"^distill\.teacher=[^=]*not a run's folder"),
+        ((f"distill.teacher={ROOT / 'README.md'}",), NAMES, "is no checkpoint"),
         (("distill.temperature=0",), NAMES, r"distill\.temperature=0: must be at least"),
         (("distill.output_weight=0", "distill.embedding_weight=0"), NAMES, "nothing to teach"),
     ],

@@ -48,6 +48,8 @@ class Teacher:
             if not absolute(path).exists():
                 fix = "Put it back, or name its new place" if builder.restoring else "Give the folder of a run"
                 raise UserError(f"it does not exist. {fix}.")
+            if absolute(path).is_file() and absolute(path).suffix != ".pt":
+                raise UserError("it is no checkpoint, and an exported model cannot teach. Give the folder of its run.")
             self._trained = trained = open_trained(path, "best", (), Given())
             columns = self._matched_classes()
             self._columns = columns if with_outputs else []
