@@ -10,6 +10,7 @@ defaults:
 model:
   name: mobilenetv3_small_100.lamb_in1k
   pretrained: true
+  zero_head: true          # timm's is large for few classes, and its first gradients spoil the pretrained layers
 transform:
   train:
     crop:

@@ -12,9 +12,11 @@ from tests.strategies import simulated
 from tests.strategies.probes import NET, cue
 from tests.strategies.processes import Child, posix_only, resuming, run, training
 from tests.strategies.results import assert_same_run, checkpoint, distance, summary
+from trainer.config import validate
 from trainer.distillation.lessons import directions_of
 from trainer.distillation.teacher import Teacher
 from trainer.errors import Interrupted, UserError
+from trainer.models.build import build_model
 from trainer.objectives.classification import Classification
 
 pytestmark = pytest.mark.slow
@@ -307,3 +309,14 @@ def test_an_accelerator_learns_what_the_cpu_does_without_reading_back(tmp_path, 
 def test_a_run_of_the_first_release_teaches(tmp_path):
     fit_on(tmp_path, f"distill.teacher={ROOT / 'tests' / 'runs' / 'format_1'}", "train.epochs=1", classes=[*"012"])
     assert "imitation.projection" in checkpoint(tmp_path)["loss"]
+
+
+@posix_only
+def test_a_teacher_that_has_moved_is_named_again(tmp_path, stopped):
+    moved = (tmp_path / "teacher").rename(tmp_path / "moved")
+    assert resume(stopped, f"distill.teacher={moved}")["status"] == "finished"
+
+
+def test_the_recipe_starts_its_head_at_zero():
+    config = validate(trainer.compose(["experiment=distill", "model.pretrained=false"]))
+    assert not build_model(config.model, 3, (3, 32, 32)).eval()(torch.rand(2, 3, 32, 32)).any()

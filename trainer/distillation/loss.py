@@ -87,7 +87,7 @@ class _Both(nn.ModuleDict):
 
 class Distilling(Criterion):
     def __init__(self, on_labels: Criterion, imitation: Imitation) -> None:
-        super().__init__(on_labels.loss, on_labels.name)
+        super().__init__(on_labels.bare, on_labels.name, on_labels.objective)
         self.module, self._imitation = _Both({LABEL_LOSS: self.module, IMITATION: imitation}), imitation
 
     def __call__(self, logits: Tensor, batch: Batch, output: Any) -> Tensor:

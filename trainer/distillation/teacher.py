@@ -24,6 +24,7 @@ from trainer.host import available_memory
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import open_trained
 from trainer.loading.build import Consumer
+from trainer.models.division import plain_attention
 from trainer.models.tta import with_views
 from trainer.reporting.text import counted, listed
 from trainer.seeding import host_generators_restored
@@ -116,6 +117,8 @@ class Teacher:
             trained.check(loader.shape, device)
             if self.head:
                 stack.enter_context(self.head.layer.register_forward_pre_hook(tap))
+            if device.type == "cpu" and precision == "bf16":
+                stack.enter_context(plain_attention(trained.model))
             forward = with_views(Replica(trained.model, precision).eval(), config.tta)
             title = f"Showing the teacher {counted(len(split), 'training image')}"
             advance = stack.enter_context(progress_bar(title, len(loader)))

@@ -36,6 +36,7 @@ def timm_model(
     tuned_blocks: NonNegativeInt | Auto = 0,
     pooled_blocks: NonNegativeInt = 0,
     weights_file: str | None = None,
+    zero_head: bool = False,
     **options: Any,
 ) -> nn.Module:
     refuse_frozen_noise(freeze_backbone=freeze_backbone, has_weights=pretrained or restoring)
@@ -70,9 +71,11 @@ def timm_model(
     tuned = _last_blocks(model, tuned_blocks) if freeze_backbone and isinstance(tuned_blocks, int) else []
     if pooled_blocks and type(model) is _timm().models.VisionTransformer:
         model = PooledTransformer(model, pooled_blocks, num_classes)
+    heads = list(head) if isinstance(head := model.get_classifier(), tuple) else [head]
+    for parameter in nn.ModuleList(heads).parameters() if zero_head else ():
+        nn.init.zeros_(parameter)
     if freeze_backbone:
-        head = model.get_classifier()
-        freeze_all_but(model, [*tuned, *(head if isinstance(head, tuple) else [head])])
+        freeze_all_but(model, [*tuned, *heads])
     return model
 
 

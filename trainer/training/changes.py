@@ -29,6 +29,7 @@ def refuse_changes(changes: dict[str, tuple[Any, Any]], fix: str) -> None:
         f"{key} (from {show(old)} to {show(new)})"
         for key, (old, new) in changes.items()
         if not any(fnmatchcase(key, pattern) for pattern in MAY_CHANGE)
+        if not (key == "distill.teacher" and old and new)  # it has moved, and is compared once it is read
     ]
     if refused:
         raise UserError(

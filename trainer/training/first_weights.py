@@ -80,7 +80,7 @@ def _architecture(model: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in model.items()
-        if key not in ("freeze_backbone", "tuned_blocks", "pretrained", "weights_file")
+        if key not in ("freeze_backbone", "tuned_blocks", "pretrained", "weights_file", "zero_head")
     }
 
 
