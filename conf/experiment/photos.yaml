@@ -12,7 +12,7 @@ model:
   pretrained: true
   freeze_backbone: true
   tuned_blocks: auto
-  pooled_blocks: 4
+  pooled_blocks: auto
 transform:
   size: auto
 export:

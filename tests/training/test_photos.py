@@ -47,7 +47,12 @@ def test_the_head_is_solved_without_steps_and_reported_like_any_run(solved, phot
 
 def test_what_was_chosen_is_stored_and_repeats_the_run_as_overrides(solved, photos, recipe, tmp_path):
     folder, summary = solved
-    assert summary["chosen"].keys() == {"transform.size", "model.tuned_blocks", "train.head_penalty"}
+    assert summary["chosen"].keys() == {
+        "transform.size",
+        "model.tuned_blocks",
+        "model.pooled_blocks",
+        "train.head_penalty",
+    }
     stored = yaml.safe_load((folder / "config.yaml").read_text())
     assert (stored["transform"]["size"], stored["model"]["tuned_blocks"]) == (192, 0)
     line = [line for line in (folder / "train.log").read_text().splitlines() if "Chosen" in line][-1]
@@ -120,7 +125,9 @@ class Machine:
 
     def choose(self, *overrides, device="cpu"):
         data_keys = ["dataset=folder", f"dataset.root={self.photos}"]
-        config = trainer.config.validate(trainer.compose(["experiment=photos", *data_keys, *overrides]))
+        config = trainer.config.validate(
+            trainer.compose(["experiment=photos", "model.pooled_blocks=4", *data_keys, *overrides])
+        )
         data = trainer.datasets.load_data(config.dataset)
         strategy = choosing.Strategy("single", torch.device(device), "fp32")
         return tuple(choosing.choose(config, data, strategy, choosing.time.perf_counter(), None).values())
@@ -189,3 +196,11 @@ def test_a_run_from_scratch_on_few_photos_leads_here(solved, photos, tmp_path):
     summary = fit(photos, tmp_path, "transform.size=32", "train.max_steps=1")
     assert any("experiment=photos" in text for text in summary["cautions"])
     assert not any("experiment=photos" in text for text in solved[1]["cautions"])
+
+
+def test_numbers_are_read_from_every_block(recipe, tmp_path):
+    levels = torch.arange(20, 220, 5)
+    images = (levels[:, None, None, None] + torch.randint(30, (len(levels), 32, 32, 3))).to(torch.uint8)
+    overrides = ["dataset=given", *recipe[:3], "objective=regression", "transform.size=32", f"output_dir={tmp_path}"]
+    summary = trainer.fit(trainer.compose(overrides), train=(images, levels.float()))
+    assert summary["chosen"]["model.pooled_blocks"] == 12 and summary["cross_validation"]["r2"] > 0.9

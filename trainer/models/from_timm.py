@@ -19,7 +19,8 @@ from trainer.models.weight_files import read_weight_file
 from trainer.reporting.text import listed
 from trainer.transforms.normalization import Normalization
 
-DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # what `auto` means until a run has chosen
+# What `auto` means until a run has chosen.
+DEFAULT_BACKBONE, POOLED_BLOCKS = "vit_small_patch14_dinov2.lvd142m", 4
 MOST_HEAD_TENSORS = 4
 
 
@@ -34,7 +35,7 @@ def timm_model(
     restoring: bool = False,
     download: bool = True,
     tuned_blocks: NonNegativeInt | Auto = 0,
-    pooled_blocks: NonNegativeInt = 0,
+    pooled_blocks: NonNegativeInt | Auto = 0,
     weights_file: str | None = None,
     zero_head: bool = False,
     **options: Any,
@@ -70,7 +71,7 @@ def timm_model(
         _refuse_other_weights(model, weights_file, name)
     tuned = _last_blocks(model, tuned_blocks) if freeze_backbone and isinstance(tuned_blocks, int) else []
     if pooled_blocks and type(model) is _timm().models.VisionTransformer:
-        model = PooledTransformer(model, pooled_blocks, num_classes)
+        model = PooledTransformer(model, POOLED_BLOCKS if pooled_blocks == "auto" else pooled_blocks, num_classes)
     heads = list(head) if isinstance(head := model.get_classifier(), tuple) else [head]
     for parameter in nn.ModuleList(heads).parameters() if zero_head else ():
         nn.init.zeros_(parameter)

@@ -7,23 +7,24 @@ from torch import Tensor, nn
 
 
 class PooledTransformer(nn.Module):
-    """The last block keeps mostly what pretraining asked of it, and earlier ones more of texture and colour."""
+    """The last block keeps mostly what an image shows, and earlier ones more of its texture, colour and layout."""
 
     def __init__(self, backbone: Any, blocks: int, num_classes: int) -> None:
         super().__init__()
         backbone.reset_classifier(0, "token" if backbone.has_class_token else "avg")
-        backbone.fc_norm = nn.Identity()
+        backbone.norm = backbone.fc_norm = nn.Identity()  # their weights were learnt for the last block alone
         self.backbone, self.blocks = backbone, min(blocks, len(backbone.blocks))
         self.head = nn.Linear(self.blocks * backbone.embed_dim * (1 + backbone.has_class_token), num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
-        outputs = self.backbone.forward_intermediates(
-            images, self.blocks, return_prefix_tokens=True, norm=True, output_fmt="NLC", intermediates_only=True
-        )
-        pooled = []
-        for output in outputs:
-            patches, prefix = output if self.backbone.num_prefix_tokens else (output, output)
-            pooled += [prefix[:, 0], patches.mean(1)] if self.backbone.has_class_token else [patches.mean(1)]
+        backbone, pooled = self.backbone, []
+        for output in backbone.forward_intermediates(
+            images, self.blocks, return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True
+        ):
+            patches, prefix = output if backbone.num_prefix_tokens else (output, output)
+            if backbone.has_class_token:
+                pooled.append(nn.functional.layer_norm(prefix[:, 0], (backbone.embed_dim,)))
+            pooled.append(nn.functional.layer_norm(patches, (backbone.embed_dim,)).mean(1))
         return self.head(torch.cat(pooled, 1))
 
     def get_classifier(self) -> nn.Module:

@@ -1,4 +1,4 @@
-"""Replaces `auto` in model.name, transform.size and model.tuned_blocks with the best that the time allows."""
+"""Replaces `auto` in the keys of experiment=photos with the best that the objective and the time allow."""
 
 import json
 import math
@@ -19,8 +19,9 @@ from trainer.errors import UserError
 from trainer.host import available_memory, cache_dir, usable_cores
 from trainer.loading.build import Consumer
 from trainer.models.build import build_model
-from trainer.models.from_timm import DEFAULT_BACKBONE
+from trainer.models.from_timm import DEFAULT_BACKBONE, POOLED_BLOCKS
 from trainer.models.weight_files import WeightFile
+from trainer.objectives import build_objective
 from trainer.reporting.log import log
 from trainer.reporting.text import duration
 from trainer.strategies.single import Strategy
@@ -58,13 +59,16 @@ KEYS = ("model.name", "transform.size", "model.tuned_blocks")
 
 def choose(config: Config, data: Data, strategy: Strategy, began: float, first: WeightFile | None) -> dict[str, Any]:
     """The values by key, for the main rank to find. Empty if the config leaves nothing open."""
-    arguments = config.model.arguments
+    arguments, values = config.model.arguments, dict[str, Any]()
+    if arguments.get("pooled_blocks") == "auto":  # what is counted or measured shows best in the earlier blocks
+        is_measuring = build_objective(config.objective).loss_kind == "regression"
+        values["model.pooled_blocks"] = BLOCKS if is_measuring else POOLED_BLOCKS
     given = arguments.get("name"), config.transform.size, arguments.get("tuned_blocks", 0)
     if "auto" not in given:
-        return {}
-    chooser = _Chooser(config, data, strategy, began, given, first)
+        return values
+    chooser = _Chooser(with_values(config, values), data, strategy, began, given, first)
     choice = chooser.remembered() if config.train.time_limit else chooser.usual()
-    values = {key: value for key, value, before in zip(KEYS, choice, given, strict=True) if before == "auto"}
+    values = {key: value for key, value, before in zip(KEYS, choice, given, strict=True) if before == "auto"} | values
     if choice.tuned_blocks and config.train.time_limit and not config.train.max_steps:
         per_epoch = math.ceil(math.ceil(len(data.train) / config.loader.batch_size) / config.train.accumulate)
         values["train.max_steps"] = config.train.epochs * per_epoch  # the limit may be far more than does good
@@ -92,7 +96,14 @@ class _Chooser:
     def remembered(self) -> Choice:
         """A second measurement could choose another size, whose features would all have to be computed."""
         config, strategy, parts = self.config, self.strategy, self.data.splits.values()
-        setting = (config.train.time_limit, self.given, self.data.classes, strategy.precision, strategy.device.type)
+        setting = (
+            config.train.time_limit,
+            config.model,
+            self.given,
+            self.data.classes,
+            strategy.precision,
+            strategy.device.type,
+        )
         key = xxhash.xxh3_128_hexdigest(ascii((*setting, torch.get_num_threads() * strategy.shard.ranks)).encode())
         file = cache_dir() / "choices" / f"{key}.json"
         digests = [
@@ -172,8 +183,14 @@ class _Chooser:
         passes = self._images + FEWEST_EPOCHS * 3 * choice.tuned_blocks / BLOCKS * len(self.data.train)
         features = (passes * model + self._images * loading) / self.strategy.shard.ranks
         # Checks, checkpoints and the end of the process take a few times as long as building the model did.
-        rest = 1 + 5 * building + len(self.data.train) * (1 + len(self.data.classes) / 20) / 1000
+        rest = 1 + 5 * building + self._solving_seconds(choice)
         return SAFETY * features + rest + DOWNLOAD_SECONDS * (choice.name != nearest.name)
+
+    def _solving_seconds(self, choice: Choice) -> float:
+        """Roughly, on two laptop cores: finding the principal axes, and some 500 products with the weights."""
+        samples, pooled = len(self.data.train), self.config.model.arguments.get("pooled_blocks") or 1
+        rank = min(samples, 2 * min(pooled, BLOCKS) * WIDTHS.get(choice.name or "", max(WIDTHS.values())))
+        return 2e-10 * rank**3 + samples * rank * (4e-7 + 8e-8 * len(self.data.classes))
 
     def _measure(self, choice: Choice, *, must: bool = False) -> bool:
         """False if its weights cannot be had."""
