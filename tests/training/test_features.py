@@ -164,6 +164,41 @@ def test_layers_that_a_callback_thaws_train_from_then_on(photos, tmp_path):
     assert not torch.equal(*(weights(tmp_path / name)["front.0.weight"] for name in ("frozen", "cached")))
 
 
+@pytest.mark.parametrize("hook", ["on_start", "on_epoch_start"])
+def test_frozen_weights_that_a_callback_replaces_are_used_from_then_on(photos, tmp_path, hook):
+    def negate(self, run):
+        with torch.no_grad():
+            run.model.front[2].weight.neg_()
+
+    negating = type("Negating", (trainer.Callback,), {hook: negate})
+    cached = fit(photos, tmp_path / "cached", *SHORT, callbacks=[negating()])
+    plain = fit(photos, tmp_path / "plain", *SHORT, "train.cache_features=false", callbacks=[negating()])
+    assert_alike(tmp_path / "cached", tmp_path / "plain")
+    assert cached["val"]["loss"] == pytest.approx(plain["val"]["loss"], rel=1e-4)
+
+
+class Spatial(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.front, self.out = nn.Conv2d(3, 8, 8, 8).requires_grad_(False), nn.Conv2d(8, 3, 1)
+
+    def forward(self, images):
+        return self.out(self.front(images)).amax((2, 3))
+
+
+@pytest.mark.parametrize(("kind", "splits"), [(Spatial, ["train"]), (Net, ["train", "val"])])
+def test_validation_may_have_another_size_than_training(photos, tmp_path, kind, splits):
+    sizes = "transform=photos", "transform.train.resize.size=[16,24]", "transform.eval.resize.size=[24,16]"
+    summary = fit(photos, tmp_path / "run", *sizes, "train.epochs=2", model=kind())
+    assert summary["features"]["splits"] == splits
+    assert trainer.load(tmp_path / "run").evaluate()["loss"] == pytest.approx(summary["val"]["loss"], rel=1e-4)
+
+
+def test_dropout_is_not_lost_where_the_code_cannot_be_traced(photos, tmp_path):
+    (model := Branching(dropout=0.5)).hidden.requires_grad_(False)
+    assert fit(photos, tmp_path / "run", *SHORT[2:], model=model)["features"] is None
+
+
 def test_random_augmentation_is_kept_and_the_way_out_is_named(photos, tmp_path, capsys):
     assert fit(photos, tmp_path / "run", *AUGMENTED)["features"]["splits"] == ["val"]
     assert "loader.views=2" in capsys.readouterr().out

@@ -9,6 +9,7 @@ import trainer
 from tests.running import identical, scalars, weights
 from tests.training.frozen import NET, StopAt, fit, resume, write_colours, write_weights
 from trainer.models.from_timm import DEFAULT_BACKBONE
+from trainer.tasks import doctor
 from trainer.training import choosing
 from trainer.training.choosing import LARGER_BACKBONE, Choice
 
@@ -106,6 +107,36 @@ def test_a_photo_or_two_of_each_class_is_enough(recipe, tmp_path, count):
     root = write_colours(tmp_path / "photos", range(count), noise=5)
     fit(root, tmp_path / "run", *recipe, "transform.size=32", "dataset.val_fraction=0")
     assert set(trainer.load(tmp_path / "run").predict(root / "blue").labels) == {"blue"}
+
+
+def test_a_balanced_loader_is_not_ignored(photos, recipe, tmp_path):
+    with pytest.raises(trainer.UserError, match=r"loss\.class_weights=balanced"):
+        fit(photos, tmp_path, *recipe, "loader.balanced=true")
+
+
+def test_folds_count_images_and_not_views(photos, recipe, tmp_path):
+    summary = fit(photos, tmp_path, *recipe, "transform=photos_flip", "transform.size=64", "loader.views=2")
+    assert summary["cross_validation"]["samples"] == 45
+
+
+def test_folds_neither_score_nor_calibrate_a_backbone_that_was_trained_on_them(solved, photos, recipe, tmp_path):
+    fit(photos, tmp_path / "tuned", *recipe, "model.tuned_blocks=1", "train.epochs=1", "dataset.val_fraction=0.2")
+    first = f"train.init_from={tmp_path / 'tuned/checkpoints/last.pt'}"
+    summary = fit(photos, tmp_path / "after", *recipe, first)
+    assert summary["cross_validation"] is None and summary["fitted"]["temperature"] != 1
+    assert fit(photos, tmp_path / "fair", *recipe, f"train.init_from={solved[0]}")["cross_validation"]["samples"] == 45
+
+
+def test_a_solved_head_does_not_offer_more_epochs(solved, capsys):
+    assert resume(solved[0], "train.epochs=9") == solved[1]
+    assert "model.tuned_blocks=3" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_doctor_measures_the_size_that_a_run_would_choose(solved, photos, recipe, tmp_path, capsys):
+    data = "dataset=folder", f"dataset.root={photos}", f"output_dir={tmp_path}"
+    doctor.run(trainer.compose([*recipe, *data, "task=doctor", "doctor.budget_seconds=1"]))
+    assert f"transform.size={solved[1]['chosen']['transform.size']}" in capsys.readouterr().out
 
 
 class Machine:

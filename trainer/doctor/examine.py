@@ -16,7 +16,7 @@ from trainer.callbacks.diagnosis import classify
 from trainer.config import Config
 from trainer.config.stored import with_values
 from trainer.console import console
-from trainer.datasets import ArrayImages, load_data
+from trainer.datasets import ArrayImages, Data, load_data
 from trainer.doctor.bench import Bench
 from trainer.doctor.costs import measure_costs
 from trainer.doctor.report import Examination, Report, describe_examination
@@ -29,9 +29,10 @@ from trainer.reporting.text import duration, labelled
 from trainer.runs.files import write_atomically
 from trainer.runs.folder import OUTPUTS, fresh_folder
 from trainer.strategies.devices import Machine, Placement, place
-from trainer.strategies.group import launched_ranks
+from trainer.strategies.group import launched_ranks, open_strategy
 from trainer.strategies.precision import support_of
 from trainer.training.build_loaders import uses_channels_last
+from trainer.training.choosing import choose
 from trainer.training.failures import explained
 from trainer.training.normalization import with_normalization
 from trainer.training.overview import setup_of
@@ -71,6 +72,7 @@ def examine(typed: Config) -> dict[str, Any]:
         data = load_data(typed.dataset, None, objective.labelling)
         for warning in data.warnings:
             console.print(f"Warning: {warning}", style="yellow")
+        typed = _settled(typed, data, placement, notes)
         window = max(SHORTEST_WINDOW, (deadline - time.perf_counter()) / WINDOWS)
         bench = Bench(with_normalization(typed, data), objective, data, placement, shard, stack, window)
         found = _measure(bench, deadline)
@@ -87,6 +89,16 @@ def examine(typed: Config) -> dict[str, Any]:
         write_atomically(file, json.dumps(content, indent=2, allow_nan=False) + "\n")
     console.print(f"\nWrote {file}")
     return content
+
+
+def _settled(config: Config, data: Data, placement: Placement, notes: list[str]) -> Config:
+    """With what a run that has no time limit would choose for each `auto`."""
+    unlimited = with_values(config, {"train.time_limit": None})
+    with open_strategy(config.strategy, placement) as strategy:
+        chosen = choose(unlimited, data, strategy, time.perf_counter(), None)
+    if chosen:
+        notes.append(f"These are the figures with {' '.join(f'{key}={value}' for key, value in chosen.items())}.")
+    return with_values(config, chosen)
 
 
 def _report_file(config: Config) -> Path | None:

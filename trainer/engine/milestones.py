@@ -67,10 +67,10 @@ class Milestones:
         self.run.interval = None
         self.accountant.lap("logging")
 
-    def validate_start(self) -> None:
-        """Validates and saves the first weights as epoch 0. They have been calibrated already."""
+    def validate_start(self, *, calibrate: bool) -> None:
+        """Validates and saves the first weights as epoch 0."""
         self.progress.epoch = -1
-        self.validate(calibrate=False)
+        self.validate(calibrate=calibrate)
         self.save()
 
     def validate(self, *, calibrate: bool = True) -> None:

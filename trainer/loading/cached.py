@@ -33,7 +33,7 @@ class Features:
     values: Tensor  # views × the split's rows, ascending × features
     labels: Labels
     device: torch.device
-    are_stale: Callable[[], bool]  # a callback may thaw the layers that gave them
+    are_stale: Callable[[bool], bool]  # told whether a pass starts
 
 
 class FeatureLoader(Loader):
@@ -49,7 +49,7 @@ class FeatureLoader(Loader):
     def read(self, epoch: int, start: int = 0, fetched: Callable[[], None] = lambda: None) -> Iterator[Batch]:
         features = self.features
         for index in range(start, len(self)):
-            self.is_stale |= features.are_stale()
+            self.is_stale |= features.are_stale(index == start)
             if self.is_stale:
                 yield from super().read(epoch, index, fetched)
                 return

@@ -51,6 +51,11 @@ class Division:
     def width(self) -> int:
         return sum(map(math.prod, self.shapes))
 
+    @torch.no_grad()
+    def suits(self, model: nn.Module, images: Tensor) -> bool:
+        """Images of another size may give features of other shapes, which the rest could not tell apart."""
+        return [tuple(each.shape[1:]) for each in self.front_code(Part(model).eval(), images)] == self.shapes
+
     def front(self, model: nn.Module) -> nn.Module:
         return Part(model, self._features)
 
@@ -93,6 +98,8 @@ def _checked(model: nn.Module, images: Tensor, cut: Callable[[Part], _Halves]) -
         hold_frozen_statistics(model.train())
         if any(isinstance(each, _NormBase) and each.training and each.track_running_stats for each in halves.layers):
             raise Indivisible("its frozen BatchNorm layers still update their statistics")
+        if cut is _at_last_layer and not torch.allclose(*(_joined(halves.front(root, images)) for _ in range(2))):
+            raise Indivisible("this cut would lose the dropout before its last layer")
         crossing = halves.front(root.eval(), images)
         if not all(
             isinstance(each, Tensor) and each.is_floating_point() and each.shape[:1] == (2,) for each in crossing

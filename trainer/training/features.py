@@ -28,7 +28,7 @@ from trainer.models.division import Division
 from trainer.reporting.log import log
 from trainer.reporting.text import counted
 from trainer.training.build_loaders import make_loader_in_order
-from trainer.training.front import CachingFront
+from trainer.training.front import CachingFront, Watch
 
 MEMORY_SHARE = 0.4
 TIME_SHARE = 0.7  # of what a limit has left, so that there are steps to use the features
@@ -80,6 +80,7 @@ class FeaturePass:
         """The splits that gain from it. What stands in the way is said, where a user can change it."""
         config, train = self.config, loaders.train
         names = [name for name in self.data.splits if name != "train" and config.tta == "none"]
+        names = [name for name in names if self._gives_like_training(getattr(loaders, name).shape, train.shape)]
         if has_fixed_views(config, train):
             sees_all = total_steps * config.train.accumulate >= len(train) * count_views(train)
             names = ["train", *names] if sees_all or config.train.head_penalty or config.train.time_limit else names
@@ -95,8 +96,13 @@ class FeaturePass:
             return []
         return names
 
+    def _gives_like_training(self, shape: tuple[int, ...], trained: tuple[int, ...]) -> bool:
+        blank = torch.zeros((2, *shape), device=self.consumer.device)
+        return shape == trained or self.division.suits(self.learner.model, blank)
+
     def _applied(self, loaders: Loaders, names: list[str], deadline: float) -> tuple[Loaders, dict[str, Any] | None]:
         cached: dict[str, Any] = {}
+        watch = Watch(self.division)
         for name in names:
             split, source = self.data.splits[name], getattr(loaders, name)
             if name == "train":
@@ -106,7 +112,7 @@ class FeaturePass:
             if values is None:
                 log.info("The frozen layers run in every epoch, as train.time_limit is too short for a whole pass.")
                 break
-            features = Features(values, split.labels, self.consumer.device, lambda: self.division.is_thawed)
+            features = Features(values, split.labels, self.consumer.device, watch.is_stale)
             cached[name] = FeatureLoader(getattr(loaders, name), features)
 
         computed, reused = map(sum, zip(*self.learner.strategy.gather((self._computed, self._reused)), strict=True))

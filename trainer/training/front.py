@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 from contextlib import nullcontext
 
 import numpy as np
@@ -21,6 +22,29 @@ from trainer.strategies.single import Strategy
 # On a CPU, the activations of so few pixels stay in its caches.
 PIXELS_ON_A_CPU, PIXELS_ON_A_GPU, MOST_AT_ONCE = 8 * 224 * 224, 64 * 224 * 224, 64
 WRITE_SECONDS = 2.0
+
+
+def digest_of(tensors: Iterable[Tensor], start: str = "") -> str:
+    digest = xxhash.xxh3_128(start.encode())
+    for tensor in tensors:
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+class Watch:
+    """Tells whether a front is still the one that gave the features. A callback may thaw it, or load other weights."""
+
+    def __init__(self, division: Division) -> None:
+        self._division, self._is_stale = division, False
+        self._versions, self._digest = [each._version for each in division.frozen], digest_of(division.frozen)
+
+    def is_stale(self, starts_pass: bool) -> bool:
+        """For good. The weights are compared only once a pass, and only if something has written to them."""
+        frozen = self._division.frozen
+        self._is_stale |= self._division.is_thawed
+        if starts_pass and not self._is_stale and (versions := [each._version for each in frozen]) != self._versions:
+            self._versions, self._is_stale = versions, digest_of(frozen) != self._digest
+        return self._is_stale
 
 
 class Front:
@@ -60,11 +84,9 @@ class CachingFront(Front):
         self._unwritten: dict[Key, NDArray[np.float32]] = {}
         self._written_at = time.monotonic()
         # What it makes of noise stands for its code, its precision and the kernels of this machine.
-        digest = xxhash.xxh3_128(f"features of {shape}".encode())
-        for tensor in (*division.frozen, self(list(self.noise))):
-            digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        digest = digest_of((*division.frozen, self(list(self.noise))), f"features of {shape}")
         try:
-            self._file: FeatureFile | None = FeatureFile(digest.hexdigest(), division.width, limit)
+            self._file: FeatureFile | None = FeatureFile(digest, division.width, limit)
         except OSError as error:
             self._give_up(error)
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from trainer.datasets.base import Digests
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.milestones import Milestones
 from trainer.engine.run import Run
@@ -17,10 +18,18 @@ from trainer.training.head import Head
 class Groundwork:
     """Every rank calls each method."""
 
-    def __init__(self, run: Run, loaders: Loaders, chosen: dict[str, Any], checkpoint: dict[str, Any] | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        loaders: Loaders,
+        chosen: dict[str, Any],
+        checkpoint: dict[str, Any] | None,
+        taught: Digests | None,
+    ) -> None:
         """Refuses what cannot work, and takes the steps out of a run that needs none."""
         self._run, self._loaders, self._checkpoint = run, loaders, checkpoint
-        self._head = Head(run.config, run.data, run.learner, loaders.train) if run.config.train.head_penalty else None
+        solves = run.config.train.head_penalty
+        self._head = Head(run.config, run.data, run.learner, loaders.train, taught) if solves else None
         if self._head and self._head.is_all_that_trains:
             run.timeline.total_steps = 0
         fresh = {"chosen": chosen, "features": None, "cross_validation": None}
@@ -37,7 +46,8 @@ class Groundwork:
         if self._head and not self._checkpoint:
             started = time.perf_counter()
             penalty, run.progress.epoch_tally, held_out = self._head.fit(loaders.train, consumer, evaluator)
-            self.facts["cross_validation"] = held_out and {**held_out.finite_scores, "samples": held_out.samples}
+            if held_out:  # which has each image in all its views
+                self.facts["cross_validation"] = {**held_out.finite_scores, "samples": len(set(held_out.ids.tolist()))}
             if run.config.train.head_penalty == "auto":
                 self.facts["chosen"] |= {"train.head_penalty": penalty}
             self.laps.append(("head", time.perf_counter() - started))
@@ -48,4 +58,4 @@ class Groundwork:
         if self._head and not milestones.progress.losses:
             if features := self.facts["features"]:
                 self._run.log({f"throughput/{name}": value for name, value in features["throughput"].items()})
-            milestones.validate_start()
+            milestones.validate_start(calibrate=not self.facts["cross_validation"])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trainer.config import Config
 from trainer.datasets import Data, Split
-from trainer.datasets.base import Indices
+from trainer.datasets.base import Digests, Indices
 from trainer.datasets.holdout import deal_folds
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.learner import Learner
@@ -22,6 +22,8 @@ from trainer.loading.loader import Loader
 from trainer.models.build import logits_of
 from trainer.objectives import Evaluation
 from trainer.optim.linear import Solution, solve
+from trainer.reporting.log import log
+from trainer.reporting.text import counted
 from trainer.strategies.replica import Replica
 from trainer.training.build_loaders import make_loader_in_order
 from trainer.training.features import count_views, has_fixed_views
@@ -38,12 +40,15 @@ class Head:
     data: Data
     learner: Learner
     loader: Loader  # of the training images
+    taught: Digests | None  # the images that the layers before it were trained on
 
     def __post_init__(self) -> None:
         criterion = self.learner.criterion
         has_parameters = bool(list(criterion.module.parameters()))
         if self.loader.order.with_partner:
             self._refuse("cannot learn from mixed images. Leave MixUp and CutMix out")
+        if self.config.loader.balanced:
+            self._refuse("sees each image once. Use loss.class_weights=balanced in place of loader.balanced")
         if self.config.distill.teacher or criterion._extras or has_parameters:
             self._refuse("needs a loss of the logits and the labels alone. Choose another, and no distill.teacher")
         if not self._candidates():
@@ -86,6 +91,12 @@ class Head:
             score = float(evaluator.objective.headline_sum(outputs, labels))
             tally = Tally(float(learner.criterion.loss(outputs, labels)) * len(ids), score, len(ids))
         if not len(held_out := solution.held_out.numpy()):
+            return solution.penalty, tally, None
+        if count := split.among(self.taught).sum():
+            log.info(
+                f"The weights of train.init_from were trained on {counted(count, 'training image')}, which would "
+                "flatter the folds. They choose only the penalty."
+            )
             return solution.penalty, tally, None
         if self.config.train.calibrate:
             evaluator.calibrate(solution.outputs, labels.cpu()[held_out])

@@ -27,10 +27,17 @@ def resume(config: DictConfig, given: Given) -> dict[str, Any]:
         config.train.time_limit = None  # or it would overrule the length that is asked for now
 
     summary = folder.read_summary()
-    if summary.get("status") == "finished" and (summary.get("stopped_early") or not changes.keys() & LENGTH):
+    is_solved = typed.train.head_penalty and summary.get("steps") == 0
+    is_final = is_solved or summary.get("stopped_early")
+    if summary.get("status") == "finished" and (is_final or not changes.keys() & LENGTH):
         if summary.get("stopped_early"):
             reason = (summary.get("stop_reason") or "for want of improvement").rstrip(".")
             console.print(f"The run in {folder.path} stopped early ({reason}), and is finished.")
+        elif is_solved:
+            console.print(
+                f"The run in {folder.path} is finished, and more epochs add nothing to a solved head. To train more of "
+                "the model, start a new run, for example with model.tuned_blocks=3."
+            )
         else:
             console.print(f"The run in {folder.path} is finished. To train on, raise train.epochs or train.max_steps.")
         given.take_result(folder)

@@ -35,6 +35,11 @@ def seen_in(checkpoint: Mapping[str, Any], keys: tuple[str, ...] = (OWN, EARLIER
     return np.unique(np.concatenate(parts)) if parts else None
 
 
+def taught_by(first_weights: Mapping[str, Any], record: Mapping[str, Any]) -> Digests | None:
+    """What their layers before the head were trained on, given this run's record. At step 0, only a head was solved."""
+    return seen_in(first_weights if first_weights.get("step") == 0 else record, (EARLIER,))
+
+
 def own_digests(data: Data) -> Digests | None:
     return None if data.train.digests is None else data.train.digests[data.train.rows]
 

@@ -49,7 +49,7 @@ from trainer.training.inputs import describe_inputs
 from trainer.training.length import fit_length
 from trainer.training.normalization import with_normalization
 from trainer.training.overview import describe_run, describe_schedule_change, facts_of, setup_of
-from trainer.training.seen import EARLIER, PARTIAL, Seen, leak_warnings, record_seen, seen_by, seen_in
+from trainer.training.seen import EARLIER, PARTIAL, Seen, leak_warnings, record_seen, seen_by, seen_in, taught_by
 from trainer.training.torch_settings import torch_settings
 
 Checkpoint = dict[str, Any] | None
@@ -127,7 +127,8 @@ class Session:
             restore_callbacks(callbacks, checkpoint, strategy.shard.rank)
         run = Run(config, self.folder.path, data, request.resumes, objective, learner, progress, timeline, callbacks)
         record.warnings += [*data.warnings, *loaders.train.warnings]
-        groundwork = Groundwork(run, loaders, chosen, checkpoint)
+        taught = taught_by(first_weights.facts, data_facts) if first_weights else None
+        groundwork = Groundwork(run, loaders, chosen, checkpoint, taught)
         record.facts = facts_of(run, loaders.train) | groundwork.facts
 
         # The groundwork may take long, so the overview comes first unless the run's length is still open.
