@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import trainer
 from tests.running import identical, weights
 from tests.training.frozen import NET, Net, StopAt, fit, resume, write_colours
 from trainer.datasets.cache.store import FEATURES, store_dir
+from trainer.training.front import Front
 
 SHORT = (*NET, "train.epochs=3")
 AUGMENTED = (*SHORT[:2], "transform=imagenet", "transform.size=24", "train.epochs=4")
@@ -197,6 +199,13 @@ def test_validation_may_have_another_size_than_training(photos, tmp_path, kind, 
 def test_dropout_is_not_lost_where_the_code_cannot_be_traced(photos, tmp_path):
     (model := Branching(dropout=0.5)).hidden.requires_grad_(False)
     assert fit(photos, tmp_path / "run", *SHORT[2:], model=model)["features"] is None
+
+
+def test_the_speed_counts_images_that_do_not_fill_a_batch(photos, tmp_path, monkeypatch):
+    compute = Front.__call__
+    monkeypatch.setattr(Front, "__call__", lambda *given: time.sleep(0.1) or compute(*given))
+    features = fit(photos, tmp_path / "run", *SHORT)["features"]
+    assert features["throughput"]["samples_per_sec"] < features["computed"] / 0.1
 
 
 def test_random_augmentation_is_kept_and_the_way_out_is_named(photos, tmp_path, capsys):

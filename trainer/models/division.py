@@ -98,7 +98,9 @@ def _checked(model: nn.Module, images: Tensor, cut: Callable[[Part], _Halves]) -
         hold_frozen_statistics(model.train())
         if any(isinstance(each, _NormBase) and each.training and each.track_running_stats for each in halves.layers):
             raise Indivisible("its frozen BatchNorm layers still update their statistics")
-        if cut is _at_last_layer and not torch.allclose(*(_joined(halves.front(root, images)) for _ in range(2))):
+        if cut is _at_last_layer and not torch.allclose(
+            _joined(halves.front(root, images)), _joined(halves.front(root, images))
+        ):
             raise Indivisible("this cut would lose the dropout before its last layer")
         crossing = halves.front(root.eval(), images)
         if not all(

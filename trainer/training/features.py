@@ -116,7 +116,7 @@ class FeaturePass:
             cached[name] = FeatureLoader(getattr(loaders, name), features)
 
         computed, reused = map(sum, zip(*self.learner.strategy.gather((self._computed, self._reused)), strict=True))
-        speed = Throughput.of(totals(self._laps), computed + reused, len(self._laps) // 2)
+        speed = Throughput.of(totals(self._laps), computed + reused, len(waits(self._laps)))
         facts = {"splits": list(cached), "computed": computed, "reused": reused, "throughput": speed and vars(speed)}
         return replace(loaders, **cached), facts if cached else None
 
@@ -127,7 +127,7 @@ class FeaturePass:
         slots, own, began, is_late = values.flatten(0, 1), list[int](), time.perf_counter(), False
         title = f"Computing features of {counted(loader.samples, f'{title} image')}" + f", {views} views" * (views > 1)
         with progress_bar(title, len(slots)) if strategy.is_main else nullcontext(lambda _: None) as advance:
-            missing = self._missing(loader, slots, own, advance)
+            missing = self._missing(loader, slots, own, advance, clock := Stopwatch())
             while not is_late and (part := list(islice(missing, front.size))):
                 places, keys, images = map(list, zip(*part, strict=True))
                 slots[places] = front.compute(keys, images)
@@ -135,6 +135,8 @@ class FeaturePass:
                 done = max(JUDGED_FROM, len(own) * strategy.shard.ranks / len(slots))
                 is_late = time.perf_counter() - began > done * TIME_SHARE * (deadline - began)
         front.write()
+        clock.lap("compute")  # the last images are computed after the loader has ended
+        self._laps += clock.read()
         if strategy.largest(is_late):
             return None
         for filled, found in strategy.gather((own, slots[own])) if strategy.shard.ranks > 1 else ():
@@ -142,10 +144,10 @@ class FeaturePass:
         return values
 
     def _missing(
-        self, loader: Loader, slots: Tensor, own: list[int], advance: Callable[[int], None]
+        self, loader: Loader, slots: Tensor, own: list[int], advance: Callable[[int], None], clock: Stopwatch
     ) -> Iterator[tuple[int, Key, Tensor]]:
         """Fills this rank's slots that the cache has, and yields the images for the others. `own` gets them all."""
-        front, rows, clock = self._front(loader), np.sort(loader.order.rows), Stopwatch()
+        front, rows = self._front(loader), np.sort(loader.order.rows)
         for view in range(count_views(loader)):
             for index, batch in enumerate(loader.read(view)):
                 clock.lap("data_wait")
@@ -160,7 +162,6 @@ class FeaturePass:
                 advance(loader.order.global_size(index))
                 self.after_batch()
                 clock.lap("compute")
-        self._laps += clock.read()
 
     def _front(self, loader: Loader) -> CachingFront:
         if loader.shape not in self._fronts:
