@@ -15,9 +15,8 @@ facts = {key: json.loads(value) for key, value in session.get_modelmeta().custom
 if not facts.get("preprocess"):
     sys.exit("This file takes preprocessed floats. Export it again with export.preprocess=true.")
 recipe, table = facts["preprocessing"], csv.writer(sys.stdout, lineterminator="\n")
-one_label = not any(kind in facts["objective"]["_target_"].lower() for kind in ("multilabel", "regression"))
-table.writerow(["path", *(["label", "confidence"] if one_label else facts["classes"])])
-for path in sys.argv[2:]:
+classes, fitted = np.array(facts["classes"]), facts["fitted"]
+for number, path in enumerate(sys.argv[2:]):
     photo = ImageOps.exif_transpose(Image.open(path))
     if photo.mode.startswith(("I", "F")) or recipe.get("value_range") or recipe["channels"] not in (1, 3):
         sys.exit(f"{path}: this script is for 8-bit photos. Bring other values to 0..255 yourself.")
@@ -27,5 +26,11 @@ for path in sys.argv[2:]:
             photo = ImageCms.profileToProfile(photo, io.BytesIO(profile), ImageCms.createProfile("sRGB"), 0, mode)
     photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     pixels = np.atleast_3d(photo.convert("RGB" if recipe["channels"] == 3 else "L"))
-    ((values,),) = session.run(["probabilities"], {"images": pixels[None]})
-    table.writerow([path, *([facts["classes"][values.argmax()], f"{values.max():.6f}"] if one_label else values)])
+    (logits,), (values,) = session.run(["logits", "probabilities"], {"images": pixels[None]})
+    heading, cells = ["label", "confidence"], [classes[values.argmax()], f"{values.max():.6f}"]
+    if "shares" in fitted:  # of the training images that have each label: an image may have several
+        said = values >= np.array(fitted.get("thresholds", 0.5))
+        cells = [";".join(classes[said]), f"{np.where(said, values, 1 - values).min():.6f}"]
+    elif np.array_equal(logits, values):  # numbers, which are not turned into probabilities
+        heading, cells = classes, values
+    table.writerows([["path", *heading]] * (number == 0) + [[path, *cells]])

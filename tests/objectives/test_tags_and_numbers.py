@@ -7,11 +7,13 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 from sklearn import metrics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import trainer
 from tests.datasets.targets.tables import table
+from tests.inference.test_exported import run_example
 from tests.running import identical, weights
 from tests.strategies.processes import posix_only, run
 from trainer import cli
@@ -284,3 +286,18 @@ def test_an_exported_graph_gives_what_predict_does(trained, tmp_path):
     outputs = torch.from_numpy(graph.run(None, {graph.get_inputs()[0].name: pixels})[0])
     outputs = outputs.sigmoid() if objective == "multilabel" else outputs
     assert outputs.numpy() == pytest.approx(model.predict(images).probabilities, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_the_onnx_example_answers_as_predict_does(trained, tmp_path, monkeypatch, capsys):
+    objective, summary = trained
+    model, files = trainer.load(summary["run_dir"]), [tmp_path / f"{number}.png" for number in range(12)]
+    for file, pixels in zip(files, colours(objective, 12, 2)[0], strict=True):
+        Image.fromarray(pixels).save(file)
+    graph, expected = model.export(tmp_path / "model.onnx", preprocess=True), model.predict(files).columns
+    capsys.readouterr()
+    run_example(monkeypatch, graph, *files)
+    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert [row.get("label", "") for row in rows] == list(map(str, expected.pop("label", [""] * 12)))
+    for name, column in expected.items():
+        assert [float(row[name]) for row in rows] == pytest.approx(column, rel=1e-3)

@@ -64,6 +64,11 @@ def truth_of(value: str | float | None) -> float | None:
     return math.nan if value is None else value if value in (0, 1) else None
 
 
+def is_flag(value: str | float | None) -> bool:
+    """Whether a column for one label may hold it: a yes, a no, a blank, or -1."""
+    return truth_of(value) is not None or value == -1 or bool(re.fullmatch(r"-1([.,]0*)?(e\+00)?", str(value).strip()))
+
+
 def essence(label: str) -> str:
     """The same for labels that differ only in case, spacing or a full stop."""
     text = "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")

@@ -9,15 +9,17 @@ from typing import Any, Literal
 import numpy as np
 
 from trainer.datasets.base import Indices, Labels
-from trainer.datasets.label_checks import MAYBE_MISSING
+from trainer.datasets.label_checks import MAYBE_MISSING, is_flag
 from trainer.datasets.labels import BadLabel
 from trainer.datasets.targets.columns import ColumnLabelling, Row, Value, is_bookkeeping
 from trainer.datasets.targets.lists import is_list, parts_of
+from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 DecimalMark = Literal["auto", "point", "comma"]
 MOST_STRATA, FEWEST_IN_STRATUM = 10, 10
 LARGEST = 1e30  # leaves float32 room for a prediction that overshoots
+COARSEST = 0.01  # what float32 may round away, in standard deviations
 
 _UNKNOWN = MAYBE_MISSING | {"", "none", "unknown"}
 _QUANTITY = re.compile(
@@ -59,9 +61,12 @@ class NumberLabelling(ColumnLabelling):
 
     def choose(self, columns: Mapping[str, list[str]], usual: list[str]) -> list[str]:
         numeric = [name for name, cells in columns.items() if not is_bookkeeping(name) and are_numbers(cells)]
-        if self.known and {*self.known} <= columns.keys():
-            return list(self.known)
-        return [] if {*usual} & {*numeric} - {"y", "Y"} else numeric  # y may stand beside x
+        for earlier in (self.headings, self.known):
+            if earlier and {*earlier} <= columns.keys():
+                return list(earlier)
+        if any(name in numeric and re.search("target|label", name.casefold()) for name in usual):
+            return []
+        return [name for name in numeric if not all(map(is_flag, columns[name]))] or numeric
 
     def columns_of(
         self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
@@ -79,6 +84,8 @@ class NumberLabelling(ColumnLabelling):
                 columns[split].append(self._numbers(split, name, each, readings, mark, unit))
         arrays = {split: np.array(each, np.float32).T.copy() for split, each in columns.items()}
         if not self.known:
+            for name, exact in zip(classes, columns["train"], strict=True):
+                _refuse_lost_digits(name, np.array(exact))
             warnings += _doubts(classes, arrays["train"])
         return classes, arrays
 
@@ -166,6 +173,15 @@ def _cells(label: str | Row) -> Row:
     if not isinstance(label, str):
         return label
     return tuple(parts_of(label, None)) if is_list(label) else (label.strip(),)
+
+
+def _refuse_lost_digits(name: str, exact: Labels) -> None:
+    known = exact[~np.isnan(exact)]
+    if len(known) and np.ptp(known) and np.abs(known.astype(np.float32) - known).max() > COARSEST * known.std():
+        raise UserError(
+            f"{name} is from {known.min():.15g} to {known.max():.15g}, and targets keep only about seven digits. "
+            f"Subtract {known.min():.15g} from every value, and add it to the predictions."
+        )
 
 
 def _doubts(classes: list[str], train: Labels) -> list[str]:

@@ -1,14 +1,15 @@
 """Any number of labels for each image, as a row of 0 and 1."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from trainer.datasets.base import Indices, Labels
-from trainer.datasets.label_checks import MAYBE_MISSING, are_measurements, essence, truth_of
+from trainer.datasets.label_checks import MAYBE_MISSING, are_measurements, essence, is_flag, truth_of
 from trainer.datasets.labels import BadLabel, Cells, sorted_names
 from trainer.datasets.targets.columns import ColumnLabelling, Row, Value, is_bookkeeping, refuse_too_many
 from trainer.datasets.targets.lists import SEPARATORS, is_list, parts_of, separator_of
@@ -16,6 +17,8 @@ from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed
 
 Rows = dict[str, list[Row]]
+Meaning = Literal["auto", "absent", "present", "unknown"]
+MEANINGS = {"absent": 0.0, "present": 1.0, "unknown": math.nan}
 IF_NUMBERS = "To predict numbers, set objective=regression."
 
 
@@ -23,13 +26,16 @@ class TagLabelling(ColumnLabelling):
     noun = "label"
     takes_lists = True
 
-    def __init__(self, separator: str | None = "auto") -> None:
-        self.separator = separator
+    def __init__(self, separator: str | None = "auto", blank: Meaning = "auto", minus_one: Meaning = "auto") -> None:
+        self.separator, self.blank, self.minus_one = separator, blank, minus_one
 
     def choose(self, columns: Mapping[str, list[str]], usual: list[str]) -> list[str]:
         flags = [name for name, cells in columns.items() if not is_bookkeeping(name) and _are_flags(cells)]
         filled = [name for name in flags if columns[name]]
+        plural = [name for name in columns if re.search(r"[ _](labels|tags)$", name.casefold()) and name not in flags]
         lists = [name for name in usual if name not in flags]
+        if len(plural) == 1 and not lists and len(filled) < 2:
+            return plural
         if lists and len(filled) > 1 and not lists[0].casefold().endswith("s"):
             raise UserError(
                 f"The labels could be in {lists[0]}, or in the columns of 0 and 1, {listed(flags)}. "
@@ -94,20 +100,32 @@ class TagLabelling(ColumnLabelling):
         self, rows: Rows, names: Sequence[str] | None, warnings: list[str]
     ) -> tuple[list[str], dict[str, Labels]]:
         rows = {split: [row or (None,) for row in each] for split, each in rows.items()}  # a lone column's blank
-        classes, truth = self.names_for(rows, names, "label"), cache(truth_of)
+        classes = self.names_for(rows, names, "label")
+        truths = {
+            value: truth_of(value) for value in {value for each in rows.values() for row in each for value in row}
+        }
+        minus_ones = [value for value, truth in truths.items() if truth is None and is_flag(value)]
+        minus_one = "absent" if self.minus_one == "auto" and 0 not in truths.values() else self.minus_one
+        if minus_ones and minus_one != self.minus_one:
+            warnings.append("The labels hold no 0, so -1 is taken as absent. objective.minus_one says otherwise.")
+        blanks = [value for value, truth in truths.items() if truth is not None and math.isnan(truth)]
+        truths |= dict.fromkeys(minus_ones, MEANINGS.get(minus_one))
+        truths |= dict.fromkeys(blanks, MEANINGS.get(self.blank, math.nan))
 
         def flags(row: Row) -> tuple[float, ...]:
-            found = tuple(map(truth, row))
+            found = tuple(map(truths.__getitem__, row))
             if None in found:
-                raise ValueError(
-                    f"{classes[found.index(None)]} is {row[found.index(None)]!r}. With a column for each label, "
-                    f"write 1 or 0, and nothing (or NaN) where it is unknown. {IF_NUMBERS}"
+                advice = (
+                    "Say what that means: set objective.minus_one to absent, present or unknown."
+                    if row[at := found.index(None)] in minus_ones
+                    else "With a column for each label, write 1 or 0, and nothing (or NaN) where it is unknown."
                 )
+                raise ValueError(f"{classes[at]} is {row[at]!r}. {advice} {IF_NUMBERS}")
             return found  # type: ignore[return-value]
 
         arrays = {split: np.array(each, np.float32) for split, each in _mapped(rows, flags).items()}
         are_ticks = not any((each == 0).any() for each in arrays.values()) and 0 < (arrays["train"] == 1).mean() < 1
-        if self.headings and are_ticks:
+        if self.headings and are_ticks and self.blank == "auto" and not minus_ones:
             warnings.append("The label columns hold no 0, so a blank cell is taken to mean that a label is absent.")
             ticked = np.any([(each == 1).any(0) for each in arrays.values()], 0)
             for each in arrays.values():
@@ -184,7 +202,7 @@ def _mapped(rows: Mapping[str, list[Any]], change: Callable[[Any], Any]) -> dict
 
 def _are_flags(cells: list[str]) -> bool:
     """Most is enough, so that any others are reported by their row and no label is quietly lost."""
-    return not cells or sum(truth_of(cell.removeprefix("-")) is not None for cell in cells) * 2 > len(cells)
+    return not cells or sum(map(is_flag, cells)) * 2 > len(cells)
 
 
 def _is_matrix(labels: Iterable[Any], names: Sequence[str] | None) -> bool:
@@ -195,7 +213,7 @@ def _is_matrix(labels: Iterable[Any], names: Sequence[str] | None) -> bool:
     if widths == {1} and names and len(names) > 1:
         return False
     values = {value for row in rows for value in row}
-    if all(truth_of(value) is not None for value in values):
+    if all(map(is_flag, values)):
         return widths == {1} or () not in labels
     # A list of numbered labels would name none of them twice.
     return not any(isinstance(value, str) for value in values) and any(len({*row}) < len(row) for row in rows)
@@ -223,4 +241,7 @@ def _doubts(classes: list[str], train: Labels) -> list[str]:
         doubts.append("Every training image has exactly one label. objective=classification suits that better.")
     if absent := [name for name, each in zip(classes, train.T, strict=True) if np.nansum(each) == 0 and 0 in each]:
         doubts.append(f"No training image has {listed(absent)}, so that cannot be learnt.")
+    if always := [name for name, each in zip(classes, train.T, strict=True) if 1 in each and 0 not in each]:
+        advice = " If a blank cell means that it is absent, set objective.blank=absent." * bool(np.isnan(train).any())
+        doubts.append(f"No training image lacks {listed(always)}, so the answer will always be yes.{advice}")
     return doubts

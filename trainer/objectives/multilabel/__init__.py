@@ -13,7 +13,7 @@ from torch import Tensor
 from trainer.config import checked
 from trainer.datasets.base import Images
 from trainer.datasets.targets.lists import SEPARATORS
-from trainer.datasets.targets.tags import TagLabelling
+from trainer.datasets.targets.tags import Meaning, TagLabelling
 from trainer.objectives.base import Evaluation, Objective, Score, finite
 from trainer.objectives.multilabel.scores import Array, average_precision, known_columns, ratio, threshold_for
 from trainer.reporting.drawing import SHOWN_IMAGES, drawable_name, grid_of
@@ -42,8 +42,13 @@ class Multilabel(Objective):
     }
     loss_kind = "multilabel"
 
-    def __init__(self, separator: Annotated[str, Field(min_length=1)] | None = "auto") -> None:
-        self.labelling = TagLabelling(separator)
+    def __init__(
+        self,
+        separator: Annotated[str, Field(min_length=1)] | None = "auto",
+        blank: Meaning = "auto",
+        minus_one: Meaning = "auto",
+    ) -> None:
+        self.labelling = TagLabelling(separator, blank, minus_one)
 
     @property
     def headline(self) -> str:

@@ -108,7 +108,8 @@ def plain(name: str) -> str:
 
 def by_name(header: list[str], role: str, choice: Choice) -> list[int]:
     if choice == "auto":
-        names = [plain(cell) for cell in header]
+        # A comma divides a heading such as spacing[x,y], and its end is no name.
+        names = [plain(cell) * (cell.count("]") <= cell.count("[")) for cell in header]
         tiers = [[at for at, name in enumerate(names) if re.fullmatch(usual, name)] for usual in USUAL_NAMES[role]]
         return next(filter(None, tiers), [])
     exact = [at for at, cell in enumerate(header) if cell == choice]

@@ -8,7 +8,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Literal
 
-from trainer.datasets.label_checks import MAYBE_MISSING, TAKE_AS_CLASSES, essence, several_tags, truth_of
+from trainer.datasets.label_checks import MAYBE_MISSING, TAKE_AS_CLASSES, essence, is_flag, several_tags
 from trainer.datasets.sources.table.rows import trim
 from trainer.datasets.targets.numbers import are_numbers
 from trainer.errors import UserError
@@ -55,7 +55,7 @@ def from_one_hot(
             raise UserError(
                 f"{path}, row {numbers[rows.index(row)]}: {names[flags.index(None)]} is {row[flags.index(None)]!r}. "
                 f"The label is taken from the columns {listed(names)}, so each must hold 0 or 1."
-                f"{other_objective(row)}"
+                f"{other_objective([[cell] for cell in row])}"
             )
         ones = sorted(compress(names, flags))
         if check and len(ones) > 1:
@@ -114,8 +114,8 @@ def read_splits(path: Path, cells: list[str], numbers: Sequence[int], values: di
     return [splits[cell] for cell in cells]
 
 
-def other_objective(cells: Sequence[str]) -> str:
+def other_objective(columns: Sequence[list[str]]) -> str:
     """Advice for the cells of several columns that are not one class, if another objective would read them."""
-    if all(truth_of(cell) is not None for cell in cells):
-        return " For a label in each column, set objective=multilabel."
-    return " To predict the numbers, set objective=regression." * are_numbers(list(cells))
+    others = [cells for cells in columns if not all(map(is_flag, cells))]
+    tags = " For a label in each column, set objective=multilabel." * (sum(map(bool, columns)) - len(others) > 1)
+    return tags + " To predict the numbers, set objective=regression." * any(map(are_numbers, others))

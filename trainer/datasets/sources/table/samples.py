@@ -1,5 +1,6 @@
 """The samples that one table lists, split by split."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.datasets.label_checks import check_classes
+from trainer.datasets.label_checks import check_classes, is_flag, truth_of
 from trainer.datasets.labels import CLASSES, Cells, Labelling
-from trainer.datasets.sources.table.columns import Choices, Columns
+from trainer.datasets.sources.table.columns import Choices, Columns, plain
 from trainer.datasets.sources.table.labels import SimilarLabels, clean_cells, from_one_hot, merge_spellings, read_splits
 from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import open_sheets, trim
@@ -22,6 +23,7 @@ from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
 _TOTALS = ("total", "total:", "grand total", "sum", "合计", "总计")
+_PRESENCE = re.compile(r"confidence|(is)?(present|positive)|presence|value")  # of the label in the same row
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class TableReader:
         finder = ImageFinder([self.root, path.parent] if self.root else [path.parent])
         with open_sheets(path, self.encoding, self.sheet, self.guess, self.infer_layout) as sheets:
             self.has_guessed |= bool(sheets[0].guessed_encoding)
-            choices = replace(self.choices, labelling=self.labelling)
+            choices = replace(self.choices, labelling=self.labelling.told(headings=self.headings))
             columns = find_columns(path, sheets, choices, finder, self.infer_layout)
             samples, split_cells = self._collect(path, columns, finder)
         heading = listed(map(columns.name, columns.labels))
@@ -73,6 +75,9 @@ class TableReader:
         if columns.image is not None and samples.images and samples.images[-1].casefold() in _TOTALS:
             self.warnings.append(f"{path}: left out row {samples.numbers[-1]}, which is a total.")
             samples = samples.take(list(range(len(samples.images) - 1)))
+        is_other = self.choices.label == "auto" and columns.header and not columns.label_has_usual_name
+        if is_other and self.labelling.reads_numbers_itself and len(self.headings) == len(columns.labels) == 1:
+            _refuse_other_columns(path, [columns.name(columns.labels[0])], self.headings)
         if len(columns.labels) > 1 or self.label_names:
             self._join_labels(path, samples, list(map(columns.name, columns.labels)))
         is_guess = columns.group_is_guess and self.labelling.are_classes
@@ -134,7 +139,10 @@ class TableReader:
         """Every row's cells, and apart from them those of the split column."""
         images: list[Any] = []
         comments: list[int] = []
-        numbers, labels, splits, groups = [], [], [], []
+        numbers, labels, splits, groups, presences = [], [], [], [], []
+        named = (at for at, name in enumerate(columns.header) if _PRESENCE.fullmatch(plain(name)))
+        is_long = self.labelling.takes_lists and len(columns.labels) == 1 and columns.image is not None
+        presence = next((at for at in named if is_long and at not in columns.labels), None)
         pixels_of = itemgetter(*columns.pixels) if columns.pixels else None
         label_of = itemgetter(*columns.labels)
         distinct: dict[Any, Any] = {}  # so that a million one-hot rows share a few tuples
@@ -149,11 +157,24 @@ class TableReader:
                 splits.append(cells[columns.split])
             if columns.group is not None:
                 groups.append(cells[columns.group])
+            if presence is not None:
+                presences.append(cells[presence])
+        if presence is not None and len({*images}) < len(images):
+            labels = self._present(f"{path}: {columns.name(presence)}", labels, presences)
         if comments:
             self.warnings.append(f"{path}: left out {row_list(comments)}, for starting as a comment does.")
         clean = partial(clean_cells, keep_thousands=self.infer_layout)
         labels = labels if len(columns.labels) > 1 else clean(labels, keep_numbers=self.labelling.reads_numbers_itself)
         return Samples(images, labels, None if columns.group is None else clean(groups), numbers), clean_cells(splits)
+
+    def _present(self, subject: str, labels: list[str], cells: list[str]) -> list[str]:
+        """The labels of repeated rows, without those that a further column denies."""
+        if not all(map(is_flag, distinct := {*cells})):
+            self.warnings.append(f"{subject} is not 0 or 1, so every row counts. Remove the rows of absent labels.")
+            return labels
+        if denials := {cell for cell in distinct if truth_of(cell) != 1}:
+            self.warnings.append(f"{subject} says which labels an image has. All without a 1 are taken as absent.")
+        return ["" if cell in denials else label for label, cell in zip(labels, cells, strict=True)]
 
     def _join_labels(self, path: Path, samples: Samples, names: list[str]) -> None:
         if self.labelling.are_classes:
@@ -164,11 +185,7 @@ class TableReader:
         first = self.label_names or (self.headings or ["1"] if self.columns_used else names)
         if len({*names}) < len(names):
             raise UserError(f"{path} has label columns of the same name: {listed(names)}. Rename or remove one.")
-        if sorted(names) != sorted(first):
-            raise UserError(
-                f"{path} has other label columns ({listed(names)}) than the first table ({listed(first)}). "
-                "Give both the same, or name them in dataset.label_column."
-            )
+        _refuse_other_columns(path, names, first)
         in_order, as_written = itemgetter(*map(names.index, first)), self.labelling.reads_numbers_itself
         cleaned = {row: in_order(clean_cells(row, True, as_written)) for row in set(samples.labels)}
         samples.labels[:] = [cleaned[row] for row in samples.labels]
@@ -233,6 +250,14 @@ class TableReader:
         if repeated:
             self.warnings.append(f"{path}: left out {row_list(repeated)}, for repeating an earlier row's image.")
         return kept
+
+
+def _refuse_other_columns(path: Path, names: list[str], first: list[str]) -> None:
+    if sorted(names) != sorted(first):
+        raise UserError(
+            f"{path} has other label columns ({listed(names)}) than the first table ({listed(first)}). "
+            "Give both the same headings, or name those that they share in dataset.label_column."
+        )
 
 
 def _gather_repeats(samples: Samples, splits: list[str]) -> None:

@@ -70,6 +70,13 @@ class _Survey:
         pixels = pixel_columns(self.header)
         bare_pixels = not self.header and self.width > FEWEST_PIXELS and all_numbers(self.sheet.head[-1][1])
         image = None if pixels or bare_pixels else self._required("image", self.choices.image, self._image_candidates)
+        is_short = self.header and len(self.header) + 1 == self.width and len(self.values[-1]) == len(self.values[0])
+        is_unnamed = image == 0 and self.choices.image == "auto" and not self._named("image", [0])
+        if is_short and is_unnamed and not self.choices.labelling.are_classes:
+            raise UserError(
+                f"{self.path} has {len(self.header)} headings for {self.width} columns, and {self.header[0]!r} is "
+                "above the images. Add the missing heading, such as image at the start."
+            )
         labels = [0] if bare_pixels and self.choices.label == "auto" else self._labels({image, *pixels})
         if image in labels:
             raise UserError(f"dataset.image_column and dataset.label_column are the same column of {self.path}.")
@@ -150,6 +157,7 @@ class _Survey:
         raise UserError(
             f"Cannot tell which columns of {self.path} hold the label. If each column of 0 and 1 is a class, set "
             f"{shell_word(f'dataset.label_column=[{names}]')}. Otherwise set it to one of {listed(map(repr, others))}."
+            f"{other_objective([self.values[at] for at in free])}"
         )
 
     def _unnamed_header(self, head: list[Row]) -> tuple[int | None, int]:
@@ -238,12 +246,17 @@ class _Survey:
         if len(found) > 1:
             names = listed(self.header[at] if at < len(self.header) else at + 1 for at in found)
             error = self._error(f"More than one column of {self.path} could hold the {role} ({names})", role)
-            if role == "label" and (self.choices.labelling.are_classes or self.choices.labelling.takes_lists):
-                error = UserError(f"{error}{other_objective([cell for at in found for cell in self.values[at]])}")
-            raise error
+            raise UserError(f"{error}{self._advice_on_several(found)}") if role == "label" else error
         if not found and choice != "auto":
             raise self._error(f"dataset.{role}_column={choice}: {self.path} has no such column", role)
         return found[0] if found else None
+
+    def _advice_on_several(self, found: list[int]) -> str:
+        if self.header or self.choices.labelling.are_classes:
+            has_others = self.choices.labelling.are_classes or self.choices.labelling.takes_lists
+            return other_objective([self.values[at] for at in found]) * has_others
+        positions = ",".join(str(at + 1) for at in found)
+        return f" For them all, set {shell_word(f'dataset.label_column=[{positions}]')}."
 
     def _error(self, problem: str, role: str) -> UserError:
         seen = f"Its columns are {listed(map(repr, self.header), 30)}"
