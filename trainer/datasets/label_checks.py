@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
+from itertools import pairwise
 
 from trainer.config.overrides import quote, shell_word
 from trainer.errors import UserError
@@ -108,6 +109,8 @@ def _check_for_tags(labels: Collection[str], heading: str, subject: str, warning
             continue
         parts = {label: list(filter(None, (p.strip("[]'\" ") for p in label.split(separator)))) for label in labels}
         several = {label: each for label, each in parts.items() if len(set(each)) > 1}
+        if _are_paths_or_ranges(list(parts.values())):
+            continue
         uses = Counter(tag for each in parts.values() for tag in set(each))
         if separator in "|;" or heading.casefold() in ("tag", "tags"):
             combined = [label for label, each in several.items() if any(uses[tag] > 1 for tag in each)]
@@ -123,6 +126,17 @@ def _check_for_tags(labels: Collection[str], heading: str, subject: str, warning
             )
             return
         raise several_tags(subject, sorted(uses), repr(combined[0]), separator)
+
+
+def _are_paths_or_ranges(parts: list[list[str]]) -> bool:
+    """As Aves;Corvidae;Pica, where each word keeps to its level, or as [0, 10] and [10, 20]."""
+    if len(parts) < 3 or len(lengths := set(map(len, parts))) > 1:
+        return False
+    if lengths == {2} and all(re.fullmatch(r"-?\d+(\.\d+)?", word) for each in parts for word in each):
+        ends = [end for each in sorted(list(map(float, each)) for each in parts) for end in each]
+        return all(first <= second for first, second in pairwise(ends))
+    places = {place for each in parts for place in enumerate(each)}
+    return len(places) == len({word for _, word in places})
 
 
 def _combinations(several: dict[str, list[str]], labels: set[frozenset[str]]) -> list[str]:

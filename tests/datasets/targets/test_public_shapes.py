@@ -77,3 +77,15 @@ def test_a_test_table_is_scored_on_the_same_target(tmp_path):
 def test_an_offset_that_would_swallow_the_differences(tmp_path):
     assert "Subtract 1700000000 " in refusal(NUMBERS, *arrays(tmp_path, 1_700_000_000 + np.arange(100)))
     assert len(load(NUMBERS, *arrays(tmp_path, 1_700_000_001 + 10**5 * np.arange(100))).train) == 100
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["Aves;Corvidae;Pica", "Aves;Paridae;Parus", "Aves;Paridae;Poecile"],
+        ["Men|Hats", "Men|Shoes", "Women|Hats"],
+        ["[0, 10]", "[10, 20]", "[20, 30]"],
+    ],
+)
+def test_paths_and_ranges_are_still_classes(tmp_path, classes):
+    assert load(*table(tmp_path, "label", classes)).classes == classes

@@ -144,8 +144,7 @@ def _label_columns(
         if choice != "auto" or not labelling.are_classes or usual:
             raise
         cells = {name: each for name, each in first_cells(path, ADVICE).items() if not is_bookkeeping(name)}
-        values = [cell for each in cells.values() for cell in each]
-        raise UserError(f"{error}{other_objective(values) if values else ''}") from error
+        raise UserError(f"{error}{other_objective(list(cells.values()))}") from error
 
 
 def _choose(role: str, choice: str, candidates: list[str], columns: list[str], root: Path) -> str:
