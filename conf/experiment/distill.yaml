@@ -33,6 +33,6 @@ scheduler:
 distill:
   output_weight: 0.0       # a linear head is all but sure of its own training images, and its doubts did not help
 train:
-  epochs: 8
+  epochs: 12
   precision: fp32          # depthwise convolutions are slower in bf16 on a CPU
   log_every: 10

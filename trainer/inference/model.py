@@ -46,17 +46,22 @@ class Predictions:
     @property
     def labels(self) -> list[str]:
         """The name of each image's likeliest class, or `unsure` where `unsure_below` says so."""
-        return self.columns["label"]
+        return self._column("label")
 
     @property
     def confidences(self) -> NDArray[np.float32]:
         """The probability of each image's likeliest class."""
-        return np.array(self.columns["confidence"], np.float32)
+        return np.array(self._column("confidence"), np.float32)
 
     @property
     def embeddings(self) -> NDArray[np.float32] | None:
         """An array of images × features as from `model.embed`, if `embeddings=True` asked for it."""
         return np.stack(self.columns[EMBEDDING]) if EMBEDDING in self.columns else None
+
+    def _column(self, name: str) -> list[Any]:
+        if name not in self.columns:
+            raise UserError(f"These answers have no {name}. They are in .columns: {', '.join(self.columns)}.")
+        return self.columns[name]
 
 
 class TrainedModel:
