@@ -13,6 +13,7 @@ model:
   freeze_backbone: true
   tuned_blocks: auto
   pooled_blocks: auto
+  landmarks: auto
 transform:
   size: auto
 export:

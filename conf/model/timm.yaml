@@ -9,6 +9,7 @@ model:
   freeze_backbone: false # train the head alone
   tuned_blocks: 0        # and this many of the last blocks with it
   pooled_blocks: 0       # for a vision transformer: a head on the class token and mean patch of this many last blocks
+  landmarks: 0           # with pooled_blocks: that head compares an image with this many training images
   zero_head: false       # start the new head at zero
   weights_file: null     # a local copy of the published weights
 transform:

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from trainer.optim.linear import solve
+from trainer.models.kernel_head import KernelHead
+from trainer.optim.linear import KERNEL_VARIANCE, solve
 
 
 def problem(samples, width, signal):
@@ -43,3 +45,21 @@ def test_features_that_never_vary_give_the_shares_of_the_classes():
         None,
     )
     assert (found.weight.sum(1) + found.bias).softmax(0).tolist() == pytest.approx([0.75, 0.25], abs=0.01)
+
+
+def test_on_a_kernel_head_it_is_kernel_ridge_regression():
+    features, new = torch.randn(60, 30), torch.randn(10, 30)
+    targets = features[:, :1].square()
+    head = KernelHead(30, 60, 1)
+    kernel = head.place(features)
+
+    def loss(outputs, positions):
+        return (outputs - targets[positions]).square().mean() / 2
+
+    found = solve(head.similarities(features), 1, loss, torch.full((60,), -1), 0.1 * KERNEL_VARIANCE, kernel)
+    head.load_state_dict({"weight": found.weight, "bias": found.bias}, strict=False)
+    # A large constant in the kernel stands for the free bias.
+    oracle = KernelRidge(alpha=0.1, kernel="precomputed").fit(kernel.double().numpy() + 1e4, targets.numpy())
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        own = head(new)
+    np.testing.assert_allclose(own, oracle.predict(head.similarities(new).double().numpy() + 1e4), atol=5e-3)

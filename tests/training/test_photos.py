@@ -52,6 +52,7 @@ def test_what_was_chosen_is_stored_and_repeats_the_run_as_overrides(solved, phot
         "transform.size",
         "model.tuned_blocks",
         "model.pooled_blocks",
+        "model.landmarks",
         "train.head_penalty",
     }
     stored = yaml.safe_load((folder / "config.yaml").read_text())
@@ -157,7 +158,7 @@ class Machine:
     def choose(self, *overrides, device="cpu"):
         data_keys = ["dataset=folder", f"dataset.root={self.photos}"]
         config = trainer.config.validate(
-            trainer.compose(["experiment=photos", "model.pooled_blocks=4", *data_keys, *overrides])
+            trainer.compose(["experiment=photos", "model.pooled_blocks=4", "model.landmarks=0", *data_keys, *overrides])
         )
         data = trainer.datasets.load_data(config.dataset)
         strategy = choosing.Strategy("single", torch.device(device), "fp32")
@@ -235,3 +236,17 @@ def test_numbers_are_read_from_every_block(recipe, tmp_path):
     overrides = ["dataset=given", *recipe[:3], "objective=regression", "transform.size=32", f"output_dir={tmp_path}"]
     summary = trainer.fit(trainer.compose(overrides), train=(images, levels.float()))
     assert summary["chosen"]["model.pooled_blocks"] == 12 and summary["cross_validation"]["r2"] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "int8"), [("model.onnx", True), ("model.pt2", False), ("model.safetensors", False)])
+def test_its_exported_files_give_its_answers(solved, photos, tmp_path, name, int8):
+    model = trainer.load(solved[0], ["train.precision=fp32"])
+    own, exported = (each.predict(photos) for each in (model, trainer.load(model.export(tmp_path / name, int8=int8))))
+    assert exported.probabilities == pytest.approx(own.probabilities, abs=0.1 if int8 else 1e-4)
+    assert model.embed(photos).shape == (60, 4 * 2 * 64)
+
+
+def test_landmarks_that_nothing_would_place_are_refused(photos, recipe, tmp_path):
+    with pytest.raises(trainer.UserError, match="placed when the head is solved"):
+        fit(photos, tmp_path, *recipe, "model.landmarks=20", "train.head_penalty=null")

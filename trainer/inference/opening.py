@@ -151,7 +151,7 @@ def for_graph(config: Config) -> Config:
 
 
 def _open_exported(config: Config, file: Path, given: Given) -> Trained:
-    facts, stored = read_facts(file), validate(exported_config(file))
+    facts, stored = read_facts(file), validate(pin_paths(exported_config(file)))
     saved = {key: facts[key] for key in ("classes", "inputs", "data", "fitted", "weights")}
     refuse_foreign_code([facts[key] for key in ("objective", "loss", "custom_steps")], file)
     if file.suffix.lower() == WEIGHTS:

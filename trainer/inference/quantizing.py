@@ -24,15 +24,15 @@ FLOAT_SHARES = (0, 0.04, 0.1, 0.2, 0.35)
 GOOD_ERROR = 0.15  # of the outputs, against how much they vary between images
 
 
-def quantize(source: Path, target: Path, training_images: Callable[[], Tensor]) -> dict[str, Any]:
+def quantize(source: Path, target: Path, training_images: Callable[[], Tensor], head_layers: int) -> dict[str, Any]:
     """Return how it was done. The head and what follows it stay in float."""
     model = onnx.load(source)
     layers, depths = _layers(model.graph)
-    if len(layers) < 2:
+    if len(layers) <= head_layers:
         raise UserError("export.int8=true: the model has no convolution or linear layer to quantize before its head.")
 
     def in_float(first: int) -> list[str]:
-        return [name for name, depth in depths.items() if not first < depth < len(layers)]
+        return [name for name, depth in depths.items() if not first < depth <= len(layers) - head_layers]
 
     if layers.count("Conv") * 2 < len(layers) - 1:
         # A transformer's activations have outliers that no fixed range suits, so each call finds its own.

@@ -79,7 +79,8 @@ def score(
 
 def calibration_warnings(trained: Trained) -> list[str]:
     stored, tta = trained.stored, trained.config.tta
-    if not (stored.train.calibrate and trained.objective.fitted) or tta == stored.tta:
+    calibrates = stored.train.calibrate and type(trained.objective).calibrate is not Objective.calibrate
+    if not (calibrates and trained.objective.fitted) or tta == stored.tta:
         return []
     return [
         f"What the run fitted to its outputs ({', '.join(trained.objective.fitted)}) was fitted with tta={stored.tta}. "

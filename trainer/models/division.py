@@ -145,7 +145,8 @@ def _at_last_layer(root: Part) -> _Halves:
     def rest(part: Part, *features: Tensor) -> Any:
         return part.get_submodule(name)(*features)
 
-    frozen = [each for each in (*root.parameters(), *root.buffers()) if not each.requires_grad]
+    own = set(root.get_submodule(name).buffers())
+    frozen = [each for each in (*root.parameters(), *root.buffers()) if not each.requires_grad and each not in own]
     return _Halves(front, {True: rest, False: rest}, list(root.modules()), frozen)
 
 

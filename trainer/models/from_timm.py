@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 from torch import nn
 
 from trainer.config import checked
@@ -36,6 +36,7 @@ def timm_model(
     download: bool = True,
     tuned_blocks: NonNegativeInt | Auto = 0,
     pooled_blocks: NonNegativeInt | Auto = 0,
+    landmarks: Annotated[int, Field(ge=0, le=10_000)] | Auto = 0,
     weights_file: str | None = None,
     zero_head: bool = False,
     **options: Any,
@@ -71,7 +72,8 @@ def timm_model(
         _refuse_other_weights(model, weights_file, name)
     tuned = _last_blocks(model, tuned_blocks) if freeze_backbone and isinstance(tuned_blocks, int) else []
     if pooled_blocks and type(model) is _timm().models.VisionTransformer:
-        model = PooledTransformer(model, POOLED_BLOCKS if pooled_blocks == "auto" else pooled_blocks, num_classes)
+        blocks = POOLED_BLOCKS if pooled_blocks == "auto" else pooled_blocks
+        model = PooledTransformer(model, blocks, 0 if landmarks == "auto" else landmarks, num_classes)
     heads = list(head) if isinstance(head := model.get_classifier(), tuple) else [head]
     for parameter in nn.ModuleList(heads).parameters() if zero_head else ():
         nn.init.zeros_(parameter)

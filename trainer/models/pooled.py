@@ -5,16 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainer.models.kernel_head import KernelHead
+
 
 class PooledTransformer(nn.Module):
     """The last block keeps mostly what an image shows, and earlier ones more of its texture, colour and layout."""
 
-    def __init__(self, backbone: Any, blocks: int, num_classes: int) -> None:
+    def __init__(self, backbone: Any, blocks: int, landmarks: int, num_classes: int) -> None:
         super().__init__()
         backbone.reset_classifier(0, "token" if backbone.has_class_token else "avg")
         backbone.norm = backbone.fc_norm = nn.Identity()  # their weights were learnt for the last block alone
         self.backbone, self.blocks = backbone, min(blocks, len(backbone.blocks))
-        self.head = nn.Linear(self.blocks * backbone.embed_dim * (1 + backbone.has_class_token), num_classes)
+        width = self.blocks * backbone.embed_dim * (1 + backbone.has_class_token)
+        self.head = KernelHead(width, landmarks, num_classes) if landmarks else nn.Linear(width, num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
         backbone, pooled = self.backbone, []

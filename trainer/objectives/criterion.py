@@ -28,15 +28,16 @@ class Criterion:
         modules = nn.ModuleDict({key: value for key, value in arguments.items() if isinstance(value, nn.Module)})
         self.module: nn.Module = loss if isinstance(loss, nn.Module) else modules
         named = parameter_names(loss.forward if isinstance(loss, nn.Module) else loss)[2:]
-        self._extras = [extra for extra in EXTRAS if extra in named and extra not in arguments]
-        self.wants_output = "output" in self._extras
+        self.extras = [extra for extra in EXTRAS if extra in named and extra not in arguments]
+        self.wants_output = "output" in self.extras
 
     def __call__(self, logits: Tensor, batch: Batch, output: Any) -> Tensor:
-        if not self._extras:
+        if not self.extras:
             return self.loss(logits, batch.labels)
-        ids = torch.tensor(batch.ids, device=logits.device) if "ids" in self._extras else None
-        offered = {"output": output, "images": batch.images, "ids": ids}
-        return self.loss(logits, batch.labels, **{extra: offered[extra] for extra in self._extras})
+        ids = torch.tensor(batch.ids, device=logits.device) if "ids" in self.extras else None
+        images = batch.images if "images" in self.extras else None  # which a batch of cached features must load
+        offered = {"output": output, "images": images, "ids": ids}
+        return self.loss(logits, batch.labels, **{extra: offered[extra] for extra in self.extras})
 
     @torch.no_grad()
     def check(self, batch: Batch, output: Any) -> None:

@@ -37,6 +37,7 @@ SIZES = [56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224]  # for that patch
 OTHER_SIZES = [64, 96, 128, 160, 192, 224]
 USUAL_SIZE, TRIAL_SIZE = 196, 112
 TUNED_BLOCKS = 3
+MOST_LANDMARKS = 3000  # solving takes their cube
 FEWEST_EPOCHS = 3  # for which tuning is worth a try
 DOWNLOAD_SECONDS = 60  # allowed for the larger backbone's weights
 TRIAL_SHARE, TRIAL_SECONDS = 0.015, 5.0
@@ -63,6 +64,9 @@ def choose(config: Config, data: Data, strategy: Strategy, began: float, first: 
     if arguments.get("pooled_blocks") == "auto":  # what is counted or measured shows best in the earlier blocks
         is_measuring = build_objective(config.objective).loss_kind == "regression"
         values["model.pooled_blocks"] = BLOCKS if is_measuring else POOLED_BLOCKS
+    if arguments.get("landmarks") == "auto":
+        count = len(data.train) * (config.loader.views or 1)
+        values["model.landmarks"] = count if count <= MOST_LANDMARKS and config.train.head_penalty else 0
     given = arguments.get("name"), config.transform.size, arguments.get("tuned_blocks", 0)
     if "auto" not in given:
         return values
@@ -98,7 +102,7 @@ class _Chooser:
         config, strategy, parts = self.config, self.strategy, self.data.splits.values()
         setting = (
             config.train.time_limit,
-            config.model,
+            config.model.without("landmarks"),
             self.given,
             self.data.classes,
             strategy.precision,

@@ -9,6 +9,7 @@ from trainer.engine.evaluation import Evaluator
 from trainer.engine.milestones import Milestones
 from trainer.engine.run import Run
 from trainer.engine.timing import Lap
+from trainer.errors import UserError
 from trainer.loading.build import Consumer
 from trainer.loading.loader import Loaders
 from trainer.training.features import FeaturePass
@@ -30,6 +31,8 @@ class Groundwork:
         self._run, self._loaders, self._checkpoint = run, loaders, checkpoint
         solves = run.config.train.head_penalty
         self._head = Head(run.config, run.data, run.learner, loaders.train, taught) if solves else None
+        if run.config.model.arguments.get("landmarks") and not (solves or run.config.train.init_from):
+            raise UserError("model.landmarks are placed when the head is solved. Set train.head_penalty=auto.")
         if self._head and self._head.is_all_that_trains:
             run.timeline.total_steps = 0
         fresh = {"chosen": chosen, "features": None, "cross_validation": None}

@@ -20,6 +20,7 @@ from trainer.loading.cached import FeatureLoader
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader
 from trainer.models.build import logits_of
+from trainer.models.kernel_head import KernelHead
 from trainer.objectives import Evaluation
 from trainer.optim.linear import Solution, solve
 from trainer.reporting.log import log
@@ -49,7 +50,7 @@ class Head:
             self._refuse("cannot learn from mixed images. Leave MixUp and CutMix out")
         if self.config.loader.balanced:
             self._refuse("sees each image once. Use loss.class_weights=balanced in place of loader.balanced")
-        if self.config.distill.teacher or criterion._extras or has_parameters:
+        if self.config.distill.teacher or criterion.extras or has_parameters:
             self._refuse("needs a loss of the logits and the labels alone. Choose another, and no distill.teacher")
         if not self._candidates():
             self._refuse("needs a model that ends in a Linear layer that trains. Choose another")
@@ -79,8 +80,11 @@ class Head:
         def solved() -> Solution:
             folds = torch.from_numpy(_folds(split, self.config)[ids]).to(consumer.device)
             penalty = None if self.config.train.head_penalty == "auto" else self.config.train.head_penalty
-            return solve(inputs, layer.out_features, loss, folds, penalty)
+            return solve(seen, layer.out_features, loss, folds, penalty, kernel)
 
+        seen, kernel = inputs, None
+        if isinstance(layer, KernelHead):
+            kernel, seen = layer.place(inputs), layer.similarities(inputs)
         solution = learner.strategy.from_main(solved)
         with torch.no_grad():
             layer.weight.copy_(solution.weight)
