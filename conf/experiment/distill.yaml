@@ -31,7 +31,7 @@ optimizer:
 scheduler:
   warmup_fraction: 0.1
 distill:
-  output_weight: 0.0       # a linear head is all but sure of its own training images, and its doubts did not help
+  output_weight: 0.0       # a solved head is all but sure of its own training images, and its doubts did not help
 train:
   epochs: 12
   precision: fp32          # depthwise convolutions are slower in bf16 on a CPU

@@ -7,6 +7,8 @@ from torch import nn
 
 import trainer
 from tests.running import identical, weights
+from tests.strategies import simulated
+from tests.strategies.processes import Child, posix_only
 from tests.training.frozen import NET, Net, StopAt, fit, resume, write_colours
 from trainer.datasets.cache.store import FEATURES, store_dir
 from trainer.training.front import Front
@@ -253,3 +255,14 @@ def test_a_last_layer_alone_is_cached_even_where_the_code_cannot_be_traced(photo
 def test_a_front_that_is_no_fixed_function_of_an_image_is_not_cached(photos, tmp_path, capsys, kind, reason):
     assert fit(photos, tmp_path / "run", *SHORT[2:], model=kind())["features"] is None
     assert reason in capsys.readouterr().out
+
+
+@posix_only
+@pytest.mark.slow
+def test_an_accelerator_caches_solves_and_trains_as_the_cpu_does(photos, tmp_path):
+    recipe = (*SHORT, "train.head_penalty=3")
+    data = ("dataset=folder", f"dataset.root={photos}", "dataset.val_fraction=0.25", "loader.batch_size=4")
+    child = Child(simulated.main, [*data, *recipe, f"output_dir={tmp_path / 'device'}"])
+    assert child.wait() == 0, child.output
+    fit(photos, tmp_path / "cpu", *recipe, "loader.batch_size=4", "strategy=cpu")
+    torch.testing.assert_close(weights(tmp_path / "device"), weights(tmp_path / "cpu"), atol=1e-2, rtol=1e-2)

@@ -24,7 +24,13 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="module")
 def recipe(tmp_path_factory):
     file = write_weights(tmp_path_factory.mktemp("weights") / "model.safetensors")
-    return "experiment=photos", "model.name=test_vit", f"model.weights_file={file}", "dataset.download=false"
+    return (
+        "experiment=photos",
+        "model.name=test_vit",
+        f"model.weights_file={file}",
+        "strategy=cpu",
+        "dataset.download=false",
+    )
 
 
 @pytest.fixture(scope="module")
@@ -250,3 +256,10 @@ def test_its_exported_files_give_its_answers(solved, photos, tmp_path, name, int
 def test_landmarks_that_nothing_would_place_are_refused(photos, recipe, tmp_path):
     with pytest.raises(trainer.UserError, match="placed when the head is solved"):
         fit(photos, tmp_path, *recipe, "model.landmarks=20", "train.head_penalty=null")
+
+
+@pytest.mark.gpu
+def test_a_gpu_goes_on_to_tune_the_last_blocks(photos, recipe, tmp_path):
+    summary = fit(photos, tmp_path, *recipe, STATIC, "strategy=single", "train.epochs=1")
+    assert summary["chosen"]["model.tuned_blocks"] == 3 and summary["steps"] > 0
+    assert summary["features"]["splits"] == ["train", "val"] and summary["val"]["accuracy"] > 0.9

@@ -12,6 +12,7 @@ from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 TAKE_AS_CLASSES = "set dataset.check_labels=false"
+FOR_TAGS = "For tags, set objective=multilabel."
 MOST_GRADES = 30  # numbers with more values than this are a scale, however many rows each has
 MAYBE_MISSING = {"na", "n/a", "nan", "null", "-", "?", "\\n"}
 
@@ -110,6 +111,8 @@ def _check_for_tags(labels: Collection[str], heading: str, subject: str, warning
         parts = {label: list(filter(None, (p.strip("[]'\" ") for p in label.split(separator)))) for label in labels}
         several = {label: each for label, each in parts.items() if len(set(each)) > 1}
         if _are_paths_or_ranges(list(parts.values())):
+            if separator in "|;," and len({each[-1] for each in parts.values() if each}) < len(several):  # no tree
+                warnings.append(f"{subject} may be lists of tags, but each is one class. {FOR_TAGS}")
             continue
         uses = Counter(tag for each in parts.values() for tag in set(each))
         if separator in "|;" or heading.casefold() in ("tag", "tags"):
@@ -120,10 +123,7 @@ def _check_for_tags(labels: Collection[str], heading: str, subject: str, warning
             continue
         # Among many classes, "orange juice" may well stand beside "orange" and "juice".
         if separator == " " and len(combined) == 1 and len(uses) > len(parts[combined[0]]):
-            warnings.append(
-                f"{subject} may be lists of tags, but {combined[0]!r} is taken as one class. "
-                "For tags, set objective=multilabel."
-            )
+            warnings.append(f"{subject} may be lists of tags, but {combined[0]!r} is taken as one class. {FOR_TAGS}")
             return
         raise several_tags(subject, sorted(uses), repr(combined[0]), separator)
 

@@ -1,7 +1,6 @@
 """Runs a trained model over new images, in bounded memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from itertools import islice
 
 import torch
@@ -14,12 +13,12 @@ from trainer.errors import UserError
 from trainer.inference.graph_parts import Graph
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
+from trainer.models.last_layer import last_layer
 from trainer.seeding import seed_host
 from trainer.transforms.per_image import as_tensor
 from trainer.transforms.pipeline import Pipeline
 
 OnUnusable = Callable[[UserError], None] | None
-LAST_LAYERS = 8  # among which a head is looked for, without holding every layer's activations
 
 
 def outputs_in_batches(
@@ -91,21 +90,8 @@ class Embedding(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> Tensor:
-        calls: list[tuple[Tensor, Tensor]] = []
-
-        def note(_layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-            calls[:] = [*calls[-LAST_LAYERS:], (inputs[0], output)]
-
-        with ExitStack() as hooks:
-            for layer in self.model.modules():
-                if isinstance(layer, nn.Linear | nn.Conv2d):
-                    hooks.enter_context(layer.register_forward_hook(note))
-            logits = self.model(images)
-        heads = [(features, output) for features, output in calls if output.shape[:2] == logits.shape]
-        if not heads:
+        if not (found := last_layer(self.model, images)):
             raise UserError(
                 "The model ends in no Linear or Conv2d layer with an output for each class to embed before."
             )
-        # An auxiliary head may run after the one that counts.
-        features = next((given for given, output in heads if torch.equal(output.float(), logits)), heads[-1][0])
-        return features.float().flatten(2).mean(2) if features.ndim > 2 else features.float()
+        return found[1]

@@ -88,4 +88,6 @@ def test_an_offset_that_would_swallow_the_differences(tmp_path):
     ],
 )
 def test_paths_and_ranges_are_still_classes(tmp_path, classes):
-    assert load(*table(tmp_path, "label", classes)).classes == classes
+    data = load(*table(tmp_path, "label", classes))
+    assert data.classes == classes
+    assert any("objective=multilabel" in warning for warning in data.warnings) == ("Women|Hats" in classes)
