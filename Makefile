@@ -18,7 +18,7 @@ WANTS := $(if $(filter file,$(origin PYTHON)),$(HAS),$(shell $(PYTHON) $(VERSION
 UNFIT := $(if $(and $(HAS),$(findstring <$(HAS)>,<$(WANTS)>)),,fresh-venv)
 
 .DEFAULT_GOAL := help
-.PHONY: help install fresh-venv train test test-all test-browser lint format tensorboard bench bench-accuracy kill-resume gpu-check
+.PHONY: help install fresh-venv train test test-all test-browser lint format tensorboard bench bench-accuracy bench-audit kill-resume gpu-check
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -46,7 +46,7 @@ test: $(INSTALLED) ## Run the quick tests, in about two minutes
 test-all: $(INSTALLED) ## Run the slow ones too; no test needs the network or a GPU
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
-test-browser: $(INSTALLED) ## Check the dashboard in Chromium, which must be on the PATH
+test-browser: $(INSTALLED) ## Check the dashboard and the audit's page in Chromium, which must be on the PATH
 	$(BIN)/python -m pytest -m browser tests/browser $(ARGS)
 
 lint: $(INSTALLED) ## Check style everywhere, and types and layers in trainer/
@@ -67,6 +67,9 @@ bench: $(INSTALLED) ## Time the data path beside its peers; see docs/performance
 
 bench-accuracy: $(INSTALLED) ## Race for accuracy: ARGS=PHOTOS against fastai and timm, ARGS=CIFAR_ROOT against PyTorch's tutorial
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+bench-audit: $(INSTALLED) ## Count what task=audit finds in a spoilt copy of ARGS=PHOTOS, beside cleanlab; see docs/audit.md
+	$(BIN)/python -m benchmarks.audit $(ARGS)
 
 kill-resume: $(RUNNABLE) ## Kill 200 runs at random moments, and check that each resumes to the same weights
 	$(BIN)/python -m benchmarks.kill_resume $(ARGS)

@@ -25,6 +25,7 @@ install() {
 
 install torch lightning
 install torch fastai
+install torch cleanlab
 install torch ffcv opencv-python-headless setuptools
 install tf tensorflow keras
 

@@ -13,13 +13,13 @@ defaults:
   - logger: null
   - experiment: null
 
-task: train              # train, resume, evaluate, predict, export, check or doctor
+task: train              # train, resume, evaluate, predict, export, check, audit or doctor
 run: null                # the run folder that a task other than train works on
 input: null              # predict: an image, a folder of them or a pattern
-output: null             # the file that predict, export or evaluate writes
+output: null             # the file that predict, export or evaluate writes, or the folder of an audit
 overwrite: false         # let that file replace an existing one
 weights: best            # best or last, for evaluate, predict and export
-split: auto              # evaluate: train, val or test; auto: test, else val, else all of it
+split: auto              # evaluate and audit: train, val or test; auto: test, else val, else all of it
 output_dir: null         # the new run's folder (hydra.run.dir sets it too); null makes one under outputs/
 working_dir: null        # where your own _target_ modules are found; null is the current folder
 seed: 0                  # weights, sample order and augmentation
@@ -61,6 +61,12 @@ predict:
 export:
   preprocess: false      # the graph takes 8-bit images of any size, and resizes and normalizes them itself
   int8: false            # quantize an ONNX file, and compare it with the float one on validation data
+
+audit:
+  backbone: auto         # the timm model whose features it compares, or run; auto: a frozen model=, else that of photos
+  size: auto             # the side of the images for that model
+  weights_file: null     # a local copy of its published weights
+  test_labels: false     # question the test split's labels too
 
 doctor:
   budget_seconds: 60     # how long task=doctor may take

@@ -42,6 +42,7 @@ tasks (choose with task=NAME):
   predict               label the images in input=PATH with run=FOLDER, or an exported file
   export                write run=FOLDER as output=FILE.onnx, FILE.pt2 or FILE.safetensors
   check                 read all the data and say what it holds
+  audit                 find wrong labels, copies and strays, and show the mistakes of run=FOLDER
   doctor                find what holds a command back, and settings that are faster
 
 main keys (set with KEY=VALUE; --cfg job shows them all):
@@ -72,6 +73,7 @@ examples:
   trainer -m optimizer.lr=0.01,0.03,0.1 model=lenet,convnet
   trainer task=resume run=FOLDER
   trainer task=predict run=FOLDER input=new_photos output=predictions.csv
+  trainer task=audit run=FOLDER output=audit
   trainer task=doctor dataset=cifar10
 """
 
@@ -142,7 +144,7 @@ def _run_task(overrides: Sequence[str], config_dir: str | None) -> None:
     # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
     task = importlib.import_module(f"trainer.tasks.{typed.task}")
     with importing_from([typed.working_dir]), ExitStack() as stack:
-        if typed.task in ("evaluate", "predict", "export", "check"):  # the others see to these themselves
+        if typed.task in ("evaluate", "predict", "export", "check", "audit"):  # the others see to these themselves
             stack.enter_context(Signals(f"during task={typed.task}").handled())
             stack.enter_context(importlib.import_module("trainer.training.failures").explained(typed))
         task.run(config)

@@ -18,4 +18,6 @@ downscale: null          # shrink larger images to this shorter side, such as 25
 val_fraction: 0.1        # share of the training images held out when there is no val folder; 0 for none
 split_seed: 0            # which ones
 stable_split: true       # choose them by content, so that adding images does not reshuffle them
+group_duplicates: false  # keep near duplicates on one side of that split
+corrections: null        # a table of images to relabel or leave out, as task=audit writes it
 download: true           # false forbids fetching pretrained weights

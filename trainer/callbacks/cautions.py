@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from trainer.config import Config
+from trainer.datasets import Data
 from trainer.engine.run import Run
 from trainer.reporting.text import counted
 
@@ -13,21 +15,33 @@ FEW_PHOTOS, SMALLEST_PHOTO = 10_000, 64
 STILL_FALLING, LEAST_FALL = 0.1, 0.02
 
 
-def from_scratch_on_few_photos(run: Run) -> str | None:
-    config, train = run.config, run.data.train
+def is_from_scratch_on_few_photos(config: Config, data: Data) -> bool:
+    train = data.train
     is_ours = config.model.target.startswith("trainer.models.")  # a user's own may come with weights
     if not is_ours or config.model.arguments.get("pretrained") or config.train.init_from or len(train) > FEW_PHOTOS:
+        return False
+    return "decoding" in data.details and min(train.images.read(int(train.rows[0])).shape[:2]) >= SMALLEST_PHOTO
+
+
+def recent_fall(losses: list[float]) -> tuple[float, float, int] | None:
+    """If the loss is still falling: from what, to what, and in how many passes."""
+    if len(losses) < 2 or losses[-1] != min(losses):
         return None
-    if "decoding" not in run.data.details or min(train.images.read(int(train.rows[0])).shape[:2]) < SMALLEST_PHOTO:
+    passes = -(-len(losses) // 3)
+    before, last = losses[-1 - passes], losses[-1]
+    return (before, last, passes) if before - last > max(STILL_FALLING * abs(before), LEAST_FALL) else None
+
+
+def from_scratch_on_few_photos(run: Run) -> str | None:
+    if not is_from_scratch_on_few_photos(run.config, run.data):
         return None
     return (
-        f"The model learns from scratch, on only {counted(len(train), 'photo')}. A pretrained one is usually far more "
-        "accurate, and sooner: use experiment=photos, without any model= or transform=."
+        f"The model learns from scratch, on only {counted(len(run.data.train), 'photo')}. A pretrained one is "
+        "usually far more accurate, and sooner: use experiment=photos, without any model= or transform=."
     )
 
 
 def cautions(run: Run) -> Iterator[str]:
-    losses = run.progress.losses
     if advice := from_scratch_on_few_photos(run):
         yield advice
     if run.val and run.val.samples < FEWEST_TO_CHOOSE:
@@ -40,19 +54,11 @@ def cautions(run: Run) -> Iterator[str]:
     scored = run.val or run.test
     if scored and (own := run.objective.cautions(scored)):
         yield from own
-    elif len(losses) > 1 and losses[-1] == min(losses):
-        passes = -(-len(losses) // 3)
-        before, last = losses[-1 - passes], losses[-1]
-        if before - last > max(STILL_FALLING * abs(before), LEAST_FALL):
-            key = (
-                "time_limit"
-                if run.config.train.time_limit
-                else "max_steps"
-                if run.step == run.config.train.max_steps
-                else "epochs"
-            )
-            yield (
-                f"Training has not converged: the {'validation' if run.val else 'training'} loss fell from "
-                f"{before:.3g} to {last:.3g} in the last {counted(passes, 'epoch')}. "
-                f"A higher train.{key} would likely score better."
-            )
+    elif fall := recent_fall(run.progress.losses):
+        (before, last, passes), train = fall, run.config.train
+        key = "time_limit" if train.time_limit else "max_steps" if run.step == train.max_steps else "epochs"
+        yield (
+            f"Training has not converged: the {'validation' if run.val else 'training'} loss fell from "
+            f"{before:.3g} to {last:.3g} in the last {counted(passes, 'epoch')}. "
+            f"A higher train.{key} would likely score better."
+        )

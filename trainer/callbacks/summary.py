@@ -12,6 +12,7 @@ import torch
 from trainer import __version__
 from trainer.callbacks.cautions import cautions
 from trainer.callbacks.diagnosis import Diagnosis
+from trainer.callbacks.next_steps import next_steps
 from trainer.callbacks.verdict import Verdict
 from trainer.engine.callback import Callback, Metrics
 from trainer.engine.progress import Progress
@@ -75,6 +76,7 @@ class Summary(Callback):
         record, reason = self._record, run.progress.stop_reason
         record.val, record.test, record.diagnosis = run.val, run.test, self._verdict.diagnosis(run.progress)
         record.facts |= {"stopped_early": reason is not None, "stop_reason": reason, "cautions": list(cautions(run))}
+        record.facts["next_steps"] = [step._asdict() for step in next_steps(run)]
         RunFolder(run.folder).write_summary(record.summary("finished"))
 
     def on_exit(self, run: Run, error: BaseException | None) -> None:

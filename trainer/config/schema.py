@@ -67,6 +67,13 @@ class DatasetConfig(Component):
     stable_split: bool = False
     fold: NonNegativeInt | None = None
     folds: Annotated[int, Field(ge=2)] = 5
+    group_duplicates: bool = False
+    corrections: str | None = None
+
+    @property
+    def unsplit(self) -> "DatasetConfig":
+        """The data as it comes, with nothing held out."""
+        return self.model_copy(update={"val_fraction": 0, "fold": None, "group_duplicates": False})
 
 
 class GroupConfig(Section):
@@ -169,6 +176,13 @@ class ExportConfig(Section):
     int8: bool = False
 
 
+class AuditConfig(Section):
+    backbone: str = "auto"
+    size: Annotated[int, Field(gt=0, le=4096)] | Auto = "auto"
+    weights_file: str | None = None
+    test_labels: bool = False
+
+
 class DoctorConfig(Section):
     budget_seconds: PositiveFloat = 60
 
@@ -178,7 +192,7 @@ class SweepConfig(Section):
 
 
 class Config(Section):
-    task: Literal["train", "resume", "evaluate", "predict", "export", "check", "doctor"] = "train"
+    task: Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "doctor"] = "train"
     run: str | None = None
     input: str | None = None
     output: str | None = None
@@ -205,5 +219,6 @@ class Config(Section):
     distill: DistillConfig = DistillConfig.model_validate({})
     predict: PredictConfig = PredictConfig()
     export: ExportConfig = ExportConfig()
+    audit: AuditConfig = AuditConfig()
     doctor: DoctorConfig = DoctorConfig()
     sweep: SweepConfig = SweepConfig()

@@ -7,7 +7,9 @@ from trainer.config import build, import_target
 from trainer.config.schema import DatasetConfig
 from trainer.config.targets import parameter_names
 from trainer.datasets.base import ArrayImages, Data, Digests, Images, Split
+from trainer.datasets.corrections import corrected
 from trainer.datasets.holdout import hold_out, hold_out_fold
+from trainer.datasets.images.copies import with_copies_grouped
 from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.readers import as_reader
 from trainer.errors import UserError
@@ -22,13 +24,15 @@ def load_data(
     known_classes: Sequence[str] = (),
     seen: Digests | None = None,
 ) -> Data:
-    """Read the configured data, unless it is `given`, and hold out validation rows if it brings none.
+    """Read the configured data, unless it is `given`, correct it, and hold out validation rows if it brings none.
 
     `seen` are the images that the first weights were trained on.
     """
     data = given or read_data(config, labelling, known_classes)
+    if config.corrections and "corrections" not in data.details:
+        data = corrected(data, config.corrections, labelling)
     train = replace(data.train, strata=labelling.strata(data.train.labels), digests=data.train.all_digests())
-    data = replace(data, train=train)
+    data = replace(data, train=with_copies_grouped(train) if config.group_duplicates and train else train)
     if config.fold is not None:
         return hold_out_fold(data, config.fold, config.folds, config.split_seed, stable=config.stable_split)
     return hold_out(data, config.val_fraction, config.split_seed, stable=config.stable_split, seen=seen)

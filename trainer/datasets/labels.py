@@ -4,6 +4,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -95,6 +96,17 @@ class Labelling(ABC):
 
     def caption(self, label: Any, names: Sequence[str]) -> str:
         return " ".join(f"{each:.6g}" for each in np.ravel(label))
+
+    def written(self, label: Any, names: Sequence[str]) -> str:
+        """One image's label as a cell of `dataset.corrections`."""
+        return " ".join(str(each).removesuffix(".0") for each in np.ravel(label))
+
+    def from_written(self, text: str, old: Any, names: Sequence[str]) -> Any:
+        """The label that takes the place of `old`. A ValueError says what is wrong with the text."""
+        with suppress(ValueError):
+            if not np.isinf(values := np.array(text.split(), np.asarray(old).dtype)).any():
+                return values.reshape(np.shape(old))
+        raise ValueError(f"the label {text} must be a number for each of {listed(names)}, written as in 2.5 or 2.5 30")
 
 
 class ClassLabelling(Labelling):
@@ -198,6 +210,12 @@ class ClassLabelling(Labelling):
     def caption(self, label: Any, names: Sequence[str]) -> str:
         return names[int(np.argmax(label) if np.ndim(label) else label)]  # a mixed sample is its larger part
 
+    def written(self, label: Any, names: Sequence[str]) -> str:
+        return self.caption(label, names)
+
+    def from_written(self, text: str, old: Any, names: Sequence[str]) -> int:
+        return number_of(text, names)
+
 
 CLASSES = ClassLabelling()
 
@@ -208,6 +226,14 @@ def for_known_classes(labelling: Labelling, known_classes: Sequence[str]) -> Lab
         labelling = copy(labelling)
         labelling.fewest_classes = 1
     return labelling.told(known=known_classes)
+
+
+def number_of(name: str, names: Sequence[str]) -> int:
+    """A table's cells come without the spaces around them, which a folder's name may have."""
+    for spellings in (names, [each.strip() for each in names]):
+        if name in spellings:
+            return spellings.index(name)
+    raise ValueError(f"{name} is not one of {listed(names)}.{did_you_mean(name, names) or ' Give one of those.'}")
 
 
 def as_array(values: Any) -> NDArray[Any]:

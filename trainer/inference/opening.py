@@ -81,14 +81,8 @@ class Trained:
 
     @contextmanager
     def on_one_device(self) -> Iterator[Strategy]:
-        """The run's first device where this machine has it, and otherwise the best there is."""
-        config, machine = self.config, Machine.detect()
-        listed = config.strategy.devices[:1] if isinstance(config.strategy.devices, list) else []
-        wanted = StrategyConfig(name="cpu" if config.strategy.name == "cpu" else "auto", devices=1)
-        if wanted.name == "auto" and listed and listed[0] in machine.usable_gpus:
-            wanted = StrategyConfig(devices=listed)
-        placement = place(wanted, machine)
-        with torch_settings(config.train), open_strategy(wanted, placement) as strategy, host_generators_restored():
+        config = self.config
+        with one_device(config) as strategy:
             if (note := strategy.pick_precision(config.train, reopened=True)) and note not in self._said:
                 self._said.add(note)
                 console.print(note)
@@ -96,6 +90,19 @@ class Trained:
             if uses_channels_last(config, strategy.device):
                 self.model.to(memory_format=torch.channels_last)
             yield strategy
+
+
+@contextmanager
+def one_device(config: Config) -> Iterator[Strategy]:
+    """The config's first device where this machine has it, and otherwise the best there is."""
+    machine = Machine.detect()
+    listed = config.strategy.devices[:1] if isinstance(config.strategy.devices, list) else []
+    wanted = StrategyConfig(name="cpu" if config.strategy.name == "cpu" else "auto", devices=1)
+    if wanted.name == "auto" and listed and listed[0] in machine.usable_gpus:
+        wanted = StrategyConfig(devices=listed)
+    placement = place(wanted, machine)
+    with torch_settings(config.train), open_strategy(wanted, placement) as strategy, host_generators_restored():
+        yield strategy
 
 
 def open_trained(path: str | Path, weights: str, overrides: Sequence[str], given: Given) -> Trained:

@@ -78,10 +78,11 @@ def writing_table(path: Path, *, overwrite: bool) -> Iterator[Callable[[Sequence
         writing(path, overwrite=overwrite) as draft,
         draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
     ):
-        table, is_begun = csv.writer(file), False
+        table, is_begun, titles = csv.writer(file), False, list[str]()
 
         def add(names: Sequence[str], columns: Columns) -> None:
             nonlocal is_begun
+            titles[:] = columns
             for name, *values in zip(names, *columns.values(), strict=True):
                 row = dict(zip(columns, values, strict=True))
                 if not is_csv:
@@ -94,6 +95,8 @@ def writing_table(path: Path, *, overwrite: bool) -> Iterator[Callable[[Sequence
                 table.writerow([_path_cell(name), *map(_cell, cells.values())])
 
         yield add
+        if is_csv and not is_begun:
+            table.writerow(["path", *map(as_text, titles)])
 
 
 def flattened(row: Mapping[str, Any]) -> dict[str, Any]:

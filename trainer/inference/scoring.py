@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
 
+from torch import Tensor
+
 from trainer.config.schema import DatasetConfig
 from trainer.console import console, progress_bar
 from trainer.datasets import Data, Split, load_data
@@ -19,6 +21,8 @@ from trainer.inference.opening import Trained
 from trainer.inference.options import checked_options, with_options
 from trainer.inference.output_file import TABLE_SUFFIXES, output_path, writing, writing_table
 from trainer.loading.build import Consumer
+from trainer.loading.cached import FeatureLoader, Features
+from trainer.models.division import Division
 from trainer.objectives import Evaluation, Objective
 from trainer.objectives.base import LOSS
 from trainer.objectives.criterion import build_criterion
@@ -39,7 +43,7 @@ def score(
     file = output_path(output, SUFFIXES, overwrite=overwrite) if output else None
     objective, options = trained.objective, checked_options(trained.config.predict, {}, trained.objective)
     data, is_own = configured_data(trained) if given is None else (_given_data(trained, given), False)
-    name, split = _choose_split(data, wanted, is_own)
+    name, split = choose_split(data, wanted, is_own)
     trained_on, warnings = _count_trained_on(trained, data, split, is_own=is_own), list(data.warnings)
     if not trained_on and trained.checkpoint.get(PARTIAL):
         trained_on = None
@@ -98,7 +102,10 @@ def describe_report(report: dict[str, Any], objective: Objective, own_metrics: l
     return "\n" + "\n\n".join(table(rows) for rows in (overall, *others) if len(rows) > 1)
 
 
-def evaluate_split(trained: Trained, split: Split, title: str) -> tuple[Evaluation, str]:
+def evaluate_split(
+    trained: Trained, split: Split, title: str, known: tuple[Division, Tensor] | None = None
+) -> tuple[Evaluation, str]:
+    """`known` is what the model's frozen front gives for the split's rows, in ascending order."""
     config, classes = trained.config, trained.classes
     with trained.on_one_device() as strategy:
         given = trained.given.completed(config, trained.folder, "loss")
@@ -115,13 +122,19 @@ def evaluate_split(trained: Trained, split: Split, title: str) -> tuple[Evaluati
             criterion.check(batch, trained.check(loader.shape, strategy.device))
             if config.loss == trained.stored.loss:
                 load_loss(criterion, trained.checkpoint)
-            return evaluator.evaluate(trained.model, loader, lambda: advance(1)), strategy.precision
+            model, batches = trained.model, loader
+            if known:
+                model = known[0].with_shortcut(model).eval()
+                batches = FeatureLoader(
+                    loader, Features(known[1][None], split.labels, strategy.device, lambda _: False)
+                )
+            return evaluator.evaluate(model, batches, lambda: advance(1)), strategy.precision
 
 
 def configured_data(trained: Trained) -> tuple[Data, bool]:
     """The data, and whether it is the run's own. Only that has rows held out, as it had in training."""
     config, stored, labelling = trained.config.dataset, trained.stored.dataset, trained.objective.labelling
-    data = load_data(config.model_copy(update={"val_fraction": 0, "fold": None}), None, labelling, trained.classes)
+    data = load_data(config.unsplit, None, labelling, trained.classes)
     is_same = is_same_data(trained.checkpoint, data)
     if not is_same and config != stored:
         return data, False
@@ -153,7 +166,7 @@ def _given_data(trained: Trained, given: Any) -> Data:
     return from_objects({"train": given}, classes, "auto", "from Python", labelling)
 
 
-def _choose_split(data: Data, wanted: str, is_own: bool) -> tuple[str, Split]:
+def choose_split(data: Data, wanted: str, is_own: bool) -> tuple[str, Split]:
     splits = {name: split for name, split in (("test", data.test), ("val", data.val), ("train", data.train)) if split}
     name = next(iter(splits)) if wanted == "auto" else wanted
     if name not in splits:

@@ -21,6 +21,7 @@ from trainer.transforms.normalization import Normalization
 
 # What `auto` means until a run has chosen.
 DEFAULT_BACKBONE, POOLED_BLOCKS = "vit_small_patch14_dinov2.lvd142m", 4
+LARGER_BACKBONE = "vit_base_patch14_dinov2.lvd142m"
 MOST_HEAD_TENSORS = 4
 
 

@@ -12,3 +12,7 @@ def looks_like_a_formula(text: str) -> bool:
 
 def as_text(cell: str) -> str:
     return f"'{cell}" if looks_like_a_formula(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and looks_like_a_formula(cell[1:]) else cell

@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import shlex
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +14,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from trainer.config.commands import command_line
 from trainer.errors import UserError
 from trainer.places import FolderLost, accessing, watching
 from trainer.runs.files import write_atomically
@@ -67,8 +66,7 @@ class RunFolder:
 
     @property
     def resume_command(self) -> str:
-        words = ["python", "-m", "trainer", "task=resume", f"run={self.path}"]
-        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        return command_line("task=resume", f"run={self.path}")
 
     def holds_a_run(self) -> bool:
         return self.config.exists() or self.summary.exists() or self.last.exists() or self.best.exists()

@@ -11,7 +11,7 @@ from trainer.runs.folder import RunFolder
 
 LENGTH = ("train.epochs", "train.max_steps", "train.time_limit")
 # These belong to other tasks, so the run keeps the values it had.
-UNRELATED = ["input", "output", "overwrite", "weights", "split", "predict", "export", "doctor", "sweep"]
+UNRELATED = ["input", "output", "overwrite", "weights", "split", "predict", "export", "audit", "doctor", "sweep"]
 # How the run is carried out and where its data lies. The data itself is compared once it is read.
 MAY_CHANGE = (
     *("task", "run", "working_dir", "strategy.*", "callbacks.*", "model.weights_file", "logger*", *LENGTH),
@@ -19,7 +19,7 @@ MAY_CHANGE = (
     *(f"train.{key}" for key in ("checkpoint_every", "log_every", "profile")),
     *(f"loader.{key}" for key in ("num_workers", "prefetch_factor", "persistent_workers", "start_method")),
     *("loader.pin_memory", "loader.resident"),
-    *(f"dataset.{key}" for key in ("root", "file", "val_file", "test_file", "labels_file")),
+    *(f"dataset.{key}" for key in ("root", "file", "val_file", "test_file", "labels_file", "corrections")),
     *(f"dataset.{key}" for key in ("download", "timeout", "sources*", "cache", "cache_limit_gb")),
 )
 

@@ -19,7 +19,7 @@ from trainer.errors import UserError
 from trainer.host import available_memory, cache_dir, usable_cores
 from trainer.loading.build import Consumer
 from trainer.models.build import build_model
-from trainer.models.from_timm import DEFAULT_BACKBONE, POOLED_BLOCKS
+from trainer.models.from_timm import DEFAULT_BACKBONE, LARGER_BACKBONE, POOLED_BLOCKS
 from trainer.models.weight_files import WeightFile
 from trainer.objectives import build_objective
 from trainer.reporting.log import log
@@ -30,7 +30,6 @@ from trainer.training.features import MEMORY_SHARE
 from trainer.training.front import Front
 from trainer.training.normalization import with_normalization
 
-LARGER_BACKBONE = "vit_base_patch14_dinov2.lvd142m"
 WIDTHS = {DEFAULT_BACKBONE: 384, LARGER_BACKBONE: 768}  # their cost goes with its square
 PATCH, BLOCKS = 14, 12
 SIZES = [56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224]  # for that patch

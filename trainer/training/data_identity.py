@@ -24,5 +24,5 @@ def refuse_other_data(saved: dict[str, Any], found: dict[str, Any]) -> None:
     if changed := [name for name in saved if saved[name] != found.get(name)]:
         raise UserError(
             f"The data has changed since this run began: its {', '.join(changed)} differ. "
-            "Point dataset.root at the original data, or start a new run."
+            "Point dataset.root at the original data, with any dataset.corrections as they were, or start a new run."
         )

@@ -16,7 +16,7 @@ from trainer.config import Config
 from trainer.console import progress_bar
 from trainer.datasets import Data
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB
-from trainer.datasets.cache.features import Key, key_of
+from trainer.datasets.cache.features import Key
 from trainer.datasets.cache.store import GB
 from trainer.engine.learner import Learner
 from trainer.engine.timing import Lap, Stopwatch, Throughput, totals, waits
@@ -152,13 +152,12 @@ class FeaturePass:
             for index, batch in enumerate(loader.read(view)):
                 clock.lap("data_wait")
                 places = (view * len(rows) + np.searchsorted(rows, batch.ids)).tolist()
-                for place, image, pixels in zip(places, batch.images, batch.images.cpu().numpy(), strict=True):
-                    own.append(place)
-                    if (found := front.find(key := key_of(pixels.transpose(1, 2, 0)))) is None:
-                        yield place, key, image
-                    else:
-                        slots[place].numpy()[...] = found
-                        self._reused += 1
+                missing = front.missing(batch.images, places, slots)
+                own += sorted(set(places) - {place for place, _, _ in missing})
+                self._reused += len(places) - len(missing)
+                for each in missing:
+                    own.append(each[0])
+                    yield each
                 advance(loader.order.global_size(index))
                 self.after_batch()
                 clock.lap("compute")

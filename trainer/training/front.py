@@ -11,7 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trainer.datasets.cache.features import FeatureFile, Key
+from trainer.datasets.cache.features import FeatureFile, Key, key_of
 from trainer.datasets.cache.store import NoRoom
 from trainer.models.build import ImageShape
 from trainer.models.division import Division, plain_attention
@@ -67,6 +67,25 @@ class Front:
             batch[place] = image
         with plain_attention(self._module) if self._is_plain else nullcontext():
             return self._module(batch)[: len(images)].float().cpu()
+
+    def missing(self, images: Tensor, places: list[int], slots: Tensor) -> list[tuple[int, Key, Tensor]]:
+        """Fills the slots of the images whose features are known, and returns the others."""
+        others = []
+        for place, image, pixels in zip(places, images, images.cpu().numpy(), strict=True):
+            if (found := self.find(key := key_of(pixels.transpose(1, 2, 0)))) is None:
+                others.append((place, key, image))
+            else:
+                slots[place].numpy()[...] = found
+        return others
+
+    def find(self, key: Key) -> NDArray[np.float32] | None:
+        return None
+
+    def compute(self, keys: list[Key], images: list[Tensor]) -> Tensor:
+        return self(images)
+
+    def write(self) -> None:
+        """Keep what has been computed."""
 
 
 class CachingFront(Front):

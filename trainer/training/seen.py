@@ -19,7 +19,7 @@ from trainer.training.inputs import class_counts
 
 OWN, EARLIER = "trained_on", "trained_before"  # by this run, and by those that train.init_from leads back to
 PARTIAL = "trained_unrecorded"
-HOLDOUT_KEYS = ("val_fraction", "split_seed", "stable_split", "fold", "folds")
+HOLDOUT_KEYS = ("val_fraction", "split_seed", "stable_split", "fold", "folds", "group_duplicates")
 
 
 class Seen(NamedTuple):

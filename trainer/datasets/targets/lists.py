@@ -13,6 +13,14 @@ _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\[^\n])*'|"(?:[^"\\\n]|\\[^\n])*\"""")
 _LIST = re.compile(r"""\[.*\]|[({]\s*(['"].*)?[)}]""", re.DOTALL)
 
 
+class LabelList(list[str]):
+    """An image's labels. As text they are a cell that `dataset=csv` reads back."""
+
+    def __str__(self) -> str:
+        is_plain = not any(mark in name for name in self for mark in f"{SEPARATORS}[({{")
+        return ";".join(self) if is_plain else json.dumps(self, ensure_ascii=False)
+
+
 def is_list(cell: str) -> bool:
     return bool(_LIST.fullmatch(cell))
 

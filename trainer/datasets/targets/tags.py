@@ -10,9 +10,9 @@ import numpy as np
 
 from trainer.datasets.base import Indices, Labels
 from trainer.datasets.label_checks import MAYBE_MISSING, are_measurements, essence, is_flag, truth_of
-from trainer.datasets.labels import BadLabel, Cells, sorted_names
+from trainer.datasets.labels import BadLabel, Cells, number_of, sorted_names
 from trainer.datasets.targets.columns import ColumnLabelling, Row, Value, is_bookkeeping, refuse_too_many
-from trainer.datasets.targets.lists import SEPARATORS, is_list, parts_of, separator_of
+from trainer.datasets.targets.lists import SEPARATORS, LabelList, is_list, parts_of, separator_of
 from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed
 
@@ -186,6 +186,15 @@ class TagLabelling(ColumnLabelling):
 
     def caption(self, label: Any, names: Sequence[str]) -> str:
         return ", ".join(names[at] for at in np.flatnonzero(np.asarray(label) >= 0.5).tolist()) or "no label"
+
+    def written(self, label: Any, names: Sequence[str]) -> str:
+        return str(LabelList(names[at] for at in np.flatnonzero(np.asarray(label) >= 0.5).tolist())) or "[]"
+
+    def from_written(self, text: str, old: Any, names: Sequence[str]) -> Labels:
+        """What was unknown stays so, unless it is named."""
+        label = old * 0
+        label[[number_of(name, names) for name in parts_of(text, ";")]] = 1
+        return label
 
 
 def _mapped(rows: Mapping[str, list[Any]], change: Callable[[Any], Any]) -> dict[str, list[Any]]:

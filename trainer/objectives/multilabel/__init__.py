@@ -1,6 +1,5 @@
 """Any number of labels for each image."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from trainer.config import checked
 from trainer.datasets.base import Images
-from trainer.datasets.targets.lists import SEPARATORS
+from trainer.datasets.targets.lists import LabelList
 from trainer.datasets.targets.tags import Meaning, TagLabelling
 from trainer.objectives.base import Evaluation, Objective, Score, finite
 from trainer.objectives.multilabel.scores import Array, average_precision, known_columns, ratio, threshold_for
@@ -22,14 +21,6 @@ from trainer.reporting.text import listed
 SURELY_ABSENT = -100.0  # a logit that costs nothing against a label of 0
 MOST_ROWS = 20
 SHARES = {"average_precision": "Average precision", "precision": "Precision", "recall": "Recall", "f1": "F1"}
-
-
-class Names(list[str]):
-    """An image's labels. As text they are a cell that `dataset=csv` reads back."""
-
-    def __str__(self) -> str:
-        is_plain = not any(mark in name for name in self for mark in f"{SEPARATORS}[({{")
-        return ";".join(self) if is_plain else json.dumps(self, ensure_ascii=False)
 
 
 @checked
@@ -190,7 +181,7 @@ class Multilabel(Objective):
 
 
 def _names(chosen: Array, classes: Sequence[str]) -> list[Any]:
-    return [Names(classes[at] for at in np.flatnonzero(row).tolist()) for row in chosen]
+    return [LabelList(classes[at] for at in np.flatnonzero(row).tolist()) for row in chosen]
 
 
 def _share(label: dict[str, Any], key: str) -> str:

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from sklearn.kernel_ridge import KernelRidge
+from torch import nn
+
+from trainer.audit import held_out
+from trainer.audit.heat import heat_map, traced
+from trainer.audit.held_out import HeldOut, to_directions
+from trainer.audit.labels import judge_classes
+from trainer.audit.outliers import strangeness
+
+
+def clusters(counts, spread=0.7):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    return to_directions(torch.randn(len(counts), 40)[labels] + spread * torch.randn(len(labels), 40)), labels
+
+
+def test_the_closed_form_equals_fitting_without_each_group(monkeypatch):
+    monkeypatch.setattr(held_out, "PENALTIES", (0.3,))
+    (directions, _), targets = clusters([10, 10]), torch.randn(20, 2)
+    groups = np.array([0, 0, 0, *range(3, 19), 5])
+    kernel, mean = (directions @ directions.T - 1).exp().numpy(), targets.mean(0)
+    found = HeldOut(directions, groups).predict(targets) - mean
+    for group in np.unique(groups):
+        others = groups != group
+        model = KernelRidge(alpha=0.3, kernel="precomputed").fit(kernel[others][:, others], (targets - mean)[others])
+        np.testing.assert_allclose(found[~others], model.predict(kernel[~others][:, others]), atol=5e-3)
+
+
+@pytest.mark.parametrize("counts", [[100, 100], [60] * 5, [300, 300, 6, 2]])
+def test_changed_labels_are_doubted_and_sound_ones_are_not_however_rare_their_class(counts):
+    directions, true = clusters(counts)
+    given = true.copy()
+    given[:5], given[counts[0] : counts[0] + 5] = 1, 0
+    verdicts = judge_classes(HeldOut(directions, np.arange(len(true))), given, len(counts))
+    assert ((verdicts.doubt > 0.5) == (given != true)).all()
+    assert (verdicts.suggested == true)[given != true].all()
+
+
+def test_features_that_say_nothing_raise_no_sure_suspects():
+    labels = np.arange(400) % 4
+    verdicts = judge_classes(HeldOut(to_directions(torch.randn(400, 40)), np.arange(400)), labels, 4)
+    assert verdicts.doubt.max() < 0.5
+
+
+def test_a_stray_is_not_hidden_by_its_own_copies():
+    directions, _ = clusters([100, 100, 30], spread=0.4)
+    directions[200:], groups = directions[200], np.minimum(np.arange(230), 200)
+    doubts = strangeness(directions, groups)
+    assert doubts[200:].min() > 0.5 and doubts[200:].min() > doubts[:200].max()
+
+
+@pytest.mark.parametrize("name", ["convolutional", "test_vit"])
+def test_the_heat_is_where_the_evidence_is(name):
+    def marked(count):
+        images, labels = torch.randn(count, 3, 64, 64) / 4, torch.arange(count) % 2
+        places = torch.randint(0, 4, (count, 2))
+        for image, label, (row, column) in zip(images, labels, places * 16, strict=True):
+            image[label, row : row + 16, column : column + 16] += 2
+        return images, labels, places
+
+    layers = nn.Conv2d(3, 8, 16, 16), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2)
+    model = (
+        nn.Sequential(*layers)
+        if name == "convolutional"
+        else timm.create_model(name, num_classes=2, img_size=64, depth=2)
+    )
+    optimizer = torch.optim.Adam(model.parameters(), 2e-3)
+    for _ in range(40):
+        images, labels, _ = marked(16)
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+    model.eval().requires_grad_(False)
+    hits = 0
+    for image, label, (row, column) in zip(*marked(10), strict=True):
+        outputs, seen = traced(model, image)
+        hits += heat_map(outputs[label] - outputs[1 - label], seen, (64, 64))[row, column] == 1
+    assert hits >= 9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "size", "grid"),
+    [
+        ("resnet18", (96, 160), (3, 5)),
+        ("test_convnext", (96, 96), (3, 3)),
+        ("test_efficientnet", (96, 96), (3, 3)),
+        ("swin_tiny_patch4_window7_224", (224, 224), (7, 7)),
+        ("test_vit", (160, 160), (10, 10)),
+    ],
+)
+def test_the_map_has_the_layout_of_the_image(name, size, grid):
+    outputs, seen = traced(timm.create_model(name, num_classes=2).eval(), torch.randn(3, *size))
+    assert heat_map(outputs[0], seen, size).shape == grid
+
+
+def test_a_model_without_a_layout_has_no_map():
+    outputs, seen = traced(nn.Sequential(nn.Flatten(), nn.Linear(192, 2)), torch.randn(3, 8, 8))
+    assert heat_map(outputs[0], seen, (8, 8)) is None

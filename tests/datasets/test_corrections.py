@@ -1,0 +1,156 @@
+import shutil
+
+import numpy as np
+import openpyxl
+import pytest
+
+import trainer
+from tests.audit.spoilt import photo
+from tests.running import identical, weights
+from tests.training.frozen import StopAt
+from trainer.config import validate
+from trainer.datasets import load_data
+from trainer.datasets.corrections import HEADING, Correction, read_corrections
+from trainer.datasets.names import Names
+from trainer.datasets.targets.numbers import NumberLabelling
+from trainer.datasets.targets.tags import TagLabelling
+
+ODD = ["=cmd.png", 'a, "b".png', "né;猫.png", "#1.png", "tab\t.png"]
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("photos")
+    for number, place in enumerate(f"{split}/{name}" for split in ("train", "test") for name in ("cat", "-dog")):
+        (root / place).mkdir(parents=True)
+        for at, name in enumerate([*(f"{at}.png" for at in range(8)), *ODD * (place == "train/cat")]):
+            photo([number, at]).save(root / place / name)
+    return root
+
+
+def overrides(root, file):
+    return ["dataset=folder", f"dataset.root={root}", f"dataset.corrections={file}"]
+
+
+def load(root, file, *more):
+    return load_data(validate(trainer.compose([*overrides(root, file), *more])).dataset)
+
+
+def labels_of(data):
+    names = Names(data)
+    return {
+        names.short(each.images, row): data.classes[each.labels[row]]
+        for each in data.splits.values()
+        for row in each.rows
+    }
+
+
+def written(tmp_path, text, encoding="utf-8"):
+    (file := tmp_path / "corrections.csv").write_bytes(text.encode(encoding))
+    return file
+
+
+def test_rows_relabel_and_remove_and_nothing_else_changes(root, tmp_path):
+    rows = [
+        "train/cat/0.png,relabel,-dog",
+        f"{root}/test/cat/1.png,remove,",
+        "train\\-dog\\2.png,Remove",
+        "train/-dog/2.png,relabel,cat",
+        "train/cat/3.png,keep,",
+        "train/cat/gone.png,remove,",
+    ]
+    data = load(root, written(tmp_path, "\n".join(["path,action,label", *rows])))
+    expected = labels_of(load(root, "null")) | {"train/cat/0.png": "-dog"}
+    del expected["test/cat/1.png"], expected["train/-dog/2.png"]
+    assert labels_of(data) == expected and data.details["corrections"] == {"relabelled": 1, "removed": 2}
+    assert [each for each in data.warnings if "gone.png" in each]
+
+
+def test_odd_names_come_back_and_are_no_formulas(root, tmp_path):
+    file = written(tmp_path, HEADING + "".join(Correction(name, "relabel", "-dog").line for name in ODD))
+    assert "./=cmd.png,relabel,'-dog" in file.read_text(encoding="utf-8")
+    assert {labels_of(load(root, file))[f"train/cat/{name}"] for name in ODD} == {"-dog"}
+
+
+@pytest.mark.parametrize(("delimiter", "encoding"), [(";", "utf-8-sig"), ("\t", "utf-16"), (None, None)])
+def test_the_table_may_be_saved_from_a_spreadsheet(tmp_path, delimiter, encoding):
+    rows = [["Action", "note", "Path", "label"], ["relabel", "", "né 猫.png", "a, b"], ["remove", "x", "b.png", ""]]
+    if delimiter:
+        file = written(tmp_path, "\r\n".join(map(delimiter.join, rows)), encoding)
+    else:
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append(row)
+        book.save(file := tmp_path / "corrections.xlsx")
+    assert list(read_corrections(file).values()) == [("né 猫.png", "relabel", "a, b", ""), ("b.png", "remove", "", "")]
+
+
+def test_a_table_with_no_decisions_changes_nothing(root, tmp_path):
+    assert labels_of(load(root, written(tmp_path, HEADING))) == labels_of(load(root, "null"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("path,issue,label,suggested,score\na.png,label,a,b,1", "must name the columns path and action"),
+        ("path,action\ntrain/cat/0.png,delete", "row 2: the action is delete"),
+        ("path,action,label\ntrain/cat/0.png,relabel,", "gives no label"),
+        ("path,action,label\ntrain/cat/0.png,relabel,a,b", "more cells"),
+        ("path,action,label\ntrain/cat/0.png,relabel,cats", "row 2: cats is not one of .* Did you mean cat"),
+        ("path,action\ncat/0.png,remove", "could be train/cat/0.png or test/cat/0.png"),
+        ("path,action\nbird.png,remove", "names no image of this data"),
+        (
+            "path,action\n" + "".join(f"train/-dog/{at}.png,remove\n" for at in range(8)),
+            "no training image of the class",
+        ),
+    ],
+)
+def test_a_faulty_table_is_refused_by_name(root, tmp_path, text, message):
+    with pytest.raises(trainer.UserError, match=f"corrections.csv.*{message}"):
+        load(root, written(tmp_path, text))
+
+
+def test_images_without_files_are_named_by_split_and_number(tmp_path):
+    file = written(tmp_path, "path,action\ntest image 3,remove\n")
+    config = trainer.compose(["dataset.train_size=20", "dataset.test_size=10", f"dataset.corrections={file}"])
+    data = load_data(validate(config).dataset)
+    assert len(data.train) + len(data.val) == 20 and data.test.rows.tolist() == [0, 1, 2, 4, 5, 6, 7, 8, 9]
+
+
+@pytest.mark.parametrize(
+    ("labelling", "label"),
+    [
+        (TagLabelling(), [1, 0, np.nan]),
+        (TagLabelling(), [0, 0, 0]),
+        (TagLabelling(), [1, 1, 1]),
+        (NumberLabelling(), [-1.2345678, 3e8, np.nan]),
+    ],
+)
+def test_other_labels_come_back_as_they_were_written(labelling, label):
+    label, names = np.array(label, np.float32), ["sea", "a;b", "c d"]
+    np.testing.assert_array_equal(labelling.from_written(labelling.written(label, names), label * 0, names), label)
+
+
+@pytest.mark.parametrize("text", ["2,5", "1 2", "inf", "many"])
+def test_a_doubtful_number_is_refused(text):
+    with pytest.raises(ValueError, match="must be a number"):
+        NumberLabelling().from_written(text, np.zeros(1, np.float32), ["count"])
+
+
+@pytest.mark.slow
+def test_a_run_resumes_after_a_move_and_not_with_other_corrections(root, tmp_path):
+    file = written(tmp_path, text := "path,action,label\ntrain/cat/0.png,relabel,-dog\ntrain/cat/1.png,remove,\n")
+    small = [*overrides(root, file), "model=lenet", "transform.size=32", "train.epochs=2", "loader.batch_size=8"]
+    small.append("dataset.group_duplicates=true")
+    whole = trainer.fit(trainer.compose([*small, f"output_dir={tmp_path / 'whole'}"]))
+    assert trainer.load(tmp_path / "whole").evaluate(split="val")["loss"] == pytest.approx(whole["val"]["loss"])
+    with pytest.raises(trainer.RunError):
+        trainer.fit(trainer.compose([*small, f"output_dir={tmp_path / 'run'}"]), callbacks=[StopAt(4)])
+    resuming = ["task=resume", f"run={tmp_path / 'run'}"]
+    written(tmp_path, text.replace("0.png", "2.png"))
+    with pytest.raises(trainer.UserError, match=r"dataset\.corrections as they were"):
+        trainer.fit(trainer.compose(resuming), callbacks=[])
+    moved = shutil.copytree(root, tmp_path / "moved")
+    file = written(tmp_path, text).rename(tmp_path / "moved.csv")
+    trainer.fit(trainer.compose([*resuming, *overrides(moved, file)[1:]]), callbacks=[])
+    assert identical(weights(tmp_path / "whole"), weights(tmp_path / "run"))

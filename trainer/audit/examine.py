@@ -1,0 +1,66 @@
+"""An audit, from the config to its findings."""
+
+from dataclasses import dataclass, replace
+
+from trainer.audit.catalogue import Catalogue
+from trainer.audit.features import features_of
+from trainer.audit.labels import judge_for
+from trainer.audit.mistakes import Review, review
+from trainer.audit.suspects import Suspects, find_suspects, undecided
+from trainer.config import Config
+from trainer.datasets import Data, load_data
+from trainer.datasets.corrections import Correction, read_corrections
+from trainer.inference.new_images import LikeTraining
+from trainer.inference.opening import Trained, open_for_task
+from trainer.inference.scoring import choose_split, configured_data, evaluate_split, for_model
+from trainer.objectives import Objective, checked_objective
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is audited."""
+
+    config: Config
+    objective: Objective
+    data: Data
+    trained: Trained | None = None
+    is_own: bool = False  # whether the data is the run's
+
+    @classmethod
+    def of(cls, config: Config) -> "Subject":
+        if config.run:
+            trained = open_for_task(config)
+            data, is_own = configured_data(trained)
+            return cls(config, trained.objective, data, trained, is_own)
+        objective = checked_objective(config)
+        return cls(config, objective, load_data(config.dataset.unsplit, None, objective.labelling))
+
+
+@dataclass(frozen=True)
+class Audit:
+    subject: Subject
+    catalogue: Catalogue
+    suspects: Suspects
+    review: Review | None
+    earlier: list[Correction]  # those that the data came with
+    features: str  # where they came from
+
+
+def examine(subject: Subject) -> Audit:
+    config, data, trained = subject.config, subject.data, subject.trained
+    catalogue, splits, reviewed = Catalogue(data, subject.objective.labelling), list(data.splits.values()), None
+    if trained:
+        name, split = choose_split(data, config.split, is_own=True)
+        scored = for_model(split, data.classes, trained)
+        if not subject.is_own:
+            splits = [replace(each, images=LikeTraining(each.images, trained.inputs)) for each in splits]
+    features = features_of(config, data, trained, splits)
+    if trained:
+        known = (features.division, features.values[catalogue.is_in(name).tolist()]) if features.division else None
+        evaluation, _ = evaluate_split(trained, scored, f"Evaluating the {name} split", known)
+        reviewed = review(trained, name, scored, evaluation, catalogue.numbers(name, evaluation.ids))
+    judge = judge_for(subject.objective)
+    suspects = find_suspects(catalogue, features.values, judge, test_labels=config.audit.test_labels)
+    earlier = list(read_corrections(config.dataset.corrections).values()) if config.dataset.corrections else []
+    source = f"{features.source}: {features.computed:,} computed, {len(catalogue) - features.computed:,} from the cache"
+    return Audit(subject, catalogue, undecided(suspects, catalogue, earlier), reviewed, earlier, source)

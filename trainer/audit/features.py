@@ -1,0 +1,152 @@
+"""A row of features for each image, from a network that has not been taught its label."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainer.config import Config, compose, validate
+from trainer.config.stored import with_values
+from trainer.console import progress_bar
+from trainer.datasets import Data, Split
+from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB
+from trainer.datasets.cache.features import Key
+from trainer.datasets.cache.store import GB
+from trainer.errors import RunError, UserError
+from trainer.host import available_memory
+from trainer.inference.forward import Embedding
+from trainer.inference.graph_parts import Graph
+from trainer.inference.opening import Trained, one_device
+from trainer.loading.build import Consumer
+from trainer.models.build import build_model
+from trainer.models.division import Division, Indivisible, divide
+from trainer.reporting.text import counted
+from trainer.strategies.single import Strategy
+from trainer.training.build_loaders import array_size, make_loader, uses_channels_last
+from trainer.training.choosing import PATCH, USUAL_SIZE, choose
+from trainer.training.front import CachingFront, Front
+from trainer.training.normalization import with_normalization
+
+OWN = "run"
+WIDEST = 16_384  # beyond which a front ends in a feature map
+ENLARGEMENT = 3  # of tiny images, beyond which a backbone sees little more
+
+
+@dataclass(frozen=True)
+class Features:
+    values: Tensor  # in the catalogue's order
+    source: str  # for people
+    computed: int  # the others came from the cache
+    division: Division | None  # of the run's model, if these are what its front gives
+
+
+def features_of(config: Config, data: Data, trained: Trained | None, for_model: list[Split]) -> Features:
+    """`for_model` are the splits as the run's model takes them."""
+    audit = config.audit
+    if audit.backbone == OWN and not trained:
+        raise UserError("audit.backbone=run takes the features from a run's model. Add run=FOLDER")
+    is_left_open = (audit.backbone, audit.size, audit.weights_file) == ("auto", "auto", None)
+    if trained and (audit.backbone == OWN or (is_left_open and _is_untaught(trained))):
+        with trained.on_one_device() as strategy:
+            source = str(config.model.arguments.get("name", "the run's model"))
+            return _computed(trained.config, trained.model, for_model, len(trained.classes), strategy, source, True)
+    with one_device(config) as strategy:
+        config = with_normalization(_of_backbone(config, data, strategy), data, quietly=True)
+        strategy.pick_precision(config.train, reopened=True)
+        name, size = config.model.arguments["name"], config.transform.size
+        splits, classes = list(data.splits.values()), len(data.classes)
+        with closing(make_loader(config, splits[0], classes, Consumer(), training=False)) as loader:
+            download = config.dataset.arguments.get("download", True)
+            try:
+                model = strategy.adapt(build_model(config.model, classes, loader.shape, download=download))
+            except UserError as error:
+                advice = str(error).replace("model.weights_file", "audit.weights_file")
+                other = "\nOr let the run's own model give the features: audit.backbone=run" * bool(trained)
+                raise UserError(f"The audit compares images with a pretrained model. {advice}{other}") from error
+        if uses_channels_last(config, strategy.device):
+            model.to(memory_format=torch.channels_last)
+        return _computed(config, model, splits, classes, strategy, f"{name} at {size or loader.shape[1]} pixels", False)
+
+
+def _is_frozen(config: Config) -> bool:
+    arguments = config.model.arguments
+    return bool(arguments.get("pretrained") and arguments.get("freeze_backbone") and not config.train.init_from)
+
+
+def _is_untaught(trained: Trained) -> bool:
+    is_whole = not isinstance(trained.model, Graph)
+    return is_whole and _is_frozen(trained.config) and not trained.config.model.arguments.get("tuned_blocks")
+
+
+def _of_backbone(config: Config, data: Data, strategy: Strategy) -> Config:
+    """The config's own frozen model, or else that of experiment=photos, so that both find the other's features."""
+    audit, photos = config.audit, validate(compose(["experiment=photos"]))
+    if audit.backbone != "auto" or not (_is_frozen(config) and config.model.target == photos.model.target):
+        config = config.model_copy(update={"model": photos.model, "transform": photos.transform, "train": photos.train})
+        config = with_values(config, {"model.name": audit.backbone})
+    values: dict[str, object] = {"model.tuned_blocks": 0, "model.landmarks": 0, "train.time_limit": None}
+    if audit.weights_file:
+        values["model.weights_file"] = audit.weights_file
+    size = array_size(next(iter(data.splits.values())))
+    if audit.size != "auto":
+        values["transform.size"] = audit.size
+    elif config.transform.size == "auto" and size and ENLARGEMENT * max(size) < USUAL_SIZE:
+        values["transform.size"] = PATCH * max(4, -(-ENLARGEMENT * max(size) // PATCH))
+    config = with_values(config, values)
+    return with_values(config, choose(config, data, strategy, time.perf_counter(), None))
+
+
+def _computed(
+    config: Config, model: nn.Module, splits: list[Split], classes: int, strategy: Strategy, source: str, is_run: bool
+) -> Features:
+    consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device))
+    loaders = [make_loader(config, split, classes, consumer, training=False) for split in splits]
+    shape, count = loaders[0].shape, sum(map(len, splits))
+    if any(loader.shape != shape for loader in loaders):
+        raise UserError("The splits' images differ in size, so their features cannot be compared. Set transform.size.")
+    front, division = _front(config, model, shape, strategy, consumer.channels_last)
+    width = division.width if division else front([front.noise[0]]).shape[1]
+    if (needed := 4 * count * width) > available_memory():
+        raise UserError(
+            f"The features of {count:,} images need {needed / GB:,.1f} GB, which is more memory than is free. Audit a "
+            "part of the data, or choose a narrower audit.backbone."
+        )
+    values, computed = torch.empty((count, width)), 0
+
+    def missing() -> Iterator[tuple[int, Key, Tensor]]:
+        start = 0
+        for loader in loaders:
+            rows = np.sort(loader.order.rows)
+            with closing(loader):
+                for batch in loader.read(0):
+                    yield from front.missing(batch.images, (start + np.searchsorted(rows, batch.ids)).tolist(), values)
+                    advance(len(batch.ids))
+            start += len(rows)
+
+    with progress_bar(f"Reading the features of {counted(count, 'image')}, from {source}", count) as advance:
+        images = missing()
+        while part := list(islice(images, front.size)):
+            places, keys, pixels = map(list, zip(*part, strict=True))
+            values[places] = front.compute(keys, pixels)
+            computed += len(part)
+    front.write()
+    if not values.sum().isfinite():
+        raise RunError("The model gives NaN or infinite features. Check the images, or try train.precision=fp32.")
+    return Features(values, source, computed, division if is_run else None)
+
+
+def _front(
+    config: Config, model: nn.Module, shape: tuple[int, int, int], strategy: Strategy, channels_last: bool
+) -> tuple[Front, Division | None]:
+    """The frozen part, whose features are cached. Failing that, all but the last layer."""
+    noise = torch.randn((2, *shape), generator=torch.Generator().manual_seed(0)).to(strategy.device)
+    with suppress(Indivisible):
+        if config.audit.backbone != OWN and (division := divide(model, noise)).width <= WIDEST:
+            limit = config.dataset.arguments.get("cache_limit_gb", DEFAULT_LIMIT_GB) * GB
+            return CachingFront(model, division, shape, strategy, limit, channels_last=channels_last), division
+    return Front(Embedding(model), shape, strategy, channels_last=channels_last), None

@@ -1,0 +1,56 @@
+"""Where in an image a model finds its reasons: activations times their gradients, in its last spatial layers."""
+
+import math
+from contextlib import ExitStack
+
+import torch
+from torch import Tensor, nn
+
+from trainer.models.build import logits_of
+
+MOST_PREFIX_TOKENS = 16  # such as a class token and registers
+TOKEN_LAYERS = 6  # the last of a transformer's norms; a class token gathers from the patches over several blocks
+
+
+def traced(model: nn.Module, image: Tensor) -> tuple[Tensor, list[tuple[Tensor, bool]]]:
+    """The outputs for one image, and each layer's activations, with whether they come from a LayerNorm."""
+    seen: list[tuple[Tensor, bool]] = []
+
+    def note(layer: nn.Module, _: object, output: object) -> None:
+        if isinstance(output, Tensor) and output.requires_grad and output.ndim in (3, 4) and len(output) == 1:
+            seen.append((output, isinstance(layer, nn.LayerNorm)))
+
+    with ExitStack() as hooks, torch.enable_grad():
+        for layer in model.modules():
+            if not list(layer.children()) and not isinstance(layer, torch.jit.ScriptModule):
+                hooks.enter_context(layer.register_forward_hook(note))
+        return logits_of(model(image[None].clone().requires_grad_()))[0], seen
+
+
+def heat_map(score: Tensor, seen: list[tuple[Tensor, bool]], size: tuple[int, int]) -> Tensor | None:
+    """Rows × columns from 0 to 1, for what raises `score`. None if no layer keeps the image's layout."""
+    tokens = [each for each, is_norm in seen if is_norm and each.ndim == 3 and _as_grid(each, size) is not None]
+    maps = [each for each, _ in seen if each.ndim == 4 and _as_grid(each, size) is not None]
+    if not (chosen := [each for each in tokens if each.shape == tokens[-1].shape][-TOKEN_LAYERS:] or maps[-1:]):
+        return None
+    gradients = torch.autograd.grad(score, chosen, allow_unused=True, materialize_grads=True)
+    grids = [_as_grid(each.detach() * gradient, size) for each, gradient in zip(chosen, gradients, strict=True)]
+    heat = torch.stack([each.sum(0) for each in grids if each is not None]).sum(0).float().cpu().nan_to_num()
+    heat = (heat - heat.median()).clamp(min=0)
+    return heat / heat.max() if heat.max() > 0 else None
+
+
+def _as_grid(activations: Tensor, size: tuple[int, int]) -> Tensor | None:
+    """Channels × rows × columns, from that, from channels last, or from tokens."""
+    (height, width), values = size, activations[0]
+
+    def fits(rows: int, columns: int) -> bool:
+        return 1 < rows <= height and 1 < columns <= width and abs(rows * width / height - columns) < 1.5
+
+    if values.ndim == 3:
+        return next((each for each in (values, values.permute(2, 0, 1)) if fits(*each.shape[1:])), None)
+    for patches in range(len(values), max(0, len(values) - MOST_PREFIX_TOKENS), -1):
+        rows = max(1, round(math.sqrt(patches * height / width)))
+        if patches % rows == 0 and fits(rows, patches // rows) and (height != width or rows**2 == patches):
+            return values[-patches:].T.unflatten(1, (rows, -1))
+    return None

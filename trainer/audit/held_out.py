@@ -1,0 +1,63 @@
+"""Predicts each image's label from all other images, by kernel ridge regression, where that has a closed form."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainer.datasets.base import Indices
+from trainer.models.kernel_head import standardization
+
+MOST_LANDMARKS = 2000
+PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
+CHUNK, LARGEST_GROUP = 4096, 512
+
+
+def to_directions(features: Tensor) -> Tensor:
+    """Standardized and of length 1, in place, as they are the largest thing that an audit holds."""
+    mean, deviation = standardization(features)
+    for rows in features.split(CHUNK):
+        rows.copy_(nn.functional.normalize((rows - mean) / deviation, dim=1))
+    return features
+
+
+class HeldOut:
+    """An image is held out together with its group, or its copies would vouch for it."""
+
+    def __init__(self, directions: Tensor, groups: Indices) -> None:
+        count = len(directions)
+        landmarks = directions[torch.randperm(count, generator=torch.Generator().manual_seed(0))[:MOST_LANDMARKS]]
+        kernel = _similarities(landmarks, landmarks).double()
+        root = torch.linalg.cholesky(kernel + 1e-4 * torch.eye(len(kernel))).float()
+        self._rows = directions.new_empty((count, len(landmarks)))
+        for rows, given in zip(self._rows.split(CHUNK), directions.split(CHUNK), strict=True):
+            rows.copy_(torch.linalg.solve_triangular(root.T, _similarities(given, landmarks), upper=True, left=False))
+        variances, axes = torch.linalg.eigh(self._rows.T @ self._rows)
+        for rows in self._rows.split(CHUNK):
+            rows.copy_(rows @ axes)
+        self._variances = variances.clamp(min=0)
+        order = np.argsort(groups, kind="stable")
+        members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+        self._groups = [
+            part for each in members if len(each) > 1 for part in torch.from_numpy(each).split(LARGEST_GROUP)
+        ]
+
+    def predict(self, targets: Tensor) -> Tensor:
+        """Under the penalty that predicts them best."""
+        centred = targets - (mean := targets.mean(0))
+        projected = self._rows.T @ centred
+        errors = (self._errors(centred, projected, penalty) for penalty in PENALTIES)
+        return mean + centred - min(errors, key=lambda each: float(each.square().sum()))
+
+    def _errors(self, targets: Tensor, projected: Tensor, penalty: float) -> Tensor:
+        shrinkage = 1 / (self._variances + penalty)
+        residuals = targets - self._rows @ (shrinkage[:, None] * projected)
+        leverage = torch.cat([rows.square() @ shrinkage for rows in self._rows.split(CHUNK)])
+        errors = residuals / (1 - leverage[:, None])
+        for members in self._groups:
+            rows = self._rows[members]
+            errors[members] = torch.linalg.solve(torch.eye(len(rows)) - rows * shrinkage @ rows.T, residuals[members])
+        return errors
+
+
+def _similarities(directions: Tensor, landmarks: Tensor) -> Tensor:
+    return (directions @ landmarks.T).sub_(1).exp_()

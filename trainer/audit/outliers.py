@@ -1,0 +1,38 @@
+"""Finds the images that are far from all others."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainer.datasets.base import Indices
+
+MOST_COMPARED, CHUNK = 4000, 1024
+NEIGHBOURS, FEWEST_IMAGES = 20, 20
+FAR = 3.0  # in standard deviations of the distances
+
+
+def deviations(values: Tensor) -> Tensor:
+    """From each column's median, in standard deviations that the odd values themselves do not inflate."""
+    offsets = values - values.nanmedian(0).values
+    spread = torch.maximum(1.4826 * offsets.abs().nanmedian(0).values, 0.3 * offsets.abs().nanmean(0))
+    return offsets / spread.clamp(min=1e-6)
+
+
+def doubt_of(oddness: Tensor, even_odds: float) -> Tensor:
+    return 1 - 1 / (1 + (oddness.clamp(min=0) / even_odds) ** 4)
+
+
+def strangeness(directions: Tensor, groups: Indices) -> NDArray[np.float32]:
+    """From 0 to 1. Its copies are no company for an image."""
+    distinct = np.flatnonzero(groups == np.arange(len(groups)))
+    if len(distinct) < FEWEST_IMAGES:
+        return np.zeros(len(groups), np.float32)
+    compared = torch.from_numpy(np.random.default_rng(0).permutation(distinct)[:MOST_COMPARED])
+    others, neighbours = directions[compared], min(NEIGHBOURS, len(distinct) // 10)
+    distances = directions.new_empty(len(directions))
+    for at in range(0, len(directions), CHUNK):
+        alike = directions[at : at + CHUNK] @ others.T
+        alike.masked_fill_(torch.from_numpy(groups[at : at + CHUNK, None]) == compared, -1)
+        distances[at : at + CHUNK] = 1 - alike.topk(neighbours).values.mean(1)
+    return doubt_of(deviations(distances), FAR).numpy()

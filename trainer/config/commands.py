@@ -1,0 +1,42 @@
+"""Command lines for users to paste."""
+
+import json
+from typing import Any
+
+from trainer.config.composition import assemble
+from trainer.config.overrides import quote, shell_word
+from trainer.config.paths import PATH_KEYS
+from trainer.config.schema import Config
+from trainer.config.tree import escape, resolved
+from trainer.errors import UserError
+
+
+def command_line(*overrides: str) -> str:
+    return " ".join(map(shell_word, ["python", "-m", "trainer", *overrides]))
+
+
+def data_overrides(config: Config) -> list[str] | None:
+    """Those that give a new run this config's data and objective. None if they come from no shipped option."""
+    values = config.model_dump(by_alias=True)
+    objective = config.objective.target.rpartition(".")[2].lower()
+    words = [f"dataset={config.dataset.name}", *[f"objective={objective}"] * (objective != "classification")]
+    try:
+        usual = resolved(assemble(words, None))
+    except UserError:
+        return None
+    for section in ("dataset", "objective"):
+        for name, value in values[section].items():
+            if name not in usual[section] or value != usual[section][name]:
+                key = f"{section}.{name}"
+                text = value if key in PATH_KEYS and value else _written(value)
+                words.append(f"{'+' * (name not in usual[section])}{key}={text}")
+    return None if config.dataset.name == "given" else words
+
+
+def _written(value: Any) -> str:
+    """In Hydra's grammar."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{name}:{_written(each)}" for name, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_written, value))}]"
+    return quote(escape(value)) if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,121 @@
+"""dataset.corrections: a table of decisions on single images, applied to the data once it is read."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from trainer.config.paths import absolute
+from trainer.datasets.base import Data, Split
+from trainer.datasets.labels import Labelling
+from trainer.datasets.names import Names, Place
+from trainer.datasets.sources.table.rows import open_sheets, trim
+from trainer.errors import UserError
+from trainer.reporting.spreadsheet import as_text, from_text, looks_like_a_formula
+from trainer.reporting.text import counted, listed
+
+ACTIONS = RELABEL, REMOVE, KEEP = "relabel", "remove", "keep"
+
+
+class Correction(NamedTuple):
+    path: str
+    action: str
+    label: str = ""
+    issue: str = ""  # that an audit raised, and need not raise again
+
+    @property
+    def line(self) -> str:
+        path = f"{os.curdir}/{self.path}" if looks_like_a_formula(self.path) else self.path
+        return _line([path, *map(as_text, self[1:])])
+
+
+def _line(cells: Iterable[str]) -> str:
+    csv.writer(text := io.StringIO()).writerow(cells)
+    return text.getvalue().encode(errors="backslashreplace").decode()
+
+
+HEADING = "\ufeff" + _line(Correction._fields)  # without the mark, Excel reads a file in the system's code page
+
+
+def read_corrections(given: str) -> dict[int, Correction]:
+    """By the number of their row."""
+    if not (file := absolute(given)).is_file():
+        raise UserError(f"dataset.corrections={given}: {file} is not a file. Give the one that the audit's page saved.")
+    with open_sheets(file, None, None) as sheets:
+        sheet = next((each for each in sheets if {"path", "action"} <= set(map(str.lower, each.head[0][1]))), None)
+        if sheet is None:
+            raise UserError(
+                f"{file} is not a table of corrections: its first row must name the columns path and action, and "
+                "label if it relabels. Give the file that the audit's page saved, or its suggested.csv."
+            )
+        with closing(sheet.rows()) as rows:
+            heading = [trim(cell).lower() for cell in next(rows)[1]]
+            return {number: _checked(heading, cells, f"{file}, row {number}") for number, cells in rows}
+
+
+def _checked(heading: list[str], cells: list[str], place: str) -> Correction:
+    if any(map(trim, cells[len(heading) :])):
+        raise UserError(f"{place} has more cells than the first row. Put a name that holds the delimiter in quotes.")
+    row = dict(zip(heading, map(trim, cells), strict=False))
+    path, action, label, issue = (row.get(name, "") for name in Correction._fields)
+    if not path:
+        raise UserError(f"{place} has no path. Fill it in, or delete the row.")
+    if action.lower() not in ACTIONS:
+        raise UserError(f"{place}: the action is {action or 'missing'}, and must be one of {', '.join(ACTIONS)}.")
+    if action.lower() == RELABEL and not label:
+        raise UserError(f"{place} relabels {path}, and gives no label. Fill it in, or delete the row.")
+    return Correction(path, action.lower(), from_text(label), issue.lower())
+
+
+def corrected(data: Data, file: str, labelling: Labelling) -> Data:
+    """Removal outranks any other row on an image, and a later label an earlier one."""
+    names, corrections = Names(data), read_corrections(file)
+    labels, removed, unknown = dict[Place, tuple[int, str]](), set[Place](), []
+    for number, correction in corrections.items():
+        places = names.find(correction.path)
+        if len(meant := dict.fromkeys(names.short(*place) for place in places)) > 1:
+            raise UserError(f"{file}, row {number}: {correction.path} could be {listed(meant, 3, ' or ')}. Say which.")
+        if not places:
+            unknown.append(correction.path)
+        elif correction.action == REMOVE:
+            removed.update(places)
+        elif correction.action == RELABEL:
+            labels |= dict.fromkeys(places, (number, correction.label))
+    if corrections and len(unknown) == len(corrections):
+        example = names.short((split := next(iter(data.splits.values()))).images, int(split.rows[0]))
+        raise UserError(
+            f"{file} names no image of this data: it has {unknown[0]}, and the data has names such as {example}. "
+            "Give the corrections that were made for it, or set dataset.corrections=null."
+        )
+
+    def applied(split: Split) -> Split:
+        new = split.labels.copy()
+        for (images, row), (number, text) in labels.items():
+            try:
+                if images is split.images:
+                    new[row] = labelling.from_written(text, new[row], data.classes)
+            except ValueError as error:
+                raise UserError(f"{file}, row {number}: {error}") from error
+        gone = [row for images, row in removed if images is split.images]
+        return replace(split, labels=new, rows=split.rows[~np.isin(split.rows, gone)])
+
+    splits = {name: applied(split) for name, split in data.splits.items()}
+    for loss in _losses(data, splits, labelling):
+        raise UserError(f"{file} leaves {loss}. Keep some, or take them out of the data itself.")
+    warnings = list(data.warnings)
+    if unknown:
+        warnings.append(f"{file} names {counted(len(unknown), 'image')} that the data lacks: {listed(unknown, 3)}.")
+    counts = {"relabelled": len(labels.keys() - removed), "removed": len(removed)}
+    return replace(data, **splits, warnings=warnings, details={**data.details, "corrections": counts})  # type: ignore[arg-type]
+
+
+def _losses(before: Data, after: dict[str, Split], labelling: Labelling) -> Iterator[str]:
+    yield from (f"no {name} images" for name, split in after.items() if not split)
+    if labelling.are_classes and (train := after.get("train")):
+        lost = np.setdiff1d(before.train.labels[before.train.rows], train.labels[train.rows])
+        yield from (f"no training image of the class {before.classes[label]}" for label in lost)

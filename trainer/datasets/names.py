@@ -1,0 +1,52 @@
+"""Names that tell all of a data set's images apart, and that still hold once it has moved."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from functools import cached_property
+
+from trainer.datasets.base import Data, Images
+
+Place = tuple[Images, int]  # and the row in them
+
+
+class Names:
+    def __init__(self, data: Data) -> None:
+        self._sources: dict[Images, str] = {}
+        for name, split in data.splits.items():
+            self._sources.setdefault(split.images, name)  # held-out rows are still those of the training images
+
+    def full(self, images: Images, row: int) -> str:
+        return images.name(row) if images.namer else f"{self._sources[images]} {images.name(row)}"
+
+    def short(self, images: Images, row: int) -> str:
+        """A file's path below the folder that holds them all."""
+        return self.full(images, row).removeprefix(self.folder).replace(os.sep, "/")
+
+    @cached_property
+    def folder(self) -> str:
+        """With a separator at its end. Empty if the images are not files."""
+        shared = os.path.commonprefix([self.full(*place) for place in self._places()])  # noqa: RUF071
+        return shared[: shared.rfind(os.sep) + 1] if os.path.isabs(shared) else ""  # noqa: PTH117
+
+    def find(self, name: str) -> list[Place]:
+        """The images whose short name this is, or else those whose path ends in it."""
+        name = _comparable(name).removeprefix("./")
+        alike = self._by_last_part.get(name.rpartition("/")[2], [])
+        exact = [place for place in alike if _comparable(self.short(*place)) == name]
+        return exact or [place for place in alike if f"/{_comparable(self.full(*place))}".endswith(f"/{name}")]
+
+    @cached_property
+    def _by_last_part(self) -> dict[str, list[Place]]:
+        places = defaultdict(list)
+        for place in self._places():
+            places[_comparable(self.full(*place)).rpartition("/")[2]].append(place)
+        return places
+
+    def _places(self) -> list[Place]:
+        return [(images, row) for images in self._sources for row in range(len(images))]
+
+
+def _comparable(name: str) -> str:
+    """The same on any system, and after a trip through a UTF-8 file."""
+    return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode()).replace("\\", "/").strip()
