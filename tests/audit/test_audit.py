@@ -9,6 +9,7 @@ import pytest
 import trainer
 from tests.audit.spoilt import ODD_NAME, audit, photo, recipe, rows_of, suspects, write_spoilt
 from tests.running import ROOT
+from tests.runs.test_format_1 import write_data
 from tests.training.frozen import COLOURS, write_weights
 from trainer import cli
 
@@ -110,7 +111,9 @@ def test_a_model_trained_from_scratch_is_audited_with_either_features(root, weig
     assert "Start from a pretrained model" in (output / "index.html").read_text(encoding="utf-8")
 
 
-def test_a_run_of_the_first_release_is_audited(tmp_path):
+def test_a_run_of_the_first_release_is_audited(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_data("images.npz")
     output = audit(tmp_path, f"run={ROOT / 'tests' / 'runs' / 'format_1'}", "audit.backbone=run")
     assert re.search(r"taken for", (output / "index.html").read_text(encoding="utf-8"))
     assert all(re.fullmatch(r"(train|test) image \d+", row["path"]) for row in rows_of(output / "suspects.csv"))
@@ -141,7 +144,7 @@ def test_other_objectives_get_their_wrong_labels_and_largest_errors(weights, tmp
         assert row["suggested"] == "light;red" if objective == "multilabel" else 12 < float(row["suggested"]) < 19
     assert "Largest errors" in (output / "index.html").read_text(encoding="utf-8")
     loaders = trainer.build_loaders(trainer.compose([*model, *data, f"dataset.corrections={output / 'suggested.csv'}"]))
-    labels = np.concatenate([batch.labels for loader in (loaders.train, loaders.val) for batch in loader])
+    labels = np.concatenate([each for loader in (loaders.train, loaders.val) for _, each in loader])
     assert labels[:, 0].sum() == 40 if objective == "multilabel" else labels.max() < 20
 
 

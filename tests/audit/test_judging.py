@@ -8,7 +8,7 @@ from torch import nn
 from trainer.audit import held_out
 from trainer.audit.heat import heat_map, traced
 from trainer.audit.held_out import HeldOut, to_directions
-from trainer.audit.labels import judge_classes
+from trainer.audit.labels import judge_classes, verdicts_of
 from trainer.audit.outliers import strangeness
 
 
@@ -21,11 +21,14 @@ def test_the_closed_form_equals_fitting_without_each_group(monkeypatch):
     monkeypatch.setattr(held_out, "PENALTIES", (0.3,))
     (directions, _), targets = clusters([10, 10]), torch.randn(20, 2)
     groups = np.array([0, 0, 0, *range(3, 19), 5])
-    kernel, mean = (directions @ directions.T - 1).exp().numpy(), targets.mean(0)
-    found = HeldOut(directions, groups).predict(targets) - mean
+    weights = torch.rand(20) + 0.01
+    kernel, mean = (directions @ directions.T - 1).exp().numpy(), weights @ targets / weights.sum()
+    found = HeldOut(directions, groups).predict(targets, weights) - mean
     for group in np.unique(groups):
         others = groups != group
-        model = KernelRidge(alpha=0.3, kernel="precomputed").fit(kernel[others][:, others], (targets - mean)[others])
+        model = KernelRidge(alpha=0.3, kernel="precomputed").fit(
+            kernel[others][:, others], (targets - mean)[others], weights[others]
+        )
         np.testing.assert_allclose(found[~others], model.predict(kernel[~others][:, others]), atol=5e-3)
 
 
@@ -34,14 +37,14 @@ def test_changed_labels_are_doubted_and_sound_ones_are_not_however_rare_their_cl
     directions, true = clusters(counts)
     given = true.copy()
     given[:5], given[counts[0] : counts[0] + 5] = 1, 0
-    verdicts = judge_classes(HeldOut(directions, np.arange(len(true))), given, len(counts))
+    verdicts = verdicts_of(judge_classes, HeldOut(directions, np.arange(len(true))), given, len(counts))
     assert ((verdicts.doubt > 0.5) == (given != true)).all()
     assert (verdicts.suggested == true)[given != true].all()
 
 
 def test_features_that_say_nothing_raise_no_sure_suspects():
     labels = np.arange(400) % 4
-    verdicts = judge_classes(HeldOut(to_directions(torch.randn(400, 40)), np.arange(400)), labels, 4)
+    verdicts = verdicts_of(judge_classes, HeldOut(to_directions(torch.randn(400, 40)), np.arange(400)), labels, 4)
     assert verdicts.doubt.max() < 0.5
 
 

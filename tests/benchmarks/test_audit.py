@@ -16,10 +16,10 @@ def test_exactly_a_tenth_of_the_labels_change():
 
 
 @pytest.mark.slow
-def test_it_counts_what_the_audit_finds(tmp_path, capsys):
+def test_it_counts_what_the_audit_finds(tmp_path, capfd):
     root = write_spoilt(tmp_path / "photos")
     overrides = recipe(root, write_weights(tmp_path / "model.safetensors"))[1:5]
     audit.main([str(root), *overrides, "--seeds", "1", "--only", "labels", "copies"])
-    said = capsys.readouterr().out
+    said = capfd.readouterr().out
     assert float(re.search(r"At random \| ([\d.]+)%", said)[1]) > 60
     assert re.search(r"mirrored \| (\d+) \| \1 ", said)

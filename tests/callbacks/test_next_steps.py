@@ -14,7 +14,7 @@ from trainer.config.commands import command_line, data_overrides
 @pytest.mark.slow
 def test_a_run_that_was_still_learning_ends_with_a_command_that_trains_longer(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    summary = fit(tmp_path / "my run", "dataset.train_size=2000", "model=convnet_small")
+    summary = fit(tmp_path / "my run", "train.epochs=1")
     longer, audit = summary["next_steps"]
     said = capsys.readouterr().out
     assert longer["command"] in said and audit["command"] in said and "task=audit" in audit["command"]

@@ -37,7 +37,9 @@ def retraining(audit: Audit, *overrides: str) -> str:
     if subject.is_own and subject.trained and subject.trained.folder:
         folder = subject.trained.folder
         chosen = folder.read_summary().get("chosen") or {}
-        return command_line(f"run={folder.path}", *(f"{key}=auto" for key in FITTED if key in chosen), *overrides)
+        return command_line(
+            "task=train", f"run={folder.path}", *(f"{key}=auto" for key in FITTED if key in chosen), *overrides
+        )
     replaced = tuple(f"{each.partition('=')[0]}=" for each in overrides)
     if (data := data_overrides(subject.config)) is None:
         return " ".join(overrides)

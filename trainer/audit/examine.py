@@ -14,6 +14,7 @@ from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained, open_for_task
 from trainer.inference.scoring import choose_split, configured_data, evaluate_split, for_model
 from trainer.objectives import Objective, checked_objective
+from trainer.training.torch_settings import torch_settings
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def examine(subject: Subject) -> Audit:
         evaluation, _ = evaluate_split(trained, scored, f"Evaluating the {name} split", known)
         reviewed = review(trained, name, scored, evaluation, catalogue.numbers(name, evaluation.ids))
     judge = judge_for(subject.objective)
-    suspects = find_suspects(catalogue, features.values, judge, test_labels=config.audit.test_labels)
+    with torch_settings(config.train):
+        suspects = find_suspects(catalogue, features.values, judge, test_labels=config.audit.test_labels)
     earlier = list(read_corrections(config.dataset.corrections).values()) if config.dataset.corrections else []
     source = f"{features.source}: {features.computed:,} computed, {len(catalogue) - features.computed:,} from the cache"
     return Audit(subject, catalogue, undecided(suspects, catalogue, earlier), reviewed, earlier, source)

@@ -1,4 +1,4 @@
-"""Where in an image a model finds its reasons: activations times their gradients, in its last spatial layers."""
+"""Where in an image a model finds its reasons: Grad-CAM, in the last layers that keep the image's layout."""
 
 import math
 from contextlib import ExitStack
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from trainer.models.build import logits_of
 
 MOST_PREFIX_TOKENS = 16  # such as a class token and registers
-TOKEN_LAYERS = 6  # the last of a transformer's norms; a class token gathers from the patches over several blocks
+NORMS = 3  # of a transformer: the two in its last block, and the one after it
 
 
 def traced(model: nn.Module, image: Tensor) -> tuple[Tensor, list[tuple[Tensor, bool]]]:
@@ -31,11 +31,16 @@ def heat_map(score: Tensor, seen: list[tuple[Tensor, bool]], size: tuple[int, in
     """Rows × columns from 0 to 1, for what raises `score`. None if no layer keeps the image's layout."""
     tokens = [each for each, is_norm in seen if is_norm and each.ndim == 3 and _as_grid(each, size) is not None]
     maps = [each for each, _ in seen if each.ndim == 4 and _as_grid(each, size) is not None]
-    if not (chosen := [each for each in tokens if each.shape == tokens[-1].shape][-TOKEN_LAYERS:] or maps[-1:]):
+    layers = [each for each in tokens if each.shape == tokens[-1].shape][-NORMS:] or maps[-1:]
+    gradients = torch.autograd.grad(score, layers, allow_unused=True, materialize_grads=True) if layers else ()
+    heats = []
+    for layer, gradient in zip(layers, gradients, strict=True):
+        activations, slopes = _as_grid(layer.detach(), size), _as_grid(gradient, size)
+        if activations is not None and slopes is not None:
+            heats.append((activations * slopes.mean((1, 2), keepdim=True)).sum(0))
+    if not heats:
         return None
-    gradients = torch.autograd.grad(score, chosen, allow_unused=True, materialize_grads=True)
-    grids = [_as_grid(each.detach() * gradient, size) for each, gradient in zip(chosen, gradients, strict=True)]
-    heat = torch.stack([each.sum(0) for each in grids if each is not None]).sum(0).float().cpu().nan_to_num()
+    heat = torch.stack(heats).sum(0).float().cpu().nan_to_num()
     heat = (heat - heat.median()).clamp(min=0)
     return heat / heat.max() if heat.max() > 0 else None
 

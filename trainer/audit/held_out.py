@@ -31,31 +31,31 @@ class HeldOut:
         self._rows = directions.new_empty((count, len(landmarks)))
         for rows, given in zip(self._rows.split(CHUNK), directions.split(CHUNK), strict=True):
             rows.copy_(torch.linalg.solve_triangular(root.T, _similarities(given, landmarks), upper=True, left=False))
-        variances, axes = torch.linalg.eigh(self._rows.T @ self._rows)
-        for rows in self._rows.split(CHUNK):
-            rows.copy_(rows @ axes)
-        self._variances = variances.clamp(min=0)
         order = np.argsort(groups, kind="stable")
         members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
         self._groups = [
             part for each in members if len(each) > 1 for part in torch.from_numpy(each).split(LARGEST_GROUP)
         ]
 
-    def predict(self, targets: Tensor) -> Tensor:
-        """Under the penalty that predicts them best."""
-        centred = targets - (mean := targets.mean(0))
-        projected = self._rows.T @ centred
-        errors = (self._errors(centred, projected, penalty) for penalty in PENALTIES)
-        return mean + centred - min(errors, key=lambda each: float(each.square().sum()))
+    def predict(self, targets: Tensor, weights: Tensor) -> Tensor:
+        """Under the penalty that predicts them best. Each image teaches the others as much as its weight says."""
+        weights = weights[:, None].clamp(min=1e-3)
+        parts = zip(self._rows.split(CHUNK), weights.split(CHUNK), strict=True)
+        variances, axes = torch.linalg.eigh(sum(rows.T @ (rows * each) for rows, each in parts))
+        for rows in self._rows.split(CHUNK):  # turning them changes no prediction
+            rows.copy_(rows @ axes)
+        centred = targets - (weights * targets).sum(0) / weights.sum()
+        errors = (self._errors(centred, weights, 1 / (variances.clamp(min=0) + penalty)) for penalty in PENALTIES)
+        return targets - min(errors, key=lambda each: float((weights * each.square()).sum()))
 
-    def _errors(self, targets: Tensor, projected: Tensor, penalty: float) -> Tensor:
-        shrinkage = 1 / (self._variances + penalty)
-        residuals = targets - self._rows @ (shrinkage[:, None] * projected)
+    def _errors(self, targets: Tensor, weights: Tensor, shrinkage: Tensor) -> Tensor:
+        residuals = targets - self._rows @ (shrinkage[:, None] * (self._rows.T @ (weights * targets)))
         leverage = torch.cat([rows.square() @ shrinkage for rows in self._rows.split(CHUNK)])
-        errors = residuals / (1 - leverage[:, None])
+        errors = residuals / (1 - weights * leverage[:, None])
         for members in self._groups:
             rows = self._rows[members]
-            errors[members] = torch.linalg.solve(torch.eye(len(rows)) - rows * shrinkage @ rows.T, residuals[members])
+            influence = (rows * shrinkage) @ (rows * weights[members]).T
+            errors[members] = torch.linalg.solve(torch.eye(len(rows)) - influence, residuals[members])
         return errors
 
 

@@ -1,12 +1,14 @@
 """Judges each label by what the other images say that it should be."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainer.audit.held_out import HeldOut
 from trainer.audit.outliers import deviations, doubt_of
@@ -15,9 +17,8 @@ from trainer.objectives import Objective
 
 FEWEST_EXAMPLES = 4  # of a class, or the others cannot speak for it
 MOST_FITTED, FEWEST_FITTED = 1 << 20, 5000  # images × classes, and images
-USUAL_NOISE = 0.03
-PRIOR_IMAGES = 20  # how many it takes to believe that a class has confusions of its own
-ROUNDS = 10
+USUAL_NOISE, USUAL_SLOPE = 0.03, 12.0  # the share of wrong labels, and logits for each unit of score
+PASSES = 2
 LEAST_DOUBT = 0.1
 ODD_NUMBER = 5.0  # in standard deviations of the errors
 
@@ -27,7 +28,8 @@ class Verdicts(NamedTuple):
     suggested: Labels
 
 
-Judge = Callable[[HeldOut, Labels, int], Verdicts]
+Predict = Callable[[Tensor], Tensor]  # from everyone's targets to what the others say of each
+Judge = Callable[[Predict, Tensor, int], tuple[Tensor, Tensor]]
 
 
 def judge_for(objective: Objective) -> Judge | None:
@@ -37,41 +39,40 @@ def judge_for(objective: Objective) -> Judge | None:
     return {"multilabel": judge_tags, "regression": judge_numbers}.get(objective.loss_kind or "")
 
 
-def judge_classes(held_out: HeldOut, labels: Labels, classes: int) -> Verdicts:
-    given = torch.from_numpy(labels)
+def verdicts_of(judge: Judge, held_out: HeldOut, labels: Labels, outputs: int) -> Verdicts:
+    """In a second pass, the labels that were doubted no longer mislead their neighbours."""
+    doubt = torch.zeros(len(labels))
+    for _ in range(PASSES):
+        doubt, suggested = judge(partial(held_out.predict, weights=1 - doubt), torch.from_numpy(labels), outputs)
+    return Verdicts(doubt.numpy(), suggested.numpy())
+
+
+def judge_classes(predict: Predict, given: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     targets = torch.zeros((len(given), classes)).scatter_(1, given[:, None], 1)
-    truth = _truth(held_out.predict(targets), given)
-    truth = _truth(held_out.predict(truth), given)  # once more, now that the wrong labels no longer teach
-    doubt = truth.scatter_(1, given[:, None], 0).sum(1) * (targets.sum(0)[given] >= FEWEST_EXAMPLES)
-    return Verdicts(doubt.numpy(), truth.argmax(1).numpy())
+    others = _truth(predict(targets), given).scatter_(1, given[:, None], 0)
+    return others.sum(1) * (targets.sum(0)[given] >= FEWEST_EXAMPLES), others.argmax(1)
 
 
-def judge_tags(held_out: HeldOut, labels: Labels, _: int) -> Verdicts:
+def judge_tags(predict: Predict, given: Tensor, _: int) -> tuple[Tensor, Tensor]:
     """Each label is a question of two classes, and an image is as doubtful as its worst answer."""
-    given = torch.from_numpy(labels).float()
-    scores, doubts = held_out.predict(_filled(given)), torch.zeros_like(given)
+    scores, doubts = predict(_filled(given)), torch.zeros_like(given)
     for at, known in enumerate(~given.isnan().T):
         answers, said = (given[known, at] >= 0.5).long(), scores[known, at]
         if answers.bincount(minlength=2).min() >= FEWEST_EXAMPLES:
             doubts[known, at] = _truth(torch.stack([1 - said, said], 1), answers).gather(1, 1 - answers[:, None])[:, 0]
     doubt = doubts.amax(1)
-    is_wrong = doubts >= doubt.clamp(1e-9, 0.5)[:, None]
-    return Verdicts(doubt.numpy(), torch.where(is_wrong, 1 - given, given).numpy())
+    return doubt, torch.where(doubts >= doubt.clamp(1e-9, 0.5)[:, None], 1 - given, given)
 
 
-def judge_numbers(held_out: HeldOut, labels: Labels, _: int) -> Verdicts:
-    given = torch.from_numpy(labels).float()
+def judge_numbers(predict: Predict, given: Tensor, _: int) -> tuple[Tensor, Tensor]:
     filled = _filled(given)
     middle, scale = filled.median(0).values, filled.std(0, correction=0).clamp(min=1e-30)
-    targets = (filled - middle) / scale
-    said = held_out.predict(targets)
-    # A slipped decimal point would drag the predictions for its neighbours along.
-    said = held_out.predict(torch.where(deviations(targets - said).abs() > ODD_NUMBER, said.clamp(-3, 3), targets))
+    said = predict((filled - middle) / scale)
     oddness = deviations((given - middle) / scale - said).abs().nan_to_num()
     worst = oddness.amax(1, keepdim=True)
     rounded = torch.tensor([[float(f"{value:.4g}") for value in row] for row in (said * scale + middle).tolist()])
-    suggested = torch.where((oddness >= worst.clamp(max=ODD_NUMBER)) & ~given.isnan(), rounded, given)
-    return Verdicts(doubt_of(worst[:, 0], ODD_NUMBER).numpy(), suggested.numpy())
+    is_replaced = (oddness >= worst.clamp(max=ODD_NUMBER)) & ~given.isnan()
+    return doubt_of(worst[:, 0], ODD_NUMBER), torch.where(is_replaced, rounded, given)
 
 
 def _filled(labels: Tensor) -> Tensor:
@@ -79,47 +80,40 @@ def _filled(labels: Tensor) -> Tensor:
 
 
 def _truth(scores: Tensor, given: Tensor) -> Tensor:
-    """The chance of each class being the true one, from an image's scores and the label that it was given.
-
-    Labellers are taken to give the true class or, at rates that are learnt from the data, another.
-    """
-    chances, noise = _chances(scores, given)
-    classes = scores.shape[1]
-    even = torch.full((classes, classes), noise / max(1, classes - 1)).fill_diagonal_(1 - noise)
-    rates = even  # given × true
-    for _ in range(ROUNDS):
-        truth = torch.nn.functional.normalize(chances * rates[given], p=1, dim=1, eps=1e-30)
-        counts = (PRIOR_IMAGES * even).index_add_(0, given, truth)
-        rates = counts / counts.sum(0)
-    return truth
-
-
-def _chances(scores: Tensor, given: Tensor) -> tuple[Tensor, float]:
-    """Each class's chance from the scores alone, and the share of wrong labels, that best explain the labels.
-
-    Each class has its own slope and offset, as a rare one's scores are always low.
-    """
-    classes = scores.shape[1]
+    """The chance of each class being the true one, from an image's scores and the label that it was given."""
+    model = _Labellers(scores.shape[1])
     fitted = torch.randperm(len(given), generator=torch.Generator().manual_seed(0))
-    fitted = fitted[: max(FEWEST_FITTED, MOST_FITTED // classes)]
-    some_scores, some_given = scores[fitted], given[fitted, None]
-    shared, own = torch.zeros(2, requires_grad=True), torch.zeros((2, classes), requires_grad=True)
-
-    def model(scores: Tensor) -> tuple[Tensor, Tensor]:
-        noise = torch.sigmoid(shared[1] + torch.tensor(2 * USUAL_NOISE).logit()) / 2
-        return (scores * (2 + shared[0] + own[0] / 2).clamp(max=8).exp() + own[1]).softmax(1), noise
+    fitted = fitted[: max(FEWEST_FITTED, MOST_FITTED // scores.shape[1])]
+    sample = scores[fitted], given[fitted]
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=60, history_size=10, line_search_fn="strong_wolfe")
 
     def cost() -> Tensor:
         optimizer.zero_grad()
-        chances, noise = model(some_scores)
-        agrees = chances.gather(1, some_given)
-        likelihood = agrees * (1 - noise) + (1 - agrees) * noise / max(1, classes - 1)
-        value = (shared.square().sum() + own.square().sum()) / 2 - (likelihood + 1e-12).log().sum()
+        value = sum(each.square().sum() for each in model.parameters()) / 2 - model(*sample).logsumexp(1).sum()
         value.backward()
         return value.detach()
 
-    optimizer = torch.optim.LBFGS([shared, own], max_iter=50, history_size=10, line_search_fn="strong_wolfe")
     optimizer.step(cost)
     with torch.no_grad():
-        chances, noise = model(scores)
-    return chances, float(noise)
+        return model(scores, given).softmax(1)
+
+
+class _Labellers(nn.Module):
+    """The scores tell an image's true class, which is then given the right label or, at some rate, each other one.
+
+    Every parameter is a departure from the usual, with a standard normal prior.
+    """
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.sharpness, self.noise = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
+        # Each class has its own, as a rare one's scores are always low.
+        self.slopes, self.offsets = nn.Parameter(torch.zeros(classes)), nn.Parameter(torch.zeros(classes))
+        self.confusions = nn.Parameter(torch.zeros(classes, classes))
+
+    def forward(self, scores: Tensor, given: Tensor) -> Tensor:
+        """For each class, the log of the chance that it is the true one and that this label was given."""
+        slopes = USUAL_SLOPE * (self.sharpness / 2 + self.slopes / 4).clamp(max=5).exp()
+        odds = math.log(USUAL_NOISE / max(1, len(slopes) - 1)) + self.noise + self.confusions
+        rates = (-nn.functional.softplus(-odds)).masked_fill(torch.eye(len(slopes), dtype=torch.bool), 0)
+        return (scores * slopes + self.offsets).log_softmax(1) + rates.log_softmax(0)[given]

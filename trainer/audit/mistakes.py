@@ -99,4 +99,4 @@ def _ranked(
     chances = trained.objective.predictions(trained.objective.calibrated(outputs[None].float()))[0].clone()
     chances[said] = -1
     second, classes = int(chances.argmax()), trained.classes
-    return [("Said", f"{classes[said]}, {confidence:.0%}"), ("Runner-up", f"{classes[second]}, {chances[second]:.0%}")]
+    return [("Said", f"{classes[said]}, {confidence:.1%}"), ("Runner-up", f"{classes[second]}, {chances[second]:.1%}")]

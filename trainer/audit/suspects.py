@@ -9,7 +9,7 @@ from torch import Tensor
 
 from trainer.audit.catalogue import Catalogue
 from trainer.audit.held_out import HeldOut, to_directions
-from trainer.audit.labels import LEAST_DOUBT, Judge
+from trainer.audit.labels import LEAST_DOUBT, Judge, verdicts_of
 from trainer.audit.outliers import strangeness
 from trainer.datasets.base import Indices
 from trainer.datasets.corrections import KEEP, RELABEL, REMOVE, Correction
@@ -53,7 +53,8 @@ def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *
     judged = len(catalogue) - (0 if test_labels else int(catalogue.is_in("test").sum()))
     if judge and judged > 1:
         classes, labelling = catalogue.data.classes, catalogue.labelling
-        verdicts = judge(HeldOut(directions[:judged], groups[:judged]), catalogue.labels[:judged], len(classes))
+        held_out = HeldOut(directions[:judged], groups[:judged])
+        verdicts = verdicts_of(judge, held_out, catalogue.labels[:judged], len(classes))
         for at in np.flatnonzero(verdicts.doubt >= LEAST_DOUBT).tolist():
             suggested = labelling.written(verdicts.suggested[at], classes)
             found.append(Suspect(LABEL, min(1.0, float(verdicts.doubt[at])), (at,), suggested=suggested))

@@ -23,7 +23,7 @@ def is_from_scratch_on_few_photos(config: Config, data: Data) -> bool:
     return "decoding" in data.details and min(train.images.read(int(train.rows[0])).shape[:2]) >= SMALLEST_PHOTO
 
 
-def recent_fall(losses: list[float]) -> tuple[float, float, int] | None:
+def _recent_fall(losses: list[float]) -> tuple[float, float, int] | None:
     """If the loss is still falling: from what, to what, and in how many passes."""
     if len(losses) < 2 or losses[-1] != min(losses):
         return None
@@ -54,7 +54,7 @@ def cautions(run: Run) -> Iterator[str]:
     scored = run.val or run.test
     if scored and (own := run.objective.cautions(scored)):
         yield from own
-    elif fall := recent_fall(run.progress.losses):
+    elif fall := _recent_fall(run.progress.losses):
         (before, last, passes), train = fall, run.config.train
         key = "time_limit" if train.time_limit else "max_steps" if run.step == train.max_steps else "epochs"
         yield (

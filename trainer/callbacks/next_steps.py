@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trainer.callbacks.cautions import is_from_scratch_on_few_photos, recent_fall
+from trainer.callbacks.cautions import is_from_scratch_on_few_photos
 from trainer.config import Config
 from trainer.config.commands import command_line, data_overrides
 from trainer.datasets import Data
@@ -33,20 +33,20 @@ def photos_command(config: Config, data: Data) -> str | None:
 
 
 def _for_the_model(run: Run) -> Iterator[Step]:
-    config, again, losses = run.config, f"run={run.folder}", run.progress.losses
+    config, again, losses = run.config, ("task=train", f"run={run.folder}"), run.progress.losses
     model, size = config.model.arguments, config.transform.size
     if command := photos_command(config, run.data):
         yield Step("Start from a pretrained model", command)
-    if recent_fall(losses) and not run.progress.stop_reason and run.step:
+    if losses and losses[-1] == min(losses) and not run.progress.stop_reason and run.step:
         train = config.train
         longer = f"train.epochs={2 * train.epochs}"
         if train.time_limit or run.step == train.max_steps:
             longer = (
                 f"train.time_limit={2 * train.time_limit:g}" if train.time_limit else f"train.max_steps={2 * run.step}"
             )
-        yield Step("Train for twice as long, as the loss was still falling", command_line(again, longer))
+        yield Step("Train for twice as long, as the loss was lowest at the end", command_line(*again, longer))
     if model.get("name") == DEFAULT_BACKBONE and config.train.head_penalty and not config.train.init_from:
-        afresh = [again, "train.time_limit=null", "train.head_penalty=auto"]
+        afresh = [*again, "train.time_limit=null", "train.head_penalty=auto"]
         if isinstance(size, int) and size < SMALL_SIZE:
             yield Step("Show it larger images", command_line(*afresh, f"transform.size={LARGE_SIZE}"))
         if not model.get("weights_file"):
@@ -55,4 +55,4 @@ def _for_the_model(run: Run) -> Iterator[Step]:
     erases = any(each and each.target.endswith("RandomErasing") for each in config.transform.train.values())
     if run.val and losses and losses[-1] > RISE * min(losses) > 0 and not (erases or config.train.head_penalty):
         step = "+transform.train.erase._target_=torchvision.transforms.v2.RandomErasing"
-        yield Step("Hide parts of the training images, as the validation loss has risen", command_line(again, step))
+        yield Step("Hide parts of the training images, as the validation loss has risen", command_line(*again, step))

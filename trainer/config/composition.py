@@ -113,6 +113,9 @@ def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: Di
     for edit in edits:
         apply_override(tree, edit, groups)
 
+    if run and "task=train" in overrides:  # said outright, so task=resume has not been forgotten
+        tree["run"] = None
+
     hydra = tree["hydra"]
     _refuse_unsupported(hydra)
     if hydra["job"]["num"] == MISSING:

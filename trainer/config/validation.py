@@ -28,7 +28,8 @@ def validate(config: DictConfig) -> Config:
     if typed.task == "train" and typed.run is not None:
         raise UserError(
             "run= opens an existing run, but task=train starts a new one. "
-            "Add task=resume to continue it, or name the new run's folder with output_dir= instead."
+            "Add task=resume to continue it, or name the new run's folder with output_dir= instead. "
+            "To train anew with its config, write task=train outright."
         )
     if typed.task == "resume" and typed.run is None:
         raise UserError(f"task={typed.task} needs the folder of a run. Add run=FOLDER")

@@ -6,6 +6,8 @@ from PIL import Image, ImageEnhance, ImageOps
 
 import trainer
 from tests.audit.spoilt import photo
+from trainer.config import validate
+from trainer.datasets import load_data
 from trainer.datasets.images import copies
 from trainer.datasets.images.copies import connected, find_copies
 
@@ -70,7 +72,7 @@ def test_training_can_keep_copies_and_their_groups_on_one_side(tmp_path, split):
     data = ["dataset=csv", f"dataset.file={tmp_path / 'table.csv'}", "dataset.group_column=patient", split]
 
     def held_of_each_four(*more):
-        held = np.concatenate([batch.ids for batch in trainer.build_loaders(trainer.compose([*data, *more])).val])
+        held = load_data(validate(trainer.compose([*data, *more])).dataset).val.rows
         return set(np.bincount(held // 4).tolist())
 
     assert held_of_each_four("dataset.group_duplicates=true") == {0, 4} != held_of_each_four()
