@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,15 @@ def test_a_model_trained_from_scratch_is_audited_with_either_features(root, weig
     output = audit(tmp_path / "own", f"run={tmp_path / 'run'}", "audit.backbone=run")
     assert "leak.jpg" in names(suspects(output, "leak"))
     assert "Start from a pretrained model" in (output / "index.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("size", ["auto", "48"])
+def test_a_run_is_audited_on_other_data_that_lacks_a_class(run, root, tmp_path, size):
+    for name in ("green", "red"):
+        shutil.copytree(root / "test" / name, tmp_path / "other" / "test" / name)
+    other = "dataset=folder", f"dataset.root={tmp_path / 'other'}", f"audit.size={size}"
+    page = (audit(tmp_path / "audit", f"run={run['run_dir']}", *other) / "index.html").read_text(encoding="utf-8")
+    assert "green taken for blue: 1" in page and "red taken for red: 9" in page
 
 
 def test_a_run_of_the_first_release_is_audited(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -56,10 +56,11 @@ def features_of(config: Config, data: Data, trained: Trained | None, for_model: 
             source = str(config.model.arguments.get("name", "the run's model"))
             return _computed(trained.config, trained.model, for_model, len(trained.classes), strategy, source, True)
     with one_device(config) as strategy:
+        splits, classes = list(data.splits.values()), len(data.classes)
+        data = replace(data, train=splits[0])  # other data than a run's may have only a test split
         config = with_normalization(_of_backbone(config, data, strategy), data, quietly=True)
         strategy.pick_precision(config.train, reopened=True)
         name, size = config.model.arguments["name"], config.transform.size
-        splits, classes = list(data.splits.values()), len(data.classes)
         with closing(make_loader(config, splits[0], classes, Consumer(), training=False)) as loader:
             download = config.dataset.arguments.get("download", True)
             try:
@@ -92,7 +93,7 @@ def _of_backbone(config: Config, data: Data, strategy: Strategy) -> Config:
     values: dict[str, object] = {"model.tuned_blocks": 0, "model.landmarks": 0, "train.time_limit": None}
     if audit.weights_file:
         values["model.weights_file"] = audit.weights_file
-    size = array_size(next(iter(data.splits.values())))
+    size = array_size(data.train)
     if audit.size != "auto":
         values["transform.size"] = audit.size
     elif config.transform.size == "auto" and size and ENLARGEMENT * max(size) < USUAL_SIZE:

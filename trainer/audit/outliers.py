@@ -4,11 +4,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from trainer.datasets.base import Indices
 
 MOST_COMPARED, CHUNK = 4000, 1024
-NEIGHBOURS, FEWEST_IMAGES = 20, 20
+FEWEST_IMAGES = 20
+NEAREST_SHARE = 0.05  # so many that a batch of strays cannot vouch for each other
 FAR = 3.0  # in standard deviations of the distances
 
 
@@ -23,16 +25,16 @@ def doubt_of(oddness: Tensor, even_odds: float) -> Tensor:
     return 1 - 1 / (1 + (oddness.clamp(min=0) / even_odds) ** 4)
 
 
-def strangeness(directions: Tensor, groups: Indices) -> NDArray[np.float32]:
-    """From 0 to 1. Its copies are no company for an image."""
+def strangeness(features: Tensor, groups: Indices) -> NDArray[np.float32]:
+    """From 0 to 1. Its copies are no company for an image. Standardizing the features first would hide strays."""
     distinct = np.flatnonzero(groups == np.arange(len(groups)))
     if len(distinct) < FEWEST_IMAGES:
         return np.zeros(len(groups), np.float32)
     compared = torch.from_numpy(np.random.default_rng(0).permutation(distinct)[:MOST_COMPARED])
-    others, neighbours = directions[compared], min(NEIGHBOURS, len(distinct) // 10)
-    distances = directions.new_empty(len(directions))
-    for at in range(0, len(directions), CHUNK):
-        alike = directions[at : at + CHUNK] @ others.T
+    others, neighbours = normalize(features[compared]), max(2, round(NEAREST_SHARE * len(compared)))
+    distances = features.new_empty(len(features))
+    for at in range(0, len(features), CHUNK):
+        alike = normalize(features[at : at + CHUNK]) @ others.T
         alike.masked_fill_(torch.from_numpy(groups[at : at + CHUNK, None]) == compared, -1)
-        distances[at : at + CHUNK] = 1 - alike.topk(neighbours).values.mean(1)
+        distances[at : at + CHUNK] = 1 - alike.topk(neighbours, sorted=False).values.mean(1)
     return doubt_of(deviations(distances), FAR).numpy()

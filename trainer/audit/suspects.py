@@ -47,13 +47,13 @@ Suspects = dict[str, list[Suspect]]  # by issue, the surest first
 def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *, test_labels: bool) -> Suspects:
     """It overwrites `features`."""
     matches = find_copies(catalogue.read, len(catalogue), in_threads=not catalogue.runs_user_code)
-    groups, directions = matches.groups(len(catalogue)), to_directions(features)
-    doubts = strangeness(directions, groups)
+    groups = matches.groups(len(catalogue))
+    doubts = strangeness(features, groups)
     found = [Suspect(OUTLIER, float(doubts[at]), (at,)) for at in np.flatnonzero(doubts >= LEAST_DOUBT).tolist()]
     judged = len(catalogue) - (0 if test_labels else int(catalogue.is_in("test").sum()))
     if judge and judged > 1:
         classes, labelling = catalogue.data.classes, catalogue.labelling
-        held_out = HeldOut(directions[:judged], groups[:judged])
+        held_out = HeldOut(to_directions(features[:judged]), groups[:judged])
         verdicts = verdicts_of(judge, held_out, catalogue.labels[:judged], len(classes))
         for at in np.flatnonzero(verdicts.doubt >= LEAST_DOUBT).tolist():
             suggested = labelling.written(verdicts.suggested[at], classes)

@@ -16,6 +16,7 @@ from trainer.errors import UserError
 
 Floats = NDArray[np.float32]
 
+# Under dataset.group_duplicates, the splits of stored runs follow from these.
 SIDE, COLOUR_SIDE = 32, 4  # of a sketch
 COARSE, FINE = 8, 24  # frequencies along each side: for finding candidates, and for judging them
 CANDIDATES = 3
