@@ -6,8 +6,11 @@ from torch import nn
 from tests import running
 from tests.objectives.evaluations import results_of
 from trainer.datasets import ArrayImages
+from trainer.objectives import Evaluation, mistakes
 from trainer.objectives.classification import pictures
 from trainer.objectives.classification.results import ClassResults
+from trainer.objectives.multilabel import Multilabel
+from trainer.objectives.regression import Regression
 from trainer.reporting import drawing
 from trainer.strategies.single import Strategy
 
@@ -19,9 +22,9 @@ def evaluation_of(labels, predicted, confidence=None, classes=3, rows=None):
     return ClassResults(0.0, classes, rows, labels, predicted, confidence, (labels != predicted).astype(np.int64))
 
 
-def tile_colour(grid, column):
-    middle = drawing.GAP + drawing.TILE // 2
-    return grid.getpixel((middle + column * (drawing.TILE + drawing.GAP), middle))
+def tile_colour(grid, column, side=drawing.TILE):
+    middle = drawing.GAP + side // 2
+    return grid.getpixel((middle + column * (side + drawing.GAP), middle))
 
 
 def test_training_images_get_their_own_colours_back():
@@ -41,8 +44,34 @@ def test_mistakes_come_surest_first_with_their_own_images():
     images = ArrayImages(np.arange(0, 100, 10, dtype=np.uint8).reshape(10, 1, 1, 1))
     evaluation = evaluation_of([0, 1, 2, 0], [1, 1, 0, 2], [0.5, 0.99, 0.9, 0.7], rows=[2, 4, 6, 8])
     grid = pictures.mistakes_grid(evaluation, images, ["a", "b", "c"])
-    assert [tile_colour(grid, column)[0] for column in range(3)] == [60, 80, 20]
+    assert [tile_colour(grid, column, mistakes.TILE)[0] for column in range(3)] == [60, 80, 20]
+    assert grid.info["legend"][1:3] == [("1", "image 6", "is c", "90% a"), ("2", "image 8", "is a", "70% c")]
     assert pictures.mistakes_grid(evaluation_of([0, 1], [0, 1]), images, ["a", "b", "c"]) is None
+
+
+def legend(objective, name, labels, predictions):
+    columns = {"labels": np.float32(labels), "predictions": np.float32(predictions)}
+    images = ArrayImages(np.zeros((9, 2, 2, 1), np.uint8), "{}.png".format)
+    picture = objective.pictures(Evaluation(["a", "\U0010fffd"], np.array([3, 5, 8]), columns), images)[name]
+    return [row[1:] for row in picture.info["legend"][1:]]
+
+
+def test_the_worst_label_of_each_image_is_named_with_its_file():
+    rows = legend(Multilabel(), "confident_mistakes", [[1, 0], [0, np.nan], [1, 0]], [[0.3, 0], [0, 1], [0.4, 0.9]])
+    assert rows == [("8.png", "lacks \U0010fffd", "said 90%"), ("3.png", "has a", "said 30%")]
+
+
+def test_errors_in_numbers_are_ranked_by_the_spread_of_their_target():
+    objective = Regression()
+    objective.fitted = {"std": [100, 1]}
+    rows = legend(objective, "largest_errors", [[50, 1], [np.nan, 1], [0, 1]], [[0, 1], [7, 1], [10, 3]])
+    assert rows == [("8.png", "is 1 (\U0010fffd)", "said 3"), ("3.png", "is 50 (a)", "said 0")]
+
+
+def test_a_file_name_is_drawn_from_its_end_with_the_letters_that_can_be():
+    assert drawing.drawable_end("1. ", "a\U0010fffd\n.png", 160) == "1. a?\\n.png"
+    line = drawing.drawable_end("1. ", "/folder" * 50 + "/cat.png", 160)
+    assert line.startswith("1. ...") and line.endswith("folder/cat.png") and drawing.text_mask(line, 999).width <= 160
 
 
 def test_true_classes_are_the_rows_of_the_confusion_matrix():

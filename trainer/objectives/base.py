@@ -12,6 +12,7 @@ from torch import Tensor
 
 from trainer.datasets.base import Images, Indices
 from trainer.datasets.labels import Labelling
+from trainer.objectives.curves import Curves
 
 
 @dataclass(frozen=True)
@@ -155,5 +156,9 @@ class Objective(ABC):
         return [[[score.title, score.shown(report[name])] for name, score in self.scores.items()]]
 
     def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
-        """For the dashboard, by name."""
+        """For the dashboard, by name. A picture's `info["legend"]` may hold a table of text, the heading first."""
         return {}
+
+    def curves(self, evaluation: Evaluation) -> Curves | None:
+        """The counts behind the dashboard's precision-recall curves."""
+        return None

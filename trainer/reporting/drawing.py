@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from trainer.console import printable
+
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 Pixels = NDArray[Any]
 
 SHOWN_IMAGES, COLUMNS = 24, 6
-TILE, LINE, GAP, FONT_SIZE = 96, 16, 6, 12
+TILE, LINE, GAP, FONT_SIZE, NARROW_LETTER = 96, 16, 6, 12, 5
 # Pillow's own font has little beyond ASCII. These come with Linux, Windows or macOS.
 SYSTEM_FONTS = ("DejaVuSans.ttf", "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "msyh.ttc", "Arial Unicode.ttf")
 
@@ -33,26 +35,47 @@ def drawable_name(classes: Sequence[str], label: int) -> str:
     return name if name and _font_for(name) else f"#{label}"
 
 
-def grid_of(images: Iterable[Pixels], captions: Sequence[Sequence[str]]) -> Image.Image:
-    width, height = TILE + GAP, TILE + LINE * len(captions[0]) + GAP
+def drawable_end(start: str, name: str, most_width: int) -> str:
+    """`start`, and as much of the end of `name` as fits. Letters that no font at hand has become question marks."""
+    name = printable(name, keep="")
+    end = name[-most_width // NARROW_LETTER :]
+    if not (font := _font_for(start + end)):
+        return drawable_end(start, name.encode("ascii", "replace").decode(), most_width)
+    while True:
+        line = f"{start}{'...' * (len(end) < len(name))}{end}"
+        if not end or font.getlength(line) < most_width:
+            return line
+        end = end[1:]
+
+
+def titled(picture: Image.Image, title: str) -> Image.Image:
+    mask = text_mask(title, 4 * TILE)
+    whole = Image.new("RGB", (max(picture.width, mask.width + 2 * GAP), GAP + LINE + picture.height), "white")
+    whole.paste("black", (GAP, GAP), mask)
+    whole.paste(picture, (0, GAP + LINE))
+    return whole
+
+
+def grid_of(images: Iterable[Pixels], captions: Sequence[Sequence[str]], side: int = TILE) -> Image.Image:
+    width, height = side + GAP, side + LINE * len(captions[0]) + GAP
     rows, columns = -(-len(captions) // COLUMNS), min(COLUMNS, len(captions))
     grid = Image.new("RGB", (columns * width + GAP, rows * height + GAP), "white")
     for index, (pixels, lines) in enumerate(zip(images, captions, strict=True)):
         left, top = GAP + index % COLUMNS * width, GAP + index // COLUMNS * height
-        grid.paste(_tile(pixels), (left, top))
+        grid.paste(_tile(pixels, side), (left, top))
         for number, line in enumerate(lines):
-            grid.paste("black", (left, top + TILE + number * LINE), text_mask(line, TILE))
+            grid.paste("black", (left, top + side + number * LINE), text_mask(line, side))
     return grid
 
 
-def _tile(pixels: Pixels) -> Image.Image:
+def _tile(pixels: Pixels, side: int) -> Image.Image:
     if pixels.dtype != np.uint8:
         pixels = (np.nan_to_num(pixels).clip(0, 1) * 255).round().astype(np.uint8)
     image = Image.fromarray(pixels[:, :, :3] if pixels.shape[2] >= 3 else pixels[:, :, 0]).convert("RGB")
     # A sliver of an image would otherwise shrink to nothing.
-    image = image.resize((max(image.width, -(-image.height // TILE)), max(image.height, -(-image.width // TILE))))
-    method = Image.Resampling.NEAREST if max(image.size) < TILE else Image.Resampling.BILINEAR
-    return ImageOps.pad(image, (TILE, TILE), method, color="white")
+    image = image.resize((max(image.width, -(-image.height // side)), max(image.height, -(-image.width // side))))
+    method = Image.Resampling.NEAREST if max(image.size) < side else Image.Resampling.BILINEAR
+    return ImageOps.pad(image, (side, side), method, color="white")
 
 
 @lru_cache(maxsize=1024)

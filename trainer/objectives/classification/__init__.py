@@ -14,6 +14,7 @@ from trainer.objectives.base import Evaluation, Objective, Score
 from trainer.objectives.classification import pictures, tables
 from trainer.objectives.classification.confidence import fit_temperature, is_unsure
 from trainer.objectives.classification.results import ClassResults
+from trainer.objectives.curves import STEPS, Curves, reaching
 
 
 class Classification(Objective):
@@ -42,13 +43,16 @@ class Classification(Objective):
     def keep(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
         own = outputs.gather(1, labels[:, None])
         earlier = torch.arange(outputs.shape[1], device=outputs.device) < labels[:, None]
+        ahead = torch.where(earlier, ~(outputs < own), ~(outputs <= own))  # ties go as in argmax; NaN is last
+        # No more classes than this can reach 1 / STEPS, so the curves are exact without the others.
+        top = outputs.softmax(1).topk(min(STEPS, outputs.shape[1]), sorted=False)
         return {
             "labels": labels,
             "predicted": outputs.argmax(1),
-            "confidence": outputs.softmax(1).amax(1),
-            "label_rank": torch.where(earlier, ~(outputs < own), ~(outputs <= own)).sum(
-                1
-            ),  # ties go as in argmax; NaN is last
+            "confidence": top.values.amax(1),
+            "label_rank": ahead.sum(1),
+            "top_classes": top.indices.int(),
+            "top_probabilities": top.values,
         }
 
     def score(self, evaluation: Evaluation) -> dict[str, float]:
@@ -114,6 +118,16 @@ class Classification(Objective):
         results, classes = ClassResults.of(evaluation), evaluation.classes
         chart, grid = pictures.confusion_chart(results, classes), pictures.mistakes_grid(results, images, classes)
         return {"confusion_matrix": chart, **({"confident_mistakes": grid} if grid else {})}
+
+    def curves(self, evaluation: Evaluation) -> Curves:
+        results, top = ClassResults.of(evaluation), evaluation.columns["top_classes"]
+        values, is_label = evaluation.columns["top_probabilities"], top == results.labels[:, None]
+        true, false = (reaching(top[each], values[each], results.num_classes) for each in (is_label, ~is_label))
+        true[:, 0], false[:, 0] = (
+            results.class_counts,
+            results.samples - results.class_counts,
+        )  # kept or not, all reach 0
+        return Curves(true, false)
 
 
 def _word_for_unsure(classes: Sequence[str]) -> str:

@@ -7,7 +7,8 @@ from PIL import Image
 
 from trainer.datasets.base import Images, Indices
 from trainer.objectives.classification.results import ClassResults
-from trainer.reporting.drawing import GAP, LINE, SHOWN_IMAGES, drawable_name, grid_of, text_mask
+from trainer.objectives.mistakes import mistakes_picture
+from trainer.reporting.drawing import GAP, LINE, SHOWN_IMAGES, drawable_name, text_mask
 
 MOST_CLASSES = 30
 CELL, NAME_WIDTH = 38, 150
@@ -15,15 +16,10 @@ DEEP_BLUE = np.array([8, 69, 148])
 
 
 def mistakes_grid(results: ClassResults, images: Images, classes: Sequence[str]) -> Image.Image | None:
-    worst = surest_mistakes(results)
-    captions = [
-        [
-            f"is {drawable_name(classes, results.labels[each])}",
-            f"{results.confidence[each]:.0%} {drawable_name(classes, results.predicted[each])}",
-        ]
-        for each in worst
-    ]
-    return grid_of((images.read(int(results.rows[each])) for each in worst), captions) if captions else None
+    def describe(at: int, names: Sequence[str]) -> tuple[str, str]:
+        return f"is {names[results.labels[at]]}", f"{results.confidence[at]:.0%} {names[results.predicted[at]]}"
+
+    return mistakes_picture(surest_mistakes(results), results.rows, images, classes, describe)
 
 
 def surest_mistakes(results: ClassResults) -> Indices:

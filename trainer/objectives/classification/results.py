@@ -22,7 +22,8 @@ class ClassResults:
     @classmethod
     def of(cls, evaluation: Evaluation) -> "ClassResults":
         loss = evaluation.scores.get("loss", np.nan)
-        return cls(loss, len(evaluation.classes), evaluation.ids, **evaluation.columns)
+        columns = (evaluation.columns[name] for name in ("labels", "predicted", "confidence", "label_rank"))
+        return cls(loss, len(evaluation.classes), evaluation.ids, *columns)
 
     @property
     def samples(self) -> int:

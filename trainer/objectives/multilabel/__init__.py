@@ -14,8 +14,10 @@ from trainer.datasets.base import Images
 from trainer.datasets.targets.lists import LabelList
 from trainer.datasets.targets.tags import Meaning, TagLabelling
 from trainer.objectives.base import Evaluation, Objective, Score, finite
+from trainer.objectives.curves import Curves, reaching
+from trainer.objectives.mistakes import mistakes_picture
 from trainer.objectives.multilabel.scores import Array, average_precision, known_columns, ratio, threshold_for
-from trainer.reporting.drawing import SHOWN_IMAGES, drawable_name, grid_of
+from trainer.reporting.drawing import SHOWN_IMAGES
 from trainer.reporting.text import listed
 
 SURELY_ABSENT = -100.0  # a logit that costs nothing against a label of 0
@@ -149,16 +151,21 @@ class Multilabel(Objective):
     def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
         labels, values = evaluation.columns["labels"], evaluation.columns["predictions"]
         misses = np.nan_to_num(np.abs(values - labels) * (self._said(values) != labels))
-        worst = [row for row in np.argsort(-misses.max(1), kind="stable")[:SHOWN_IMAGES] if misses[row].any()]
-        captions = [
-            [
-                f"{'has' if labels[row, at] else 'lacks'} {drawable_name(evaluation.classes, at)}",
-                f"said {values[row, at]:.0%}",
-            ]
-            for row, at in zip(worst, misses[worst].argmax(1), strict=True)
-        ]
-        shown = (images.read(int(evaluation.ids[row])) for row in worst)
-        return {"confident_mistakes": grid_of(shown, captions)} if worst else {}
+        worst = np.argsort(-misses.max(1), kind="stable")[:SHOWN_IMAGES]
+
+        def describe(row: int, names: Sequence[str]) -> tuple[str, str]:
+            at = int(misses[row].argmax())
+            return f"{'has' if labels[row, at] else 'lacks'} {names[at]}", f"said {values[row, at]:.0%}"
+
+        grid = mistakes_picture(worst[misses[worst].any(1)], evaluation.ids, images, evaluation.classes, describe)
+        return {"confident_mistakes": grid} if grid else {}
+
+    def curves(self, evaluation: Evaluation) -> Curves:
+        labels, values = evaluation.columns["labels"], evaluation.columns["predictions"]
+        true, false = (
+            reaching(each.nonzero()[1], values[each], labels.shape[1]) for each in (labels == 1, labels == 0)
+        )
+        return Curves(true, false)
 
     def _thresholds(self, count: int) -> Array:
         return np.array(self.fitted.get("thresholds", [0.5] * count))

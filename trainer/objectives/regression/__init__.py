@@ -13,7 +13,9 @@ from trainer.config import checked
 from trainer.datasets.base import Images
 from trainer.datasets.targets.numbers import DecimalMark, NumberLabelling
 from trainer.objectives.base import Evaluation, Objective, Score, finite
+from trainer.objectives.mistakes import mistakes_picture
 from trainer.objectives.regression.plot import predicted_against_true
+from trainer.reporting.drawing import SHOWN_IMAGES
 
 Array = NDArray[Any]
 MOST_ROWS = 20
@@ -116,7 +118,16 @@ class Regression(Objective):
 
     def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
         labels, predictions = evaluation.columns["labels"], evaluation.columns["predictions"]
-        return {"predicted_against_true": predicted_against_true(labels, predictions, evaluation.classes)}
+        errors = np.nan_to_num(np.abs(predictions - labels) / self.fitted.get("std", 1.0))  # so that units do not count
+        worst = np.argsort(-errors.max(1), kind="stable")[:SHOWN_IMAGES]
+
+        def describe(row: int, names: Sequence[str]) -> tuple[str, str]:
+            at = int(errors[row].argmax())
+            return f"is {labels[row, at]:.5g} ({names[at]})", f"said {predictions[row, at]:.5g}"
+
+        plot = predicted_against_true(labels, predictions, evaluation.classes)
+        grid = mistakes_picture(worst[errors[worst].any(1)], evaluation.ids, images, evaluation.classes, describe)
+        return {"predicted_against_true": plot, **({"largest_errors": grid} if grid else {})}
 
     def _scale(self, like: Tensor) -> tuple[Tensor, Tensor]:
         mean, std = (

@@ -1,0 +1,28 @@
+"""The dashboard's picture of a model's worst answers."""
+
+from collections.abc import Callable, Sequence
+
+from PIL import Image
+
+from trainer.datasets.base import Images, Indices
+from trainer.reporting.drawing import drawable_end, drawable_name, grid_of
+
+TILE = 152  # six fit across a laptop's screen
+# From a sample's position and the names to use for the classes, to the truth and the model's answer in a few words.
+Describe = Callable[[int, Sequence[str]], tuple[str, str]]
+
+
+def mistakes_picture(
+    worst: Indices, ids: Indices, images: Images, classes: Sequence[str], describe: Describe
+) -> Image.Image | None:
+    """`worst` are positions in `ids`. The legend has the names in full, whatever the fonts at hand can draw."""
+    if not len(worst):
+        return None
+    drawable = [drawable_name(classes, label) for label in range(len(classes))]
+    captions, legend = [], [("", "file", "truth", "model")]
+    for number, (at, row) in enumerate(zip(worst.tolist(), ids[worst].tolist(), strict=True), 1):
+        captions.append((*describe(at, drawable), drawable_end(f"{number}. ", images.name(row), TILE)))
+        legend.append((str(number), images.name(row), *describe(at, classes)))
+    picture = grid_of(map(images.read, ids[worst].tolist()), captions, TILE)
+    picture.info["legend"] = legend
+    return picture
