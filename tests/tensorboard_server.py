@@ -12,6 +12,7 @@ from pathlib import Path
 import requests
 
 PATIENCE_SECONDS = 120
+STATUSES = ["STATUS_UNKNOWN", "STATUS_SUCCESS", "STATUS_FAILURE", "STATUS_RUNNING"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,14 @@ class Board:
 
     def post(self, route, body):
         return self.request("POST", route, json=body).json()
+
+    def hparams(self):
+        """The rows of the HParams tab by their names, each with its settings and its metrics."""
+        groups = self.post("data/plugin/hparams/session_groups", {"allowedStatuses": STATUSES, "sliceSize": 100})
+        return {
+            group["name"]: group["hparams"] | {each["name"]["tag"]: each["value"] for each in group["metricValues"]}
+            for group in groups["sessionGroups"]
+        }
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def wait_for(locator, count=1):
 def test_time_series_draws_cards(open_tab):
     page = open_tab("Time Series")
     page.get_by_role("combobox", name="Filter tags (regex)").fill("^val/")
-    wait_for(page.locator("scalar-card line-chart"), 2)
+    wait_for(page.locator("scalar-card line-chart"), 4)
     wait_for(page.locator("image-card img"), 2)
 
 
@@ -65,7 +65,16 @@ def test_images_shows_every_picture(open_tab):
         assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
 
 
+def test_pr_curves_draws_all_classes_together_and_each_alone(open_tab):
+    page = open_tab("PR Curves")
+    page.locator("tf-pr-curve-dashboard tf-tag-filterer input").fill("^test_pr")
+    cards = page.locator("tf-pr-curve-dashboard tf-category-paginated-view").first.locator("tf-pr-curve-card")
+    wait_for(cards, 11)
+    wait_for(cards.first.locator(".line-plot path[d*=L]").first)
+
+
 def test_text_shows_the_config_and_the_verdict(open_tab, run):
     page = open_tab("Text")
+    page.locator("tf-text-dashboard tf-tag-filterer input").fill("")
     for text in ("batch_size: 32", run[1]["diagnosis"]["text"]):
         wait_for(page.locator("tf-text-dashboard").get_by_text(text).locator("visible=true").first)

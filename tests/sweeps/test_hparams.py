@@ -1,9 +1,8 @@
 import pytest
 
-from tests.sweeps.tools import eventful_sweep, results
+from tests import running
+from tests.sweeps.tools import eventful_sweep, results, sweep
 from tests.tensorboard_server import tensorboard
-
-STATUSES = ["STATUS_UNKNOWN", "STATUS_SUCCESS", "STATUS_FAILURE", "STATUS_RUNNING"]
 
 
 @pytest.mark.slow
@@ -12,16 +11,25 @@ def test_tensorboard_has_one_run_and_one_row_for_each_job(tmp_path):
     table = results(tmp_path / "sweep")
     with tensorboard(tmp_path / "sweep") as board:
         assert sorted(board.get("data/runs")) == [row["folder"] for row in table]
-        request = {"allowedStatuses": STATUSES, "sliceSize": 10}
-        groups = board.post("data/plugin/hparams/session_groups", request)["sessionGroups"]
+        rows = board.hparams()
         resumed, unbroken = (
             [point[1:] for point in board.get("data/plugin/scalars/scalars", run=row["folder"], tag="val/loss")]
             for row in table[:2]
         )
     assert resumed == unbroken
     assert [step for step, _ in resumed] == [6, 12]
-    for group, row in zip(groups, table, strict=True):
-        assert group["hparams"] == {"optimizer.lr": float(row["optimizer.lr"]), "loss.action": row["loss.action"]}
-        metrics = {each["name"]["tag"]: each["value"] for each in group["metricValues"]}
+    assert list(rows) == [f"sweep/{row['folder']}" for row in table]
+    for shown, row in zip(rows.values(), table, strict=True):
+        assert (shown["optimizer.lr"], shown["loss.action"]) == (float(row["optimizer.lr"]), row["loss.action"])
         for name in ("val_accuracy", "test_accuracy", "samples_per_sec"):
-            assert metrics.get(f"hparams/{name}") == (pytest.approx(float(row[name])) if row[name] else None)
+            assert shown.get(f"hparams/{name}") == (pytest.approx(float(row[name])) if row[name] else None)
+
+
+@pytest.mark.slow
+def test_jobs_and_ordinary_runs_share_their_main_columns(tmp_path):
+    assert sweep(tmp_path / "sweep", "train.epochs=1", "model=convnet_small,mlp") == 0
+    running.fit(tmp_path / "alone", "train.epochs=1", "optimizer=adamw", "optimizer.lr=0.003")
+    with tensorboard(tmp_path) as board:
+        rows = board.hparams().values()
+    shown = [(row["model"], row["optimizer"]) for row in rows if row["optimizer.lr"] and "hparams/val_accuracy" in row]
+    assert shown == [("lenet", "adamw"), ("convnet_small", "sgd"), ("mlp", "sgd")]

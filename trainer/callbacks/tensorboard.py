@@ -1,31 +1,31 @@
 """The run's dashboard: curves, pictures and text."""
 
-import io
-import re
 import textwrap
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch import Tensor
-from torch.utils.tensorboard import summary as summaries
+from torch.utils.tensorboard.summary import custom_scalars
 
+from trainer.callbacks.loggers import settings_of
 from trainer.callbacks.verdict import Verdict
 from trainer.engine.callback import Callback, Metrics
 from trainer.engine.run import Run
 from trainer.engine.timing import TRAINING, in_order
 from trainer.loading.finishing import Batch
-from trainer.objectives import Objective
-from trainer.reporting.drawing import SHOWN_IMAGES, drawable_name, training_grid
+from trainer.objectives import Evaluation, Objective
+from trainer.reporting import cards, hparams
+from trainer.reporting.drawing import SHOWN_IMAGES, drawable_name, titled, training_grid
 from trainer.reporting.event_file import EventFile, next_event_path
 from trainer.reporting.text import duration
 from trainer.runs.folder import RunFolder
 
 # The training images are drawn at the first checkpoint, outside the training pass, unless that takes this long to come.
 PREVIEW_SECONDS = 30
+MOST_PR_CURVES = 10  # of single classes, for each split
 
 
 class TensorBoard(Callback):
@@ -40,9 +40,13 @@ class TensorBoard(Callback):
         # Points after the checkpoint are about to be made again, and would make the curves double back. A new run
         # purges too, because TensorBoard passes over the first purge that it reads.
         self._file.purge_from(self._first_step)
-        self._file.add(summaries.custom_scalars(_layout(run.objective)), self._first_step)
+        self._file.add(custom_scalars(_layout(run.objective)), self._first_step)
         config = RunFolder(run.folder).config.read_text(encoding="utf-8", errors="replace")
-        self._say("config", textwrap.indent(config, "    "), self._first_step)
+        self._file.add(cards.text("config", textwrap.indent(config, "    ")), self._first_step)
+        # A sweep writes its jobs' rows and results, since it knows the swept keys and the score that ranks them.
+        self._is_job = (run.folder / hparams.JOB_ROW).exists()
+        if not self._is_job:
+            self._show_settings(run)
 
     def on_batch_end(self, run: Run, batch: Batch, loss: Tensor, logits: Tensor) -> None:
         if self._wants_preview:
@@ -50,9 +54,7 @@ class TensorBoard(Callback):
             self._preview = batch.images[:SHOWN_IMAGES].clone(), batch.labels[:SHOWN_IMAGES].clone()
 
     def on_log(self, run: Run, metrics: Metrics) -> None:
-        # One event for all the values, which costs a tenth of one for each.
-        values = [Summary.Value(tag=_encodable(tag), simple_value=value) for tag, value in metrics.items()]
-        self._file.add(Summary(value=values), run.step)
+        self._file.add(cards.scalars(metrics | _overview(run, metrics)), run.step)
         if time.monotonic() - self._opened_at >= PREVIEW_SECONDS:
             self._show_preview(run)
 
@@ -60,17 +62,31 @@ class TensorBoard(Callback):
         self._show_preview(run)
 
     def on_end(self, run: Run, metrics: Metrics) -> None:
-        for name, evaluation in (("val", run.val), ("test", run.test)):
-            pictures = run.objective.pictures(evaluation, run.data.splits[name].images) if evaluation else {}
-            for title, picture in pictures.items():
-                self._show(f"{name}/{title}", picture, run.step)
+        step = run.step if run.progress.best_step is None else run.progress.best_step  # of the weights that were scored
+        for split, evaluation in (("val", run.val), ("test", run.test)):
+            if evaluation:
+                for card in (*_pictures(run, split, evaluation, step), *_pr_curves(run.objective, split, evaluation)):
+                    self._file.add(card, step)
         seconds, classes = in_order(run.progress.seconds), run.data.classes
-        whole, verdict = sum(seconds.values()), _literal(self._verdict.diagnosis(run.progress).text)
+        whole, verdict = sum(seconds.values()), cards.literal(self._verdict.diagnosis(run.progress).text)
         rows = [(phase.replace("_", " "), duration(each), f"{each / whole:.0%}") for phase, each in seconds.items()]
-        self._say("verdict", f"{verdict}\n\n{_table(('phase', 'time', 'share'), rows)}", run.step)
+        self._file.add(cards.text("verdict", verdict, cards.table(("phase", "time", "share"), rows)), run.step)
         if not all(name.isascii() for name in classes):  # the pictures may show only their numbers
             numbered = [(f"#{label}", name) for label, name in enumerate(classes)]
-            self._say("classes", _table(("number", "name"), numbered), run.step)
+            self._file.add(cards.text("classes", cards.table(("number", "name"), numbered)), run.step)
+
+    def on_exit(self, run: Run, error: BaseException | None) -> None:
+        if not (error or self._is_job):
+            summary, headline = RunFolder(run.folder).read_summary(), next(iter(run.objective.scores))
+            results = hparams.results_of(summary, run.config.train.monitor, headline)
+            self._file.add(hparams.results_card(results), run.step)
+
+    def _show_settings(self, run: Run) -> None:
+        row = hparams.row_card(hparams.columns_of(settings_of(run)))
+        if run.is_resumed:  # perhaps with more epochs, or on other devices
+            hparams.replace_row(run.folder, row)
+        else:
+            self._file.add(row, self._first_step)
 
     def _show_preview(self, run: Run) -> None:
         if self._preview is None:
@@ -81,18 +97,36 @@ class TensorBoard(Callback):
         names = [drawable_name(classes, label) for label in range(len(classes))]
         captions = [run.objective.labelling.caption(label, names) for label in labels.cpu().numpy()]
         grid = training_grid(images.permute(0, 2, 3, 1).cpu().numpy(), captions, mean, std)
-        self._show("train/augmented_images", grid, self._first_step)
+        self._file.add(cards.picture("train/augmented_images", grid), self._first_step)
 
-    def _show(self, tag: str, picture: Image.Image, step: int) -> None:
-        png = io.BytesIO()
-        picture.save(png, "PNG", compress_level=1)
-        image = Summary.Image(
-            height=picture.height, width=picture.width, colorspace=3, encoded_image_string=png.getvalue()
-        )
-        self._file.add(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
-    def _say(self, tag: str, markdown: str, step: int) -> None:
-        self._file.add(summaries.text(tag, markdown), step)
+def _overview(run: Run, metrics: Metrics) -> Metrics:
+    """Copies of the main curves. TensorBoard opens on the tags that sort first, and capitals come before the rest."""
+    main = (f"val/{next(iter(run.objective.scores))}", "val/loss", f"train/{run.objective.headline}", "train/loss")
+    values = {tag: metrics.get(tag) for tag in main}
+    monitor = f"val/{run.config.train.monitor}"
+    values[f"best/{monitor}"] = run.progress.best_score if monitor in metrics else None
+    return {
+        f"Overview/{place}_{tag.replace('/', '_')}": value
+        for place, (tag, value) in enumerate(values.items(), 1)
+        if value is not None
+    }
+
+
+def _pictures(run: Run, split: str, evaluation: Evaluation, step: int) -> Iterator[Summary]:
+    title = f"Weights of step {step:,}" + f" of {run.step:,}" * bool(run.step)
+    for name, picture in run.objective.pictures(evaluation, run.data.splits[split].images).items():
+        yield cards.picture(f"{split}/{name}", titled(picture, title))
+        if legend := picture.info.get("legend"):  # its tag sorts last, so that the tab still opens on the verdict
+            yield cards.text(f"which_files/{split}/{name}", title, cards.table(legend[0], legend[1:]))
+
+
+def _pr_curves(objective: Objective, split: str, evaluation: Evaluation) -> Iterator[Summary]:
+    """One for all classes together, and one for each of the weakest. No score's tag can be the same as theirs."""
+    if curves := objective.curves(evaluation):
+        yield cards.pr_curve(f"{split}_pr", curves.true.sum(0), curves.false.sum(0))
+        for label in curves.weakest(MOST_PR_CURVES):
+            yield cards.pr_curve(f"{split}_pr/{evaluation.classes[label]}", curves.true[label], curves.false[label])
 
 
 def _layout(objective: Objective) -> dict[str, Any]:
@@ -107,20 +141,3 @@ def _layout(objective: Objective) -> dict[str, Any]:
             "Memory, MB": ["Multiline", ["memory/.*"]],
         },
     }
-
-
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [heading, ["---"] * len(heading), *(map(_literal, row) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _literal(text: str) -> str:
-    """Markdown that shows `text` as it is."""
-    return re.sub(
-        r"[\\`*\[\]<>&|#\n\r]|\b_+|_+\b", lambda found: "".join(f"&#{ord(c)};" for c in found[0]), _encodable(text)
-    )
-
-
-def _encodable(text: str) -> str:
-    """Bytes of a file name that are not Unicode become question marks."""
-    return text.encode(errors="replace").decode()

@@ -84,7 +84,8 @@ class Runner:
         try:
             self.folder.note(job, "running")
             changed()
-            hparams.write_values(self.folder.run_of(job).path, f"{self.folder.path.name}/{job.folder}", job.values)
+            name = f"{self.folder.path.name}/{job.folder}"
+            hparams.write_values(self.folder.run_of(job).path, name, hparams.main_columns(job))
             self.publish(job, _train(self.config_of(job)))
             self.folder.note(job, "finished")
         except KeyboardInterrupt as stop:

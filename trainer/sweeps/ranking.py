@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainer.objectives.base import DEVIATIONS_95, share_interval
+from trainer.reporting.hparams import results_of
 from trainer.sweeps.folder import Outcome
 from trainer.sweeps.space import key_of
 from trainer.sweeps.state import Goal, Job
@@ -16,15 +17,8 @@ CHANCE_KEYS = ("seed", "dataset.fold", "dataset.split_seed")
 
 
 def metrics_of(summary: dict[str, Any], goal: Goal) -> dict[str, float | None]:
-    """The figures of a job by their column in results.csv. All are None until it has finished."""
-    val, test, throughput = (summary.get(section) or {} for section in ("val", "test", "throughput"))
-    return {
-        f"val_{goal.monitor}": val.get(goal.monitor),
-        f"test_{goal.headline}": test.get(goal.headline),
-        "samples_per_sec": throughput.get("samples_per_sec"),
-        "data_wait_fraction": throughput.get("data_wait_fraction"),
-        "seconds": sum(summary["seconds"].values()) if summary else None,
-    }
+    """The figures of a job by their column in results.csv."""
+    return results_of(summary, goal.monitor, goal.headline)
 
 
 @dataclass(frozen=True)
