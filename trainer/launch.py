@@ -19,3 +19,7 @@ def noted() -> Iterator[None]:
 def began() -> float:
     """The `perf_counter` time at which a task began: the command's for its first task, and otherwise now."""
     return _unclaimed.pop() if _unclaimed else time.perf_counter()
+
+
+def seconds_since(start: float) -> float:
+    return time.perf_counter() - start

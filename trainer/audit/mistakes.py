@@ -17,6 +17,7 @@ from trainer.inference.opening import Trained
 from trainer.models.build import logits_of
 from trainer.models.tta import with_views
 from trainer.objectives import Evaluation
+from trainer.objectives.classification import Classification
 from trainer.objectives.classification.results import ClassResults
 
 EXPLAINED = 18
@@ -40,10 +41,7 @@ class Review:
 
 
 def review(trained: Trained, name: str, split: Split, evaluation: Evaluation, images: Indices) -> Review:
-    columns = evaluation.columns
-    results = (
-        ClassResults.of(evaluation) if columns.keys() == {"labels", "predicted", "confidence", "label_rank"} else None
-    )
+    results = ClassResults.of(evaluation) if isinstance(trained.objective, Classification) else None
     errors = _errors(trained, evaluation)
     gravity = np.nan_to_num(results.confidence * ~results.is_right) if results else np.abs(errors).max(1, initial=0)
     worst = [at for at in np.argsort(-gravity, kind="stable")[:EXPLAINED].tolist() if gravity[at] > 0]

@@ -119,7 +119,7 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
         *_speed_rows(summary),
         ("Time", f"{duration(sum(seconds.values()))}: {spent}"),
         ("Verdict", summary["diagnosis"]["text"]),
-        *(row for step in summary["next_steps"] for row in (("Next", f"{step['reason']}:"), ("", step["command"]))),
+        *(("Next", f"{step['reason']}: {step['command']}") for step in summary["next_steps"]),
         ("Run", summary["run_dir"]),
     ]
     return "\n" + "\n\n".join([*blocks, labelled(rows)])

@@ -1,10 +1,10 @@
 """One process's part in a run, from reading the data to the summary."""
 
-import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from trainer import launch
 from trainer.callbacks.cautions import from_scratch_on_few_photos
 from trainer.callbacks.summary import Record
 from trainer.config import Config
@@ -150,7 +150,7 @@ class Session:
         checkpointer = self._start(run, stack, {"inputs": inputs, **data_facts, **groundwork.facts})
         if pacer:
             checkpointer.save()  # a resume must find the steps that were chosen
-        startup = time.perf_counter() - request.began - sum(seconds for _, seconds in groundwork.laps)
+        startup = launch.seconds_since(request.began) - sum(seconds for _, seconds in groundwork.laps)
         progress.add_time([("startup", startup), *groundwork.laps])
         accountant = Accountant(learner, objective, progress, stopwatch_for(strategy.device))
         milestones = Milestones(run, accountant, evaluator, loaders.val, monitor, checkpointer, self.signals, pacer)

@@ -123,10 +123,8 @@ class Classification(Objective):
         results, top = ClassResults.of(evaluation), evaluation.columns["top_classes"]
         values, is_label = evaluation.columns["top_probabilities"], top == results.labels[:, None]
         true, false = (reaching(top[each], values[each], results.num_classes) for each in (is_label, ~is_label))
-        true[:, 0], false[:, 0] = (
-            results.class_counts,
-            results.samples - results.class_counts,
-        )  # kept or not, all reach 0
+        # Kept or not, all reach 0.
+        true[:, 0], false[:, 0] = results.class_counts, results.samples - results.class_counts
         return Curves(true, false)
 
 
