@@ -296,15 +296,16 @@ def test_safetensors_holds_the_weights_and_the_classes(model, run, tmp_path):
     with safe_open(model.export(tmp_path / "model.safetensors"), "pt") as file:
         assert json.loads(file.metadata()["classes"]) == CLASSES
         assert identical({name: file.get_tensor(name) for name in list(file.keys())}, weights(run, "best"))
-    with pytest.raises(UserError, match=r"must end in \.onnx or \.safetensors"):
+    with pytest.raises(UserError, match=r"must end in \.onnx or .*\.safetensors"):
         model.export(tmp_path / "model.pt")
 
 
 @pytest.mark.slow
-def test_onnx_gives_the_modules_answers(model, files, expected, tmp_path):
+def test_onnx_gives_the_modules_answers(model, run, files, expected, tmp_path):
     import onnxruntime
 
     session, images = onnxruntime.InferenceSession(model.export(str(tmp_path / "model.onnx"))), torch.rand(4, 3, 10, 12)
     (logits,) = session.run(None, {"images": images.numpy()})
-    np.testing.assert_allclose(logits, model.module(images).detach(), atol=1e-5)
+    temperature = json.loads((run / "summary.json").read_bytes())["fitted"]["temperature"]
+    np.testing.assert_allclose(logits * temperature, model.module(images).detach(), atol=1e-5)
     np.testing.assert_allclose(model.predict(files).probabilities, expected.probabilities, atol=1e-6)

@@ -64,7 +64,9 @@ def test_onnx_takes_any_batch_and_a_script_without_torch_agrees_with_predict(run
     model, images = Net(3, 3).eval(), torch.randn(7, 3, 16, 16)
     model.load_state_dict(checkpoint(run, "best")["model"])
     (logits,) = session.run(None, {"images": images.numpy()})
-    torch.testing.assert_close(torch.from_numpy(logits), model(images))
+    torch.testing.assert_close(
+        torch.from_numpy(logits), model(images) / checkpoint(run, "best")["fitted"]["temperature"]
+    )
 
     table = predict.run(trainer.compose(["task=predict", f"run={run}", f"input={photos}", f"output={tmp_path}/p.csv"]))
     ours = list(csv.DictReader(table.read_text("utf-8-sig").splitlines()))
