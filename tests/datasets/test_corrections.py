@@ -97,6 +97,7 @@ def test_a_table_with_no_decisions_changes_nothing(root, tmp_path):
         ("path,action,label\ntrain/cat/0.png,relabel,", "gives no label"),
         ("path,action,label\ntrain/cat/0.png,relabel,a,b", "more cells"),
         ("path,action,label\ntrain/cat/0.png,relabel,cats", "row 2: cats is not one of .* Did you mean cat"),
+        ("path,action,label,Label\ntrain/cat/0.png,relabel,cat,-dog", "two columns named label"),
         ("path,action\ncat/0.png,remove", "could be train/cat/0.png or test/cat/0.png"),
         ("path,action\nbird.png,remove", "names no image of this data"),
         (

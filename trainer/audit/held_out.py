@@ -26,7 +26,9 @@ class HeldOut:
     def __init__(self, directions: Tensor, groups: Indices) -> None:
         count = len(directions)
         landmarks = directions[torch.randperm(count, generator=torch.Generator().manual_seed(0))[:MOST_LANDMARKS]]
-        kernel = _similarities(landmarks, landmarks).double()
+        kernel = _similarities(
+            landmarks.double(), landmarks.double()
+        )  # or rounding could outweigh the small term below
         root = torch.linalg.cholesky(kernel + 1e-4 * torch.eye(len(kernel))).float()
         self._rows = directions.new_empty((count, len(landmarks)))
         for rows, given in zip(self._rows.split(CHUNK), directions.split(CHUNK), strict=True):

@@ -19,7 +19,6 @@ FEWEST_EXAMPLES = 4  # of a class, or the others cannot speak for it
 MOST_FITTED, FEWEST_FITTED = 1 << 20, 5000  # images × classes, and images
 USUAL_NOISE, USUAL_SLOPE = 0.03, 12.0  # the share of wrong labels, and logits for each unit of score
 PASSES = 2
-LEAST_DOUBT = 0.1
 ODD_NUMBER = 5.0  # in standard deviations of the errors
 
 

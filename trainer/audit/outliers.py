@@ -22,7 +22,7 @@ def deviations(values: Tensor) -> Tensor:
 
 
 def doubt_of(oddness: Tensor, even_odds: float) -> Tensor:
-    return 1 - 1 / (1 + (oddness.clamp(min=0) / even_odds) ** 4)
+    return 1 - 1 / (1 + (oddness.clamp(min=0) / even_odds) ** 8)
 
 
 def strangeness(features: Tensor, groups: Indices) -> NDArray[np.float32]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from trainer.audit.catalogue import Catalogue
 from trainer.audit.held_out import HeldOut, to_directions
-from trainer.audit.labels import LEAST_DOUBT, Judge, verdicts_of
+from trainer.audit.labels import Judge, verdicts_of
 from trainer.audit.outliers import strangeness
 from trainer.datasets.base import Indices
 from trainer.datasets.corrections import KEEP, RELABEL, REMOVE, Correction
@@ -17,6 +17,7 @@ from trainer.datasets.images.copies import Matches, find_copies
 
 ISSUES = LABEL, LEAK, DUPLICATE, OUTLIER = "label", "leak", "duplicate", "outlier"
 LIKELY = 0.5
+LEAST_LISTED = {LABEL: 0.01, OUTLIER: 0.1}
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,15 @@ def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *
     matches = find_copies(catalogue.read, len(catalogue), in_threads=not catalogue.runs_user_code)
     groups = matches.groups(len(catalogue))
     doubts = strangeness(features, groups)
-    found = [Suspect(OUTLIER, float(doubts[at]), (at,)) for at in np.flatnonzero(doubts >= LEAST_DOUBT).tolist()]
+    found = [
+        Suspect(OUTLIER, float(doubts[at]), (at,)) for at in np.flatnonzero(doubts >= LEAST_LISTED[OUTLIER]).tolist()
+    ]
     judged = len(catalogue) - (0 if test_labels else int(catalogue.is_in("test").sum()))
     if judge and judged > 1:
         classes, labelling = catalogue.data.classes, catalogue.labelling
         held_out = HeldOut(to_directions(features[:judged]), groups[:judged])
         verdicts = verdicts_of(judge, held_out, catalogue.labels[:judged], len(classes))
-        for at in np.flatnonzero(verdicts.doubt >= LEAST_DOUBT).tolist():
+        for at in np.flatnonzero(verdicts.doubt >= LEAST_LISTED[LABEL]).tolist():
             suggested = labelling.written(verdicts.suggested[at], classes)
             found.append(Suspect(LABEL, min(1.0, float(verdicts.doubt[at])), (at,), suggested=suggested))
     doubted = {each.images[0] for each in found if each.issue == LABEL and each.is_suggested}

@@ -55,6 +55,8 @@ def read_corrections(given: str) -> dict[int, Correction]:
             )
         with closing(sheet.rows()) as rows:
             heading = [trim(cell).lower() for cell in next(rows)[1]]
+            if twice := [name for name in Correction._fields if heading.count(name) > 1]:
+                raise UserError(f"{file} has two columns named {twice[0]}. Rename the one that is not meant.")
             return {number: _checked(heading, cells, f"{file}, row {number}") for number, cells in rows}
 
 
