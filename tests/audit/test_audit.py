@@ -58,6 +58,8 @@ def test_each_planted_fault_is_found(alone):
 def test_test_labels_are_questioned_only_on_request(alone, root, weights, tmp_path):
     assert "mistake.png" not in names(suspects(alone, "label"))
     assert "mistake.png" in names(suspects(audit(tmp_path, *recipe(root, weights), "audit.test_labels=true"), "label"))
+    changed = {row["path"].partition("/")[0] for row in rows_of(tmp_path / "suggested.csv")}
+    assert changed == {"train"}
 
 
 def test_the_suggested_corrections_leave_nothing_sure_to_find(alone, root, weights, tmp_path):

@@ -29,11 +29,6 @@ class Suspect:
     suggested: str = ""  # a label
 
     @property
-    def is_suggested(self) -> bool:
-        """Only a person can tell whether an unusual image is also an unwanted one."""
-        return self.issue != OUTLIER and self.score >= LIKELY
-
-    @property
     def action(self) -> str:
         return RELABEL if self.issue == LABEL else REMOVE
 
@@ -61,7 +56,7 @@ def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *
         for at in np.flatnonzero(verdicts.doubt >= LEAST_LISTED[LABEL]).tolist():
             suggested = labelling.written(verdicts.suggested[at], classes)
             found.append(Suspect(LABEL, min(1.0, float(verdicts.doubt[at])), (at,), suggested=suggested))
-    doubted = {each.images[0] for each in found if each.issue == LABEL and each.is_suggested}
+    doubted = {each.images[0] for each in found if each.issue == LABEL and each.score >= LIKELY}
     found += _copies(catalogue, matches, groups, doubted)
     found.sort(key=lambda each: -each.score)
     return {issue: [each for each in found if each.issue == issue] for issue in ISSUES}
@@ -97,6 +92,13 @@ def undecided(suspects: Suspects, catalogue: Catalogue, earlier: Iterable[Correc
         issue: [each for each in found if any((catalogue.place(image), issue) not in decided for image in each.images)]
         for issue, found in suspects.items()
     }
+
+
+def suggestions(suspects: Suspects, catalogue: Catalogue) -> Iterator[Correction]:
+    """Only a person may change the test split, or tell whether an unusual image is also an unwanted one."""
+    for each in (*suspects[LABEL], *suspects[LEAK], *suspects[DUPLICATE]):
+        if each.score >= LIKELY and catalogue.split(each.images[0]) != "test":
+            yield from each.corrections(catalogue, each.action)
 
 
 def table_rows(suspects: Suspects, catalogue: Catalogue) -> Iterator[tuple[int, Suspect, str]]:

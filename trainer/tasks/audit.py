@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 from trainer.audit.advice import most_worth_doing
 from trainer.audit.examine import Audit, Subject, examine
 from trainer.audit.report import page
-from trainer.audit.suspects import table_rows
+from trainer.audit.suspects import suggestions, table_rows
 from trainer.config import Config, pin_paths, validate
 from trainer.console import console
 from trainer.datasets.corrections import HEADING
@@ -30,13 +30,7 @@ def run(config: DictConfig) -> None:
         raise UserError(f"{folder} is inside the data, which an audit leaves as it is. Choose another output.")
     audit = examine(subject)
     advice = most_worth_doing(audit)
-    suggested = (
-        correction.line
-        for found in audit.suspects.values()
-        for each in found
-        for correction in (each.corrections(audit.catalogue, each.action) if each.is_suggested else ())
-    )
-    table = "".join([HEADING, *(each.line for each in audit.earlier), *suggested])
+    table = HEADING + "".join(each.line for each in (*audit.earlier, *suggestions(audit.suspects, audit.catalogue)))
     for name, text in ((PAGE, page(audit, advice)), (SUGGESTED, table)):
         with writing(folder / name, overwrite=typed.overwrite) as draft:
             draft.write_bytes(text.encode())
