@@ -89,7 +89,8 @@ def _on_the_model(audit: Audit) -> Iterator[Advice]:
         yield Advice(
             count / results.samples,
             f"Teach it to tell {classes[label]} from {classes[said]}",
-            f"It takes the one for the other in {count:,} of its {counted(int((~results.is_right).sum()), 'mistake')}. "
+            f"It took the one for the other {counted(count, 'time')}, and was wrong "
+            f"{counted(int((~results.is_right).sum()), 'time')} in all. "
             "See what those images share, and add more like them.",
             "confusion",
         )
