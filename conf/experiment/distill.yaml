@@ -2,8 +2,9 @@
 # A MobileNet that learns from a larger model: experiment=distill dataset=folder dataset.root=PATH distill.teacher=RUN
 # Without a teacher it learns from the labels alone.
 defaults:
-  - override /transform: imagenet
+  - override /transform: photos_crop  # the teacher was asked about the whole image
   - override /model: timm
+  - override /loss: lightly_smoothed
   - override /optimizer: adamw
   - override /scheduler: cosine
 
@@ -12,17 +13,7 @@ model:
   pretrained: true
   zero_head: true          # timm's is large for few classes, and its first gradients spoil the pretrained layers
 transform:
-  train:
-    crop:
-      size: 112
-      scale: [0.5, 1.0]    # the teacher was asked about the whole image, so most of it stays in view
-  eval:
-    resize:
-      size: 112
-    crop:
-      size: 112
-loss:
-  label_smoothing: 0.1
+  size: 112
 loader:
   batch_size: 32
 optimizer:

@@ -11,5 +11,5 @@ objective:
 train:
   monitor: mean_average_precision
 in_place_of:             # options that a dataset or an experiment selects, and those that are taken instead
-  transform: {imagenet: photos_flip, cifar: normalize}
-  loss: {smoothed: binary_cross_entropy}
+  transform: {imagenet: photos_flip, photos_crop: photos_flip, cifar: normalize}
+  loss: {smoothed: binary_cross_entropy, lightly_smoothed: binary_cross_entropy}

@@ -9,5 +9,5 @@ objective:
 train:
   monitor: mae
 in_place_of:             # options that a dataset or an experiment selects, and those that are taken instead
-  transform: {imagenet: photos, cifar: normalize, flip: normalize}
-  loss: {smoothed: huber}
+  transform: {imagenet: photos, photos_crop: photos, cifar: normalize, flip: normalize}
+  loss: {smoothed: huber, lightly_smoothed: huber}

@@ -219,7 +219,10 @@ def test_thresholds_follow_the_evidence():
     assert 0.5 > threshold(1, 100) > 0.4 > threshold(10, 100) > threshold(100, 100) == pytest.approx(0.2, abs=0.03)
 
 
-@pytest.mark.parametrize("others", [[], ["experiment=finetune"], ["model=mirrornet"], ["experiment=cifar10_cpu"]])
+@pytest.mark.parametrize(
+    "others",
+    [[], ["model=mirrornet"], *([f"experiment={name}"] for name in ("finetune", "cifar10_cpu", "photos", "distill"))],
+)
 @pytest.mark.parametrize(
     ("objective", "loss", "monitor"),
     [("multilabel", "binary_cross_entropy", "mean_average_precision"), ("regression", "huber", "mae")],
@@ -228,7 +231,8 @@ def test_the_objective_brings_its_defaults(objective, loss, monitor, others):
     overrides = [f"objective={objective}", "dataset=csv", "dataset.file=a.csv", *others]
     for config in map(trainer.compose, (overrides, overrides[::-1])):
         assert (config.loss._target_.rpartition(".")[2], config.train.monitor) == (loss, monitor)
-        assert "Crop" not in str(config.transform)
+        assert "label_smoothing" not in config.loss
+        assert "crop" not in str(config.transform).lower()
         assert objective == "multilabel" or "Flip" not in str(config.transform)
 
 
