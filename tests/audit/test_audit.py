@@ -13,6 +13,9 @@ from tests.running import ROOT
 from tests.runs.test_format_1 import write_data
 from tests.training.frozen import COLOURS, write_weights
 from trainer import cli
+from trainer.audit.advice import retraining
+from trainer.audit.examine import Subject, examine
+from trainer.config import validate
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +103,23 @@ def test_the_command_on_the_page_trains_with_the_corrections(run, alone, weights
     assert cli.main([*words, "model.name=test_vit", f"model.weights_file={weights}", "output_dir=again"]) == 0
     again = json.loads(Path("again/summary.json").read_bytes())
     assert sum(again[name]["samples"] - run[name]["samples"] for name in ("train", "val", "test")) == -1
+
+
+def test_scores_on_images_that_the_model_knows_come_with_a_warning(run, tmp_path, capsys):
+    page = (audit(tmp_path, f"run={run['run_dir']}", "split=train") / "index.html").read_text(encoding="utf-8")
+    warning = "The model was trained on {0} of the {0} train images".format(run["train"]["samples"])
+    assert warning in page and warning in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_commands_keep_what_the_audit_was_told_about_the_data(run, root, tmp_path):
+    moved = shutil.copytree(root, tmp_path / "moved")
+    (file := tmp_path / "kept.csv").write_text("path,action\nstray.png,keep\n")
+    told = f"dataset.root={moved}", f"dataset.corrections={file}"
+    subject = Subject.of(validate(trainer.compose(["task=audit", f"run={run['run_dir']}", *told])))
+    examined = examine(subject)
+    assert {f"run={run['run_dir']}", *told} <= set(shlex.split(retraining(examined, "dataset.group_duplicates=true")))
+    words = shlex.split(retraining(examined, "dataset.corrections=new.csv"))
+    assert [each for each in words if each.startswith("dataset.")] == [told[0], "dataset.corrections=new.csv"]
 
 
 def test_a_model_trained_from_scratch_is_audited_with_either_features(root, weights, tmp_path):

@@ -72,6 +72,16 @@ def test_odd_names_come_back_and_are_no_formulas(root, tmp_path):
     assert {labels_of(load(root, file))[f"train/cat/{name}"] for name in ODD} == {"-dog"}
 
 
+def test_names_that_differ_by_a_space_at_the_start_are_told_apart(tmp_path):
+    names = [f"{folder}/{file}" for folder in ("cat", " cat", "\u200bcat") for file in ("0.png", " 0.png")]
+    for at, name in enumerate([*names, "dog/0.png"]):
+        (file := tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+        photo([at]).save(file)
+    for name in names:
+        data = load(tmp_path / "photos", written(tmp_path, HEADING + Correction(name, "remove").line))
+        assert set(names) - set(labels_of(data)) == {name}
+
+
 @pytest.mark.parametrize(("delimiter", "encoding"), [(";", "utf-8-sig"), ("\t", "utf-16"), (None, None)])
 def test_the_table_may_be_saved_from_a_spreadsheet(tmp_path, delimiter, encoding):
     rows = [["Action", "note", "Path", "label"], ["relabel", "", "né 猫.png", "a, b"], ["remove", "x", "b.png", ""]]
@@ -94,7 +104,7 @@ def test_a_table_with_no_decisions_changes_nothing(root, tmp_path):
     [
         ("path,issue,label,suggested,score\na.png,label,a,b,1", "must name the columns path and action"),
         ("path,action\ntrain/cat/0.png,delete", "row 2: the action is delete"),
-        ("path,action,label\ntrain/cat/0.png,relabel,", "gives no label"),
+        ("path,action,label\ntrain/cat/0.png,relabel,", r"gives no label.*multilabel, \[\]"),
         ("path,action,label\ntrain/cat/0.png,relabel,a,b", "more cells"),
         ("path,action,label\ntrain/cat/0.png,relabel,cats", "row 2: cats is not one of .* Did you mean cat"),
         ("path,action,label,Label\ntrain/cat/0.png,relabel,cat,-dog", "two columns named label"),
@@ -130,6 +140,11 @@ def test_images_without_files_are_named_by_split_and_number(tmp_path):
 def test_other_labels_come_back_as_they_were_written(labelling, label):
     label, names = np.array(label, np.float32), ["sea", "a;b", "c d"]
     np.testing.assert_array_equal(labelling.from_written(labelling.written(label, names), label * 0, names), label)
+
+
+def test_labels_joined_in_another_way_are_told_the_right_one():
+    with pytest.raises(ValueError, match="Write several labels as a;b"):
+        TagLabelling().from_written("sea, sky", np.zeros(2, np.float32), ["sea", "sky"])
 
 
 @pytest.mark.parametrize("text", ["2,5", "1 2", "inf", "many"])

@@ -8,7 +8,7 @@ import numpy as np
 from trainer.audit.examine import Audit
 from trainer.audit.suspects import DUPLICATE, LABEL, LEAK, LIKELY, OUTLIER
 from trainer.callbacks.next_steps import photos_command
-from trainer.config.commands import command_line, data_overrides
+from trainer.config.commands import changed_data_overrides, command_line, data_overrides
 from trainer.objectives.classification.confidence import THRESHOLDS, by_confidence
 from trainer.reporting.text import counted
 
@@ -33,17 +33,17 @@ def most_worth_doing(audit: Audit) -> list[Advice]:
 
 def retraining(audit: Audit, *overrides: str) -> str:
     """The command for a new run on this data, or else the overrides alone."""
-    subject = audit.subject
-    if subject.is_own and subject.trained and subject.trained.folder:
-        folder = subject.trained.folder
-        chosen = folder.read_summary().get("chosen") or {}
-        return command_line(
-            "task=train", f"run={folder.path}", *(f"{key}=auto" for key in FITTED if key in chosen), *overrides
-        )
-    replaced = tuple(f"{each.partition('=')[0]}=" for each in overrides)
-    if (data := data_overrides(subject.config)) is None:
+    config, trained = audit.subject.config, audit.subject.trained
+    if audit.subject.is_own and trained and trained.folder:
+        chosen = trained.folder.read_summary().get("chosen") or {}
+        start = ["task=train", f"run={trained.folder.path}", *(f"{key}=auto" for key in FITTED if key in chosen)]
+        data = changed_data_overrides(config, trained.stored)
+    else:
+        start, data = ["experiment=photos"], data_overrides(config)
+    if data is None:
         return " ".join(overrides)
-    return command_line("experiment=photos", *(each for each in data if not each.startswith(replaced)), *overrides)
+    replaced = tuple(f"{each.partition('=')[0]}=" for each in overrides)
+    return command_line(*start, *(each for each in data if not each.startswith(replaced)), *overrides)
 
 
 def _on_suspects(audit: Audit) -> Iterator[Advice]:

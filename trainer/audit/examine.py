@@ -12,7 +12,15 @@ from trainer.datasets import Data, load_data
 from trainer.datasets.corrections import Correction, read_corrections
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained, open_for_task
-from trainer.inference.scoring import choose_split, configured_data, evaluate_split, for_model
+from trainer.inference.scoring import (
+    calibration_warnings,
+    choose_split,
+    configured_data,
+    count_trained_on,
+    evaluate_split,
+    flattery_warnings,
+    for_model,
+)
 from trainer.objectives import Objective, checked_objective
 from trainer.training.torch_settings import torch_settings
 
@@ -45,13 +53,17 @@ class Audit:
     review: Review | None
     earlier: list[Correction]  # those that the data came with
     features: str  # where they came from
+    warnings: list[str]
 
 
 def examine(subject: Subject) -> Audit:
     config, data, trained = subject.config, subject.data, subject.trained
     catalogue, splits, reviewed = Catalogue(data, subject.objective.labelling), list(data.splits.values()), None
+    warnings = list(data.warnings)
     if trained:
         name, split = choose_split(data, config.split, is_own=True)
+        trained_on = count_trained_on(trained, data, split, is_own=subject.is_own)
+        warnings += flattery_warnings(trained_on, f"the {len(split):,} {name}") + calibration_warnings(trained)
         scored = for_model(split, data.classes, trained)
         if not subject.is_own:
             splits = [replace(each, images=LikeTraining(each.images, trained.inputs)) for each in splits]
@@ -65,4 +77,4 @@ def examine(subject: Subject) -> Audit:
         suspects = find_suspects(catalogue, features.values, judge, test_labels=config.audit.test_labels)
     earlier = list(read_corrections(config.dataset.corrections).values()) if config.dataset.corrections else []
     source = f"{features.source}: {features.computed:,} computed, {len(catalogue) - features.computed:,} from the cache"
-    return Audit(subject, catalogue, undecided(suspects, catalogue, earlier), reviewed, earlier, source)
+    return Audit(subject, catalogue, undecided(suspects, catalogue, earlier), reviewed, earlier, source, warnings)

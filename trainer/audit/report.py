@@ -72,7 +72,7 @@ def page(audit: Audit, advice: Sequence[Advice]) -> str:
         source=catalogue.data.source or subject.config.dataset.name,
         run=subject.config.run,
         sizes={name: len(split) for name, split in catalogue.data.splits.items()},
-        warnings=catalogue.data.warnings,
+        warnings=audit.warnings,
         features=audit.features,
         advice=advice,
         cards=cards,

@@ -17,20 +17,31 @@ def command_line(*overrides: str) -> str:
 
 def data_overrides(config: Config) -> list[str] | None:
     """Those that give a new run this config's data and objective. None if they come from no shipped option."""
-    values = config.model_dump(by_alias=True)
     objective = config.objective.target.rpartition(".")[2].lower()
     words = [f"dataset={config.dataset.name}", *[f"objective={objective}"] * (objective != "classification")]
     try:
         usual = resolved(assemble(words, None))
     except UserError:
         return None
+    return None if config.dataset.name == "given" else [*words, *_departures(config, usual)]
+
+
+def changed_data_overrides(config: Config, stored: Config) -> list[str] | None:
+    """As `data_overrides`, for a new run that starts from a stored config."""
+    if config.dataset.name != stored.dataset.name:
+        return data_overrides(config)
+    return _departures(config, stored.model_dump(by_alias=True))
+
+
+def _departures(config: Config, usual: dict[str, Any]) -> list[str]:
+    values, words = config.model_dump(by_alias=True), []
     for section in ("dataset", "objective"):
         for name, value in values[section].items():
             if name not in usual[section] or value != usual[section][name]:
                 key = f"{section}.{name}"
                 text = value if key in PATH_KEYS and value else _written(value)
                 words.append(f"{'+' * (name not in usual[section])}{key}={text}")
-    return None if config.dataset.name == "given" else words
+    return words
 
 
 def _written(value: Any) -> str:

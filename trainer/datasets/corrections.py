@@ -30,7 +30,8 @@ class Correction(NamedTuple):
 
     @property
     def line(self) -> str:
-        path = f"{os.curdir}/{self.path}" if looks_like_a_formula(self.path) else self.path
+        needs_a_start = looks_like_a_formula(self.path) or not trim(self.path[:1])  # cells are read trimmed
+        path = f"{os.curdir}/{self.path}" if needs_a_start else self.path
         return _line([path, *map(as_text, self[1:])])
 
 
@@ -70,7 +71,10 @@ def _checked(heading: list[str], cells: list[str], place: str) -> Correction:
     if action.lower() not in ACTIONS:
         raise UserError(f"{place}: the action is {action or 'missing'}, and must be one of {', '.join(ACTIONS)}.")
     if action.lower() == RELABEL and not label:
-        raise UserError(f"{place} relabels {path}, and gives no label. Fill it in, or delete the row.")
+        raise UserError(
+            f"{place} relabels {path}, and gives no label. Fill it in, or delete the row. "
+            "Under objective=multilabel, [] means that it has none."
+        )
     return Correction(path, action.lower(), from_text(label), issue.lower())
 
 

@@ -49,4 +49,4 @@ class Names:
 
 def _comparable(name: str) -> str:
     """The same on any system, and after a trip through a UTF-8 file."""
-    return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode()).replace("\\", "/").strip()
+    return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode()).replace("\\", "/").rstrip()

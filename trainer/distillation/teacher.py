@@ -66,7 +66,8 @@ class Teacher:
             if split and (count := split.among(seen).sum()):
                 yield (
                     f"The teacher was trained on {count:,} of the {len(split):,} {name} images, which may flatter the "
-                    "scores. Give both runs the same data, dataset.val_fraction and dataset.split_seed."
+                    "scores. Give both runs the same data, dataset.val_fraction and dataset.split_seed. If they have "
+                    "them, its data holds copies of those images: remove them with task=audit, and train it again."
                 )
 
     def lessons(self) -> Lessons:

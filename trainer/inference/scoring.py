@@ -44,14 +44,8 @@ def score(
     objective, options = trained.objective, checked_options(trained.config.predict, {}, trained.objective)
     data, is_own = configured_data(trained) if given is None else (_given_data(trained, given), False)
     name, split = choose_split(data, wanted, is_own)
-    trained_on, warnings = _count_trained_on(trained, data, split, is_own=is_own), list(data.warnings)
-    if not trained_on and trained.checkpoint.get(PARTIAL):
-        trained_on = None
-    if trained_on:
-        warnings.append(
-            f"The model was trained on {trained_on:,} of these {len(split):,} images, which flatters the scores."
-        )
-    warnings += calibration_warnings(trained)
+    trained_on = count_trained_on(trained, data, split, is_own=is_own)
+    warnings = [*data.warnings, *flattery_warnings(trained_on, f"these {len(split):,}"), *calibration_warnings(trained)]
     split = for_model(split, data.classes, trained)
     for warning in warnings:
         console.print(f"Warning: {warning}", style="yellow")
@@ -79,6 +73,10 @@ def score(
             json.dump(report, stream, indent=2, ensure_ascii=False)
             stream.write("\n")
     return report
+
+
+def flattery_warnings(trained_on: int | None, of: str) -> list[str]:
+    return [f"The model was trained on {trained_on:,} of {of} images, which flatters the scores."] if trained_on else []
 
 
 def calibration_warnings(trained: Trained) -> list[str]:
@@ -146,13 +144,14 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
     return load_data(as_stored, data, labelling, seen=seen), True
 
 
-def _count_trained_on(trained: Trained, data: Data, split: Split, *, is_own: bool) -> int | None:
+def count_trained_on(trained: Trained, data: Data, split: Split, *, is_own: bool) -> int | None:
     """None when that cannot be told."""
+    count = None
     if (seen := seen_in(trained.checkpoint)) is not None and (digests := split.all_digests()) is not None:
-        return int(replace(split, digests=digests).among(seen).sum())
-    if is_own and is_same_data(trained.checkpoint, data):
-        return len(split) if split is data.train else int(split.among(own_digests(data)).sum())
-    return None
+        count = int(replace(split, digests=digests).among(seen).sum())
+    elif is_own and is_same_data(trained.checkpoint, data):
+        count = len(split) if split is data.train else int(split.among(own_digests(data)).sum())
+    return None if not count and trained.checkpoint.get(PARTIAL) else count
 
 
 def _given_data(trained: Trained, given: Any) -> Data:

@@ -39,7 +39,7 @@ def run(config: DictConfig) -> None:
     counts = ", ".join(f"{issue} {len(found):,}" for issue, found in audit.suspects.items())
     steps = [("" if at else "To do", f"{at + 1}. {each.title}. {each.reason}") for at, each in enumerate(advice)]
     rows = [("Features", audit.features), ("Suspects", counts), *steps, ("Open", str(folder / PAGE))]
-    console.print("", *(f"Warning: {each}" for each in subject.data.warnings), labelled(rows), sep="\n")
+    console.print("", *(f"Warning: {each}" for each in audit.warnings), labelled(rows), sep="\n")
 
 
 def _output_folder(config: Config) -> Path:

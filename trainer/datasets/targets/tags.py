@@ -193,7 +193,10 @@ class TagLabelling(ColumnLabelling):
     def from_written(self, text: str, old: Any, names: Sequence[str]) -> Labels:
         """What was unknown stays so, unless it is named."""
         label = old * 0
-        label[[number_of(name, names) for name in parts_of(text, ";")]] = 1
+        try:
+            label[[number_of(name, names) for name in parts_of(text, ";")]] = 1
+        except ValueError as error:
+            raise ValueError(f"{error} Write several labels as a;b, and none as [].") from error
         return label
 
 
