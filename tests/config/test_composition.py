@@ -50,7 +50,8 @@ def test_every_shipped_option_composes(option):
 def test_the_command_line_wins_over_the_groups_that_an_option_brings(option):
     config = assemble([option, "model=mlp", "transform=none"], None)
     assert config.model._target_.endswith("MLP")
-    assert (config.transform.train, config.transform.eval, config.transform.normalize) == ({}, {}, None)
+    size = {"experiment=distill": 112, "experiment=photos": "auto"}.get(option)  # set by key, not by a group
+    assert config.transform == {"train": {}, "eval": {}, "normalize": None, "size": size}
 
 
 def test_an_experiment_is_chosen_with_or_without_a_plus():

@@ -13,13 +13,12 @@ from trainer.datasets.corrections import Correction, read_corrections
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained, open_for_task
 from trainer.inference.scoring import (
-    calibration_warnings,
     choose_split,
     configured_data,
     count_trained_on,
     evaluate_split,
-    flattery_warnings,
     for_model,
+    score_warnings,
 )
 from trainer.objectives import Objective, checked_objective
 from trainer.training.torch_settings import torch_settings
@@ -63,7 +62,7 @@ def examine(subject: Subject) -> Audit:
     if trained:
         name, split = choose_split(data, config.split, is_own=True)
         trained_on = count_trained_on(trained, data, split, is_own=subject.is_own)
-        warnings += flattery_warnings(trained_on, f"the {len(split):,} {name}") + calibration_warnings(trained)
+        warnings = score_warnings(trained, data, trained_on, f"the {len(split):,} {name} images")
         scored = for_model(split, data.classes, trained)
         if not subject.is_own:
             splits = [replace(each, images=LikeTraining(each.images, trained.inputs)) for each in splits]

@@ -45,7 +45,7 @@ def score(
     data, is_own = configured_data(trained) if given is None else (_given_data(trained, given), False)
     name, split = choose_split(data, wanted, is_own)
     trained_on = count_trained_on(trained, data, split, is_own=is_own)
-    warnings = [*data.warnings, *flattery_warnings(trained_on, f"these {len(split):,}"), *calibration_warnings(trained)]
+    warnings = score_warnings(trained, data, trained_on, f"these {len(split):,} images")
     split = for_model(split, data.classes, trained)
     for warning in warnings:
         console.print(f"Warning: {warning}", style="yellow")
@@ -75,8 +75,9 @@ def score(
     return report
 
 
-def flattery_warnings(trained_on: int | None, of: str) -> list[str]:
-    return [f"The model was trained on {trained_on:,} of {of} images, which flatters the scores."] if trained_on else []
+def score_warnings(trained: Trained, data: Data, trained_on: int | None, scored: str) -> list[str]:
+    seen = [f"The model was trained on {trained_on:,} of {scored}, which flatters the scores."] if trained_on else []
+    return [*data.warnings, *seen, *calibration_warnings(trained)]
 
 
 def calibration_warnings(trained: Trained) -> list[str]:
