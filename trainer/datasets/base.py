@@ -32,6 +32,8 @@ class Images(ABC):
     runs_user_code = False
     # From a row to how a user would find the image. It pickles and holds no pixels, so a copy of them can keep it.
     namer: Namer | None = None
+    # Where images are fetched in blocks of neighbouring rows: the first row of each block, then the number of rows.
+    blocks: Indices | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -43,6 +45,9 @@ class Images(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """Changes when the images do, and not when they merely move to another folder."""
+
+    def expect(self, rows: Indices) -> None:  # noqa: B027
+        """A hint that these rows are read next, in this order. It replaces the hint before it."""
 
     def name(self, row: int) -> str:
         return self.namer(row) if self.namer else f"image {row}"
