@@ -21,6 +21,7 @@ def parser() -> argparse.ArgumentParser:
     add("--cifar", type=Path, metavar="ROOT", help="where CIFAR-10 is (default: generated images of its shape)")
     add("--photos", type=Path, metavar="FOLDER", help="a folder of JPEG files (default: generated ones)")
     add("--peers", type=Path, metavar="DIR", default=".venv-peers", help="where install_peers.sh put the peers")
+    add("--baseline", type=Path, metavar="DIR", help="an older checkout of this project, to race as `released`")
     add("--only", metavar="NAME,...", help="run just these contenders, such as ours,stock,limit")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="cuda leaves out the peers that are not plain PyTorch")
     add("--rounds", type=int, metavar="N", default=5, help="turns that each contender takes (default: %(default)s)")
@@ -34,9 +35,9 @@ def parser() -> argparse.ArgumentParser:
     return parser
 
 
-def select(names: Sequence[str], only: str | None, device: str = "cpu") -> list[Job]:
+def select(names: Sequence[str], only: str | None, device: str = "cpu", baseline: Path | None = None) -> list[Job]:
     _require_known("job", names, list(JOBS))
-    jobs = [JOBS[name] for name in dict.fromkeys(names or JOBS)]
+    jobs = [_with_baseline(JOBS[name], baseline) for name in dict.fromkeys(names or JOBS)]
     if device != "cpu":
         jobs = [
             replace(job, device=device, contenders=tuple(entry for entry in job.contenders if not entry.environment))
@@ -50,6 +51,15 @@ def select(names: Sequence[str], only: str | None, device: str = "cpu") -> list[
     return [job for job in jobs if job.contenders]
 
 
+def _with_baseline(job: Job, baseline: Path | None) -> Job:
+    if baseline is None:
+        return replace(job, contenders=tuple(entry for entry in job.contenders if not entry.from_baseline))
+    # Otherwise the installed package would be imported, and race against itself.
+    if not (baseline / "trainer" / "__init__.py").is_file():
+        raise UserError(f"--baseline names {baseline}, which has no trainer package. Name the root of a checkout.")
+    return replace(job, baseline=str(baseline.resolve()))
+
+
 def _require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
     for name in names:
         if name not in known:
@@ -57,7 +67,7 @@ def _require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> Non
 
 
 def run(arguments: argparse.Namespace) -> int:
-    jobs = select(arguments.jobs, arguments.only, arguments.device)
+    jobs = select(arguments.jobs, arguments.only, arguments.device, arguments.baseline)
     if arguments.rounds < 1:
         raise UserError(f"--rounds is {arguments.rounds}. Make it 1 or more.")
     for option, folder in [("--cifar", arguments.cifar), ("--photos", arguments.photos)]:

@@ -1,6 +1,5 @@
 """Write a workload's data to its folder: in a standard format for us, and as plain arrays for the peers."""
 
-import io
 import pickle
 import struct
 from dataclasses import dataclass
@@ -8,16 +7,14 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 import trainer
+from benchmarks import photos
 from benchmarks.overrides import for_data
 from benchmarks.workload import CLASSES, Workload
-from trainer.errors import UserError
 
 # The formats require a test split. No job times it, so it is small.
 TEST_IMAGES = 100
-GENERATED_PHOTOS = 20
 
 Labelled = tuple[NDArray[np.uint8], NDArray[np.int64]]
 
@@ -30,13 +27,13 @@ class Sources:
     photos: Path | None = None
 
     def describe(self, workload: Workload) -> str:
-        source = {"cifar": self.cifar, "photos": self.photos}.get(workload.data)
+        source = {"cifar": self.cifar, "photos": self.photos}.get(workload.recipe)
         return f"data from {source.resolve().name}" if source else "generated data"
 
     def write(self, workload: Workload, *, for_peers: bool = True) -> None:
-        if workload.data == "photos":
+        if workload.recipe == "photos":
             if not workload.folder.exists():
-                _write_photos(workload, _read_photos(self.photos) if self.photos else _generate_photos())
+                photos.write(workload, self.photos)
             return
         if (workload.folder / "images.npy").exists():
             return
@@ -48,14 +45,6 @@ class Sources:
         if for_peers:
             np.save(workload.folder / "images.npy", images.transpose(0, 2, 3, 1).copy())
             np.save(workload.folder / "labels.npy", labels)
-
-
-def _read_photos(folder: Path) -> list[bytes]:
-    paths = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in {".jpg", ".jpeg"})
-    photos = [content for path in paths[:1000] if (content := path.read_bytes()).startswith(b"\xff\xd8")]
-    if not photos:
-        raise UserError(f"There are no JPEG files under {folder}. Give --photos a folder of them, or leave it out.")
-    return photos
 
 
 def _read_cifar(root: Path) -> Labelled:
@@ -72,26 +61,6 @@ def _generate(workload: Workload) -> Labelled:
     random = np.random.default_rng(0)
     images = random.integers(256, size=(workload.images, *workload.shape), dtype=np.uint8)
     return images, random.permutation(workload.images) % CLASSES
-
-
-def _generate_photos() -> list[bytes]:
-    """Smooth colour with some grain, at about the size in pixels and in bytes of an ImageNet photo."""
-    random = np.random.default_rng(0)
-    photos = []
-    for _ in range(GENERATED_PHOTOS):
-        colour = Image.fromarray(random.integers(256, size=(12, 16, 3), dtype=np.uint8)).resize((500, 375))
-        pixels = np.asarray(colour) + random.normal(0, 10, size=(375, 500, 1))
-        file = io.BytesIO()
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=92)
-        photos.append(file.getvalue())
-    return photos
-
-
-def _write_photos(workload: Workload, photos: list[bytes]) -> None:
-    for index in range(workload.images):
-        path = workload.folder / "train" / str(index % 2) / f"{index:06}.jpg"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(photos[index % len(photos)])
 
 
 def _write_idx(folder: Path, images: NDArray[np.uint8], labels: NDArray[np.int64]) -> None:

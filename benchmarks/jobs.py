@@ -25,6 +25,7 @@ class Contender:
     shares_cache_of: str | None = None
     size: int = 1
     variables: Mapping[str, str] = field(default_factory=dict)  # of its process's environment
+    from_baseline: bool = False  # it imports the older checkout that --baseline names, and is left out without one
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Job:
     reports_memory: bool = False
     device: str = "cpu"
     busy: bool = False  # another process spins on one core throughout
+    baseline: str | None = None
 
 
 CORES = usable_cores()
@@ -78,12 +80,22 @@ def ours(start: str, *workers: int, name: str = "ours", **fixed: Any) -> list[Co
     ]
 
 
+def released(name: str, cache: bool) -> Contender:
+    """It runs in the peers' environment, which has room for the dependencies that we have dropped since."""
+    choices: Choices = {"workers": ["auto"], "cache": [cache]}
+    return replace(peer(name, "ours.load", choices, "the --baseline checkout", "trainer"), from_baseline=True)
+
+
 def limits(start: str, note: str) -> list[Contender]:
     """Every thread count runs in every round. One unlucky calibration would lower the limit, and flatter us."""
     return [
         Contender(name, f"limits.{start}", {"threads": [threads]}, role="limit", note=note)
         for name, threads in zip(LIMITS, THREADS, strict=True)
     ]
+
+
+def peer(name: str, start: str, choices: Choices, note: str, package: str | None = None) -> Contender:
+    return Contender(name, start, choices, package=package or name, environment="torch", note=note)
 
 
 def tf_data(start: str, choices: Choices, name: str = "tf.data", note: str = "") -> Contender:
@@ -115,6 +127,35 @@ def four_workers(name: str = "ours", others: Sequence[int] = ()) -> Target:
 
 
 COPY = limits("copy", "one sequential uint8-to-float copy")
+PHOTO_PEERS = (
+    tf_data(
+        "load_photos",
+        {"shrink": [True, False], "fancy_upscaling": [False, True]},
+        note="less work: no antialiasing; decodes only the crop",
+    ),
+    peer(
+        "dali",
+        "dali.load",
+        {"layout": ["CHW", "HWC"], "fast_idct": [True, False], "threads": [CORES, 2 * CORES]},
+        "on the CPU; decodes only the crop",
+        package="nvidia.dali",
+    ),
+    peer(
+        "spdl",
+        "spdl_pipeline.load",
+        {"shrink": [True, False], "threads": [CORES, 2 * CORES]},
+        "decodes, crops and resizes with FFmpeg",
+    ),
+    peer(
+        "turboloader",
+        "turbo_loader.load",
+        {"recycle": [True, False], "prefetch": [4, 0]},
+        "less work: scales the whole photo to about 224 pixels before it crops, so crops are blurred; reads one tar",
+    ),
+)
+DECODING = Contender(
+    "limit", "limits.Decoding", {"threads": [CORES]}, role="limit", note="whole images, fast DCT, and nothing else"
+)
 
 READ = Job(
     "read",
@@ -168,16 +209,46 @@ PHOTOS = Job(
     contenders=(
         *ours("load", 4, cache=False),
         *ours("load", 4, name="ours-cached", cache=True),
+        released("released", cache=False),
         Contender("stock", "pytorch.load", STOCK),
         Contender("pil-free", "pytorch.load_without_pil", {"workers": WORKERS}),
-        tf_data("load_photos", {}, note="less work: no antialiasing"),
+        *PHOTO_PEERS,
         ffcv("reads its own file of decoded photos, so compare with ours-cached"),
+        DECODING,
     ),
     targets=(
         Target("ours", ("stock",), 1.25),
         Target("ours-cached", ("stock",), 3.5),
+        Target("ours", ("tf.data",), 1.1),
+        Target("ours", ("dali",), 1.6),
+        *(Target("ours", (name,), 1) for name in ["pil-free", "spdl", "turboloader"]),
+        Target("ours", ("released",)),
+        Target("ours", ("limit",)),
         four_workers(),
         four_workers("ours-cached"),
+    ),
+)
+CAMERA = Job(
+    "camera",
+    "the photos job on 12-megapixel files",
+    data="camera",
+    images=96,
+    batch_size=16,
+    contenders=(
+        *ours("load", cache=False),
+        *ours("load", name="ours-cached", cache=True),
+        released("released", cache=False),
+        released("released-cached", cache=True),
+        # Each trial takes a whole epoch, and fewer workers than cores only make that longer.
+        Contender("stock", "pytorch.load", {**STOCK, "workers": [CORES]}),
+        *PHOTO_PEERS,
+        DECODING,
+    ),
+    targets=(
+        Target("ours", ("released",), 1.7),
+        Target("ours-cached", ("stock",), 15),
+        Target("ours-cached", ("released-cached",)),
+        *(Target("ours", (each.name,)) for each in (*PHOTO_PEERS, DECODING)),
     ),
 )
 LENET = Job(
@@ -246,4 +317,4 @@ BUSY = replace(
     targets=(Target("ours", ("ours", *(each.name for each in (*WAITING, *FEWER_THREADS))), 0.9),),
 )
 
-JOBS = {job.name: job for job in (READ, AUGMENT, PHOTOS, LENET, MLP, IDLE, BUSY, SCALE)}
+JOBS = {job.name: job for job in (READ, AUGMENT, PHOTOS, CAMERA, LENET, MLP, IDLE, BUSY, SCALE)}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.workload import HIDDEN, LEARNING_RATE, MOMENTUM, Data, Workload
 
-DATASETS = {"digits": "mnist", "cifar": "cifar10", "photos": "folder"}
+DATASETS = {"digits": "mnist", "cifar": "cifar10", "photos": "folder", "camera": "folder"}
 TRANSFORMS = {"digits": "none", "cifar": "cifar", "photos": "imagenet"}
 AS_THE_PEERS = [
     "train.precision=fp32",
@@ -35,7 +35,7 @@ def for_workload(workload: Workload, workers: int | str) -> list[str]:
     return [
         *for_data(workload.data, workload.folder),
         "strategy=cpu" if workload.device == "cpu" else "strategy=single",
-        f"transform={TRANSFORMS[workload.data]}",
+        f"transform={TRANSFORMS[workload.recipe]}",
         f"loader.batch_size={workload.batch_size}",
         f"loader.num_workers={workers}",
         *(MODELS[workload.model] if workload.model else []),

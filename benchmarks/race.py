@@ -50,7 +50,8 @@ class Race:
             command: list[str | Path] = [interpreter(contender.environment, peers), "-m", "benchmarks.worker"]
             worker = Worker(command, logs / f"{self.job.name}-{contender.name}.log", environment)
             self.workers[contender.name] = stack.enter_context(closing(worker))
-            worker.send(package=contender.package, start=contender.start)
+            checkout = self.job.baseline if contender.from_baseline else None
+            worker.send(package=contender.package, start=contender.start, checkout=checkout)
         for contender in self.running():
             with self._attempt(contender) as (worker, record):
                 record.update(worker.receive())

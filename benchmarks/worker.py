@@ -19,7 +19,10 @@ from benchmarks.workload import Workload
 def replies(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """Import, then set up and tune, then run a window for each further request."""
     request = next(requests)
-    if importlib.util.find_spec(request["package"]) is None:
+    if request["checkout"]:
+        # Only now, so that the contenders still come from these benchmarks and not from the checkout's own.
+        sys.path.insert(0, request["checkout"])
+    if not installed(request["package"]):
         yield {"status": "missing", "error": f"{request['package']} is not installed"}
         return
     module, function = request["start"].split(".")
@@ -35,6 +38,13 @@ def replies(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     }
     for request in requests:
         yield tuned.runner.run(request["seconds"])._asdict()
+
+
+def installed(package: str) -> bool:
+    try:
+        return importlib.util.find_spec(package) is not None
+    except ModuleNotFoundError:  # its parent is missing
+        return False
 
 
 def version(package: str) -> str:

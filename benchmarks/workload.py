@@ -8,11 +8,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Data = Literal["digits", "cifar", "photos"]
+Data = Literal["digits", "cifar", "photos", "camera"]
 Model = Literal["lenet", "mlp", "mirrornet"]
 
 CLASSES = 10
 PADDING = 4
+CROP_AREA = (0.08, 1.0)
+CROP_RATIO = (3 / 4, 4 / 3)
+CROP_ATTEMPTS = 10
+SHRINKS = (1, 2, 4, 8)  # a JPEG can be decoded at one over each of these of its size
 HIDDEN = 256
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
@@ -42,8 +46,13 @@ class Workload:
         return Path(self.data_root) / f"{self.data}-{self.images}"
 
     @property
+    def recipe(self) -> str:
+        """Photos of every kind are transformed alike."""
+        return self.data if self.data in SHAPES else "photos"
+
+    @property
     def shape(self) -> tuple[int, int, int]:
-        return SHAPES[self.data]
+        return SHAPES[self.recipe]
 
     @property
     def batches_per_epoch(self) -> int:
@@ -51,7 +60,7 @@ class Workload:
 
     def statistics(self, full_scale: int = 1) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The mean and standard deviation to normalize by, for pixels in 0..`full_scale`."""
-        mean, std = np.array(STATISTICS[self.data], np.float32) * full_scale
+        mean, std = np.array(STATISTICS[self.recipe], np.float32) * full_scale
         return mean, std
 
     def arrays(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:

@@ -36,7 +36,7 @@ def load(workload: Workload, **settings: Any) -> Stream:
 
 def load_without_pil(workload: Workload, workers: int) -> Stream:
     steps = [*_augment(workload, v2), v2.ToDtype(torch.float32, scale=True), *_normalize(workload, v2)]
-    if workload.data == "photos":
+    if workload.recipe == "photos":
         dataset = Images(*workload.photos(), [_decode, *steps])
     else:
         images, labels = workload.arrays()
@@ -58,7 +58,7 @@ def stock_loader(workload: Workload, workers: int, transforms: str = "v1") -> Da
         [v1.ToTensor()] if library is v1 else [v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)]
     )
     steps = [*_augment(workload, library), *to_float, *_normalize(workload, library)]
-    if workload.data == "photos":
+    if workload.recipe == "photos":
         return _loader(workload, Images(*workload.photos(), [pil_loader, *steps]), workers)
     images, labels = workload.arrays()
     if workload.model == "mlp":
@@ -83,7 +83,7 @@ def _augment(workload: Workload, library: Any) -> list[nn.Module]:
         "digits": [],
         "cifar": [library.RandomCrop(side, padding=PADDING), library.RandomHorizontalFlip()],
         "photos": [library.RandomResizedCrop(side), library.RandomHorizontalFlip()],
-    }[workload.data]
+    }[workload.recipe]
 
 
 def _normalize(workload: Workload, library: Any) -> list[nn.Module]:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.timing import Stream
-from benchmarks.workload import PADDING, Workload
+from benchmarks.workload import CROP_AREA, CROP_ATTEMPTS, CROP_RATIO, PADDING, SHRINKS, Workload
 
 Dataset = tf.data.Dataset
 PARALLEL = {"num_parallel_calls": tf.data.AUTOTUNE}
@@ -23,9 +23,9 @@ def load_floats(workload: Workload, prefetch: bool) -> Stream:
     return _stream(workload, dataset.prefetch(tf.data.AUTOTUNE) if prefetch else dataset)
 
 
-def load_photos(workload: Workload) -> Stream:
+def load_photos(workload: Workload, **decoding: bool) -> Stream:
     dataset = Dataset.from_tensor_slices(workload.photos()).shuffle(workload.images)
-    dataset = dataset.map(partial(_crop_photo, workload), **PARALLEL).batch(workload.batch_size)
+    dataset = dataset.map(partial(_crop_photo, workload, **decoding), **PARALLEL).batch(workload.batch_size)
     return _stream(workload, dataset.repeat().prefetch(tf.data.AUTOTUNE))
 
 
@@ -83,17 +83,26 @@ def _transform_batch(workload: Workload, images: Any, labels: Any) -> Any:
     return _normalize(workload, images), labels
 
 
-def _crop_photo(workload: Workload, path: Any, label: Any) -> Any:
-    """Decode only the part of the file that the crop keeps."""
+def _crop_photo(workload: Workload, path: Any, label: Any, *, shrink: bool, fancy_upscaling: bool) -> Any:
+    """Decode only the part of the file that the crop keeps, and with `shrink` no finer than the output needs."""
     content = tf.io.read_file(path)
     corner, size, _ = tf.image.sample_distorted_bounding_box(
         tf.image.extract_jpeg_shape(content),
         tf.zeros([1, 0, 4]),
         min_object_covered=0,
-        aspect_ratio_range=(3 / 4, 4 / 3),
-        area_range=(0.08, 1),
-        max_attempts=10,
+        aspect_ratio_range=CROP_RATIO,
+        area_range=CROP_AREA,
+        max_attempts=CROP_ATTEMPTS,
         use_image_if_no_bounding_boxes=True,
     )
-    crop = tf.image.decode_and_crop_jpeg(content, tf.concat([corner[:2], size[:2]], 0), channels=3)
+    box = tf.concat([corner[:2], size[:2]], 0)
+
+    def decode(ratio: int) -> Any:
+        return tf.image.decode_and_crop_jpeg(content, box // ratio, 3, ratio, fancy_upscaling)
+
+    if shrink:
+        choice = tf.reduce_sum(tf.cast(tf.reduce_min(size[:2]) >= workload.shape[-1] * np.array(SHRINKS[1:]), tf.int32))
+        crop = tf.switch_case(choice, [partial(decode, ratio) for ratio in SHRINKS])
+    else:
+        crop = decode(1)
     return _normalize(workload, tf.image.random_flip_left_right(tf.image.resize(crop, workload.shape[1:]))), label

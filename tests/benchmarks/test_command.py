@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.__main__ import main
-from benchmarks.jobs import AUGMENT, JOBS, Contender
+from benchmarks.__main__ import main, select
+from benchmarks.jobs import AUGMENT, JOBS, PHOTOS, Contender, released
 
 
 @pytest.mark.slow
@@ -30,6 +30,26 @@ def test_a_tiny_job_runs_beside_missing_and_broken_peers_and_keeps_other_results
     assert "generated data" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_the_released_contender_imports_the_baseline_but_not_its_benchmarks(tmp_path, monkeypatch):
+    for package in ["trainer", "benchmarks"]:
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "__init__.py").write_text(f"raise RuntimeError('the older {package}')")
+    absent = Contender("absent", "dali.load", package="a_vendor_that_nobody_has.package")
+    monkeypatch.setitem(JOBS, "photos", replace(PHOTOS, images=2, contenders=(released("released", False), absent)))
+
+    assert main(["photos", "--baseline", str(tmp_path), "--out", str(tmp_path)]) == 1
+
+    entries = json.loads((tmp_path / "results.json").read_bytes())["jobs"]["photos"]["contenders"]
+    assert entries["released"]["error"] == "RuntimeError: the older trainer"
+    assert entries["absent"]["status"] == "missing"
+
+
+def test_without_a_baseline_only_the_released_contender_is_left_out():
+    (job,) = select(["photos"], None)
+    assert [each.name for each in PHOTOS.contenders if each not in job.contenders] == ["released"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -38,6 +58,7 @@ def test_a_tiny_job_runs_beside_missing_and_broken_peers_and_keeps_other_results
         (["--rounds", "0"], "--rounds is 0"),
         (["--cifar", "nowhere"], "nowhere, which is not a folder"),
         (["photos", "--photos", "."], "no JPEG files"),
+        (["--baseline", "."], "has no trainer package"),
         (["--out", "results.json"], "Cannot write to results.json"),
         (["--out", "."], "does not hold results"),
     ],

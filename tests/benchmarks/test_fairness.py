@@ -1,11 +1,16 @@
 """We and the peers are given the same work."""
 
+import io
+import random
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image, JpegImagePlugin
+from torchvision.transforms import RandomResizedCrop
 
 import trainer
-from benchmarks.contenders import ours, pytorch, torch_training
+from benchmarks.contenders import by_hand, limits, ours, pytorch, torch_training
 from benchmarks.data import Sources
 from benchmarks.overrides import for_workload
 from benchmarks.workload import Workload
@@ -57,3 +62,35 @@ def test_everyone_gets_through_an_epoch_of_photos(tmp_path):
     Sources().write(workload)
     runners = [ours.load(workload, 0, cache=False), pytorch.load(workload, workers=0, transforms="v2")]
     assert [runner.run(0).images for runner in [*runners, pytorch.load_without_pil(workload, 0)]] == [6, 6, 6]
+    assert limits.Decoding(workload, threads=2).run(0).images == 6
+
+
+def test_the_users_photos_are_sampled_from_the_whole_folder(tmp_path):
+    for width in range(10, 20):
+        Image.new("RGB", (width, 8)).save(tmp_path / f"{width}.jpg")
+    workload = Workload("photos", 2, 2, None, str(tmp_path / "scratch"))
+    Sources(photos=tmp_path).write(workload)
+    assert [Image.open(path).width for path in workload.photos()[0]] == [10, 15]
+
+
+def test_a_camera_photo_is_tiled_without_gaps(tmp_path):
+    for size in [(500, 375), (333, 500), (640, 427)]:
+        Image.new("L", size, 255).save(tmp_path / f"{size}.jpg")
+    workload = Workload("camera", 1, 1, None, str(tmp_path / "scratch"))
+    Sources(photos=tmp_path).write(workload)
+    with Image.open(workload.photos()[0][0]) as photo:
+        assert (photo.size, JpegImagePlugin.get_sampling(photo)) == ((4000, 3000), 2)
+        assert photo.getextrema() == ((255, 255),) * 3
+
+
+@pytest.mark.parametrize("size", [(1600, 1200), (3000, 300)])
+def test_the_peers_crops_are_as_large_as_torchvisions_and_never_shrunk_below_the_output(size):
+    image, file = Image.new("L", size), io.BytesIO()
+    image.save(file, "JPEG")
+    random.seed(0)
+    torch.manual_seed(0)
+    crops = [by_hand.random_crop(file.getvalue(), 224) for _ in range(1000)]
+    theirs = [RandomResizedCrop.get_params(image, [0.08, 1], [3 / 4, 4 / 3])[2:] for _ in crops]
+    sizes = [(crop.height * crop.shrink, crop.width * crop.shrink) for crop in crops]
+    np.testing.assert_allclose(np.mean(sizes, 0), np.mean(theirs, 0), rtol=0.05)
+    assert all(224 <= min(crop.height, crop.width) < 448 for crop in crops)

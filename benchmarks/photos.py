@@ -1,0 +1,71 @@
+"""The JPEG files of a workload: the user's or generated ones, as they are or tiled to a camera's size."""
+
+import io
+from collections.abc import Iterator
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.workload import Workload
+from trainer.errors import UserError
+
+GENERATED_PHOTOS = 20
+CAMERA_SIZE = (4000, 3000)
+MOSAICS = 16
+TILES = 1000  # enough of ImageNet's size to fill the mosaics
+
+
+def write(workload: Workload, source: Path | None) -> None:
+    if workload.data != "camera":
+        photos = _read(source, workload.images) if source else _generate(grain=10)
+    else:
+        photos = _read(source, TILES) if source else _generate(grain=4)  # a mosaic then takes about 3 MB
+        tiles = (Image.open(io.BytesIO(photo)) for photo in cycle(photos))
+        photos = [_mosaic(tiles) for _ in range(min(MOSAICS, workload.images))]
+    for index, photo in enumerate(islice(cycle(photos), workload.images)):
+        path = workload.folder / "train" / str(index % 2) / f"{index:06}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(photo)
+
+
+def _read(folder: Path, count: int) -> list[bytes]:
+    """Spread evenly over the folder, since the first files would all be of one class."""
+    paths = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in {".jpg", ".jpeg"})
+    count = min(count, len(paths))
+    contents = (paths[index * len(paths) // count].read_bytes() for index in range(count))
+    photos = [content for content in contents if content.startswith(b"\xff\xd8")]
+    if not photos:
+        raise UserError(f"There are no JPEG files under {folder}. Give --photos a folder of them, or leave it out.")
+    return photos
+
+
+def _generate(grain: float) -> list[bytes]:
+    """Smooth colour with some grain, at about the size in pixels and in bytes of an ImageNet photo."""
+    random = np.random.default_rng(0)
+    photos = []
+    for _ in range(GENERATED_PHOTOS):
+        colour = Image.fromarray(random.integers(256, size=(12, 16, 3), dtype=np.uint8)).resize((500, 375))
+        pixels = np.asarray(colour) + random.normal(0, grain, size=(375, 500, 1))
+        photos.append(_encode(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), quality=92))
+    return photos
+
+
+def _mosaic(tiles: Iterator[Image.Image]) -> bytes:
+    """The tiles keep their resolution: an enlarged photo has no detail, and would decode too fast."""
+    canvas, top = Image.new("RGB", CAMERA_SIZE), 0
+    while top < canvas.height:
+        left, row_height = 0, canvas.height
+        while left < canvas.width:
+            tile = next(tiles)
+            canvas.paste(tile, (left, top))
+            left, row_height = left + tile.width, min(row_height, tile.height)
+        top += row_height
+    return _encode(canvas, quality=90)
+
+
+def _encode(image: Image.Image, quality: int) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality, subsampling="4:2:0")
+    return file.getvalue()
