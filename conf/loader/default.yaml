@@ -11,3 +11,4 @@ prefetch_factor: 2        # jobs queued for each worker
 persistent_workers: true  # workers, and what they have prepared, carry over into the next epoch
 start_method: null        # fork, spawn or forkserver; null is the platform's own
 resident: auto            # keep the images on the GPU; auto: when they fit
+decode_on_device: false   # decode uncached JPEGs on a CUDA GPU, which gives slightly other pixels

@@ -7,6 +7,7 @@ import pytest
 
 import trainer
 from trainer.callbacks.diagnosis import Setup, Timings, diagnose, stall_period
+from trainer.loading.reading import Effort
 
 SETUP = Setup(batch_size=128, layers=12, workers=2, cores=4)
 
@@ -27,6 +28,21 @@ def simulated_waits(workers, seed, batches=90, load=0.3, compute=0.01, jitter=0.
         waits.append(max(0.0, moment - now))
         now += waits[-1] + compute
     return waits[1:]
+
+
+@pytest.mark.parametrize(
+    ("storage", "decoding", "text"),
+    [
+        (7, 2, "70% of its time on storage, 20% on decoding and 10% on transforms"),
+        (1, 6, "60% of its time on decoding, 30% on transforms and 10% on storage"),
+        (2, 3, "50% of its time on transforms, 30% on decoding and 20% on storage"),
+    ],
+)
+def test_a_starved_run_tells_storage_decoding_and_transforms_apart(storage, decoding, text):
+    setup = replace(SETUP, effort=lambda: Effort(100, 10, storage, decoding))
+    starved = diagnose(timings([0.1] * 50), setup)
+    assert text in starved.text and starved.findings == [text.split()[5].rstrip(",")]
+    assert diagnose(timings([0.0] * 50), setup).findings == []
 
 
 def test_under_twenty_steps_nothing_is_claimed():

@@ -13,6 +13,11 @@ def noise(seed=0, height=12, width=16):
     return np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8)
 
 
+def photo(seed, height, width):
+    """Smooth colours."""
+    return np.asarray(Image.fromarray(noise(seed, 6, 8)).resize((width, height), Image.Resampling.BICUBIC))
+
+
 def encode(image, format="PNG", **options):
     buffer = io.BytesIO()
     (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, format, **options)

@@ -1,6 +1,6 @@
 """Says what held a run back. The rules read recorded timings and never a clock."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Literal
@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from trainer.engine.timing import Phase, training_seconds
+from trainer.loading.reading import Effort
 from trainer.reporting.text import counted, duration
 
 Verdict = Literal["input-bound", "compute-bound", "overhead-bound", "unknown"]
@@ -41,6 +42,7 @@ class Setup:
     cores: int = 1
     persistent_workers: bool = True
     uncached: bool = False  # files are decoded in every epoch, by choice
+    effort: Callable[[], Effort] = Effort  # of this rank's training loader, so far
 
 
 @dataclass
@@ -121,6 +123,7 @@ def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
     rank, rank_findings = _slow_rank(timings)
     findings = [
         *rank_findings,
+        *(_loading_shares(setup.effort()) if verdict == "input-bound" else []),
         *([_stall(period, setup)] if period else []),
         *_epoch_pause(timings, setup),
         *_crowding(verdict, setup),
@@ -218,6 +221,17 @@ def _fixes(verdict: Verdict, timings: Timings, setup: Setup) -> Iterator[str]:
         yield f"loader.batch_size={max(4 * setup.batch_size, 64 * setup.devices)}"
     elif setup.faster_precision:
         yield f"train.precision={setup.faster_precision}"
+
+
+def _loading_shares(effort: Effort) -> Iterator[Finding]:
+    if not effort.decoding:  # nothing tells the parts of an array's or a user's loading apart
+        return
+    rest = effort.seconds - effort.storage - effort.decoding
+    parts = {"storage": effort.storage, "decoding": effort.decoding, "transforms": rest}
+    first, second, third = sorted(parts, key=lambda name: -parts[name])
+    shares = {name: f"{seconds / effort.seconds:.0%}" for name, seconds in parts.items()}
+    text = f"the loader spends {shares[first]} of its time on {first}, {shares[second]} on {second} and "
+    yield Finding(first, f"{text}{shares[third]} on {third}")
 
 
 def _stall(period: int, setup: Setup) -> Finding:

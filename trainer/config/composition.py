@@ -28,7 +28,7 @@ RESOLVERS: dict[str, Callable[..., object]] = {
     "now": lambda pattern: datetime.now().strftime(pattern),
     "if_cpu_has_bf16": lambda then, otherwise: then if cpu_has_bf16() else otherwise,
 }
-_LASTING_KEYS = ("channels", "value_range", "colour_profiles", "stable_split")
+_LASTING_KEYS = ("channels", "value_range", "colour_profiles", "decode_size", "stable_split")
 
 
 def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> DictConfig:

@@ -123,6 +123,7 @@ class LoaderConfig(Section):
     persistent_workers: bool = True
     start_method: Literal["fork", "spawn", "forkserver"] | None = None
     resident: bool | Auto = "auto"
+    decode_on_device: bool = False
 
 
 class StrategyConfig(Section):

@@ -8,6 +8,7 @@ from trainer.config.checking import check, show
 from trainer.config.limits import refuse_excess
 from trainer.config.paths import PATH_KEYS
 from trainer.config.schema import Config
+from trainer.config.sizing import with_decode_size
 from trainer.config.tree import Tree, leaves, resolved
 from trainer.errors import UserError
 
@@ -23,7 +24,7 @@ def validate(config: DictConfig) -> Config:
             raise UserError(f"{key}={show(value)}: must be a path. In YAML, put quotes around one that is a number.")
     if "experiment" in tree:
         raise UserError("The experiment's file must start with this line, or its keys go nowhere: # @package _global_")
-    typed = check(tree, Config)
+    typed = with_decode_size(check(tree, Config))
     refuse_excess(typed.model_dump(by_alias=True))
     if typed.task == "train" and typed.run is not None:
         raise UserError(

@@ -2,22 +2,21 @@
 
 import time
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 
 from trainer.datasets.base import Images, Pixels
-from trainer.datasets.images.decode import read_file
-from trainer.datasets.images.files import FileImages
 from trainer.engine.timing import wait_for
 from trainer.loading.device import DeviceFinisher
 from trainer.loading.finishing import Finishing, HostFinisher
 from trainer.loading.loader import Loader
 from trainer.loading.order import Chunk, Selection, Shard
-from trainer.loading.reading import Gathered, Reader
+from trainer.loading.reading import Effort, Gathered, Reader
 from trainer.openmp import torch_threads_here
 from trainer.transforms.step import Step
 
@@ -44,17 +43,18 @@ def measure_costs(loader: Loader, images: Images, device: torch.device, seconds:
     by_image = loader.steps[: len(plan.foreign) + len(plan.sizing)]
     # The loader's own reader does the work, so each step gets just what it gets in training.
     foreign = tuple(replace(step, per_image=meter.timed(i, step.per_image)) for i, step in enumerate(plan.foreign))
-    sizing = tuple(cast(Step, _Spy(step, "apply_one", meter, i)) for i, step in enumerate(plan.sizing, len(foreign)))
-    source = cast(Images, _Spy(images, "read", meter, "read")) if plan.by_image else images
+    sizing = tuple(
+        meter.watched(i, step, "apply_to_part" if i == 0 and plan.opening else "apply_one")
+        for i, step in enumerate(plan.sizing, len(foreign))
+    )
 
     with torch_threads_here(1):
-        reader = Reader(source, replace(plan, foreign=foreign, sizing=sizing), loader.order.rows, "transform.train")
-        probed = sum(map(meter.mean, meter))
-        count = min(MOST_IMAGES, max(FEWEST_IMAGES, int(seconds / (probed or 1e-9))))
+        reader = Reader(images, replace(plan, foreign=foreign, sizing=sizing), loader.order.rows, "transform.train")
+        count = min(MOST_IMAGES, max(FEWEST_IMAGES, int(seconds / (reader.probed.seconds_per_image or 1e-9))))
         selection = replace(loader.order, batch_size=count, shard=Shard(), drop_last=False).select(Chunk(0, range(1)))
         meter.clear()
         gathered = reader(selection)
-        costs = _source_costs(images, selection, meter.mean("read")) if plan.by_image else []
+        costs = _source_costs(images, gathered.effort, sum(map(meter.mean, meter))) if plan.by_image else []
         how = "image by image, through PIL" if plan.through_pil else "image by image"
         costs += [Cost(name, 1e6 * meter.mean(index), how) for index, name in enumerate(by_image)]
 
@@ -70,20 +70,15 @@ def measure_costs(loader: Loader, images: Images, device: torch.device, seconds:
         return costs + batched[bool(plan.by_image) :]
 
 
-def _source_costs(images: Images, selection: Selection, read_seconds: float) -> list[Cost]:
-    files = getattr(images, "images", images)  # downscaling wraps them
-    if not isinstance(files, FileImages):
+def _source_costs(images: Images, effort: Effort, steps: float) -> list[Cost]:
+    """`steps` is the seconds that those of the transform took for an image."""
+    whole, storage = max(0.0, effort.seconds_per_image - steps), effort.storage / effort.images
+    if not effort.decoding:
         how = "your own data set" if images.runs_user_code else "image by image"
-        return [Cost("reading", 1e6 * read_seconds, how, is_step=False)]
-    meter = _Meter()
-    for row in selection.rows.tolist():
-        # The system has the file in memory by now, so a slow disk shows as what the first reading took longer.
-        meter.timed("again", images.read)(row)
-        meter.timed("bytes", read_file)(files.paths[row], files.paths[row])
-    decoding = max(0.0, min(read_seconds, meter.mean("again")) - meter.mean("bytes"))
+        return [Cost("reading", 1e6 * whole, how, is_step=False)]
     return [
-        Cost("reading", 1e6 * (read_seconds - decoding), "file by file", is_step=False),
-        Cost("decoding", 1e6 * decoding, "in every epoch", is_step=False),
+        Cost("reading", 1e6 * storage, "from storage", is_step=False),
+        Cost("decoding", 1e6 * (whole - storage), "in every epoch", is_step=False),
     ]
 
 
@@ -130,16 +125,11 @@ class _Meter(dict[int | str, list[float]]):
 
         return call
 
+    def watched(self, key: int, step: Step, method: str) -> Step:
+        """A copy of the step, with one method timed."""
+        twin = copy(step)
+        setattr(twin, method, self.timed(key, getattr(step, method)))
+        return twin
+
     def mean(self, key: int | str) -> float:
         return fmean(self[key])
-
-
-class _Spy:
-    """Stands in for `original`, and times one of its methods."""
-
-    def __init__(self, original: object, method: str, meter: _Meter, key: int | str) -> None:
-        self._original = original
-        setattr(self, method, meter.timed(key, getattr(original, method)))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._original, name)

@@ -12,6 +12,7 @@ from trainer.datasets.base import ArrayImages, Split
 from trainer.errors import UserError
 from trainer.host import usable_cores
 from trainer.loading.device import DeviceFinisher, Uplink, can_index, fits_on, resident_copy
+from trainer.loading.device_decoding import device_reader
 from trainer.loading.finishing import Finisher, Finishing, HostFinisher
 from trainer.loading.loader import Loader
 from trainer.loading.memory import refuse_huge_batch, refuse_long_queue
@@ -32,6 +33,10 @@ ENLARGEMENT = 4  # of a side, from which on a user is warned
 MOST_AUTO_WORKERS = 16
 # Each thread holds chunks of its own, and a few of them already fill the memory bus.
 MOST_AUTO_CHUNK_WORKERS = 4
+NOT_ON_DEVICE = (
+    "loader.decode_on_device is not used. It needs a CUDA GPU, image files with dataset.cache=false and no "
+    "dataset.downscale, and a transform that begins with Resize or RandomResizedCrop and is batched throughout."
+)
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,8 @@ def build_loader(
     refuse_long_queue(count * (config.prefetch_factor or 2), order, itinerary, _sample_bytes(finishing, reader))
     workers, warnings = _choose_workers(count, reader, finishing, finisher, itinerary, config, consumer)
 
+    if training and config.decode_on_device and not device_reader(reader, finisher):
+        warnings.append(NOT_ON_DEVICE)
     if training and isinstance(split.images, ArrayImages):
         warnings += _enlargement_warning(split.images, shape)
 
@@ -182,9 +189,11 @@ def _choose_workers(
 ) -> tuple[Workers[Any], list[str]]:
     order, prefetch = finishing.order, config.prefetch_factor or 2
 
+    read = device_reader(reader, finisher) if config.decode_on_device else None
+
     def job(chunk: Chunk) -> Any:
         selection = order.select(chunk)
-        return finisher.stage(selection, reader(selection))
+        return finisher.stage(selection, (read or reader)(selection))
 
     if not count:
         return Inline(job), []

@@ -58,6 +58,10 @@ class Uplink:
         """A thread starts on GPU 0, where pinning memory or leaving a stream would create a context."""
         return nullcontext() if self._stream is None else torch.cuda.device(self._stream.device)
 
+    def beside_the_model(self) -> AbstractContextManager[object]:
+        """What is queued within runs on the side stream, before whatever is sent next."""
+        return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
+
     def pack(self, array: NDArray[Any], rows: NDArray[np.int64] | None = None) -> Tensor:
         """A copy of `array`, or of these rows of it, in memory that the device can read."""
         rows = np.arange(len(array)) if rows is None else rows
@@ -101,9 +105,12 @@ class DeviceFinisher(Finisher[InTransit]):
 
     def stage(self, selection: Selection, gathered: Gathered) -> InTransit:
         pack, finishing = self.uplink.pack, self.finishing
+        self.effort = self.effort.plus(gathered.effort)
         params = finishing.plan.draw_batched(selection.noise, finishing.size)
         with self.uplink.selected():
-            images = pack(*gathered) if self.resident is None else pack(gathered.rows)
+            images: Any = gathered.pixels
+            if not isinstance(images, Tensor):  # as it is when it was decoded on the device
+                images = pack(images, gathered.rows) if self.resident is None else pack(gathered.rows)
             labels = pack(finishing.labels, selection.rows)
             return InTransit(selection, *self.uplink.send([images, labels, *map(pack, params)]))
 

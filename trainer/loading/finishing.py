@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from trainer.datasets.base import Indices, Labels
 from trainer.loading.buffers import BufferPool
 from trainer.loading.order import SampleOrder, Selection
 from trainer.loading.plan import Plan
-from trainer.loading.reading import Gathered
+from trainer.loading.reading import Effort, Gathered
 from trainer.transforms.fused import FusedPass
 from trainer.transforms.pipeline import Mixer
 from trainer.transforms.step import Size, Step
@@ -62,6 +63,7 @@ class Finishing:
 
 class Finisher(ABC, Generic[Staged]):
     description: str
+    effort = Effort()  # of the jobs so far. Threads may lose one's share, which leaves the proportions.
 
     @abstractmethod
     def stage(self, selection: Selection, gathered: Gathered) -> Staged:
@@ -86,6 +88,12 @@ class HostFinisher(Finisher[list[Batch]]):
             self.description = "one fused pass" + (f", then {self.description}" if self._rest else "")
 
     def stage(self, selection: Selection, gathered: Gathered) -> list[Batch]:
+        began = perf_counter()
+        batches = self._finish(selection, gathered)
+        self.effort = self.effort.plus(gathered.effort).plus(Effort(seconds=perf_counter() - began))
+        return batches
+
+    def _finish(self, selection: Selection, gathered: Gathered) -> list[Batch]:
         finishing = self.finishing
         params = finishing.plan.draw_batched(selection.noise, finishing.size)
         images = self._fuse(self.fused, gathered, params) if self.fused else self._gather(gathered)
@@ -116,7 +124,7 @@ class HostFinisher(Finisher[list[Batch]]):
         return out if planar else out.transpose(0, 3, 1, 2)
 
     def _gather(self, gathered: Gathered) -> np.ndarray:
-        pixels, rows = gathered
+        pixels, rows, _ = gathered
         out = self._pool.take((len(rows), *pixels.shape[1:]), pixels.dtype)
         # The default mode checks the rows, and for that writes to a temporary array first.
         return pixels.take(rows, axis=0, out=out, mode="clip").transpose(0, 3, 1, 2)

@@ -9,6 +9,7 @@ from itertools import accumulate
 from trainer.datasets.base import ArrayImages, Images
 from trainer.transforms.fused import FusedPass
 from trainer.transforms.pipeline import NamedStep, Pipeline
+from trainer.transforms.resize import Resizing
 from trainer.transforms.step import Noise, Params, Size, Step
 
 # Images of more values than this are not gathered at their full size if the transform makes them smaller.
@@ -44,6 +45,12 @@ class Plan:
         foreign = [True for step in self.foreign if step.alternates]
         own = [step.alternates for step in self.sizing + self.batched for _ in range(step.noise_width)]
         return [False] * self.seeded + foreign + own
+
+    @cached_property
+    def opening(self) -> Resizing | None:
+        """The first step, if it tells which part of an image to read."""
+        first = self.sizing[0] if self.sizing and not self.foreign else None
+        return first if isinstance(first, Resizing) and first.reads_part else None
 
     def foreign_due(self, noise: Noise) -> tuple[list[NamedStep], Noise]:
         """The foreign steps whose turn it is for one sample, and the noise that is left after their columns."""

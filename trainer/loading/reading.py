@@ -1,8 +1,10 @@
 """The first half of a job: gets a selection's images into one array, running the steps that work image by image."""
 
 import math
+import operator
 from collections.abc import Sequence
 from contextlib import nullcontext
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +13,34 @@ from PIL import Image
 from torch import Tensor
 
 from trainer.datasets.base import ArrayImages, Images, Indices, Pixels
+from trainer.datasets.images.encoded import read_part, spent
 from trainer.errors import TrainerError, UserError
 from trainer.loading.buffers import BufferPool
 from trainer.loading.order import Selection
 from trainer.loading.plan import Plan, draw_in_turn
 from trainer.seeding import SEEDS, host_generators_restored, seed_host
 from trainer.transforms.pipeline import NamedStep
-from trainer.transforms.step import Noise
+from trainer.transforms.resize import as_image
+from trainer.transforms.step import Noise, Size
 
 PROBED_SAMPLES = 8
 PROBED_PIXELS = 1 << 22
+
+
+class Effort(NamedTuple):
+    """The seconds that preparing some images took. They include those of storage and decoding."""
+
+    images: int = 0
+    seconds: float = 0.0
+    storage: float = 0.0
+    decoding: float = 0.0
+
+    @property
+    def seconds_per_image(self) -> float:
+        return self.seconds / max(1, self.images)
+
+    def plus(self, other: "Effort") -> "Effort":
+        return Effort._make(map(operator.add, self, other))
 
 
 class Gathered(NamedTuple):
@@ -28,6 +48,7 @@ class Gathered(NamedTuple):
 
     pixels: Pixels
     rows: Indices
+    effort: Effort = Effort()
 
 
 class Reader:
@@ -41,25 +62,29 @@ class Reader:
             first = self._read_one(int(probed[0]), noise[:1])
         self.shape: tuple[int, ...] = first.shape
         self.dtype = first.dtype
+        self.probed = Effort()
         for index in range(1, len(probed)):  # singly, as even a few may be large
-            self._read(probed[index : index + 1], noise[index : index + 1])
+            self.probed = self.probed.plus(self.read(probed[index : index + 1], noise[index : index + 1]).effort)
         if plan.stored_size and not isinstance(images, ArrayImages):
             self._compare_sizes(rows, math.prod(plan.stored_size))
 
     def __call__(self, selection: Selection) -> Gathered:
-        return self._read(selection.rows, selection.noise)
+        return self.read(selection.rows, selection.noise)
 
-    def _read(self, rows: Indices, noise: Noise) -> Gathered:
+    def read(self, rows: Indices, noise: Noise) -> Gathered:
         if isinstance(self.images, ArrayImages) and not self.plan.by_image:
             return Gathered(self.images.pixels, rows)
         stacked = self._pool.take((len(rows), *self.shape), self.dtype)
+        began, storage, decoding = perf_counter(), spent.storage, spent.decoding
         with host_generators_restored() if self.plan.seeded else nullcontext():
-            for index, row in enumerate(rows.tolist()):
-                image = self._read_one(row, noise[index : index + 1])
+            for index, (row, place) in enumerate(zip(rows.tolist(), stacked, strict=True)):
+                image = self._read_one(row, noise[index : index + 1], place)
                 if (image.shape, image.dtype) != (self.shape, self.dtype):
                     raise UserError(self._mismatch(row, image))
-                stacked[index] = image
-        return Gathered(stacked, np.arange(len(rows), dtype=np.int64))
+                if image is not place:
+                    place[...] = image
+        effort = Effort(len(rows), perf_counter() - began, spent.storage - storage, spent.decoding - decoding)
+        return Gathered(stacked, np.arange(len(rows), dtype=np.int64), effort)
 
     def _compare_sizes(self, rows: Indices, area: int) -> None:
         """Of as many images as are quickly read. The others are compared when their turn comes."""
@@ -68,27 +93,38 @@ class Reader:
                 self._stored(row)
 
     def _stored(self, row: int) -> Pixels:
-        pixels, size = self.images.read(row), self.plan.stored_size
-        if size and pixels.shape[:2] != size:
-            raise UserError(
-                f"A crop in {self.key} has size=null, which means the size of the images, but they differ in size: "
-                f"{self.images.name(row)} is {pixels.shape[0]}×{pixels.shape[1]} and another is {size[0]}×{size[1]}. "
-                "Use transform=imagenet, or give a size."
-            )
+        pixels = self.images.read(row)
+        self._checked(row, (pixels.shape[0], pixels.shape[1]))
         return pixels
 
-    def _read_one(self, row: int, noise: Noise) -> Pixels:
+    def _checked(self, row: int, size: Size) -> Size:
+        if (wanted := self.plan.stored_size) and size != wanted:
+            raise UserError(
+                f"A crop in {self.key} has size=null, which means the size of the images, but they differ in size: "
+                f"{self.images.name(row)} is {size[0]}×{size[1]} and another is {wanted[0]}×{wanted[1]}. "
+                "Use transform=imagenet, or give a size."
+            )
+        return size
+
+    def _read_one(self, row: int, noise: Noise, out: Pixels | None = None) -> Pixels:
+        """The result may be `out`."""
         if self.plan.seeded:
             seed_host(int(noise[0, 0] * SEEDS))
             noise = noise[:, 1:]
-        pixels = self._stored(row)
+        sizing = self.plan.sizing
+        if opening := self.plan.opening:
+            own, noise, sizing = noise[0, : opening.noise_width], noise[:, opening.noise_width :], sizing[1:]
+            part, size = read_part(self.images, row, lambda size: opening.part(own, self._checked(row, size)))
+            pixels = opening.apply_to_part(part, size, None if sizing else out)
+        else:
+            pixels = self._stored(row)
         if self.plan.foreign:
             steps, noise = self.plan.foreign_due(noise)
             pixels = self._run_foreign(steps, pixels, row)
-        if not self.plan.sizing:
+        if not sizing:
             return pixels
-        image = torch.from_numpy(pixels if pixels.flags.writeable else pixels.copy()).permute(2, 0, 1)
-        for step, params in draw_in_turn(self.plan.sizing, noise, (pixels.shape[0], pixels.shape[1])):
+        image = as_image(pixels)
+        for step, params in draw_in_turn(sizing, noise, (pixels.shape[0], pixels.shape[1])):
             image = step.apply_one(image, params[0])
         return image.permute(1, 2, 0).numpy()
 

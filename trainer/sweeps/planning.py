@@ -61,6 +61,8 @@ def plan_job(sweep: Sweep, space: Space, choices: Choices, number: int, total: i
     if sweep.jobs and "stable_split" not in sweep.jobs[0].config:  # a search that the first release began
         for key in {"stable_split", "infer_layout", "check_labels", "colour_profiles"} & config.dataset.keys():
             config.dataset[key] = False
+        if "decode_size" in config.dataset:
+            config.dataset.decode_size = None
     subdir = hydra["sweep"]["subdir"]
     name = job_name(number, total, values_of(choices, overrides)) if subdir in ("", None) else str(subdir)
     _check_folder(name, sweep.jobs)

@@ -27,8 +27,9 @@ def run(config: DictConfig) -> None:
     typed = validate(pin_paths(config))
     # With a cache, the first bad file would end the reading, and a warm one would open no file at all.
     uncached = {"cache": False} if "cache_limit_gb" in typed.dataset.arguments else {}
+    whole = {"decode_size": None} if "decode_size" in typed.dataset.arguments else {}  # so that their sizes are true
     labelling = checked_objective(typed).labelling
-    data = load_data(typed.dataset.model_copy(update=uncached), None, labelling)
+    data = load_data(typed.dataset.model_copy(update=uncached | whole), None, labelling)
     inspections = {name: inspect_split(split, name) for name, split in data.splits.items()}
     problems = [problem for inspection in inspections.values() for problem in inspection.problems]
 

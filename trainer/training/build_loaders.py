@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from trainer.config import Config
+from trainer.config.sizing import at_size
 from trainer.datasets import ArrayImages, Data, Split, load_data
 from trainer.datasets.base import Pixels
 from trainer.errors import UserError
@@ -20,7 +21,6 @@ from trainer.training.normalization import with_normalization
 from trainer.transforms.build import build_pipeline
 from trainer.transforms.normalization import Normalization
 from trainer.transforms.pipeline import Pipeline
-from trainer.transforms.sizing import at_size
 from trainer.transforms.step import Size
 from trainer.transforms.targets import SizeNeeded
 

@@ -131,4 +131,5 @@ def setup_of(config: Config, loader: Loader, model: nn.Module, strategy: Strateg
         cores=usable_cores(),
         persistent_workers=config.loader.persistent_workers,
         uncached=config.dataset.arguments.get("cache") is False,
+        effort=lambda: loader.finisher.effort,
     )

@@ -160,7 +160,10 @@ class Session:
         """Settle what the config leaves to the machine, in the stored config too."""
         strategy = self.strategy
         if chosen := strategy.from_main(lambda: choose(self.config, data, strategy, self.request.began, first_weights)):
-            self.config, self.text = with_values(self.config, chosen), text_with_values(self.text, chosen)
+            # The photos have been decoded by now, whatever size is chosen.
+            dataset = self.config.dataset.arguments
+            stored = chosen | ({"dataset.decode_size": dataset["decode_size"]} if "decode_size" in dataset else {})
+            self.config, self.text = with_values(self.config, chosen), text_with_values(self.text, stored)
         return chosen
 
     def _announce(self, run: Run, record: Record, loaders: Loaders, note: str) -> None:

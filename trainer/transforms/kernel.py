@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from trainer.transforms.native import Array, Function, Int
+from trainer.transforms.native import INT32, Array, Function, Int, in_every_lane
 from trainer.transforms.window import Border
 
 LANES = 16  # pixels converted at a time
 VECTOR_BYTES = 4 * LANES
 SCALE, BIAS, FILL, ERASED = range(4)  # the rows of the table of values
 
-INT32 = ir.IntType(32)
 FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LANES)
 
 
@@ -107,8 +106,8 @@ class _Kernel:
             values = builder.uitofp(builder.select(mirrored.value, backward, forward), FLOATS)
             xs = INTEGERS([x for x, _ in lanes])
             shown = builder.and_(
-                builder.icmp_signed(">=", xs, _in_every_lane(lower)),
-                builder.icmp_signed("<", xs, _in_every_lane(upper)),
+                builder.icmp_signed(">=", xs, in_every_lane(lower, LANES)),
+                builder.icmp_signed("<", xs, in_every_lane(upper, LANES)),
             )
             result = builder.select(shown, builder.fadd(builder.fmul(values, scale), bias), fill)
             place = target + (self.plane * part if self.planar else LANES * part)
@@ -160,11 +159,6 @@ class _Kernel:
 
     def _value(self, row: int, channel: int) -> Any:
         return self.table.load(row * self.channels * LANES + channel * (LANES if self.planar else 1))
-
-
-def _in_every_lane(number: Int) -> Any:
-    one = number.builder.insert_element(INTEGERS(None), number.builder.trunc(number.value, INT32), INT32(0))
-    return number.builder.shuffle_vector(one, one, INTEGERS(None))
 
 
 def _prefetch(array: Array, index: Int) -> None:

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-INDEX = ir.IntType(64)
+INDEX, INT32 = ir.IntType(64), ir.IntType(32)
 ELEMENTS: dict[type, Any] = {
     np.uint8: ir.IntType(8),
-    np.int32: ir.IntType(32),
+    np.int32: INT32,
     np.int64: INDEX,
     np.float32: ir.FloatType(),
 }
@@ -34,7 +34,7 @@ class Int:
     value: Any
 
     __add__, __sub__, __mul__, __mod__ = _operator("add"), _operator("sub"), _operator("mul"), _operator("srem")
-    __and__, __or__ = _operator("and_"), _operator("or_")
+    __and__, __or__, __rshift__ = _operator("and_"), _operator("or_"), _operator("ashr")
     __lt__, __ge__, __gt__ = (
         _operator("icmp_signed", "<"),
         _operator("icmp_signed", ">="),
@@ -48,13 +48,19 @@ class Int:
         raise TypeError("This is known only when the function runs. Use Function.choose.")
 
 
+def in_every_lane(number: Int, lanes: int) -> Any:
+    integers = ir.VectorType(INT32, lanes)
+    one = number.builder.insert_element(integers(None), number.builder.trunc(number.value, INT32), INT32(0))
+    return number.builder.shuffle_vector(one, one, integers(None))
+
+
 def raw(number: Int | int) -> Any:
     return number.value if isinstance(number, Int) else INDEX(number)
 
 
 @dataclass(frozen=True)
 class Array:
-    """A contiguous array, indexed by element."""
+    """An array's memory, indexed by element."""
 
     builder: Any
     start: Any
@@ -75,14 +81,18 @@ class Array:
 
 
 class Function:
-    def __init__(self, arrays: Sequence[type], integers: int) -> None:
-        """It takes arrays of these dtypes, then that many integers, and returns nothing."""
+    def __init__(self, arrays: Sequence[type], integers: int, strided: int = 0) -> None:
+        """It takes arrays of these dtypes, then that many integers, and returns nothing.
+
+        The first `strided` arrays need not be contiguous.
+        """
         kind = ir.FunctionType(ir.VoidType(), [ir.PointerType()] * len(arrays) + [INDEX] * integers)
         function = ir.Function(ir.Module(), kind, "function")
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arrays = [Array(self.builder, function.args[place], ELEMENTS[dtype]) for place, dtype in enumerate(arrays)]
         self.integers = [Int(self.builder, argument) for argument in function.args[len(arrays) :]]
-        self._types: list[Any] = [np.ctypeslib.ndpointer(dtype, flags="C") for dtype in arrays]
+        self._types: list[Any] = [np.ctypeslib.ndpointer(dtype) for dtype in arrays[:strided]]
+        self._types += [np.ctypeslib.ndpointer(dtype, flags="C") for dtype in arrays[strided:]]
         self._types += [ctypes.c_int64] * integers
 
     def choose(self, condition: Int, then: Int | int, otherwise: Int | int) -> Int:
@@ -119,6 +129,16 @@ class Function:
         index.value.add_incoming((index + step).value, builder.block)
         builder.branch(test)
         builder.position_at_end(after)
+
+    def summed(self, first: Any, count: Int, term: Callable[[Int], Any]) -> Any:
+        """`first + term(0) + ... + term(count - 1)`, for vectors of integers."""
+        builder = self.builder
+        with builder.goto_entry_block():
+            total = builder.alloca(first.type)
+        builder.store(first, total)
+        with self.loop(0, count) as index:
+            builder.store(builder.add(builder.load(total, typ=first.type), term(index)), total)
+        return builder.load(total, typ=first.type)
 
     def compiled(self) -> Callable[..., None]:
         """A call of it lets go of the GIL."""

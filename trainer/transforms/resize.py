@@ -1,6 +1,7 @@
 """Resize and RandomResizedCrop."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainer.datasets.base import Pixels
+from trainer.datasets.images.viewing import Box
 from trainer.errors import UserError
+from trainer.transforms.resize_kernel import can_resize, resize_into
 from trainer.transforms.step import Noise, Params, Size, Span, Step
 from trainer.transforms.values import ATTEMPTS, random_boxes
 
@@ -41,10 +45,24 @@ class Resampler:
         return torch.nn.functional.interpolate(images, size, mode=self.mode, antialias=self.antialias and self.blends)
 
     def resize_one(self, image: Tensor, size: Size) -> Tensor:
+        if image.dtype == torch.uint8 and self._has_kernel(pixels := image.numpy().transpose(1, 2, 0), size):
+            return torch.from_numpy(self.resize_pixels(pixels, size)).permute(2, 0, 1)
         # `image[None]` would get a batch stride that hides channels-last memory from torch, which then copies twice.
         batch_stride = max(image.shape[0] * image.stride(0), image.shape[1] * image.stride(1))
         batch = image.as_strided((1, *image.shape), (batch_stride, *image.stride()))
         return self.resize(batch, size)[0]
+
+    def resize_pixels(self, pixels: Pixels, size: Size, out: Pixels | None = None) -> Pixels:
+        """As `resize_one`, for H×W×C. The result is `out` if that suits it."""
+        if not self._has_kernel(pixels, size):
+            return self.resize_one(as_image(pixels), size).permute(1, 2, 0).numpy()
+        if out is None or (out.shape, out.dtype) != ((*size, pixels.shape[2]), pixels.dtype):
+            out = np.empty((*size, pixels.shape[2]), np.uint8)
+        resize_into(out, pixels, cubic=self.mode == "bicubic")
+        return out
+
+    def _has_kernel(self, pixels: Pixels, size: Size) -> bool:
+        return self.blends and self.antialias and pixels.shape[:2] != size and can_resize(pixels, size)
 
     def weights(self, start: Tensor, length: Tensor, source: int, target: int) -> Tensor:
         """N×target×source matrices that stretch `length` pixels from `start` on to `target` pixels."""
@@ -61,6 +79,10 @@ class Resampler:
         return weights.mul_(WEIGHT_STEPS / weights.sum(2, keepdim=True)).round_().mul_(1 / WEIGHT_STEPS)
 
 
+def as_image(pixels: Pixels) -> Tensor:
+    return torch.from_numpy(pixels if pixels.flags.writeable else pixels.copy()).permute(2, 0, 1)
+
+
 def _cubic(distance: Tensor) -> Tensor:
     """The Catmull-Rom kernel, which PIL and torch's antialiased bicubic use."""
     near, far = distance.clamp(max=1), distance.clamp(1, 2)
@@ -71,8 +93,23 @@ def _to_pixels(values: Tensor) -> Tensor:
     return values.add_(0.5).floor_().clamp_(0, 255)
 
 
+class Resizing(Step):
+    """It resizes one box of an image. When it comes first, nothing else of the image need be read."""
+
+    resampler: Resampler
+    reads_part = True
+
+    @abstractmethod
+    def part(self, noise: Noise, size: Size) -> Box:
+        """For one image of this size, given its row of noise."""
+
+    def apply_to_part(self, part: Pixels, size: Size, out: Pixels | None) -> Pixels:
+        """What `apply_one` gives for the whole image, of this size, as H×W×C. The result is `out` if that suits it."""
+        return self.resampler.resize_pixels(part, self.output_size(size), out)
+
+
 @dataclass
-class Resize(Step):
+class Resize(Resizing):
     size: Size | int | None  # both sides, or the shorter one; with None, the longer one becomes `max_size`
     max_size: int | None = None
     resampler: Resampler = Resampler()
@@ -92,6 +129,9 @@ class Resize(Step):
             raise UserError(f"An image of {size[0]}×{size[1]} is too narrow to shrink to max_size={self.max_size}.")
         return (long, short) if size[1] <= size[0] else (short, long)
 
+    def part(self, noise: Noise, size: Size) -> Box:
+        return Box(0, 0, *size)
+
     def apply(self, images: Tensor, params: Tensor) -> Tensor:
         return self.resampler.resize(images, self.output_size((images.shape[2], images.shape[3])))
 
@@ -100,7 +140,7 @@ class Resize(Step):
 
 
 @dataclass
-class RandomResizedCrop(Step):
+class RandomResizedCrop(Resizing):
     """Parameters are `top, left, height, width` of the part that is resized."""
 
     size: Size
@@ -110,8 +150,14 @@ class RandomResizedCrop(Step):
     noise_width = 2 + 2 * ATTEMPTS
     fixes_size = True
 
+    def __post_init__(self) -> None:
+        self.reads_part = self.size[0] * self.size[1] > SMALL_IMAGE  # small images round as a batch of them does
+
     def output_size(self, size: Size) -> Size:
         return self.size
+
+    def part(self, noise: Noise, size: Size) -> Box:
+        return Box(*self._draw_one(noise.tolist(), size))
 
     def draw(self, noise: Noise, size: Size) -> Params:
         if len(noise) == 1:

@@ -10,12 +10,12 @@ import torch
 from trainer.config import build, import_target
 from trainer.config.checking import check
 from trainer.config.schema import Component
+from trainer.config.sizing import CROPS
 from trainer.errors import UserError, did_you_mean
 from trainer.transforms.flips import AlternatingFlip
 from trainer.transforms.step import Size
 
 SUCCESSORS = {"RandomSizedCrop": "RandomResizedCrop", "Scale": "Resize"}
-CROPS = ("RandomCrop", "CenterCrop", "RandomResizedCrop")
 # Of torchvision's arguments.
 LIMITS = {
     **dict.fromkeys(("size", "padding", "kernel_size", "num_magnitude_bins"), 16_384),

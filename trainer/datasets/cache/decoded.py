@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from PIL import Image
 
 from trainer.console import console, progress_bar
-from trainer.datasets.base import Images, Pixels
+from trainer.datasets.base import Images, Indices, Pixels
 from trainer.datasets.cache.format import FORMAT_VERSION, CachedImages, open_images, write_images
 from trainer.datasets.cache.store import GB, INDEX, Entry, NoRoom, entry_folder, store_dir
+from trainer.datasets.images.shrinking import shrunk
 from trainer.datasets.images.threads import map_rows
 from trainer.errors import UserError
 
@@ -66,7 +66,7 @@ class Downscaled(Images):
         self.images = images
         self.shorter_side = shorter_side
         self.channels, self.namer = images.channels, images.namer
-        self.runs_user_code = images.runs_user_code
+        self.runs_user_code, self.blocks = images.runs_user_code, images.blocks
 
     def __len__(self) -> int:
         return len(self.images)
@@ -78,14 +78,10 @@ class Downscaled(Images):
         shorter = min(pixels.shape[:2])
         if shorter <= self.shorter_side:
             return pixels
-        height, width = (side * self.shorter_side // shorter for side in pixels.shape[:2])
-        # Pillow copies a colour array under the GIL but only views a grey one, so the rows are shrunk first, as grey.
-        rows = Image.fromarray(pixels.reshape(len(pixels), -1))
-        short = np.asarray(rows.resize((rows.width, height), Image.Resampling.BILINEAR))
-        short = short.reshape(height, -1, self.channels)
-        parts = [short] if self.channels == 3 else short.transpose(2, 0, 1)  # Pillow would take a fourth for alpha
-        resized = (Image.fromarray(part).resize((width, height), Image.Resampling.BILINEAR) for part in parts)
-        return np.dstack(list(map(np.asarray, resized)))
+        return shrunk(pixels, *(side * self.shorter_side // shorter for side in pixels.shape[:2]))
+
+    def expect(self, rows: Indices) -> None:
+        self.images.expect(rows)
 
     def fingerprint(self) -> str:
         return f"{self.images.fingerprint()}, downscaled to {self.shorter_side}"

@@ -16,8 +16,9 @@ from PIL import Image
 
 from trainer.datasets.base import Pixels
 from trainer.datasets.images.advice import Glimpse, overrides
-from trainer.datasets.images.jpeg import decode_plain_jpeg
+from trainer.datasets.images.jpeg import PlainJpeg
 from trainer.datasets.images.limits import LIBRARY_SETTINGS, MAX_PIXELS, check_size
+from trainer.datasets.images.shrinking import in_eighths, kept_eighths, shrunk
 from trainer.datasets.images.stored import (
     TIFF_STARTS,
     Stored,
@@ -61,6 +62,7 @@ class Decoding:
     channels: int = 3
     value_range: ValueRangeSetting = None
     colour_profiles: bool = False
+    decode_size: int | None = None  # a picture with twice this shorter side, or more, is shrunk toward it
 
     def __post_init__(self) -> None:
         if self.value_range and not 0 < self.value_range[1] - self.value_range[0] < math.inf:
@@ -82,10 +84,21 @@ class Decoding:
         return f"{self.channels} channels" + ", colour profiles" * (self.colour_profiles and self.as_viewed)
 
     @property
+    def cache_key(self) -> str:
+        """Changes whenever a file would decode to other pixels."""
+        size = f", size {self.decode_size}" if self.decode_size else ""
+        return f"{self.key}{size}, decoder {DECODER_VERSION}"
+
+    @property
     def details(self) -> dict[str, Any]:
         """What to record with the run, so that new images are decoded alike."""
         value_range = self.value_range and list(self.value_range)
-        return {"decoding": {"value_range": value_range, "colour_profiles": self.colour_profiles}}
+        size = {"decode_size": self.decode_size} if self.decode_size else {}
+        return {"decoding": {"value_range": value_range, "colour_profiles": self.colour_profiles, **size}}
+
+    def plain_jpeg(self, data: bytes) -> PlainJpeg | None:
+        """None unless the file is one, which can then be decoded in part."""
+        return PlainJpeg.open(data, self.channels, self.colour_profiles, self.decode_size) if self.as_viewed else None
 
     def decode(self, source: bytes | Path, name: str) -> Pixels:
         """Upright height × width × channels uint8. Errors call the image `name`."""
@@ -120,14 +133,17 @@ class Decoding:
 
     def _view(self, data: bytes, tiff: Tiff | None) -> Pixels | None:
         """None for a TIFF that is beyond Pillow."""
-        if (pixels := decode_plain_jpeg(data, self.channels, self.colour_profiles)) is not None:
+        if (jpeg := self.plain_jpeg(data)) and (pixels := jpeg.decode()) is not None:
             return pixels
         if tiff and tiff.is_misread_by_pillow:
             return None
         try:
             image = _open(data)
             image.load()  # which turns a TIFF by itself, so the orientation is asked afterwards
-            return upright(viewed_pixels(image, self.channels, self.colour_profiles), orientation_of(image))
+            pixels = viewed_pixels(image, self.channels, self.colour_profiles)
+            if (eighths := kept_eighths(min(image.size), self.decode_size)) < 8:
+                pixels = shrunk(pixels, *in_eighths(pixels.shape, eighths))
+            return upright(pixels, orientation_of(image))
         except Exception:
             if tiff and tiff.has_values:
                 return None

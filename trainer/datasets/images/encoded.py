@@ -1,9 +1,27 @@
 """Images that are stored as the bytes of image files, wherever those lie."""
 
+import threading
 from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from time import perf_counter
 
 from trainer.datasets.base import Images, Pixels
 from trainer.datasets.images.decode import Decoding
+from trainer.datasets.images.viewing import Box, part_of
+
+Size = tuple[int, int]
+
+
+class _Spent(threading.local):
+    """The seconds that this thread has spent on encoded images, however they were wrapped."""
+
+    storage = 0.0
+    decoding = 0.0
+
+
+spent = _Spent()
 
 
 class EncodedImages(Images):
@@ -15,4 +33,44 @@ class EncodedImages(Images):
     def encoded(self, row: int) -> bytes: ...
 
     def read(self, row: int) -> Pixels:
-        return self.decoding.decode(self.encoded(row), f"in {self.name(row)}")
+        with self.opened(row) as data:
+            return self.decoding.decode(data, self.called(row))
+
+    def read_part(self, row: int, choose: Callable[[Size], Box]) -> tuple[Pixels, Size]:
+        with self.opened(row) as data:
+            if jpeg := self.decoding.plain_jpeg(data):
+                size = jpeg.size
+                if (part := jpeg.decode(choose(size), is_sound=bool(self._sound[row]))) is not None:
+                    self._sound[row] = True
+                    return part, size
+            return _chosen_part(self.decoding.decode(data, self.called(row)), choose)
+
+    def called(self, row: int) -> str:
+        """What follows "the image" in a message."""
+        return f"in {self.name(row)}"
+
+    @contextmanager
+    def opened(self, row: int) -> Iterator[bytes]:
+        """The row's bytes, to decode within."""
+        started = perf_counter()
+        data = self.encoded(row)
+        fetched = perf_counter()
+        yield data
+        spent.storage += fetched - started
+        spent.decoding += perf_counter() - fetched
+
+    @cached_property
+    def _sound(self) -> bytearray:
+        return bytearray(len(self))
+
+
+def read_part(images: Images, row: int, choose: Callable[[Size], Box]) -> tuple[Pixels, Size]:
+    """The part of an image that `choose` picks, given its size, and that size. It is as if cut from the whole."""
+    if isinstance(images, EncodedImages):
+        return images.read_part(row, choose)
+    return _chosen_part(images.read(row), choose)
+
+
+def _chosen_part(pixels: Pixels, choose: Callable[[Size], Box]) -> tuple[Pixels, Size]:
+    size = pixels.shape[0], pixels.shape[1]
+    return part_of(pixels, choose(size)), size

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.console import progress_bar
-from trainer.datasets.base import Digests, Images, Pixels, digests_of
+from trainer.datasets.base import Digests, digests_of
 from trainer.datasets.cache.store import remembered
-from trainer.datasets.images.decode import DECODER_VERSION, Decoding, Misfit, UnreadableImage, read_file
+from trainer.datasets.images.decode import Decoding, Misfit, UnreadableImage, read_file
+from trainer.datasets.images.encoded import EncodedImages
 from trainer.datasets.images.threads import map_rows
 from trainer.errors import RunError
 
@@ -57,7 +58,7 @@ class PathArray:
         return hashlib.sha256(self._text + self._bounds.tobytes()).digest()
 
 
-class FileImages(Images):
+class FileImages(EncodedImages):
     """Holds only the paths, so data of any size streams in bounded memory. Give it absolute ones."""
 
     def __init__(self, paths: PathArray | Iterable[str | Path], channels: int | Decoding, advice: str = "") -> None:
@@ -70,9 +71,14 @@ class FileImages(Images):
     def __len__(self) -> int:
         return len(self.paths)
 
-    def read(self, row: int) -> Pixels:
+    def called(self, row: int) -> str:
+        return self.paths[row]
+
+    @contextmanager
+    def opened(self, row: int) -> Iterator[bytes]:
         try:
-            return self.decoding.decode(self.encoded(row), self.paths[row])
+            with super().opened(row) as data:
+                yield data
         except Misfit:
             raise
         except UnreadableImage as error:
@@ -119,7 +125,7 @@ class FileImages(Images):
         """Changes when a file is written, replaced or moved, or would be decoded differently. It opens no file."""
         digest = hashlib.sha256(self.paths.digest())
         digest.update(self._stats.data)
-        return f"{digest.hexdigest()}, {self.decoding.key}, decoder {DECODER_VERSION}"
+        return f"{digest.hexdigest()}, {self.decoding.cache_key}"
 
     def unreadable(self) -> dict[int, str]:
         """What is wrong with each row that cannot be decoded. Files found sound are remembered until any changes."""

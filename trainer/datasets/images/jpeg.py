@@ -1,47 +1,95 @@
-"""Pillow's pixels for an ordinary JPEG, without its copies and its time under the GIL."""
+"""Pillow's pixels for an ordinary JPEG, without its copies and its time under the GIL, and no more than is needed."""
 
 import io
+from collections.abc import Iterator
+from dataclasses import dataclass
 
+import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL import Image, ImageCms
 
 from trainer.datasets.base import Pixels
-from trainer.datasets.images.limits import check_size
+from trainer.datasets.images.limits import LIBRARY_SETTINGS, check_size
 from trainer.datasets.images.profiles import convert_in_place, transform_to_srgb
-from trainer.datasets.images.viewing import orientation_of, upright
+from trainer.datasets.images.shrinking import in_eighths, kept_eighths
+from trainer.datasets.images.viewing import Box, before_turning, orientation_of, part_of, turned, upright
 
 _EXIF, _PROFILE, _PIXELS, _PADDING = 0xE1, 0xE2, 0xDA, 0xFF  # markers
+_FRAMES = (0xC0, 0xC1, 0xC2)  # which hold the height
+_BLOCK = 16  # lines, beyond which a pixel takes no colour from its neighbours
 
 
-def decode_plain_jpeg(data: bytes, channels: int, colour_profiles: bool) -> Pixels | None:
-    """None for any other file."""
-    if not data.startswith(b"\xff\xd8"):
-        return None
-    try:
-        height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
-        if colors != "Gray" and (colors != "YCbCr" or channels == 1):
+@dataclass(slots=True)
+class PlainJpeg:
+    """One whose header has been read."""
+
+    data: bytes
+    channels: int
+    height: int  # as stored
+    width: int
+    height_at: int | None  # in `data`
+    eighths: int  # of each side that decoding keeps. The decoder then leaves out the finest detail of each block.
+    orientation: int
+    to_srgb: ImageCms.ImageCmsTransform | None
+
+    @classmethod
+    def open(cls, data: bytes, channels: int, colour_profiles: bool, decode_size: int | None) -> "PlainJpeg | None":
+        """None for any other file."""
+        if not data.startswith(b"\xff\xd8"):
             return None
-        check_size(width, height, len(data))
-        orientation, transform = 1, None
-        if _may_hold(data, (_EXIF, _PROFILE) if colour_profiles else (_EXIF,)):
-            header = Image.open(io.BytesIO(data), formats=["JPEG"])
-            orientation = orientation_of(header)
-            transform = transform_to_srgb(header.info.get("icc_profile"), header.mode) if colour_profiles else None
-        if transform and colors == "Gray":
+        places, orientation, to_srgb = dict(_segments(data)), 1, None
+        try:
+            height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
+            check_size(width, height, len(data))
+            if _PIXELS not in places or _EXIF in places or (colour_profiles and _PROFILE in places):
+                with LIBRARY_SETTINGS:
+                    header = Image.open(io.BytesIO(data), formats=["JPEG"])
+                orientation = orientation_of(header)
+                to_srgb = transform_to_srgb(header.info.get("icc_profile"), header.mode) if colour_profiles else None
+        except (ValueError, KeyError, OSError):  # Pillow forgives the harmless oddities and describes the rest
             return None
-        pixels = simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", fastdct=False, fastupsample=False)
-    except (ValueError, KeyError):  # Pillow forgives the harmless oddities and describes the rest
-        return None
-    if transform:
-        convert_in_place(pixels, transform)
-    return upright(pixels, orientation)
+        if not ((colors == "Gray" and not to_srgb) or (colors == "YCbCr" and channels == 3)):
+            return None
+        height_at = next((places[marker] + 5 for marker in _FRAMES if marker in places), None)
+        eighths = kept_eighths(min(height, width), decode_size)
+        return cls(data, channels, height, width, height_at, eighths, orientation, to_srgb)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Of the decoded and upright image."""
+        return turned(in_eighths((self.height, self.width), self.eighths), self.orientation)
+
+    def decode(self, box: Box | None = None, *, is_sound: bool = False) -> Pixels | None:
+        """The upright pixels in `box`, or None if the file is at all damaged.
+
+        A file that `is_sound`, having been decoded before, is decoded only down to the last line that the box needs.
+        Its header then claims to end there, and the decoder's complaint of what follows would hide any other.
+        """
+        box = before_turning(box or Box(0, 0, *self.size), self.size, self.orientation)
+        data: bytes | bytearray = self.data
+        lines = min(self.height, (box.top + box.height) * 8 // self.eighths + _BLOCK)
+        if is_cut := is_sound and self.height_at is not None and lines < self.height:
+            assert self.height_at
+            data = bytearray(data)
+            data[self.height_at : self.height_at + 2] = lines.to_bytes(2, "big")
+        height, width = in_eighths((lines if is_cut else self.height, self.width), self.eighths)
+        least = {"min_height": height, "min_width": width} if self.eighths < 8 else {}
+        colors = "RGB" if self.channels == 3 else "GRAY"
+        try:
+            pixels = simplejpeg.decode_jpeg(data, colors, fastdct=False, fastupsample=False, strict=not is_cut, **least)
+        except ValueError:
+            return None
+        pixels = part_of(pixels, box)
+        if self.to_srgb:
+            convert_in_place(pixels := np.ascontiguousarray(pixels), self.to_srgb)
+        return upright(pixels, self.orientation)
 
 
-def _may_hold(jpeg: bytes, markers: tuple[int, ...]) -> bool:
-    """False when the segments before the pixels certainly have none of these markers."""
+def _segments(jpeg: bytes) -> Iterator[tuple[int, int]]:
+    """The marker and the place of each, up to that of the pixels. It ends early where they are laid out oddly."""
     at = 2
-    while at + 4 <= len(jpeg) and jpeg[at] == 0xFF and jpeg[at + 1] not in (*markers, _PADDING):
-        if jpeg[at + 1] == _PIXELS:
-            return False
+    while at + 4 <= len(jpeg) and jpeg[at] == 0xFF and (marker := jpeg[at + 1]) != _PADDING:
+        yield marker, at
+        if marker == _PIXELS:
+            return
         at += 2 + (jpeg[at + 2] << 8 | jpeg[at + 3])
-    return True

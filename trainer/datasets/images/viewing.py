@@ -1,5 +1,7 @@
 """From one of Pillow's images to the pixels that a viewer shows."""
 
+from typing import NamedTuple
+
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -8,6 +10,17 @@ from trainer.datasets.images.profiles import in_srgb
 
 # For each EXIF orientation: whether rows and columns swap, and then the steps down and across.
 _TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+def part_of(pixels: Pixels, box: Box) -> Pixels:
+    return pixels[box.top : box.top + box.height, box.left : box.left + box.width]
 
 
 def viewed_pixels(image: Image.Image, channels: int, colour_profiles: bool = False) -> Pixels:
@@ -39,6 +52,18 @@ def upright(pixels: Pixels, orientation: int) -> Pixels:
     # Whole pixels move several times faster than their values one by one.
     whole = np.ascontiguousarray(pixels).view(f"V{pixels[0, 0].nbytes}")
     return (whole.swapaxes(0, 1) if swap else whole)[::down, ::across].copy().view(pixels.dtype)
+
+
+def turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return (size[1], size[0]) if orientation in _TURNS and _TURNS[orientation][0] else size
+
+
+def before_turning(box: Box, size: tuple[int, int], orientation: int) -> Box:
+    """Where a box of the upright image, which has this size, lies in the stored one."""
+    swap, down, across = _TURNS.get(orientation, (0, 1, 1))
+    top = box.top if down > 0 else size[0] - box.top - box.height
+    left = box.left if across > 0 else size[1] - box.left - box.width
+    return Box(left, top, box.width, box.height) if swap else Box(top, left, box.height, box.width)
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

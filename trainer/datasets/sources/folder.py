@@ -27,9 +27,10 @@ def load_folder(
     infer_layout: bool = False,
     label_pattern: str | None = None,
     known_classes: Sequence[str] = (),
+    decode_size: PositiveInt | None = None,
 ) -> Data:
     scan = scan_folder(root, infer_layout, label_pattern, known_classes)
-    decoding = Decoding(channels, value_range, colour_profiles)
+    decoding = Decoding(channels, value_range, colour_profiles, decode_size)
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
     splits, details = load_files(scan.splits, scan.classes, decoding, skip_unreadable, decoded_cache, scan.warnings)
     if "train" not in splits:  # data to evaluate on may have no training images

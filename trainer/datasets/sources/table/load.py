@@ -56,6 +56,7 @@ def load_table(
     labelling: Labelling = CLASSES,
     known_classes: Sequence[str] = (),
     check_labels: bool = True,
+    decode_size: PositiveInt | None = None,
 ) -> Data:
     choices = Choices(image_column, label_column, split_column, group_column)
     sheet = None if sheet is None else str(sheet)
@@ -96,7 +97,7 @@ def load_table(
     }
     del samples  # a million Python strings need not wait for the decoding
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
-    decoding = Decoding(channels, value_range, colour_profiles)
+    decoding = Decoding(channels, value_range, colour_profiles, decode_size)
     splits, facts = load_files(files, classes, decoding, skip_unreadable, decoded_cache, warnings)
     return Data.of(classes, splits, source, warnings, **details, **facts)
 
