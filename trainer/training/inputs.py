@@ -27,7 +27,7 @@ class Inputs:
     normalize: dict[str, Any] | None  # transform.normalize, in numbers
     shape: list[int]  # channels, height and width that the model was built for
     class_counts: list[int]  # of the training split, from which a loss may take its weights
-    decoding: dict[str, Any] | None = None  # dataset.value_range and dataset.colour_profiles, for a run on image files
+    decoding: dict[str, Any] | None = None  # the keys of `Decoding` but its channels, for a run on image files
 
     @property
     def file_decoding(self) -> Decoding:
