@@ -15,7 +15,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf, grammar_parser
 from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
-from trainer.config.paths import PATH_KEYS, absolute
+from trainer.config.paths import PATH_KEYS, absolute, refuse_credentials
 from trainer.config.tree import escape
 from trainer.config.vetting import MOST_LEVELS, vet_brackets, vet_yaml
 from trainer.errors import UserError
@@ -36,6 +36,8 @@ class Override:
 
 def parse_override(text: str) -> Override:
     match = _OVERRIDE.fullmatch(text)
+    if match is None or match["key"] in PATH_KEYS:
+        refuse_credentials(match["key"] if match else "an override", text)
     if match is None or (match["value"] is None and match["prefix"] != "~"):
         example = shell_word("dataset.root=My Pictures")
         raise UserError(

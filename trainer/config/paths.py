@@ -1,11 +1,13 @@
 """The keys that hold paths."""
 
 import os
+import re
 from pathlib import Path
 
 from omegaconf import DictConfig
 
 from trainer.config.tree import resolved, to_config
+from trainer.errors import UserError
 
 PATH_KEYS = (
     "dataset.root",
@@ -27,11 +29,32 @@ PATH_KEYS = (
     "hydra.sweep.dir",
     "hydra.sweep.subdir",
 )
+# Azure writes container@account, which is no secret. A secret key may hold a slash, and a port is not one.
+_CREDENTIALS = re.compile(r"(https?|s3a?|gc?s)://[^/]*@|\w://[^/@:\[]*:(?!\d+/)[^@]*@|\w://.*\?.*=", re.IGNORECASE)
 
 
 def absolute(path: str | Path) -> Path:
     # Path.expanduser raises on a name such as ~draft, which is an ordinary folder when no such user exists.
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and bool(re.match(r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://", path))
+
+
+def located(path: str | Path) -> str:
+    """A URL as it is, or an absolute path."""
+    return str(path if is_url(path) else absolute(path))
+
+
+def refuse_credentials(key: str, path: object) -> None:
+    """Before the config is shown or stored. The message must not repeat the URL."""
+    if isinstance(path, str) and _CREDENTIALS.search(path):
+        raise UserError(
+            f"The URL in {key} holds a user name, a password or a query, which would be stored with the run. Leave "
+            "that out, and put credentials where the storage's own tools look, such as AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY."
+        )
 
 
 def pin_paths(config: DictConfig) -> DictConfig:
@@ -44,5 +67,6 @@ def pin_paths(config: DictConfig) -> DictConfig:
         for section in sections:
             node = node.get(section) or {}
         if node.get(name) is not None:
-            node[name] = str(absolute(node[name]))
+            refuse_credentials(key, node[name])
+            node[name] = located(node[name]) if key == "dataset.root" else str(absolute(node[name]))
     return to_config(tree)

@@ -6,7 +6,7 @@ from omegaconf import MISSING, DictConfig
 
 from trainer.config.checking import check, show
 from trainer.config.limits import refuse_excess
-from trainer.config.paths import PATH_KEYS
+from trainer.config.paths import PATH_KEYS, is_url, refuse_credentials
 from trainer.config.schema import Config
 from trainer.config.sizing import with_decode_size
 from trainer.config.tree import Tree, leaves, resolved
@@ -22,10 +22,15 @@ def validate(config: DictConfig) -> Config:
     for key, value in leaves(tree):
         if key in PATH_KEYS and value is not None and not (isinstance(value, str | PurePath) and value):
             raise UserError(f"{key}={show(value)}: must be a path. In YAML, put quotes around one that is a number.")
+        if key in PATH_KEYS:
+            refuse_credentials(key, value)
     if "experiment" in tree:
         raise UserError("The experiment's file must start with this line, or its keys go nowhere: # @package _global_")
     typed = with_decode_size(check(tree, Config))
     refuse_excess(typed.model_dump(by_alias=True))
+    root, target = typed.dataset.arguments.get("root"), typed.dataset.target
+    if is_url(root) and target.startswith("trainer.") and not target.endswith(".load_shards"):
+        raise UserError(f"dataset={typed.dataset.name} cannot read from a URL. Use dataset=shards, or download {root}")
     if typed.task == "train" and typed.run is not None:
         raise UserError(
             "run= opens an existing run, but task=train starts a new one. "

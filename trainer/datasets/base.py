@@ -10,6 +10,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from trainer.datasets.blocks import Blocks
+
 # Height × width × channels, after a leading image axis where there is one. uint8, or float32 that is already scaled.
 Pixels = NDArray[Any]
 Indices = NDArray[np.int64]
@@ -32,8 +34,8 @@ class Images(ABC):
     runs_user_code = False
     # From a row to how a user would find the image. It pickles and holds no pixels, so a copy of them can keep it.
     namer: Namer | None = None
-    # Where images are fetched in blocks of neighbouring rows: the first row of each block, then the number of rows.
-    blocks: Indices | None = None
+    # Where images are fetched in blocks of neighbouring rows, so that reading them in any order would be slow.
+    blocks: Blocks | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -19,6 +19,7 @@ def hold_out(data: Data, fraction: float, seed: int, *, stable: bool = False, se
     """
     if data.val is not None or fraction == 0:
         return data
+    stable = stable or data.train.images.blocks is not None
     labels = data.train.chosen_strata
     groups, strata = _groups(data.train)
     random = np.random.default_rng(seed)
@@ -64,6 +65,7 @@ def hold_out_fold(data: Data, fold: int, folds: int, seed: int, *, stable: bool 
 
 def deal_folds(split: Split, folds: int, seed: int, *, stable: bool) -> Indices:
     """The fold of each chosen row."""
+    stable = stable or split.images.blocks is not None
     groups, strata = _groups(split)
     # Dealt like cards, class by class. Large groups go first, so that they land in different folds.
     lots = _lots(split, groups, seed) if stable else np.random.default_rng(seed).permutation(len(strata))
@@ -97,6 +99,8 @@ def _groups(split: Split) -> tuple[Indices, Indices]:
 def _lots(split: Split, groups: Indices, seed: int) -> Digests:
     """A random number for each group, which depends on the seed and on that group alone."""
     rows = split.rows[np.unique(groups, return_index=True)[1]]
+    if blocks := split.images.blocks:  # a block's rows share a lot, so that validation fetches little else
+        rows = blocks.starts[blocks.of(rows)]
     digests = split.all_digests()
     keys = rows.astype(np.uint64) if digests is None else digests[rows]
     if split.group_digests is not None:

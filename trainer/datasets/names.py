@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from functools import cached_property
 
+from trainer.config.paths import is_url
 from trainer.datasets.base import Data, Images
 
 Place = tuple[Images, int]  # and the row in them
@@ -27,6 +28,8 @@ class Names:
     def folder(self) -> str:
         """With a separator at its end. Empty if the images are not files."""
         shared = os.path.commonprefix([self.full(*place) for place in self._places()])  # noqa: RUF071
+        if is_url(shared):
+            return shared[: shared.rfind("/") + 1]
         return shared[: shared.rfind(os.sep) + 1] if os.path.isabs(shared) else ""  # noqa: PTH117
 
     def find(self, name: str) -> list[Place]:

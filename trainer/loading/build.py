@@ -11,9 +11,11 @@ from trainer.config.schema import LoaderConfig
 from trainer.datasets.base import ArrayImages, Split
 from trainer.errors import UserError
 from trainer.host import usable_cores
+from trainer.loading.ahead import ReadingAhead
 from trainer.loading.device import DeviceFinisher, Uplink, can_index, fits_on, resident_copy
 from trainer.loading.device_decoding import device_reader
 from trainer.loading.finishing import Finisher, Finishing, HostFinisher
+from trainer.loading.lanes import in_stretches
 from trainer.loading.loader import Loader
 from trainer.loading.memory import refuse_huge_batch, refuse_long_queue
 from trainer.loading.order import Chunk, SampleOrder, Shard
@@ -56,8 +58,10 @@ def build_loader(
 ) -> Loader:
     on_cpu = consumer.device.type == "cpu"
     plan = make_plan(pipeline, split.images, stock=config.path == "stock", may_fuse=on_cpu and config.path != "batched")
+    blocks = split.images.blocks
     order = SampleOrder(
-        split.rows,
+        # Scores do not depend on the order, so no two ranks need fetch the same block for them.
+        in_stretches(split.rows, config.batch_size, consumer.shard.shares) if blocks and not training else split.rows,
         config.batch_size,
         seed,
         shuffle=training and config.shuffle,
@@ -69,6 +73,7 @@ def build_loader(
         with_partner=pipeline.mixer is not None,
         views=config.views if training else None,
         identities=split.digests if config.views else None,
+        blocks=blocks,
     )
     if not len(order):
         raise UserError(
@@ -78,7 +83,7 @@ def build_loader(
     key = "transform.train" if training else "transform.eval"
     if pipeline.gives.size_is_known:  # before even one such image is made
         refuse_huge_batch(order, pipeline.gives.size, pipeline.gives.channels * (4 if on_cpu else 1), key)
-    reader = Reader(split.images, plan, split.rows, key)
+    reader = Reader(split.images, plan, blocks.sample(split.rows, 1) if blocks else split.rows, key)
     size = reader.shape[0], reader.shape[1]
     refuse_huge_batch(order, max(sizes_in_turn(plan.batched, size), key=math.prod), reader.shape[2], key)
     shape = _finished_shape(plan, reader)
@@ -93,6 +98,8 @@ def build_loader(
     itinerary = Itinerary(len(order), _chunk_length(finishing, reader, resident, count), across_epochs)
     refuse_long_queue(count * (config.prefetch_factor or 2), order, itinerary, _sample_bytes(finishing, reader))
     workers, warnings = _choose_workers(count, reader, finishing, finisher, itinerary, config, consumer)
+    if blocks:
+        workers = ReadingAhead(workers, blocks, order, itinerary, count * (config.prefetch_factor or 2))
 
     if training and config.decode_on_device and not device_reader(reader, finisher):
         warnings.append(NOT_ON_DEVICE)

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.datasets.base import Digests, Indices
+from trainer.datasets.blocks import Blocks
+from trainer.loading import lanes
 from trainer.seeding import Stream, generator
 from trainer.transforms.step import Noise
 
@@ -25,6 +27,10 @@ class Shard(NamedTuple):
         share, remainder = divmod(count, self.ranks)
         start = self.rank * share + min(self.rank, remainder)
         return range(start, start + share + (self.rank < remainder))
+
+    def shares(self, count: int) -> list[int]:
+        """How many of `count` samples each rank takes."""
+        return [len(Shard(rank, self.ranks).span(count)) for rank in range(self.ranks)]
 
 
 class Chunk(NamedTuple):
@@ -62,6 +68,7 @@ class SampleOrder:
     # With these, a sample's noise is one of this many rows in turn. They follow from its identity, not its position.
     views: int | None = None
     identities: Digests | None = None  # for each row of the images; without them, the row itself
+    blocks: Blocks | None = None  # with these, a shuffle keeps to a few of them at a time
     _shuffled: dict[int, Indices] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -76,17 +83,10 @@ class SampleOrder:
         return [self.global_size(batch) for batch in range(first, min(first + count, len(self)))]
 
     def select(self, chunk: Chunk) -> Selection:
-        start = chunk.batches.start * self.batch_size
-        rows = self._epoch_rows(chunk.epoch)[start : chunk.batches.stop * self.batch_size]
-        noise = self._noise(chunk.epoch, start, rows)
-        parts, batches, taken = [], [], 0
-        for batch in chunk.batches:
-            size = self.global_size(batch)
-            span = self.shard.span(size)
-            part = np.arange(span.start - self.with_partner, span.stop)
-            if self.with_partner:
-                part[0] %= size
-            parts.append(part + (batch * self.batch_size - start))
+        rows = self._global_rows(chunk)
+        noise = self._noise(chunk.epoch, chunk.batches.start * self.batch_size, rows)
+        parts, batches, taken = self._own_positions(chunk), [], 0
+        for part in parts:
             batches.append(slice(taken, taken + len(part)))
             taken += len(part)
         if self.with_partner or taken < len(rows):
@@ -94,8 +94,29 @@ class SampleOrder:
             rows, noise = rows[mine], noise[mine]
         return Selection(chunk, rows, noise, batches)
 
+    def own_rows(self, chunk: Chunk) -> Indices:
+        """Those of `select`, without drawing their noise."""
+        return self._global_rows(chunk)[np.concatenate(self._own_positions(chunk))]
+
     def mixing_generator(self, epoch: int, batch: int) -> np.random.Generator:
         return generator(self.seed, Stream.MIXING, epoch, batch)
+
+    def _global_rows(self, chunk: Chunk) -> Indices:
+        return self._epoch_rows(chunk.epoch)[
+            chunk.batches.start * self.batch_size : chunk.batches.stop * self.batch_size
+        ]
+
+    def _own_positions(self, chunk: Chunk) -> list[Indices]:
+        """For each batch, where this rank's samples lie among the chunk's."""
+        parts = []
+        for number, batch in enumerate(chunk.batches):
+            size = self.global_size(batch)
+            span = self.shard.span(size)
+            part = np.arange(span.start - self.with_partner, span.stop)
+            if self.with_partner:
+                part[0] %= size
+            parts.append(part + number * self.batch_size)
+        return parts
 
     def _epoch_rows(self, epoch: int) -> Indices:
         if not self.shuffle and self.classes is None:
@@ -106,7 +127,9 @@ class SampleOrder:
             known = {other: rows for other, rows in known.items() if abs(other - epoch) == 1}
             source = generator(self.seed, Stream.ORDER, epoch)
             rows = self.rows if self.classes is None else self.rows[_balanced(self.classes, source)]
-            known[epoch] = source.permutation(rows)
+            known[epoch] = (
+                lanes.shuffled(rows, self.blocks, self.batch_size, source) if self.blocks else source.permutation(rows)
+            )
             self._shuffled = known
         return known[epoch]
 

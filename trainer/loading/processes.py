@@ -40,6 +40,7 @@ SHUTDOWN_SECONDS = 1.0
 HANG_UPS = (ConnectionError, EOFError)  # what one side of a batch's hand-over sees when the other stops
 
 Parcel = Tensor | Pixels | TrainerError
+Delivery = dict[int, bytes] | TrainerError  # by row, the image files of a chunk that the parent has fetched
 
 
 def shared_memory_shortage(needed: int) -> str | None:
@@ -66,7 +67,21 @@ class ChunkReader(Dataset[Parcel]):
         """A spawned worker cannot import what a notebook or a script defines, so such classes travel whole."""
         return _unpickled, (cloudpickle.dumps(vars(self)),)
 
-    def __getitem__(self, chunk: Chunk) -> Parcel:
+    def delivery(self, chunk: Chunk) -> Delivery:
+        """Every worker needs some of each block, so the parent fetches for them all."""
+        if not (blocks := self.order.blocks):
+            return {}
+        try:
+            return {row: blocks.encoded(row) for row in self.order.own_rows(chunk).tolist()}
+        except TrainerError as error:
+            return error  # to be raised in its turn
+
+    def __getitem__(self, job: tuple[Chunk, Delivery]) -> Parcel:
+        chunk, delivery = job
+        if isinstance(delivery, TrainerError):
+            return delivery
+        if self.order.blocks:
+            self.order.blocks.delivered = delivery
         try:
             pixels = self.reader(self.order.select(chunk)).pixels
         except TrainerError as error:
@@ -83,10 +98,14 @@ class _Route:
     """DataLoader's sampler. Each of its passes starts where the consumer is."""
 
     itinerary: Itinerary
+    source: ChunkReader
     start: Chunk
 
-    def __iter__(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Chunk]:
         return self.itinerary.starting_at(self.start)
+
+    def __iter__(self) -> Iterator[tuple[Chunk, Delivery]]:
+        return ((chunk, self.source.delivery(chunk)) for chunk in self.chunks())
 
 
 class Processes(Workers[Result], Generic[Result]):
@@ -104,7 +123,7 @@ class Processes(Workers[Result], Generic[Result]):
         self._source, self._stage, self._count, self._config = source, stage, count, config
         self._ignored_signals = ignored_signals
         self._import_path = list(sys.path)  # workers may start once the user's folders have left it
-        self._route = _Route(itinerary, Chunk(0, range(0)))
+        self._route = _Route(itinerary, source, Chunk(0, range(0)))
         self._loader: DataLoader[Parcel] | None = None
         self._parcels: Iterator[Parcel] = iter(())
         self._upcoming: Iterator[Chunk] = iter(())
@@ -138,7 +157,7 @@ class Processes(Workers[Result], Generic[Result]):
             self._launch()
         else:
             self._parcels = iter(self._loader)
-        self._upcoming = iter(self._route)
+        self._upcoming = self._route.chunks()
         next(self._upcoming)
 
     def _launch(self) -> None:

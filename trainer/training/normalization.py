@@ -130,6 +130,8 @@ def _rounded(values: list[float]) -> list[float]:
 
 
 def moments_of(split: Split) -> Moments:
+    if blocks := split.images.blocks:
+        split = replace(split, rows=blocks.sample(split.rows, max(1, blocks.mixed_bytes // blocks.typical_size)))
     with host_generators_restored():
         seed_host(0)  # a user's data set may augment, and every rank must find the same numbers
         return measure(split)

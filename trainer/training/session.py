@@ -10,6 +10,7 @@ from trainer.callbacks.summary import Record
 from trainer.config import Config
 from trainer.config.stored import text_with_values, with_precision, with_values, without_normalization
 from trainer.datasets import Data, load_data, read_data
+from trainer.datasets.team import Team, reading_together
 from trainer.engine.checkpoints import load_weights
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.intervals import Accountant
@@ -189,7 +190,8 @@ class Session:
         source = self.config.train.init_from
         first_weights = read_first_weights(source) if source and not checkpoint else None
         labelling, saved = record.objective.labelling, checkpoint or {}
-        whole = self.given.data or read_data(self.config.dataset, labelling, known_classes)
+        with reading_together(Team(*self.strategy.shard, self.strategy.gather)):
+            whole = self.given.data or read_data(self.config.dataset, labelling, known_classes)
         seen = Seen(seen_in(saved, (EARLIER,)), bool(saved.get(PARTIAL)))
         if first_weights:
             seen = self.strategy.from_main(lambda: seen_by(first_weights.facts, whole, self.config, labelling))

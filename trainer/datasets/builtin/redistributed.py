@@ -50,7 +50,7 @@ def _read_shards(split: str, paths: list[Path], digests: list[str], dataset: Pub
             labels.append(relabel[checked_labels(table.labels, len(table.images), len(relabel))])
         tables.append(table)
     key = f"parquet {' '.join(digests)}, {dataset.shape[2]} channels"
-    encoded = TableImages(tables, Decoding(dataset.shape[2]), key)
+    encoded = TableImages({table.path: table.images for table in tables}, Decoding(dataset.shape[2]), key)
     dataset.require_shape(encoded.read(0).shape, paths[0])
     images, _ = DecodedCache().apply(encoded, f"{key}, decoder {DECODER_VERSION}", split)
     return Split.whole(_as_array(images, dataset, paths[0].parent), np.concatenate(labels))

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 GB = 10**9
 PIXELS, INDEX, FEATURES, RESERVED = "pixels.bin", "index.npz", "features.bin", "reserved.txt"
+BLOCKS = "blocks"  # a folder
 
 
 class NoRoom(Exception):
@@ -31,12 +32,12 @@ def store_dir() -> Path:
 
 
 def entry_folder(key: str) -> Path:
-    return store_dir() / _name(key)
+    return store_dir() / name_for(key)
 
 
 def remembered(key: str, compute: Callable[[], T]) -> T:
     """A small JSON value that is slow to compute, kept for later runs where the cache folder can be written."""
-    file = host.cache_dir() / "file-checks" / f"{_name(key)}.json"
+    file = host.cache_dir() / "file-checks" / f"{name_for(key)}.json"
     with suppress(OSError, ValueError):  # half a file is not JSON
         return json.loads(file.read_text(encoding="utf-8"))
     value = compute()
@@ -47,7 +48,7 @@ def remembered(key: str, compute: Callable[[], T]) -> T:
 
 
 class Entry:
-    """One key's folder, safe from eviction while this object lives. It counts once it holds an index or features.
+    """One key's folder, safe from eviction while this object lives. It counts once it holds finished data.
 
     Every claim is an operating-system lock, so a killed run leaves none behind.
     """
@@ -89,7 +90,7 @@ class Entry:
             idle = [folder for folder in others if not _is_leased(folder)]
             busy = [folder for folder in others if folder not in idle]
             for abandoned in (
-                folder for folder in idle if not any((folder / name).exists() for name in (INDEX, FEATURES))
+                folder for folder in idle if not any((folder / name).exists() for name in (INDEX, FEATURES, BLOCKS))
             ):
                 shutil.rmtree(abandoned, ignore_errors=True)
 
@@ -117,7 +118,7 @@ class Entry:
         return FileLock(self.folder.parent / "store.lock")
 
 
-def _name(key: str) -> str:
+def name_for(key: str) -> str:
     return hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:32]
 
 
@@ -141,9 +142,9 @@ def _is_leased(folder: Path) -> bool:
 
 def _written(folder: Path) -> int:
     size = 0
-    for name in (PIXELS, INDEX, FEATURES):
+    for file in (folder / PIXELS, folder / INDEX, folder / FEATURES, *folder.glob(f"{BLOCKS}/*")):
         with suppress(FileNotFoundError):
-            size += (folder / name).stat().st_size
+            size += file.stat().st_size
     return size
 
 

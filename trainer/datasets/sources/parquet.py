@@ -1,42 +1,50 @@
 """An image data set in Parquet files, laid out as Hugging Face publishes them."""
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+from numpy.typing import NDArray
+from pydantic import PositiveFloat, PositiveInt
 
+from trainer import host
 from trainer.config.paths import absolute
 from trainer.datasets.base import Data
 from trainer.datasets.builtin.download import file_digest
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
+from trainer.datasets.cache.store import GB, NoRoom
 from trainer.datasets.images.decode import DECODER_VERSION, Decoding, ValueRangeSetting
 from trainer.datasets.images.survey import survey_pixels
-from trainer.datasets.label_checks import check_classes
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.arrays import labelled_data
-from trainer.datasets.sources.folder_scan import SPLIT_OF, SPLIT_WORD
-from trainer.datasets.sources.parquet_files import ImageTable, Survey, TableImages, first_cells, read_columns, survey
-from trainer.datasets.sources.parquet_size import check_size
-from trainer.datasets.sources.table.columns import USUAL_NAMES, plain
-from trainer.datasets.sources.table.labels import other_objective
-from trainer.datasets.targets.columns import is_bookkeeping
+from trainer.datasets.sources.parquet_files import (
+    TableImages,
+    cells_of,
+    image_batches,
+    labels_of,
+    opened,
+    read_images,
+    row_namer,
+    survey_of,
+)
+from trainer.datasets.sources.parquet_size import checked_sizes
+from trainer.datasets.sources.parquet_unpacked import UnpackedImages, unpack
+from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, LabelColumns, choose_column
+from trainer.datasets.sources.shard_names import by_split
 from trainer.errors import UserError
-from trainer.reporting.text import listed
 
 ADVICE = "Fetch or write it again."
+MEMORY_SHARE = 0.5  # of what is free, beyond which the images are better read from disk
 
 
 @reader
 def load_parquet(
     root: Path,
     image_column: str = "auto",
-    label_column: str | Annotated[list[str], Field(min_length=1)] = "auto",
+    label_column: LabelChoice = "auto",
     channels: PositiveInt = 3,
     cache: CacheMode = "auto",
     cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB,
@@ -47,134 +55,81 @@ def load_parquet(
     known_classes: Sequence[str] = (),
     check_labels: bool = False,
 ) -> Data:
-    labelling = for_known_classes(labelling, known_classes)
-    root = absolute(root)
-    warnings: list[str] = []
-    shards = _find_shards(root, warnings)
-    schemas = {path: survey(path, ADVICE) for paths in shards.values() for path in paths}
-    first = schemas[shards["train"][0]]
-    image = _choose("image", image_column, first.image_columns, first.columns, root)
-    columns = _label_columns(shards["train"][0], first, label_column, labelling, root, warnings)
-    label, labelling = listed(columns), labelling.told(headings=columns)
-    check_size(root, list(schemas), [image, *columns], ADVICE)
-
-    def names_in(path: Path) -> list[str] | None:
-        listed_classes = schemas[path].listed_classes if labelling.takes_lists else {}
-        return (
-            (schemas[path].classes | listed_classes).get(label)
-            if labelling.are_classes or labelling.takes_lists
-            else None
-        )
+    root, warnings = absolute(root), list[str]()
+    shards, surveys, rows = _find_shards(root, warnings), {}, {}
+    for path in (path for paths in shards.values() for path in paths):
+        with opened(path, ADVICE) as file:
+            surveys[path], rows[path] = survey_of(file.schema_arrow), file.metadata.num_rows
+    first, labelling = surveys[shards["train"][0]], for_known_classes(labelling, known_classes)
+    image = choose_column("image", image_column, first.image_columns, first.columns, str(root))
+    cells = partial(_first_cells, shards["train"][0])
+    columns = LabelColumns(first, cells, label_column, labelling, str(root), warnings)
+    sizes = checked_sizes(list(surveys), [image, *columns.columns], ADVICE)
 
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
     decoding = Decoding(channels, value_range, colour_profiles)
     images, labels, digests = {}, {}, {}
     for split, paths in shards.items():
-        if lacking := [path for path in paths if not {*columns} <= {*schemas[path].columns}]:
-            if split == "train":
-                raise UserError(f"{lacking[0]} has no column {label}, as the other training files do. Move it away.")
-            warnings.append(f"Passed over the {split} split: {lacking[0]} has no column {label}.")
+        if not columns.are_in({path: surveys[path] for path in paths}, split):
             continue
-        tables = [read_columns(path, image, columns, ADVICE) for path in paths if schemas[path].rows]
-        tables = [replace(table, classes=names_in(table.path)) for table in tables]
-        if not tables:
+        if not (filled := {path: rows[path] for path in paths if rows[path]}):
             raise UserError(f"{paths[0]} has no rows. {ADVICE}")
-        if labelling.are_classes:
-            tables = list(map(_with_lists_as_text, tables))
-            if check_labels and split == "train" and not known_classes and label not in first.classes:
-                check_classes((_text(each) for table in tables for each in table.labels), label, root, warnings)
-        labels[split] = [each for table in tables for each in _labels(table, split, labelling)]
-        key = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}, {decoding.key}"
-        encoded = TableImages(tables, decoding, key)
+        found = [FileLabels(path, surveys[path], _read_labels(path, columns.columns)) for path in filled]
+        labels[split] = columns.read(found, split, check=check_labels and not known_classes)
+        files = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}"
+        encoded = _images(filled, image, decoding, files, sum(map(sizes.__getitem__, filled)), cache_limit_gb * GB)
+        key = encoded.fingerprint()
         if split == "train":
             warnings += survey_pixels(encoded, encoded.encoded, decoding, key)
         images[split], cache_warnings = decoded_cache.apply(encoded, f"{key}, decoder {DECODER_VERSION}", split)
         digests[split] = encoded.digests()
         warnings += cache_warnings
-    names = columns if len(columns) > 1 else names_in(shards["train"][0])
-    data = labelled_data(images, labels, names, str(root), warnings, labelling)
+    data = labelled_data(images, labels, columns.output_names, str(root), warnings, columns.labelling)
     splits = {name: replace(split, digests=digests[name]) for name, split in data.splits.items()}
-    details = {**decoded_cache.details, **decoding.details, "columns": {"image": image, "label": label}}
+    details = {**decoded_cache.details, **decoding.details, "columns": {"image": image, "label": columns.title}}
     return Data.of(data.classes, splits, data.source, data.warnings, **details)
 
 
 def _find_shards(root: Path, warnings: list[str]) -> dict[str, list[Path]]:
     if root.is_file():
         return {"train": [root]}
-    found = sorted(path for path in root.rglob("*.parquet") if "/." not in f"/{path.relative_to(root).as_posix()}")
-    if not found:
+    names = [path.relative_to(root).as_posix() for path in sorted(root.rglob("*.parquet"))]
+    if not (names := [name for name in names if "/." not in f"/{name}"]):
         state = "has no .parquet files" if root.exists() else "does not exist"
         raise UserError(f"{root} {state}. Set dataset.root to a Parquet file, or to a folder of them.")
-    shards = defaultdict(list)
-    for path in found:
-        words = SPLIT_WORD.findall(path.relative_to(root).as_posix())
-        shards[SPLIT_OF[words[-1].lower()] if words else ""].append(path)
-    if list(shards) == [""]:
-        shards["train"] = shards.pop("")
-    if others := shards.pop("", None):
-        warnings.append(f"Passed over files that are not train, val or test: {listed(path.name for path in others)}.")
-    if "train" not in shards:
-        raise UserError(f"No Parquet file in {root} has train in its name. Set dataset.root to the file to train on.")
-    for split, paths in shards.items():
-        if len(folders := sorted({path.parent for path in paths})) > 1:
-            raise UserError(f"There are {split} files in {listed(folders)}. Set dataset.root to one version's folder.")
-        if (total := re.search(r"-of-(\d+)", paths[0].name)) and int(total[1]) != len(paths):
-            warnings.append(f"Found {len(paths):,} {split} files, where {paths[0].name} speaks of {int(total[1]):,}.")
-    return {split: shards[split] for split in ("train", "val", "test") if split in shards}
+    return {split: [root / name for name in each] for split, each in by_split(names, str(root), warnings).items()}
 
 
-def _label_columns(
-    path: Path, first: Survey, choice: str | list[str], labelling: Labelling, root: Path, warnings: list[str]
-) -> list[str]:
-    usual = [name for name in first.columns if any(re.fullmatch(each, plain(name)) for each in USUAL_NAMES["label"])]
-    usual = list(first.listed_classes if labelling.takes_lists else ()) or list(first.classes) or usual
-    if choice == "auto" and not labelling.are_classes:
-        cells = {name: each for name, each in first_cells(path, ADVICE).items() if name not in first.classes}
-        if chosen := labelling.choose(cells, usual):
-            warnings.append(f"{root}: took {listed(chosen)} for the labels. dataset.label_column chooses them.")
-            return chosen
-    choices = [choice] if isinstance(choice, str) else list(dict.fromkeys(choice))
-    if labelling.are_classes and len(choices) > 1:
-        raise UserError(
-            "dataset.label_column names several columns. Name one, or set objective=multilabel or regression."
-        )
-    try:
-        return [_choose("label", each, usual, first.columns, root) for each in choices]
-    except UserError as error:
-        if choice != "auto" or not labelling.are_classes or usual:
-            raise
-        cells = {name: each for name, each in first_cells(path, ADVICE).items() if not is_bookkeeping(name)}
-        raise UserError(f"{error}{other_objective(list(cells.values()))}") from error
+def _first_cells(path: Path) -> dict[str, list[str]]:
+    with opened(path, ADVICE) as file:
+        return cells_of(file)
 
 
-def _choose(role: str, choice: str, candidates: list[str], columns: list[str], root: Path) -> str:
-    if choice in columns:
-        return choice
-    if choice == "auto" and len(candidates) == 1:
-        return candidates[0]
-    problem = f"Cannot tell which column of {root} holds the {role}"
-    if choice != "auto":
-        problem = f"dataset.{role}_column={choice}: {root} has no such column"
-    raise UserError(f"{problem}. Its columns are {listed(columns, 30)}. Set dataset.{role}_column to one of them.")
+def _read_labels(path: Path, columns: list[str]) -> NDArray[Any]:
+    with opened(path, ADVICE) as file:
+        return labels_of(file.read(columns, use_threads=False), columns)
 
 
-def _with_lists_as_text(table: ImageTable) -> ImageTable:
-    """Lists of tags, as a table's cell would hold them. One-hot rows and lists of one are left to the labelling."""
-    if not all(isinstance(row, np.ndarray) for row in table.labels):
-        return table
-    lengths = set(map(len, table.labels))
-    if lengths == {1} or (len(lengths) == 1 and all(set(row) <= {0, 1} and row.sum() == 1 for row in table.labels)):
-        return table
-    return replace(table, labels=np.array([str(row.tolist()) for row in table.labels], object))
+def _images(
+    rows: dict[Path, int], column: str, decoding: Decoding, key: str, size: int, limit: float
+) -> TableImages | UnpackedImages:
+    """The same images under the same fingerprint, in memory or else on disk."""
 
+    def one_by_one() -> Iterator[bytes]:
+        for path in rows:
+            with opened(path, ADVICE) as file:
+                for batch in image_batches(file, column):
+                    yield from batch.to_pylist()
 
-def _text(label: Any) -> str:
-    return "" if isinstance(label, np.ndarray) else str(label).removesuffix(".0")
-
-
-def _labels(table: ImageTable, split: str, labelling: Labelling) -> list[Any]:
-    try:
-        labels = labelling.plain(table.labels.tolist(), split)
-        return labelling.named(labels, table.classes, split) if table.classes else labels
-    except UserError as error:
-        raise UserError(f"{table.path}: {error}") from error
+    fingerprint, free = f"{key}, {decoding.key}", host.available_memory()
+    if size > MEMORY_SHARE * free:
+        try:
+            entry, index = unpack(key, one_by_one(), sum(rows.values()), size, limit)
+            return UnpackedImages(entry, index, decoding, fingerprint, row_namer(rows))
+        except (NoRoom, OSError) as error:
+            if size > free:
+                raise UserError(
+                    f"The images in {next(iter(rows)).parent} fit neither in memory nor in the cache: {error}. "
+                    "Use dataset=shards, which reads the same files where they are, or raise dataset.cache_limit_gb."
+                ) from error
+    return TableImages({path: read_images(path, column, ADVICE) for path in rows}, decoding, fingerprint)

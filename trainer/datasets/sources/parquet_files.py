@@ -1,6 +1,8 @@
 """Parquet files of encoded images and labels, as Hugging Face's `datasets` writes them."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,12 +11,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from trainer.datasets.base import Digests, Images, Indices, Pixels, digests_of
-from trainer.datasets.damage import DOWNLOAD_AGAIN, reading
+from trainer.datasets.base import Digests, Indices, Namer, digests_of
+from trainer.datasets.damage import DOWNLOAD_AGAIN, check_fits_in_memory, reading
 from trainer.datasets.images.decode import Decoding
-from trainer.datasets.sources.parquet_size import check_size
+from trainer.datasets.images.encoded import EncodedImages
+from trainer.datasets.sources.parquet_size import STREAMING, checked_sizes
+from trainer.datasets.sources.shard_columns import Survey
 from trainer.datasets.sources.table.rows import HEAD_ROWS
+
+KIND = "a Parquet file"
+BATCH_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -25,63 +33,70 @@ class ImageTable:
     classes: list[str] | None  # if the file records them
 
 
-@dataclass(frozen=True)
-class Survey:
-    """What a file's footer tells."""
-
-    columns: list[str]
-    image_columns: list[str]
-    classes: dict[str, list[str]]  # for each column whose class names are recorded
-    rows: int
-    listed_classes: dict[str, list[str]]  # likewise, where a row holds a list of them
-
-
-def survey(path: Path, advice: str = DOWNLOAD_AGAIN) -> Survey:
-    with reading(path, "a Parquet file", advice), path.open("rb") as stream:
-        file = pq.ParquetFile(stream)
-        schema, footer = file.schema_arrow, file.metadata
-        images = [column.name for column in schema if _holds_images(column.type)]
-        return Survey(schema.names, images, _class_names(schema), footer.num_rows, _listed_class_names(schema))
+@contextmanager
+def opened(path: Path, advice: str) -> Iterator[Any]:
+    with reading(path, KIND, advice), path.open("rb") as stream:
+        yield pq.ParquetFile(stream, page_checksum_verification=True, **STREAMING)
 
 
 def read_table(path: Path, label_column: str) -> ImageTable | None:
     """None when the file is sound but has no column of images, or no `label_column`."""
-    found = survey(path)
-    if not found.image_columns or label_column not in found.columns:
-        return None
-    check_size(path, [path], [found.image_columns[0], label_column], DOWNLOAD_AGAIN)
-    return read_columns(path, found.image_columns[0], label_column)
+    with opened(path, DOWNLOAD_AGAIN) as file:
+        found = survey_of(file.schema_arrow)
+        if not found.image_columns or label_column not in found.columns:
+            return None
+        size = checked_sizes([path], [found.image_columns[0], label_column], DOWNLOAD_AGAIN)[path]
+        check_fits_in_memory(path, size, "Use dataset=shards, which streams.")
+        images = read_images(path, found.image_columns[0], DOWNLOAD_AGAIN)
+        labels = labels_of(file.read([label_column], use_threads=False), [label_column])
+        return ImageTable(path, images, labels, found.classes.get(label_column))
 
 
-def read_columns(
-    path: Path, image_column: str, label_column: str | list[str], advice: str = DOWNLOAD_AGAIN
-) -> ImageTable:
-    """With several label columns, the labels are a row for each image."""
-    names = [label_column] if isinstance(label_column, str) else label_column
-    with reading(path, "a Parquet file", advice), path.open("rb") as stream:
-        file = pq.ParquetFile(stream, page_checksum_verification=True)
-        schema = file.schema_arrow
-        if image_column not in schema.names or not _holds_images(kind := schema.field(image_column).type):
-            raise ValueError(f"it has no column {image_column} that holds image files")
-        table = file.read([image_column, *names], use_threads=False)
-        images = table.flatten()[f"{image_column}.bytes"] if pa.types.is_struct(kind) else table[image_column]
-        if not len(images) or images.null_count:
-            raise ValueError("it has no rows, or rows without an image")
-        if len(names) > 1:
-            rows = zip(*(table[name].to_pylist() for name in names), strict=True)
-            return ImageTable(path, images, np.fromiter(rows, object), None)
-        return ImageTable(path, images, table[names[0]].to_numpy(), _class_names(schema).get(names[0]))
+def survey_of(schema: Any) -> Survey:
+    images = [column.name for column in schema if _holds_images(column.type)]
+    return Survey(schema.names, images, _class_names(schema), _listed_class_names(schema))
 
 
-def first_cells(path: Path, advice: str) -> dict[str, list[str]]:
+def cells_of(file: Any) -> dict[str, list[str]]:
     """The first values of each column of numbers or truths, as a table's text."""
-    with reading(path, "a Parquet file", advice), path.open("rb") as stream:
-        file = pq.ParquetFile(stream)
-        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-        names = [column.name for column in file.schema_arrow if any(is_kind(column.type) for is_kind in kinds)]
-        batch = next(file.iter_batches(HEAD_ROWS, columns=names), None)
-        columns = batch.to_pydict() if batch else {}
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    names = [column.name for column in file.schema_arrow if any(is_kind(column.type) for is_kind in kinds)]
+    batch = next(file.iter_batches(HEAD_ROWS, columns=names, use_threads=False), None)
+    columns = batch.to_pydict() if batch else {}
     return {name: [str(each) for each in values if each is not None] for name, values in columns.items()}
+
+
+def labels_of(table: Any, columns: list[str]) -> NDArray[Any]:
+    """With several columns, a tuple for each image."""
+    if len(columns) == 1:
+        return table[columns[0]].to_numpy()
+    return np.fromiter(zip(*(table[name].to_pylist() for name in columns), strict=True), object)
+
+
+def image_leaf(schema: Any, column: str) -> str:
+    """Parquet's name for the part of `column` that holds the bytes."""
+    if column not in schema.names or not _holds_images(kind := schema.field(column).type):
+        raise ValueError(f"it has no column {column} that holds image files")
+    return f"{column}.bytes" if pa.types.is_struct(kind) else column
+
+
+def image_batches(file: Any, column: str, row_groups: list[int] | None = None) -> Iterator[Any]:
+    """Arrow arrays of a few image files each."""
+    leaf = image_leaf(file.schema_arrow, column)
+    for batch in file.iter_batches(BATCH_ROWS, row_groups, [leaf], use_threads=False):
+        images = batch.column(0) if leaf == column else batch.column(0).flatten()[0]
+        if images.null_count:
+            raise ValueError("it has no rows, or rows without an image")
+        yield images
+
+
+def read_images(path: Path, column: str, advice: str) -> Any:
+    with opened(path, advice) as file:
+        if not (batches := list(image_batches(file, column))):
+            raise ValueError("it has no rows, or rows without an image")
+        if sum(map(len, batches)) != file.metadata.num_rows:
+            raise ValueError("some of its rows are missing")
+        return pa.chunked_array(batches)
 
 
 def _holds_images(kind: Any) -> bool:
@@ -109,39 +124,40 @@ def _listed_class_names(schema: Any) -> dict[str, list[str]]:
         return {}
 
 
-class TableImages(Images):
-    """The images of one or more tables, decoded each time they are read."""
+class TableImages(EncodedImages):
+    """The images of one or more files, held in memory."""
 
-    def __init__(self, tables: list[ImageTable], decoding: Decoding, fingerprint: str) -> None:
-        self.tables = tables
+    def __init__(self, columns: dict[Path, Any], decoding: Decoding, fingerprint: str) -> None:
+        self.columns = list(columns.values())
         self.decoding, self.channels = decoding, decoding.channels
-        self.starts = np.cumsum([0, *(len(table.images) for table in tables)])
-        self.namer = partial(_name, [table.path for table in tables], self.starts)
+        self.starts = np.cumsum([0, *map(len, self.columns)])
+        self.namer = row_namer({path: len(column) for path, column in columns.items()})
         self._fingerprint = fingerprint
 
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    def read(self, row: int) -> Pixels:
-        return self.decoding.decode(self.encoded(row), f"in {self.name(row)}")
-
     def encoded(self, row: int) -> bytes:
-        number, inner = _locate(self.starts, row)
-        return self.tables[number].images[inner].as_py()
+        number, inner = locate(self.starts, row)
+        return self.columns[number][inner].as_py()
 
     def fingerprint(self) -> str:
         return self._fingerprint
 
     def digests(self) -> Digests:
-        return digests_of(image.as_buffer() for table in self.tables for image in table.images)
+        return digests_of(image.as_buffer() for column in self.columns for image in column)
 
 
-def _locate(starts: Indices, row: int) -> tuple[int, int]:
-    """Which table holds the row, and where."""
+def row_namer(rows: dict[Path, int]) -> Namer:
+    return partial(_name, list(rows), np.cumsum([0, *rows.values()]))
+
+
+def locate(starts: Indices, row: int) -> tuple[int, int]:
+    """Which file holds the row, and where."""
     number = int(np.searchsorted(starts, row, side="right")) - 1
     return number, row - int(starts[number])
 
 
 def _name(paths: list[Path], starts: Indices, row: int) -> str:
-    number, inner = _locate(starts, row)
+    number, inner = locate(starts, row)
     return f"row {inner} of {paths[number]}"

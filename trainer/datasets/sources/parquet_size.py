@@ -8,28 +8,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trainer.datasets.damage import check_fits_in_memory, reading
+from trainer.datasets.damage import reading
 from trainer.errors import UserError
 
 ALWAYS_ALLOWED_BYTES = 2**30
 MAX_EXPANSION = 100  # beyond that, as a multiple of the size on disk
 BYTES_PER_VALUE = 16  # beside its own: an offset, and a place in a list
-BATCH_BYTES = 2**27
+BATCH_BYTES = 2**25
+# Or Arrow would load whole row groups, and one of those can be the whole file.
+STREAMING = {"pre_buffer": False, "buffer_size": 2**20}
 
 
-def check_size(place: Path, paths: list[Path], columns: list[str], advice: str) -> None:
-    limit = max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * sum(path.stat().st_size for path in paths))
-    total = 0
+def expansion_limit(stored_bytes: int) -> int:
+    return max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * stored_bytes)
+
+
+def checked_sizes(paths: list[Path], columns: list[str], advice: str) -> dict[Path, int]:
+    limit, total, sizes = expansion_limit(sum(path.stat().st_size for path in paths)), 0, dict.fromkeys(paths, 0)
     for path in paths:
         with reading(path, "a Parquet file", advice), path.open("rb") as stream:
             for column, size in _sizes(stream, columns):
+                sizes[path] += size
                 if (total := total + size) > limit:
                     raise UserError(
                         f"{path}: with its column {column}, the data expands to more than the limit of {limit:,} "
                         f"bytes (1 GiB, or {MAX_EXPANSION} times its size on disk if that is more). "
                         "Remove the rows that repeat, or save the images as files and use dataset=folder."
                     )
-    check_fits_in_memory(place, total, "Use dataset=folder, which streams.")
+    return sizes
 
 
 def _sizes(stream: Any, columns: list[str]) -> Iterator[tuple[str, int]]:
@@ -51,9 +57,10 @@ def _sizes(stream: Any, columns: list[str]) -> Iterator[tuple[str, int]]:
             yield leaf.path, values * max(stored)  # one row's list may hold them all
             continue
         if "DELTA_BYTE_ARRAY" in encodings:  # a value may repeat the start of the one before
-            file, rows = pq.ParquetFile(stream), max(1, BATCH_BYTES // max(stored))
+            file, rows = pq.ParquetFile(stream, **STREAMING), max(1, BATCH_BYTES // max(stored))
         elif encodings & {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}:
-            file, rows = pq.ParquetFile(stream, read_dictionary=[leaf.path]), 2**16
+            file = pq.ParquetFile(stream, read_dictionary=[leaf.path], **STREAMING)
+            rows = min(2**16, max(1, BATCH_BYTES * values // sum(stored)))
         else:
             continue
         yield leaf.path, -sum(stored)  # it is counted exactly below

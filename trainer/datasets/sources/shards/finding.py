@@ -1,0 +1,82 @@
+"""From `dataset.root` to each split's files."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from trainer.datasets.sources.shard_names import by_split, split_in
+from trainer.datasets.sources.shards.storage import Storage
+from trainer.errors import UserError
+
+TAR, PARQUET = ".tar", ".parquet"
+MOST_FILES = 10**6
+_COMPRESSED = re.compile(r"\.(tar\.\w+|tgz|tbz2?|txz)$", re.IGNORECASE)
+HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/)")
+
+
+def find_shards(storage: Storage, warnings: list[str]) -> tuple[str, dict[str, list[str]]]:
+    """Their suffix, and the paths of each split's."""
+    root = storage.root
+    path = storage.system._strip_protocol(root)
+    is_pattern = bool(re.search(r"[*?[{]", path)) and not (storage.is_local and Path(root).exists())
+    is_file = not is_pattern and _suffix(path) in (TAR, PARQUET) and not (storage.is_local and Path(root).is_dir())
+    if is_file:
+        return _suffix(path), {"train": [path]}
+    if is_pattern:
+        fixed = re.split(r"[*?[{]", path)[0]
+        folder, found = fixed[: fixed.rfind("/") + 1], _matches(storage, path)
+    else:
+        folder, found = f"{path.rstrip('/')}/", _listing(storage, lambda: storage.system.find(path))
+    names = {each.removeprefix(folder): each for each in sorted(set(found))}
+    names = {name: each for name, each in names.items() if not HIDDEN.search(name)}
+    # Tar files come first, as img2dataset puts a Parquet file of facts beside each.
+    suffix = next((each for each in (TAR, PARQUET) if each in map(_suffix, names)), None)
+    if suffix != TAR and (compressed := next((each for each in names.values() if _COMPRESSED.search(each)), None)):
+        raise compressed_tar(storage.name(compressed))
+    if suffix is None:
+        state = "matches" if is_pattern else "has" if found else "does not exist, or has"
+        raise UserError(
+            f"{root} {state} no .tar or .parquet files. "
+            "Set dataset.root to a folder of them, to one, or to a pattern such as train-{0000..0099}.tar."
+        )
+    chosen = [name for name in names if _suffix(name) == suffix]
+    if not is_pattern:
+        splits = by_split(chosen, root, warnings)
+    elif len(set(map(split_in, chosen))) == 1:  # as with one file, what is asked for is read
+        splits = {"train": chosen}
+    else:
+        splits = by_split(chosen, root, warnings, one_folder=False)
+    return suffix, {split: [names[name] for name in each] for split, each in splits.items()}
+
+
+def compressed_tar(name: str) -> UserError:
+    return UserError(
+        f"{name} is compressed, so no part of it can be read without all before it. Decompress the shards to plain "
+        ".tar files, as with gunzip. Images hardly grow by that."
+    )
+
+
+def _matches(storage: Storage, pattern: str) -> list[str]:
+    try:
+        paths = list(islice(braceexpand(pattern, escape=False), MOST_FILES + 1))
+    except UnbalancedBracesError as error:
+        raise UserError(f"{storage.root} has a brace that is not closed. Write a range as {{0000..0099}}.") from error
+    if len(paths) > MOST_FILES:
+        raise UserError(f"{storage.root} stands for more than {MOST_FILES:,} files. Check its ranges.")
+    found = []
+    for path in paths:
+        found += _listing(storage, partial(storage.system.glob, path)) if re.search(r"[*?[]", path) else [path]
+    return found
+
+
+def _listing(storage: Storage, request: Callable[[], list[str]]) -> list[str]:
+    storage.system.invalidate_cache()
+    return storage.ask(request, storage.root)
+
+
+def _suffix(name: str) -> str:
+    return PurePosixPath(name).suffix.lower()
