@@ -1,7 +1,10 @@
 """Has the blocks of the coming batches fetched before the workers ask for them."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
 
+from trainer.datasets.base import Indices
 from trainer.datasets.blocks import Blocks
 from trainer.loading.lanes import mixed_bytes
 from trainer.loading.order import Chunk, SampleOrder
@@ -9,6 +12,11 @@ from trainer.loading.workers import Itinerary, Result, Workers
 
 AHEAD_BYTES = 96 << 20  # beyond the batches that the workers are at
 LOOKS = 8  # at what is coming, while that much goes by
+
+
+def holding(order: SampleOrder, rows: Indices) -> AbstractContextManager[object]:
+    """Keeps the blocks of a job under way, even if the consumer jumps elsewhere meanwhile."""
+    return nullcontext(order.blocks and order.blocks.hold(rows, 2 * mixed_bytes(order.blocks, order.batch_size)))
 
 
 class ReadingAhead(Workers[Result]):
@@ -36,8 +44,8 @@ class ReadingAhead(Workers[Result]):
         return result
 
     def close(self) -> None:
-        self._let_go()
         self._workers.close()
+        self._let_go()
 
     def _look_ahead(self, epoch: int, batch: int) -> None:
         order, stop = self._order, batch + self._reach

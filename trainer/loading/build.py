@@ -11,7 +11,7 @@ from trainer.config.schema import LoaderConfig
 from trainer.datasets.base import ArrayImages, Split
 from trainer.errors import UserError
 from trainer.host import usable_cores
-from trainer.loading.ahead import ReadingAhead
+from trainer.loading.ahead import ReadingAhead, holding
 from trainer.loading.device import DeviceFinisher, Uplink, can_index, fits_on, resident_copy
 from trainer.loading.device_decoding import device_reader
 from trainer.loading.finishing import Finisher, Finishing, HostFinisher
@@ -200,7 +200,8 @@ def _choose_workers(
 
     def job(chunk: Chunk) -> Any:
         selection = order.select(chunk)
-        return finisher.stage(selection, (read or reader)(selection))
+        with holding(order, selection.rows):
+            return finisher.stage(selection, (read or reader)(selection))
 
     if not count:
         return Inline(job), []

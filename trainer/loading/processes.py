@@ -30,6 +30,7 @@ from trainer.config.schema import LoaderConfig
 from trainer.datasets.base import Pixels
 from trainer.errors import TrainerError, UserError
 from trainer.host import local_ranks
+from trainer.loading.ahead import holding
 from trainer.loading.order import Chunk, SampleOrder, Selection
 from trainer.loading.reading import Gathered, Reader
 from trainer.loading.workers import Itinerary, Result, Workers
@@ -72,7 +73,8 @@ class ChunkReader(Dataset[Parcel]):
         if not (blocks := self.order.blocks):
             return {}
         try:
-            return {row: blocks.encoded(row) for row in self.order.own_rows(chunk).tolist()}
+            with holding(self.order, rows := self.order.own_rows(chunk)):
+                return {row: blocks.encoded(row) for row in rows.tolist()}
         except TrainerError as error:
             return error  # to be raised in its turn
 
