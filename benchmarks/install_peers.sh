@@ -7,6 +7,7 @@
 # PYTHON names the project's interpreter (default: .venv/bin/python).
 # FFCV is built from source; on Debian it needs: g++ pkg-config libopencv-dev libturbojpeg0-dev
 # SPDL decodes with the libraries of the system's FFmpeg; on Debian it needs: ffmpeg
+# The shards jobs need rclone on the PATH, and webdataset needs curl.
 set -u
 
 target=${1:-.venv-peers}
@@ -41,7 +42,7 @@ install torch ffcv opencv-python-headless setuptools
 install torch nvidia-dali-cuda130
 install torch spdl
 install torch turboloader
-install torch webdataset
+install torch webdataset boto3
 install torch litdata
 install torch numba # for --baseline: the released version compiles with it
 install tf tensorflow keras

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from benchmarks.workload import Data, Model
+from benchmarks.workload import SHARD_IMAGES, Data, Model
 from trainer.host import usable_cores
 
 Choices = Mapping[str, Sequence[Any]]
@@ -54,6 +54,7 @@ class Job:
     baseline: str | None = None
 
 
+S3_DELAY_SECONDS = 0.05
 CORES = usable_cores()
 # The likeliest winner comes first: the other choices are tried beside it, and it is the one that starts cold.
 WORKERS = list(dict.fromkeys([CORES, 0, 1, 2, 4]))
@@ -251,6 +252,39 @@ CAMERA = Job(
         *(Target("ours", (each.name,)) for each in (*PHOTO_PEERS, DECODING)),
     ),
 )
+STREAMERS: Choices = {"workers": [CORES, 2 * CORES]}  # a spare worker decodes while another waits for the server
+(FROM_S3,) = ours("load_shards", source="s3")
+SHARDS = Job(
+    "shards",
+    f"the photos job on WebDataset tars, from S3 on loopback with {S3_DELAY_SECONDS * 1000:g} ms added to each request",
+    data="shards",
+    images=40 * SHARD_IMAGES,
+    batch_size=64,
+    window_seconds=7,
+    contenders=(
+        FROM_S3,
+        *ours("load_shards", name="ours-local", source="folder"),
+        peer("webdataset", "webdataset_loader.load", STREAMERS, "less work: draws shards with replacement"),
+        replace(
+            peer("litdata", "litdata_loader.load", STREAMERS, "reads its own format, converted beforehand"),
+            variables={
+                "LITDATA_DISABLE_VERSION_CHECK": "1",
+                # Or it would mistake the time for which it is frozen for a stalled download.
+                "MAX_WAIT_TIME": "600",
+                "FORCE_DOWNLOAD_TIME": "600",
+            },
+        ),
+    ),
+    targets=(Target("ours", ("ours-local",), 0.9), Target("ours", ("webdataset",), 1), Target("ours", ("litdata",), 1)),
+)
+SHARDS_SCALE = replace(
+    SHARDS,
+    name="shards-scale",
+    description="the shards job, and the same with ten times the shards",
+    reports_memory=True,
+    contenders=(FROM_S3, replace(FROM_S3, name="ours-10x", size=10)),
+    targets=(Target("ours-10x", ("ours",), 1 / 1.2),),
+)
 LENET = Job(
     "lenet",
     "train LeNet on the augment job",
@@ -317,4 +351,4 @@ BUSY = replace(
     targets=(Target("ours", ("ours", *(each.name for each in (*WAITING, *FEWER_THREADS))), 0.9),),
 )
 
-JOBS = {job.name: job for job in (READ, AUGMENT, PHOTOS, CAMERA, LENET, MLP, IDLE, BUSY, SCALE)}
+JOBS = {job.name: job for job in (READ, AUGMENT, PHOTOS, CAMERA, SHARDS, LENET, MLP, IDLE, BUSY, SCALE, SHARDS_SCALE)}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.workload import HIDDEN, LEARNING_RATE, MOMENTUM, Data, Workload
 
-DATASETS = {"digits": "mnist", "cifar": "cifar10", "photos": "folder", "camera": "folder"}
+DATASETS = {"digits": "mnist", "cifar": "cifar10", "photos": "folder", "camera": "folder", "shards": "shards"}
 TRANSFORMS = {"digits": "none", "cifar": "cifar", "photos": "imagenet"}
 AS_THE_PEERS = [
     "train.precision=fp32",
@@ -22,7 +22,7 @@ MODELS = {
 }
 
 
-def for_data(data: Data, root: Path) -> list[str]:
+def for_data(data: Data, root: Path | str) -> list[str]:
     return [
         f"dataset={DATASETS[data]}",
         f"dataset.root={root}",
@@ -31,9 +31,9 @@ def for_data(data: Data, root: Path) -> list[str]:
     ]
 
 
-def for_workload(workload: Workload, workers: int | str) -> list[str]:
+def for_workload(workload: Workload, workers: int | str, root: str | None = None) -> list[str]:
     return [
-        *for_data(workload.data, workload.folder),
+        *for_data(workload.data, root or workload.folder),
         "strategy=cpu" if workload.device == "cpu" else "strategy=single",
         f"transform={TRANSFORMS[workload.recipe]}",
         f"loader.batch_size={workload.batch_size}",

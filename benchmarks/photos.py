@@ -1,6 +1,7 @@
-"""The JPEG files of a workload: the user's or generated ones, as they are or tiled to a camera's size."""
+"""The photos of a workload, the user's or generated ones: as they are, tiled to a camera's size, or packed in tars."""
 
 import io
+import tarfile
 from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
@@ -8,26 +9,49 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.workload import Workload
+from benchmarks.workload import SHARD_IMAGES, Workload
 from trainer.errors import UserError
 
 GENERATED_PHOTOS = 20
 CAMERA_SIZE = (4000, 3000)
 MOSAICS = 16
+DISTINCT_SHARDS = 40
 TILES = 1000  # enough of ImageNet's size to fill the mosaics
 
 
 def write(workload: Workload, source: Path | None) -> None:
     if workload.data != "camera":
-        photos = _read(source, workload.images) if source else _generate(grain=10)
+        count = min(workload.images, DISTINCT_SHARDS * SHARD_IMAGES)
+        photos = _read(source, count) if source else _generate(grain=10)
     else:
         photos = _read(source, TILES) if source else _generate(grain=4)  # a mosaic then takes about 3 MB
         tiles = (Image.open(io.BytesIO(photo)) for photo in cycle(photos))
         photos = [_mosaic(tiles) for _ in range(min(MOSAICS, workload.images))]
-    for index, photo in enumerate(islice(cycle(photos), workload.images)):
+    (_write_shards if workload.data == "shards" else _write_files)(workload, islice(cycle(photos), workload.images))
+
+
+def _write_files(workload: Workload, photos: Iterator[bytes]) -> None:
+    for index, photo in enumerate(photos):
         path = workload.folder / "train" / str(index % 2) / f"{index:06}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(photo)
+
+
+def _write_shards(workload: Workload, photos: Iterator[bytes]) -> None:
+    """Beyond the distinct shards come links to them, so that more data takes no more disk."""
+    for folder in (workload.folder, workload.converted):
+        folder.mkdir(parents=True)
+    paths = [workload.folder / f"train-{number:04}.tar" for number in range(-(-workload.images // SHARD_IMAGES))]
+    for number, path in enumerate(paths):
+        if number >= DISTINCT_SHARDS:
+            path.hardlink_to(paths[number % DISTINCT_SHARDS])
+            continue
+        with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
+            for index, photo in enumerate(islice(photos, SHARD_IMAGES), number * SHARD_IMAGES):
+                for suffix, content in [("jpg", photo), ("cls", b"%d" % (index % 2))]:
+                    member = tarfile.TarInfo(f"{index:06}.{suffix}")
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
 
 
 def _read(folder: Path, count: int) -> list[bytes]:

@@ -86,13 +86,14 @@ def _contender_row(job: Record, name: str) -> list[str]:
     if entry["status"] != "ok":
         return [name, entry["status"], "", "", "", entry["error"][:300]]
     ratio, cold = ratios(job, "ours", [name]), entry["first_batch_seconds"]
+    fetched = f"fetched {entry['fetched']:.0%} of what it delivered" if entry.get("fetched") else ""
     return [
         f"{name} ({entry['version']})" if entry["role"] == "peer" else name,
         _spread(entry["rates"]),
         f"{_number(median(ratio))}×" if ratio and name != "ours" else "",
         "" if cold is None or entry["role"] == "limit" else f"{cold:.1f}",
         ", ".join(f"{key}={value}" for key, value in entry["settings"].items()),
-        entry["note"],
+        "; ".join(filter(None, [entry["note"], fetched])),
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Data = Literal["digits", "cifar", "photos", "camera"]
+Data = Literal["digits", "cifar", "photos", "camera", "shards"]
 Model = Literal["lenet", "mlp", "mirrornet"]
 
 CLASSES = 10
@@ -17,6 +17,8 @@ CROP_AREA = (0.08, 1.0)
 CROP_RATIO = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 SHRINKS = (1, 2, 4, 8)  # a JPEG can be decoded at one over each of these of its size
+SHARD_IMAGES = 256
+CACHE_BYTES = 200 * 10**6  # of shards on the local disk, for any contender
 HIDDEN = 256
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
@@ -46,6 +48,11 @@ class Workload:
         return Path(self.data_root) / f"{self.data}-{self.images}"
 
     @property
+    def converted(self) -> Path:
+        """For a peer's own format. This folder and the other are buckets of the S3 server."""
+        return self.folder.with_name(f"{self.folder.name}-converted")
+
+    @property
     def recipe(self) -> str:
         """Photos of every kind are transformed alike."""
         return self.data if self.data in SHAPES else "photos"
@@ -71,6 +78,10 @@ class Workload:
         """The files, and their labels."""
         paths = sorted(self.folder.glob("train/*/*.jpg"))
         return [str(path) for path in paths], [int(path.parent.name) for path in paths]
+
+    def shards(self) -> list[Path]:
+        """Tar files, in which each sample is a `.jpg` and then a `.cls`."""
+        return sorted(self.folder.glob("*.tar"))
 
     def wait(self) -> None:
         """Until the device has done what was queued on it."""

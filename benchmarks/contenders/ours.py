@@ -11,14 +11,21 @@ import torchvision  # noqa: F401
 import trainer
 from benchmarks.overrides import for_workload
 from benchmarks.timing import Fits, Stream, Window, epochs
-from benchmarks.workload import Workload
+from benchmarks.workload import CACHE_BYTES, Workload
 
 
 def load(workload: Workload, workers: int | str, cache: bool | None = None) -> Stream:
     caching = [] if cache is None else [f"dataset.cache={cache}"]
-    loaders = trainer.build_loaders(
-        trainer.compose([*for_workload(workload, workers), *caching]), device=workload.device
-    )
+    return _stream(workload, [*for_workload(workload, workers), *caching])
+
+
+def load_shards(workload: Workload, workers: int | str, source: str) -> Stream:
+    root = {"s3": f"s3://{workload.folder.name}", "folder": None}[source]
+    return _stream(workload, [*for_workload(workload, workers, root), f"dataset.cache_limit_gb={CACHE_BYTES / 1e9}"])
+
+
+def _stream(workload: Workload, overrides: list[str]) -> Stream:
+    loaders = trainer.build_loaders(trainer.compose(overrides), device=workload.device)
     return Stream(workload, epochs(loaders.train))
 
 

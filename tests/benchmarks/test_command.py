@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks import race
 from benchmarks.__main__ import main, select
-from benchmarks.jobs import AUGMENT, JOBS, PHOTOS, Contender, released
+from benchmarks.jobs import AUGMENT, JOBS, PHOTOS, SHARDS, Contender, released
 
 
 @pytest.mark.slow
@@ -43,6 +44,25 @@ def test_the_released_contender_imports_the_baseline_but_not_its_benchmarks(tmp_
     entries = json.loads((tmp_path / "results.json").read_bytes())["jobs"]["photos"]["contenders"]
     assert entries["released"]["error"] == "RuntimeError: the older trainer"
     assert entries["absent"]["status"] == "missing"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not race.find_rclone(), reason="rclone is not installed")
+def test_shards_are_fetched_from_the_server_by_all_but_the_local_contender(tmp_path, monkeypatch):
+    pytest.importorskip("s3fs")
+    monkeypatch.setitem(JOBS, "shards", replace(SHARDS, images=32, batch_size=16, window_seconds=0.01))
+    counts, traffic = race.Front.counts, []  # so few images are all fetched before the first round
+    monkeypatch.setattr(race.Front, "counts", lambda front: traffic.append(counts(front)) or traffic[-1])
+    assert main(["shards", "--only", "ours,ours-local", "--rounds", "1", "--out", str(tmp_path)]) == 0
+    entries = json.loads((tmp_path / "results.json").read_bytes())["jobs"]["shards"]["contenders"]
+    assert entries["ours"]["rates"] and entries["ours-local"]["fetched"] == 0
+    assert [each["bytes"] > 10**6 for each in traffic[:2]] == [True, False]
+
+
+def test_without_rclone_the_shards_job_says_so_and_is_skipped(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(race, "find_rclone", lambda: None)
+    assert main(["shards", "--out", str(tmp_path)]) == 0
+    assert "| ours | missing |  |  |  | rclone, which serves the shards, is not" in capsys.readouterr().out
 
 
 def test_without_a_baseline_only_the_released_contender_is_left_out():

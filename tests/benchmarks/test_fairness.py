@@ -2,6 +2,7 @@
 
 import io
 import random
+import tarfile
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from PIL import Image, JpegImagePlugin
 from torchvision.transforms import RandomResizedCrop
 
 import trainer
-from benchmarks.contenders import by_hand, limits, ours, pytorch, torch_training
+from benchmarks import photos
+from benchmarks.contenders import by_hand, limits, ours, pytorch, streaming, torch_training
 from benchmarks.data import Sources
 from benchmarks.overrides import for_workload
 from benchmarks.workload import Workload
@@ -94,3 +96,19 @@ def test_the_peers_crops_are_as_large_as_torchvisions_and_never_shrunk_below_the
     sizes = [(crop.height * crop.shrink, crop.width * crop.shrink) for crop in crops]
     np.testing.assert_allclose(np.mean(sizes, 0), np.mean(theirs, 0), rtol=0.05)
     assert all(224 <= min(crop.height, crop.width) < 448 for crop in crops)
+
+
+def test_more_shards_are_links_and_the_streaming_peers_recipe_passes_the_check(tmp_path, monkeypatch):
+    monkeypatch.setattr(photos, "SHARD_IMAGES", 4)
+    monkeypatch.setattr(photos, "DISTINCT_SHARDS", 2)
+    workload = Workload("shards", 16, 4, None, str(tmp_path))
+    Sources().write(workload)
+    shards = workload.shards()
+    assert [path.samefile(shards[0]) for path in shards] == [True, False, True, False]
+    with tarfile.open(shards[1]) as tar:
+        contents = [tar.extractfile(member).read() for member in tar]
+    samples = [streaming.augment(224, sample) for sample in zip(contents[::2], contents[1::2], strict=True)]
+    images, labels = next(streaming.normalized(workload, [torch.utils.data.default_collate(samples)]).batches)
+    assert labels.tolist() == [0, 1, 0, 1]
+    mean, std = workload.statistics(255)
+    np.testing.assert_allclose(images[0], (samples[0][0].numpy() - mean) / std, atol=1e-4)
