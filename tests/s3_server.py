@@ -22,8 +22,8 @@ PIPE_BYTES = 1 << 20
 
 
 def find_rclone():
-    """On the PATH, or where `.ci/run` installs it. None if it is in neither place."""
-    return shutil.which("rclone") or shutil.which("rclone", path=Path(__file__).parent.parent / ".tools" / "bin")
+    """Where `.ci/run` installs it, or on the PATH. None if it is in neither place."""
+    return shutil.which("rclone", path=Path(__file__).parent.parent / ".tools" / "bin") or shutil.which("rclone")
 
 
 class Front:

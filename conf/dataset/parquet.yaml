@@ -12,6 +12,7 @@ check_labels: true       # refuse measurements and lists of tags; false takes ev
 channels: 3              # 3 for colour, 1 for grey, or the number of bands to read
 value_range: null        # the stored values that are black and white, such as [0,4095]; null is the format's range
 colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does
+decode_size: auto        # decode camera photos only to about this shorter side; auto: what the transform can use; null: whole
 cache: auto              # keep the decoded images: true, false, or auto for when there is room
 cache_limit_gb: 20       # for all decoded data sets together; the least recently used go first
 downscale: null          # shrink larger images to this shorter side, such as 256

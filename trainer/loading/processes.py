@@ -16,6 +16,7 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
 from pathlib import Path
+from time import perf_counter
 from types import TracebackType
 from typing import Any, Generic
 
@@ -32,7 +33,7 @@ from trainer.errors import TrainerError, UserError
 from trainer.host import local_ranks
 from trainer.loading.ahead import holding
 from trainer.loading.order import Chunk, SampleOrder, Selection
-from trainer.loading.reading import Gathered, Reader
+from trainer.loading.reading import Effort, Gathered, Reader
 from trainer.loading.workers import Itinerary, Result, Workers
 from trainer.signals import STOP_SIGNALS, held_back
 
@@ -40,8 +41,9 @@ SHARED_MEMORY = Path("/dev/shm")
 SHUTDOWN_SECONDS = 1.0
 HANG_UPS = (ConnectionError, EOFError)  # what one side of a batch's hand-over sees when the other stops
 
-Parcel = Tensor | Pixels | TrainerError
-Delivery = dict[int, bytes] | TrainerError  # by row, the image files of a chunk that the parent has fetched
+Parcel = tuple[Tensor | Pixels, Effort] | TrainerError
+# By row, the image files of a chunk that the parent has fetched, and the seconds that it waited for them.
+Delivery = tuple[dict[int, bytes], float] | TrainerError
 
 
 def shared_memory_shortage(needed: int) -> str | None:
@@ -71,10 +73,11 @@ class ChunkReader(Dataset[Parcel]):
     def delivery(self, chunk: Chunk) -> Delivery:
         """Every worker needs some of each block, so the parent fetches for them all."""
         if not (blocks := self.order.blocks):
-            return {}
+            return {}, 0.0
+        began = perf_counter()
         try:
             with holding(self.order, rows := self.order.own_rows(chunk)):
-                return {row: blocks.encoded(row) for row in rows.tolist()}
+                return {row: blocks.encoded(row) for row in rows.tolist()}, perf_counter() - began
         except TrainerError as error:
             return error  # to be raised in its turn
 
@@ -82,13 +85,15 @@ class ChunkReader(Dataset[Parcel]):
         chunk, delivery = job
         if isinstance(delivery, TrainerError):
             return delivery
+        files, waited = delivery
         if self.order.blocks:
-            self.order.blocks.delivered = delivery
+            self.order.blocks.delivered = files
         try:
-            pixels = self.reader(self.order.select(chunk)).pixels
+            pixels, _, effort = self.reader(self.order.select(chunk))
         except TrainerError as error:
             return error  # raised, DataLoader would wrap its message in a traceback
-        return torch.from_numpy(pixels) if self.through_shared_memory else pixels
+        effort = effort.plus(Effort(seconds=waited, storage=waited))
+        return torch.from_numpy(pixels) if self.through_shared_memory else pixels, effort
 
 
 def _unpickled(fields: bytes) -> ChunkReader:
@@ -144,8 +149,9 @@ class Processes(Workers[Result], Generic[Result]):
             raise
         if isinstance(parcel, TrainerError):
             raise parcel
-        pixels = parcel.numpy() if isinstance(parcel, Tensor) else parcel
-        return self._stage(self._source.order.select(chunk), Gathered(pixels, np.arange(len(pixels), dtype=np.int64)))
+        pixels, effort = np.asarray(parcel[0]), parcel[1]
+        gathered = Gathered(pixels, np.arange(len(pixels), dtype=np.int64), effort)
+        return self._stage(self._source.order.select(chunk), gathered)
 
     def close(self) -> None:
         stop, self._stop = self._stop, None

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.datasets.image_files import all_pixels, encode, noise
+from tests.datasets.image_files import all_pixels, encode, noise, photo
+from trainer import host
 from trainer.config import compose, validate
 from trainer.datasets import load_data
 from trainer.datasets.sources import parquet_size
@@ -38,6 +39,30 @@ def test_shards_splits_and_class_names(tmp_path, cache):
     assert (data.classes, data.train.labels.tolist(), data.val.labels.tolist()) == (["rust", "healthy"], [0, 1, 1], [1])
     assert all_pixels(data.train.images) == [noise(seed).tolist() for seed in range(3)]
     assert data.test is None and data.warnings == ["Passed over the test split: its 1 images have no labels."]
+
+
+@pytest.mark.parametrize("cache", ["true", "false"])
+def test_images_that_do_not_fit_in_memory_are_the_same_data(tmp_path, monkeypatch, cache):
+    root = write(tmp_path / "a.parquet", range(70), label=[0, 1] * 35)
+    fitting = load(root, "dataset.cache=false").train
+    monkeypatch.setattr(host, "available_memory", lambda: 1000)
+    monkeypatch.delattr("trainer.datasets.sources.parquet.read_images")
+    large = load(root, f"dataset.cache={cache}").train
+    assert all_pixels(large.images) == all_pixels(fitting.images)
+    assert (large.rows.tolist(), large.images.fingerprint()) == (fitting.rows.tolist(), fitting.images.fingerprint())
+
+
+def test_images_that_fit_nowhere_are_sent_to_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "available_memory", lambda: 1000)
+    with pytest.raises(UserError, match=r"neither in memory nor in the cache.*Use dataset=shards"):
+        load(write(tmp_path / "a.parquet", range(100, 170), label=[0, 1] * 35), "dataset.cache_limit_gb=0.00001")
+
+
+def test_camera_photos_are_decoded_smaller_and_cached_apart(tmp_path):
+    table = pa.table({"img": [encode(photo(0, 1400, 1600), "JPEG")] * 2, "label": [0, 1]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    for overrides, shape in [([], (700, 800, 3)), (["dataset.decode_size=null"], (1400, 1600, 3))]:
+        assert load(tmp_path, "dataset.cache=true", *overrides).train.images.read(0).shape == shape
 
 
 def test_one_file_with_names_for_labels(tmp_path):

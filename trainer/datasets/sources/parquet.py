@@ -15,7 +15,7 @@ from trainer.datasets.base import Data
 from trainer.datasets.builtin.download import file_digest
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
 from trainer.datasets.cache.store import GB, NoRoom
-from trainer.datasets.images.decode import DECODER_VERSION, Decoding, ValueRangeSetting
+from trainer.datasets.images.decode import Decoding, ValueRangeSetting
 from trainer.datasets.images.survey import survey_pixels
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
@@ -54,6 +54,7 @@ def load_parquet(
     labelling: Labelling = CLASSES,
     known_classes: Sequence[str] = (),
     check_labels: bool = False,
+    decode_size: PositiveInt | None = None,
 ) -> Data:
     root, warnings = absolute(root), list[str]()
     shards, surveys, rows = _find_shards(root, warnings), {}, {}
@@ -67,7 +68,7 @@ def load_parquet(
     sizes = checked_sizes(list(surveys), [image, *columns.columns], ADVICE)
 
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
-    decoding = Decoding(channels, value_range, colour_profiles)
+    decoding = Decoding(channels, value_range, colour_profiles, decode_size)
     images, labels, digests = {}, {}, {}
     for split, paths in shards.items():
         if not columns.are_in({path: surveys[path] for path in paths}, split):
@@ -78,10 +79,9 @@ def load_parquet(
         labels[split] = columns.read(found, split, check=check_labels and not known_classes)
         files = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}"
         encoded = _images(filled, image, decoding, files, sum(map(sizes.__getitem__, filled)), cache_limit_gb * GB)
-        key = encoded.fingerprint()
         if split == "train":
-            warnings += survey_pixels(encoded, encoded.encoded, decoding, key)
-        images[split], cache_warnings = decoded_cache.apply(encoded, f"{key}, decoder {DECODER_VERSION}", split)
+            warnings += survey_pixels(encoded, encoded.encoded, decoding, encoded.fingerprint())
+        images[split], cache_warnings = decoded_cache.apply(encoded, f"{files}, {decoding.cache_key}", split)
         digests[split] = encoded.digests()
         warnings += cache_warnings
     data = labelled_data(images, labels, columns.output_names, str(root), warnings, columns.labelling)

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from trainer.datasets.sources.shard_names import by_split, split_in
 from trainer.datasets.sources.shards.storage import Storage
@@ -63,7 +63,7 @@ def compressed_tar(name: str) -> UserError:
 def _matches(storage: Storage, pattern: str) -> list[str]:
     try:
         paths = list(islice(braceexpand(pattern, escape=False), MOST_FILES + 1))
-    except UnbalancedBracesError as error:
+    except ValueError as error:
         raise UserError(f"{storage.root} has a brace that is not closed. Write a range as {{0000..0099}}.") from error
     if len(paths) > MOST_FILES:
         raise UserError(f"{storage.root} stands for more than {MOST_FILES:,} files. Check its ranges.")

@@ -41,6 +41,7 @@ def load_shards(
     channels: PositiveInt = 3,
     value_range: ValueRangeSetting = None,
     colour_profiles: bool = True,
+    decode_size: PositiveInt | None = None,
     shuffle_mb: PositiveFloat = 256,
     cache: CacheMode = "auto",
     cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB,
@@ -61,7 +62,8 @@ def load_shards(
     labelling, choice = for_known_classes(labelling, known_classes), kind.label_choice(first, label_column)
     columns = LabelColumns(first, lambda: cells, choice, labelling, root, warnings)
 
-    decoding, shrinking = Decoding(channels, value_range, colour_profiles), DecodedCache(False, downscale=downscale)
+    decoding = Decoding(channels, value_range, colour_profiles, decode_size)
+    shrinking = DecodedCache(False, downscale=downscale)
     images, labels, digests = {}, {}, {}
     for split, own in files.items():
         if not columns.are_in({own[0].name: _survey(kind, own[0])[0]}, split):

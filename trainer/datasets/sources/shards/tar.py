@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -208,7 +208,7 @@ def _gather(file: File, samples: dict[str, _Sample]) -> Iterator[str]:
         yield key
 
 
-def _members(file: File) -> Iterator[tuple[tarfile.TarInfo, io.BufferedReader]]:
+def _members(file: File) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
     """Each with the stream at the start of its content."""
     stream = io.BufferedReader(file.open(), READ_BYTES)
     if stream.peek().startswith(COMPRESSED_STARTS):
