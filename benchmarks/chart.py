@@ -35,7 +35,7 @@ def _bars(job: dict[str, Any]) -> dict[str, Any]:
     shown = [
         (name, entry)
         for name, entry in job["contenders"].items()
-        if entry["rates"] and (entry["role"] != "ours" or name in {"ours", "ours-cached", "ours-local"})
+        if entry["rates"] and (entry["role"] != "ours" or name in {"ours", "ours-cached", "ours-local", "ours-plain"})
     ]
     return dict(sorted(shown, key=lambda item: median(item[1]["rates"])))
 

@@ -209,6 +209,7 @@ PHOTOS = Job(
     batch_size=64,
     contenders=(
         *ours("load", 4, cache=False),
+        *ours("load", name="ours-plain", cache=False, colour_profiles=False),  # which no peer applies
         *ours("load", 4, name="ours-cached", cache=True),
         released("released", cache=False),
         Contender("stock", "pytorch.load", STOCK),
@@ -220,11 +221,11 @@ PHOTOS = Job(
     targets=(
         Target("ours", ("stock",), 1.25),
         Target("ours-cached", ("stock",), 3.5),
-        Target("ours", ("tf.data",), 1.1),
-        Target("ours", ("dali",), 1.6),
+        *(Target(name, ("tf.data",), 1.1) for name in ["ours", "ours-plain"]),
+        *(Target(name, ("dali",), 1.6) for name in ["ours", "ours-plain"]),
         *(Target("ours", (name,), 1) for name in ["pil-free", "spdl", "turboloader"]),
-        Target("ours", ("released",)),
-        Target("ours", ("limit",)),
+        Target("ours-plain", ("released",)),
+        Target("ours-plain", ("limit",)),
         four_workers(),
         four_workers("ours-cached"),
     ),
@@ -258,7 +259,7 @@ SHARDS = Job(
     "shards",
     f"the photos job on WebDataset tars, from S3 on loopback with {S3_DELAY_SECONDS * 1000:g} ms added to each request",
     data="shards",
-    images=40 * SHARD_IMAGES,
+    images=8 * SHARD_IMAGES,
     batch_size=64,
     window_seconds=7,
     contenders=(

@@ -15,7 +15,7 @@ from trainer.errors import UserError
 GENERATED_PHOTOS = 20
 CAMERA_SIZE = (4000, 3000)
 MOSAICS = 16
-DISTINCT_SHARDS = 40
+DISTINCT_SHARDS = 8
 TILES = 1000  # enough of ImageNet's size to fill the mosaics
 
 

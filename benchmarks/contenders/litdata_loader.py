@@ -12,6 +12,8 @@ from benchmarks.contenders.streaming import augment, normalized
 from benchmarks.timing import Stream
 from benchmarks.workload import CACHE_BYTES, SHARD_IMAGES, Workload
 
+CHUNK_IMAGES = 256  # it fetches whole chunks, and each worker should have room for several
+
 # Its fast downloader has no public setting for a server without TLS, as ours on loopback is.
 downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
@@ -32,7 +34,7 @@ def load(workload: Workload, workers: int) -> Stream:
 
 def _convert(workload: Workload) -> None:
     """With the writer behind `litdata.optimize`, which would start processes of its own."""
-    chunks = Cache(str(workload.converted), chunk_size=SHARD_IMAGES)
+    chunks = Cache(str(workload.converted), chunk_size=CHUNK_IMAGES)
     for number, path in enumerate(workload.shards()):
         with tarfile.open(path) as tar:
             contents = [tar.extractfile(member).read() for member in tar]

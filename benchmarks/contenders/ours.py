@@ -14,9 +14,9 @@ from benchmarks.timing import Fits, Stream, Window, epochs
 from benchmarks.workload import CACHE_BYTES, Workload
 
 
-def load(workload: Workload, workers: int | str, cache: bool | None = None) -> Stream:
-    caching = [] if cache is None else [f"dataset.cache={cache}"]
-    return _stream(workload, [*for_workload(workload, workers), *caching])
+def load(workload: Workload, workers: int | str, **dataset: bool) -> Stream:
+    keys = [f"dataset.{key}={value}" for key, value in dataset.items()]
+    return _stream(workload, [*for_workload(workload, workers), *keys])
 
 
 def load_shards(workload: Workload, workers: int | str, source: str) -> Stream:
