@@ -38,11 +38,30 @@ TRANSFORMS = [
 def test_large_images_give_the_batches_of_a_gathered_whole(monkeypatch, transform, path, dtype):
     pixels = np.random.default_rng(0).integers(0, 256, (4, 301, 403, 3), dtype=np.uint8)
     pixels = pixels if dtype == "uint8" else (pixels / 255).astype(dtype)
+    monkeypatch.setattr("trainer.loading.plan.LARGE_RESIZE", 10**9)
     gathered = loader_of(pixels, *transform, f"loader.path={path}")
     monkeypatch.setattr("trainer.loading.plan.LARGE_IMAGE", 1000)
     singly = loader_of(pixels, *transform, f"loader.path={path}")
     assert "large" in singly.description and "large" not in gathered.description
     assert same(epoch_of(singly), epoch_of(gathered))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        ["transform=imagenet"],
+        steps("Resize,size:130", "RandomCrop,size:120,padding:9,fill:77", FLOATS, NORMALIZE, "RandomErasing"),
+        steps("Resize,size:130", "RandomCrop,size:120,padding:9,padding_mode:reflect", FLOATS, NORMALIZE, NORMALIZE),
+    ],
+)
+def test_photos_of_one_size_take_the_compiled_passes_and_round_as_torch_does(monkeypatch, transform, channels_last):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 150, 200, 3), dtype=np.uint8)
+    compiled = loader_of(pixels, *transform, channels_last=channels_last)
+    monkeypatch.setattr("trainer.loading.plan.LARGE_RESIZE", 10**9)
+    gathered = loader_of(pixels, *transform, channels_last=channels_last)
+    assert "fused" in compiled.description and "fused" not in gathered.description
+    assert same(epoch_of(compiled), epoch_of(gathered))
 
 
 @pytest.mark.parametrize("training", [True, False])

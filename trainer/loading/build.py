@@ -147,8 +147,9 @@ def _enlargement_warning(images: ArrayImages, shape: tuple[int, int, int]) -> li
 
 def _choose_finisher(finishing: Finishing, reader: Reader, config: LoaderConfig, device: torch.device) -> Finisher[Any]:
     if device.type == "cpu" and config.path != "batched":
-        fused = FusedPass(finishing.plan.batched, finishing.size, reader.shape[2])
-        if reader.dtype != np.uint8 or not fused.length or not finishing.plan.may_fuse:
+        plan = finishing.plan
+        fused = FusedPass(plan.batched, finishing.size, reader.shape[2], merges_scales=plan.merges_scales)
+        if reader.dtype != np.uint8 or not fused.length:
             return HostFinisher(finishing, None)
         fused.compile(planar=not finishing.channels_last)
         return HostFinisher(finishing, fused)

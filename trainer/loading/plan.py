@@ -14,6 +14,8 @@ from trainer.transforms.step import Noise, Params, Size, Step
 
 # Images of more values than this are not gathered at their full size if the transform makes them smaller.
 LARGE_IMAGE = 1 << 20
+# From this many pixels on, a CPU resizes image by image, straight into the batch.
+LARGE_RESIZE = 100 * 100
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Plan:
     seeded: bool  # something draws from the global generators, so workers must be processes
     through_pil: bool
     reason: str  # why images are handled one at a time; empty when they are not
-    may_fuse: bool  # the batched steps, in a pass that rounds differently from torch's operations
+    merges_scales: bool  # in a fused pass, which then rounds differently from torch's operations
     stored_size: Size | None  # which every image must have, as the steps were made for it
 
     @property
@@ -96,15 +98,22 @@ def make_plan(pipeline: Pipeline, images: Images, *, stock: bool, may_fuse: bool
     forms = tuple(step.batched for step in steps[foreign_end:] if step.batched)
     if unbatched or not size:  # Foreign steps may give any size, as files do.
         end = next((index + 1 for index, form in enumerate(forms) if form.fixes_size), 0)
-    elif end := _until_smallest(forms, size, images.channels):
-        reason = reason or "the images are large"
-        # The batches must be those of a gathered whole, to the last bit, so what that would fuse is fused and no more.
+    elif end := _until_smallest(forms, size, images.channels) or _resizes_large(forms, size, pipeline, may_fuse):
+        reason = reason or "the images are large, or are resized to be"
+        # The batches must be those of a gathered whole, to the last bit, so only what that would merge is merged.
         fused = FusedPass(forms if may_fuse and not pipeline.takes.is_float else (), size, images.channels)
         may_fuse = fused.length >= end
         if fused.length and not may_fuse:
             merged = (*forms[: fused.windows], *filter(None, [fused.scale, fused.erase]))
             forms, end = merged + forms[fused.length :], end + len(merged) - fused.length
     return Plan(steps[:foreign_end], forms[:end], forms[end:], seeded, False, reason, may_fuse, size)
+
+
+def _resizes_large(steps: Sequence[Step], size: Size, pipeline: Pipeline, on_host: bool) -> int:
+    """1 if the first step is a resize that gains from the compiled one, and else 0."""
+    if not on_host or pipeline.takes.is_float or not steps or not isinstance(steps[0], Resizing):
+        return 0
+    return int(math.prod(steps[0].output_size(size)) >= LARGE_RESIZE)
 
 
 def _until_smallest(steps: Sequence[Step], size: Size, channels: int) -> int:

@@ -16,9 +16,11 @@ ALIGNMENT = 64  # bytes
 class FusedPass:
     """Windows, then scales, then one erasure, from stored uint8 images of `size`. It covers `length` steps."""
 
-    def __init__(self, steps: Sequence[Step], size: Size, channels: int) -> None:
+    def __init__(self, steps: Sequence[Step], size: Size, channels: int, *, merges_scales: bool = True) -> None:
+        """Unless it `merges_scales`, it rounds after each of them as torch's operations do, and takes two at most."""
         self.size = self.out_size = size
-        self.channels = channels
+        self.channels, self.merges_scales = channels, merges_scales
+        self.factor: float | None = None  # a first scale that was not merged
         self.windows = 0
         self.padding: Window | None = None
         self.scale: Scale | None = None
@@ -41,7 +43,12 @@ class FusedPass:
             self.windows += 1
             self.out_size = step.output_size(self.out_size)
         elif isinstance(step, Scale) and self.erase is None:
-            self.scale = self.scale.then(step) if self.scale else step
+            if self.scale is None or self.merges_scales:
+                self.scale = self.scale.then(step) if self.scale else step
+            elif self.factor is None and len(self.scale.scale.values) == 1 and not self.scale.bias.values.any():
+                self.factor, self.scale = float(self.scale.scale.values[0]), step
+            else:
+                return False
         elif isinstance(step, Erase) and self.scale and self.erase is None:
             self.erase = step
         else:
@@ -53,7 +60,8 @@ class FusedPass:
         assert self.scale is not None
         padding = self.padding or Window()
         scale, bias = self.scale.scale.values, self.scale.bias.values
-        fill = padding.fill.values.astype(np.uint8) * scale + bias
+        factor = 1.0 if self.factor is None else self.factor
+        fill = padding.fill.values.astype(np.uint8).astype(np.float32) * np.float32(factor) * scale + bias
         values = scale, bias, fill, self.erase.value.values if self.erase else fill
         planar = planar or self.channels == 1
         spread = np.repeat if planar else np.tile
@@ -63,7 +71,7 @@ class FusedPass:
             self._sizes = ((1, self.size[0] * self.size[1]),) * 2  # nothing moves, so an image is one long line
         # Streaming pays only when whole vectors write each pixel once.
         self._streams = self._sizes[1][1] % LANES == 0 and padding.border == "constant" and not self.erase
-        self._kernel = fused_kernel(self.channels, planar, self._streams, padding.border)
+        self._kernel = fused_kernel(self.channels, planar, self._streams, padding.border, factor)
 
     def run(
         self, pixels: NDArray[np.uint8], rows: NDArray[np.int64], params: Sequence[Params], out: NDArray[np.float32]

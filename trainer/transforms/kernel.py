@@ -18,13 +18,16 @@ FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LA
 
 
 @cache
-def fused_kernel(channels: int, planar: bool, streaming: bool, border: Border) -> Callable[..., None]:
+def fused_kernel(
+    channels: int, planar: bool, streaming: bool, border: Border, factor: float = 1.0
+) -> Callable[..., None]:
     """The kernel for one channel count and output layout: N×C×H×W when `planar`, else N×H×W×C.
 
     A `streaming` kernel writes past the cache, so it need not read the old contents of its output first.
     Each line of that output must start at a multiple of VECTOR_BYTES.
+    Pixels are multiplied by `factor`, and rounded, before they are scaled. LLVM leaves out a factor of 1.
     """
-    return _Kernel(channels, planar, streaming, border).write()
+    return _Kernel(channels, planar, streaming, border, factor).write()
 
 
 class _Sample(NamedTuple):
@@ -37,8 +40,9 @@ class _Sample(NamedTuple):
 
 
 class _Kernel:
-    def __init__(self, channels: int, planar: bool, streaming: bool, border: Border) -> None:
+    def __init__(self, channels: int, planar: bool, streaming: bool, border: Border, factor: float) -> None:
         self.channels, self.planar, self.streaming, self.border = channels, planar, streaming, border
+        self.factor = factor
         self.code = code = Function([np.uint8, np.int64, np.int32, np.int32, np.float32, np.float32], 7)
         (
             self.source,  # N×H×W×C
@@ -104,6 +108,7 @@ class _Kernel:
                 for end in (LANES - 1, 0)
             )
             values = builder.uitofp(builder.select(mirrored.value, backward, forward), FLOATS)
+            values = builder.fmul(values, FLOATS([self.factor] * LANES))
             xs = INTEGERS([x for x, _ in lanes])
             shown = builder.and_(
                 builder.icmp_signed(">=", xs, in_every_lane(lower, LANES)),
@@ -128,6 +133,7 @@ class _Kernel:
                 pixel = sample.image + code.choose(shown, source_y * self.width + source_x, 0) * self.channels
                 for channel in range(self.channels):
                     stored = builder.uitofp(self.source.load(pixel + channel), FLOATS.element)
+                    stored = builder.fmul(stored, FLOATS.element(self.factor))
                     scale, bias, fill = (self._value(row, channel) for row in (SCALE, BIAS, FILL))
                     value = builder.select(shown.value, builder.fadd(builder.fmul(stored, scale), bias), fill)
                     self.out.store(self._place(sample, y, x, channel), value)
