@@ -38,7 +38,7 @@ class _Gallery:
         return {
             "picture": self._numbers.setdefault(image, len(self._numbers)),
             "name": catalogue.name(image),
-            "link": Path(path).as_uri() if catalogue.names.folder else None,
+            "link": Path(path).as_uri() if catalogue.names.folder and Path(path).is_file() else None,
             "split": catalogue.split(image),
             "label": catalogue.label(image),
         }

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from trainer.config.edits import apply_override, fill_defaults
 from trainer.config.exported import exported_config, is_exported
 from trainer.config.groups import list_options, load_options, open_loader, selects_option
 from trainer.config.hydra_internals import ConfigLoader
-from trainer.config.overrides import Override, parse_override
+from trainer.config.overrides import Override, parse_override, shell_word
 from trainer.config.paths import absolute
 from trainer.config.stored import STAND_IN, load_stored, stored_with
 from trainer.config.tree import Tree, escape, map_text, resolved, to_config, unresolved
@@ -90,6 +91,14 @@ def _path_named(key: str, overrides: Sequence[str]) -> Path | None:
     return absolute(_resolve({key: paths[-1]})[key]) if paths and paths[-1] else None
 
 
+def _refuse_expanded_braces(tree: Tree, overrides: list[Override]) -> None:
+    """A shell makes an override of each shard in a bare pattern, and the last one alone would be read."""
+    is_repeated = any(first.key == second.key == "dataset.root" for first, second in pairwise(overrides))
+    if is_repeated and isinstance(tree["dataset"], dict) and tree["dataset"].get("name") == "shards":
+        example = shell_word("dataset.root=train-{0000..0099}.tar")
+        raise UserError(f"dataset.root is given several times in a row. Put a pattern in quotes: {example}")
+
+
 def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: DictConfig | None) -> Tree:
     if isinstance(overrides, str):
         raise UserError(f"The overrides must be a list of strings, such as {overrides.split()}.")
@@ -112,6 +121,7 @@ def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: Di
     fill_defaults(tree)
     for edit in edits:
         apply_override(tree, edit, groups)
+    _refuse_expanded_braces(tree, parsed)
 
     if run and "task=train" in overrides:  # said outright, so task=resume has not been forgotten
         tree["run"] = None

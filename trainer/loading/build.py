@@ -207,7 +207,8 @@ def _choose_workers(
     if not count:
         return Inline(job), []
     if not finishing.plan.seeded:
-        return Threads(job, itinerary, count, prefetch), []
+        # A job may be waiting for storage that is down, which must not hold up a stop.
+        return Threads(job, itinerary, count, prefetch, joins=not order.blocks), []
     batch_bytes = (len(order.shard.span(order.global_size(0))) + 1) * math.prod(reader.shape) * reader.dtype.itemsize
     shortage = shared_memory_shortage((count * prefetch + 2) * batch_bytes)
     source = ChunkReader(order, reader, through_shared_memory=not shortage)

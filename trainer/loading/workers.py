@@ -62,7 +62,11 @@ class Inline(Workers[Result]):
 
 
 class Threads(Workers[Result]):
-    def __init__(self, job: Callable[[Chunk], Result], itinerary: Itinerary, count: int, prefetch: int) -> None:
+    def __init__(
+        self, job: Callable[[Chunk], Result], itinerary: Itinerary, count: int, prefetch: int, *, joins: bool = True
+    ) -> None:
+        """Unless it `joins`, closing leaves the jobs under way to end by themselves."""
+        self._joins = joins
         self.description = f"{count} thread{'s' * (count > 1)}"
         self._job, self._itinerary, self._count, self._depth = job, itinerary, count, count * prefetch
         self._executor: ThreadPoolExecutor | None = None
@@ -81,7 +85,7 @@ class Threads(Workers[Result]):
     def close(self) -> None:
         self._cancel()
         if self._executor:
-            self._executor.shutdown()
+            self._executor.shutdown(wait=self._joins)
             self._executor = None
 
     def _submit(self, jobs: int) -> None:

@@ -86,14 +86,14 @@ def image_batches(file: Any, column: str, row_groups: list[int] | None = None) -
     for batch in file.iter_batches(BATCH_ROWS, row_groups, [leaf], use_threads=False):
         images = batch.column(0) if leaf == column else batch.column(0).flatten()[0]
         if images.null_count:
-            raise ValueError("it has no rows, or rows without an image")
+            raise ValueError(f"some rows of {column} hold no image file, only a path or nothing")
         yield images
 
 
 def read_images(path: Path, column: str, advice: str) -> Any:
     with opened(path, advice) as file:
         if not (batches := list(image_batches(file, column))):
-            raise ValueError("it has no rows, or rows without an image")
+            raise ValueError("it has no rows")
         if sum(map(len, batches)) != file.metadata.num_rows:
             raise ValueError("some of its rows are missing")
         return pa.chunked_array(batches)

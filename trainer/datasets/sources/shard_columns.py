@@ -97,7 +97,7 @@ def choose_column(role: str, choice: str, candidates: list[str], columns: list[s
     raise UserError(f"{problem}. Its columns are {listed(columns, 30)}. Set dataset.{role}_column to one of them.")
 
 
-def usual_labels(columns: list[str]) -> list[str]:
+def _usual_labels(columns: list[str]) -> list[str]:
     return [name for name in columns if any(re.fullmatch(each, plain(name)) for each in USUAL_NAMES["label"])]
 
 
@@ -105,7 +105,7 @@ def _label_columns(
     first: Survey, first_cells: FirstCells, choice: LabelChoice, labelling: Labelling, root: str, warnings: list[str]
 ) -> list[str]:
     usual = list(first.listed_classes if labelling.takes_lists else ()) or list(first.classes)
-    usual = usual or usual_labels(first.columns)
+    usual = usual or _usual_labels(first.columns)
     if choice == "auto" and not labelling.are_classes:
         cells = {name: each for name, each in first_cells().items() if name not in first.classes}
         if chosen := labelling.choose(cells, usual):

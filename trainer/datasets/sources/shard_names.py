@@ -24,7 +24,7 @@ def by_split(names: list[str], root: str, warnings: list[str], *, one_folder: bo
     if others := shards.pop("", None):
         warnings.append(f"Passed over files that are not train, val or test: {listed(path.name for path in others)}.")
     if "train" not in shards:
-        raise UserError(f"No file in {root} has train in its name. Set dataset.root to the file to train on.")
+        raise UserError(f"No file in {root} has train in its name. Set dataset.root to the file to read.")
     for split, paths in shards.items():
         if one_folder and len(folders := sorted({path.parent for path in paths})) > 1:
             raise UserError(

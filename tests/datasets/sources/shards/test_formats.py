@@ -8,6 +8,8 @@ import pytest
 
 from tests.datasets.image_files import all_pixels, encode, noise, photo
 from tests.datasets.sources.shards.making import CLASSES, SIDE, image, load, write_shard, write_sorted, write_tar
+from tests.strategies.processes import posix_only
+from trainer.config import compose
 from trainer.errors import UserError
 
 WHOLE = "dataset.val_fraction=0"
@@ -41,6 +43,23 @@ def test_a_pattern_chooses_shards(tmp_path, pattern, count):
     for number in range(8):
         write_shard(tmp_path / f"train-{number:02}.tar", range(4), [0, 1] * 2)
     assert len(load(f"'{tmp_path / pattern}'", WHOLE).train) == count
+
+
+def test_a_pattern_that_the_shell_expanded_is_refused():
+    with pytest.raises(UserError, match="Put a pattern in quotes"):
+        compose(["dataset=shards", "dataset.root=train-0.tar", "dataset.root=train-1.tar"])
+
+
+@posix_only
+@pytest.mark.parametrize("pattern", ["", "*/*.tar"])
+def test_split_folders_may_be_links(tmp_path, pattern):
+    (tmp_path / "root").mkdir()
+    for number, split in enumerate(["train", "val"]):
+        (tmp_path / "root" / split).symlink_to(write_shard(tmp_path / f"{number}/0.tar", [0, 1], [0, 1]).parent)
+    assert {name: len(each) for name, each in load(tmp_path / "root" / pattern).splits.items()} == {
+        "train": 2,
+        "val": 2,
+    }
 
 
 @pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
@@ -87,6 +106,7 @@ GOOD = [("0.png", image(0)), ("0.cls", "a"), ("1.png", image(1)), ("1.cls", "b")
         ([*GOOD, ("1.png", image(2))], r"a\.tar holds 1\.png twice"),
         ([*GOOD, ("1.mask.png", image(2))], r"several images: png.*mask\.png.*dataset\.image_column"),
         ([("cat/0.png", image(0))], "have no labels.*dataset=folder"),
+        ([("0.png", image(0)), ("0.txt", "a caption")], r"columns are png, txt\. Set dataset\.label_column"),
         ([("0.txt", "words")], "holds no images"),
         ([("0.png", image(0)), ("0.json", "{")], r"0\.json is not JSON"),
     ],

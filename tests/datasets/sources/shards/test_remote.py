@@ -1,5 +1,10 @@
 """Shards on a real server. Its front adds the faults."""
 
+import os
+import signal
+import time
+from threading import Event, Lock
+
 import pytest
 
 from tests.datasets.sources.shards.making import (
@@ -14,6 +19,7 @@ from tests.datasets.sources.shards.making import (
 )
 from tests.running import command
 from tests.s3_server import KEY, SECRET
+from tests.strategies.processes import Child, posix_only
 from trainer.config import compose
 from trainer.datasets.cache.store import store_dir
 from trainer.datasets.sources.shards import storage
@@ -49,7 +55,7 @@ def size_of(folder):
 @pytest.mark.parametrize("protocol", ["s3", "http"])
 def test_dropped_connections_and_503s_change_no_batch(bucket, suffix, protocol):
     with served(bucket.parent, protocol=protocol) as server:
-        root = URL if protocol == "s3" else f"'{server.url}/bucket/train-{{00..03}}.{suffix}'"
+        root = URL if protocol == "s3" else f"{server.url}/bucket"
         faults = ["503", None, None, "drop", None, None, "cut", None, None]
         server.misbehave(*faults * 3)  # while it lists and indexes
         loader = loader_of(root)
@@ -66,6 +72,34 @@ def test_a_server_that_stays_away_is_given_up_with_a_way_to_go_on(server):
     server.misbehave(*["cut"] * 5000)
     with pytest.raises(RunError, match=r"Cannot read s3://bucket/train-0.*dataset\.timeout.*task=resume"):
         batches_of(loader)
+
+
+def interrupted_while_waiting(root):
+    """1 if the loader's closing waited for the storage."""
+
+    def stuck(*_):
+        if first.acquire(blocking=False):
+            time.sleep(0.5)  # for the workers to reach this block
+            os.kill(os.getpid(), signal.SIGINT)
+        if not is_back.wait(20):
+            gave_up.set()
+
+    first, is_back, gave_up = Lock(), Event(), Event()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    loader = loader_of(root, "loader.num_workers=2")
+    storage.File.read = stuck
+    with pytest.raises(KeyboardInterrupt):
+        batches_of(loader)
+    is_back.set()
+    return int(gave_up.is_set())
+
+
+@posix_only
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["tar"])
+def test_a_stop_does_not_wait_for_storage_that_is_down(bucket):
+    child = Child(interrupted_while_waiting, bucket)
+    assert child.wait() == 0, child.output
 
 
 def test_a_shard_that_is_replaced_during_a_run_is_named(bucket, server, suffix):
@@ -149,7 +183,8 @@ def test_a_run_and_its_uses_read_from_the_server_and_store_no_credentials(server
     results = [command(*keys, "hydra.run.dir=run", cwd=tmp_path)]
     results += [command("task=evaluate", "run=run", "split=val", "output=run/val.csv", cwd=tmp_path)]
     results += [command("task=check", *keys, cwd=tmp_path)]
-    assert [each.returncode for each in results] == [0, 0, 0], [each.stderr for each in results]
+    results += [command("task=audit", "run=run", "audit.backbone=run", cwd=tmp_path)]
+    assert [each.returncode for each in results] == [0, 0, 0, 0], [each.stderr for each in results]
     assert "s3://bucket/train-00.tar/" in (tmp_path / "run/val.csv").read_text(encoding="utf-8")
     written = [path.read_bytes() for top in ("run", "cache") for path in (tmp_path / top).rglob("*") if path.is_file()]
     everything = b"".join([*written, *((each.stdout + each.stderr).encode() for each in results)])

@@ -1,7 +1,7 @@
 """From `dataset.root` to each split's files."""
 
+import glob
 import re
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -30,7 +30,7 @@ def find_shards(storage: Storage, warnings: list[str]) -> tuple[str, dict[str, l
         fixed = re.split(r"[*?[{]", path)[0]
         folder, found = fixed[: fixed.rfind("/") + 1], _matches(storage, path)
     else:
-        folder, found = f"{path.rstrip('/')}/", _listing(storage, lambda: storage.system.find(path))
+        found = _listing(storage, folder := f"{path.rstrip('/')}/")
     names = {each.removeprefix(folder): each for each in sorted(set(found))}
     names = {name: each for name, each in names.items() if not HIDDEN.search(name)}
     # Tar files come first, as img2dataset puts a Parquet file of facts beside each.
@@ -41,7 +41,7 @@ def find_shards(storage: Storage, warnings: list[str]) -> tuple[str, dict[str, l
         state = "matches" if is_pattern else "has" if found else "does not exist, or has"
         raise UserError(
             f"{root} {state} no .tar or .parquet files. "
-            "Set dataset.root to a folder of them, to one, or to a pattern such as train-{0000..0099}.tar."
+            "Set dataset.root to a folder of them, to one, or to a pattern such as 'train-{0000..0099}.tar'."
         )
     chosen = [name for name in names if _suffix(name) == suffix]
     if not is_pattern:
@@ -69,13 +69,17 @@ def _matches(storage: Storage, pattern: str) -> list[str]:
         raise UserError(f"{storage.root} stands for more than {MOST_FILES:,} files. Check its ranges.")
     found = []
     for path in paths:
-        found += _listing(storage, partial(storage.system.glob, path)) if re.search(r"[*?[]", path) else [path]
+        found += _listing(storage, path, is_pattern=True) if re.search(r"[*?[]", path) else [path]
     return found
 
 
-def _listing(storage: Storage, request: Callable[[], list[str]]) -> list[str]:
+def _listing(storage: Storage, path: str, *, is_pattern: bool = False) -> list[str]:
+    """The files that match a pattern, or that lie below a folder."""
+    if storage.is_local:  # fsspec does not follow links to folders
+        found = map(Path, glob.glob(path if is_pattern else f"{glob.escape(path)}**/*", recursive=True))  # noqa: PTH207
+        return [each.as_posix() for each in found if not each.is_dir()]
     storage.system.invalidate_cache()
-    return storage.ask(request, storage.root)
+    return storage.ask(partial(storage.system.glob if is_pattern else storage.system.find, path), storage.root)
 
 
 def _suffix(name: str) -> str:

@@ -37,6 +37,7 @@ class Storage:
     root: str
     patience: float  # seconds for which a request is tried again
     _failing_since: float | None = None  # with no success since, so that waiting requests give up together
+    _has_warned: bool = False
 
     @property
     def is_local(self) -> bool:
@@ -62,7 +63,7 @@ class Storage:
 
     def ask(self, request: Callable[[], T], name: str) -> T:
         """The libraries' errors are not chained, as they may quote a signed address."""
-        pause, began, has_warned = FIRST_PAUSE, None, False
+        pause, began = FIRST_PAUSE, None
         while self.is_local or not _is_exiting():
             try:
                 answer = request()
@@ -73,7 +74,7 @@ class Storage:
                     raise UserError(f"Cannot read {name}: {refusal}") from None
                 problem = f"Cannot read {name}: {_told(error)}."
             else:
-                self._failing_since = None
+                self._failing_since, self._has_warned = None, False
                 return answer
             now = time.monotonic()
             since = self._failing_since = self._failing_since or now
@@ -83,8 +84,8 @@ class Storage:
                     f"{problem} Check the storage and the way to it, or raise dataset.timeout. "
                     "A run that had begun then continues from its last checkpoint with task=resume."
                 )
-            if now - began > QUIET_SECONDS and not has_warned:
-                has_warned = True
+            if now - began > QUIET_SECONDS and not self._has_warned:
+                self._has_warned = True
                 log.warning(f"{problem} Trying again for up to {self.patience:g} s.")
             time.sleep(min(pause, self.patience))
             pause = min(2 * pause, LONGEST_PAUSE)

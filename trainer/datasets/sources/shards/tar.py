@@ -16,7 +16,7 @@ import xxhash
 
 from trainer.datasets.base import Digests
 from trainer.datasets.images.decode import IMAGE_EXTENSIONS
-from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Survey, choose_column, usual_labels
+from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Survey, choose_column
 from trainer.datasets.sources.shards.finding import HIDDEN, compressed_tar
 from trainer.datasets.sources.shards.indexes import index_file_of
 from trainer.datasets.sources.shards.shard import Block, Shard
@@ -98,15 +98,13 @@ class TarShard(Shard):
         if survey.columns == survey.image_columns:
             raise UserError(
                 f"The images in {root} have no labels. Put a file such as 0001.cls beside 0001.jpg, with the class's "
-                "name or number. For a tar file of class folders, unpack it and use dataset=folder."
+                "name or number as text. For a tar file of class folders, unpack it and use dataset=folder."
             )
         return choice if choice == "auto" else choose_column("image", choice, [], survey.image_columns, root)
 
     @staticmethod
     def label_choice(survey: Survey, choice: LabelChoice) -> LabelChoice:
-        if choice == "auto" and "cls" in survey.columns:
-            return "cls"
-        return "txt" if choice == "auto" and "txt" in survey.columns and not usual_labels(survey.columns) else choice
+        return "cls" if choice == "auto" and "cls" in survey.columns else choice
 
     @staticmethod
     def make_index(file: File, image: str, labels: list[str]) -> Any:
