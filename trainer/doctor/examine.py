@@ -186,7 +186,7 @@ def _loader_knobs(bench: Bench, search: Search, found: Examination, notes: list[
     paths = list(dict.fromkeys(["auto", *["batched"] * on_cpu, given.path]))
     yield Knob([{"loader.path": path, **usual} for path in paths], paths.index(given.path))
 
-    if bench.config.dataset.arguments.get("cache") is False:
+    if bench.config.dataset.arguments.get("cache") is False and not bench.data.train.images.blocks:
         reading = sum(cost.microseconds for cost in found.costs if cost.name in ("reading", "decoding")) / 1e6
         splits = bench.data.train, bench.data.val, bench.data.test
         filling = reading * sum(len(split) for split in splits if split)

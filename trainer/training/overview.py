@@ -130,6 +130,6 @@ def setup_of(config: Config, loader: Loader, model: nn.Module, strategy: Strateg
         workers_are_auto=config.loader.num_workers == "auto",
         cores=usable_cores(),
         persistent_workers=config.loader.persistent_workers,
-        uncached=config.dataset.arguments.get("cache") is False,
+        uncached=config.dataset.arguments.get("cache") is False and not loader.order.blocks,  # shards stay encoded
         effort=lambda: loader.finisher.effort,
     )

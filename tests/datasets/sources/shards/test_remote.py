@@ -184,7 +184,9 @@ def test_a_run_and_its_uses_read_from_the_server_and_store_no_credentials(server
     results += [command("task=evaluate", "run=run", "split=val", "output=run/val.csv", cwd=tmp_path)]
     results += [command("task=check", *keys, cwd=tmp_path)]
     results += [command("task=audit", "run=run", "audit.backbone=run", cwd=tmp_path)]
-    assert [each.returncode for each in results] == [0, 0, 0, 0], [each.stderr for each in results]
+    results += [command("task=doctor", *keys, "dataset.cache=false", "doctor.budget_seconds=1", cwd=tmp_path)]
+    assert "would end the decoding" not in results[-1].stdout
+    assert [each.returncode for each in results] == [0] * 5, [each.stderr for each in results]
     assert "s3://bucket/train-00.tar/" in (tmp_path / "run/val.csv").read_text(encoding="utf-8")
     written = [path.read_bytes() for top in ("run", "cache") for path in (tmp_path / top).rglob("*") if path.is_file()]
     everything = b"".join([*written, *((each.stdout + each.stderr).encode() for each in results)])
