@@ -48,9 +48,6 @@ class Images(ABC):
     def fingerprint(self) -> str:
         """Changes when the images do, and not when they merely move to another folder."""
 
-    def expect(self, rows: Indices) -> None:  # noqa: B027
-        """A hint that these rows are read next, in this order. It replaces the hint before it."""
-
     def name(self, row: int) -> str:
         return self.namer(row) if self.namer else f"image {row}"
 

@@ -113,10 +113,10 @@ def _least(action: Callable[[], Result], images: int, device: torch.device) -> t
     return 1e6 * min(durations) / images, result
 
 
-class _Meter(dict[int | str, list[float]]):
+class _Meter(dict[int, list[float]]):
     """The seconds that each call took, by key."""
 
-    def timed(self, key: int | str, function: Callable[..., Result]) -> Callable[..., Result]:
+    def timed(self, key: int, function: Callable[..., Result]) -> Callable[..., Result]:
         def call(*arguments: Any) -> Result:
             start = time.perf_counter()
             result = function(*arguments)
@@ -131,5 +131,5 @@ class _Meter(dict[int | str, list[float]]):
         setattr(twin, method, self.timed(key, getattr(step, method)))
         return twin
 
-    def mean(self, key: int | str) -> float:
+    def mean(self, key: int) -> float:
         return fmean(self[key])

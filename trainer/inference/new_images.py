@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from trainer.config.paths import absolute
 from trainer.console import console
 from trainer.datasets import ArrayImages, Images
-from trainer.datasets.base import Indices, Pixels
+from trainer.datasets.base import Pixels
 from trainer.datasets.cache.decoded import Downscaled
 from trainer.datasets.images.decode import Misfit, UnreadableImage
 from trainer.datasets.images.files import PathArray
@@ -164,9 +164,6 @@ class LikeTraining(Images):
             black, white = inputs.value_range
             pixels = pixels * np.float32((white - black) / 255) + np.float32(black)
         return pixels
-
-    def expect(self, rows: Indices) -> None:
-        self.images.expect(rows)
 
     def name(self, row: int) -> str:
         return self.images.name(row)

@@ -40,7 +40,7 @@ class Strategy:
         return note
 
     def batch_shares(self, batch_size: int) -> list[int]:
-        return [len(Shard(rank, self.shard.ranks).span(batch_size)) for rank in range(self.shard.ranks)]
+        return self.shard.shares(batch_size)
 
     def seed_devices(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)

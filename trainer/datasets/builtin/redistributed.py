@@ -11,7 +11,7 @@ from trainer.datasets.builtin.download import file_digest
 from trainer.datasets.builtin.published import NotThisData, Published, checked_labels, complete
 from trainer.datasets.cache.decoded import DecodedCache
 from trainer.datasets.damage import reading
-from trainer.datasets.images.decode import DECODER_VERSION, Decoding
+from trainer.datasets.images.decode import Decoding
 from trainer.datasets.sources.folder import load_folder
 from trainer.datasets.sources.folder_scan import SPLIT_NAMES
 
@@ -49,10 +49,10 @@ def _read_shards(split: str, paths: list[Path], digests: list[str], dataset: Pub
         with reading(path, f"a {dataset.title} file"):
             labels.append(relabel[checked_labels(table.labels, len(table.images), len(relabel))])
         tables.append(table)
-    key = f"parquet {' '.join(digests)}, {dataset.shape[2]} channels"
-    encoded = TableImages({table.path: table.images for table in tables}, Decoding(dataset.shape[2]), key)
+    files, decoding = f"parquet {' '.join(digests)}", Decoding(dataset.shape[2])
+    encoded = TableImages({table.path: table.images for table in tables}, decoding, f"{files}, {decoding.key}")
     dataset.require_shape(encoded.read(0).shape, paths[0])
-    images, _ = DecodedCache().apply(encoded, f"{key}, decoder {DECODER_VERSION}", split)
+    images, _ = DecodedCache().apply(encoded, f"{files}, {decoding.cache_key}", split)
     return Split.whole(_as_array(images, dataset, paths[0].parent), np.concatenate(labels))
 
 

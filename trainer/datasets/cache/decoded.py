@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from trainer.console import console, progress_bar
-from trainer.datasets.base import Images, Indices, Pixels
+from trainer.datasets.base import Images, Pixels
 from trainer.datasets.cache.format import FORMAT_VERSION, CachedImages, open_images, write_images
 from trainer.datasets.cache.store import GB, INDEX, Entry, NoRoom, entry_folder, store_dir
 from trainer.datasets.images.shrinking import shrunk
@@ -79,9 +79,6 @@ class Downscaled(Images):
         if shorter <= self.shorter_side:
             return pixels
         return shrunk(pixels, *(side * self.shorter_side // shorter for side in pixels.shape[:2]))
-
-    def expect(self, rows: Indices) -> None:
-        self.images.expect(rows)
 
     def fingerprint(self) -> str:
         return f"{self.images.fingerprint()}, downscaled to {self.shorter_side}"

@@ -39,19 +39,15 @@ class ShardImages(EncodedImages):
         parts = [*(shard.fingerprint() for shard in shards), starts.astype("<i8").tobytes()]
         self._digest = xxhash.xxh3_128_hexdigest(b"".join(parts))
         self._entry: Entry | None = None
-        self._expected: object = None
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_entry": None, "_expected": None}
+        return {**vars(self), "_entry": None}
 
     def __len__(self) -> int:
         return int(self.blocks.starts[-1])
 
     def encoded(self, row: int) -> bytes:
         return self.blocks.encoded(row)
-
-    def expect(self, rows: Indices) -> None:
-        self._expected = self.blocks.hold(rows, 2 * self.blocks.mixed_bytes)
 
     def fingerprint(self) -> str:
         return f"shards {self._digest}, {self.decoding.key}"
