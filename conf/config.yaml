@@ -61,6 +61,7 @@ predict:
 export:
   preprocess: false      # the graph takes 8-bit images of any size, and resizes and normalizes them itself
   int8: false            # quantize an ONNX file, and compare it with the float one on validation data
+  landmarks: false       # export a head that holds the features of training photos, as model.landmarks gives
 
 audit:
   backbone: auto         # the timm model whose features it compares, or run; auto: a frozen model=, else that of photos

@@ -175,6 +175,7 @@ class PredictConfig(Section):
 class ExportConfig(Section):
     preprocess: bool = False
     int8: bool = False
+    landmarks: bool = False
 
 
 class AuditConfig(Section):
