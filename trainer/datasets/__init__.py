@@ -1,5 +1,6 @@
 """Data sources. Each yields images, labels and class names, and only those that run user code import torch."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from trainer.config import build, import_target
 from trainer.config.schema import DatasetConfig
 from trainer.config.targets import parameter_names
 from trainer.datasets.base import ArrayImages, Data, Digests, Images, Split
+from trainer.datasets.cache.values import limit_gb
 from trainer.datasets.corrections import corrected
 from trainer.datasets.holdout import hold_out, hold_out_fold
 from trainer.datasets.images.copies import with_copies_grouped
@@ -49,4 +51,5 @@ def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequen
             f"The dataset {config.name} has one class for each image, and the objective needs other labels. "
             "Use dataset=csv, arrays, parquet or custom, or set objective=classification."
         )
+    limit_gb.set(call.arguments.get("cache_limit_gb", math.inf))
     return build(call, "dataset", labelling=labelling, known_classes=known_classes)

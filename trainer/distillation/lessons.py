@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from trainer.datasets.base import Indices
-from trainer.datasets.cache.store import INDEX, Entry, NoRoom, entry_folder
+from trainer.datasets.cache.folder import place_of
+from trainer.datasets.cache.format import INDEX
+from trainer.datasets.cache.store import Entry, NoRoom, replacing
 from trainer.datasets.sources.numpy_files import open_npz
 from trainer.errors import UserError
 from trainer.reporting.log import log
-from trainer.runs.files import move_into_place
 
 MOST_DECOMPOSED = 2048  # images
 
@@ -39,7 +40,7 @@ def directions_of(embeddings: Tensor) -> Tensor:
 
 def read_table(key: str) -> Tensor | None:
     """None when it is absent or damaged."""
-    with suppress(OSError, KeyError, UserError), open_npz(entry_folder(key) / INDEX) as arrays:
+    with suppress(OSError, KeyError, UserError), open_npz(place_of(key) / INDEX) as arrays:
         return torch.from_numpy(arrays["table"]())
     return None
 
@@ -48,7 +49,7 @@ def write_table(key: str, table: Tensor, limit: float) -> None:
     try:
         with (entry := Entry(key)).writing():
             entry.reserve(table.nbytes, limit)
-            np.savez(unfinished := entry.folder / f"unfinished-{INDEX}", table=table.numpy())
-            move_into_place(unfinished, entry.folder / INDEX)
+            with replacing(entry.folder / INDEX) as file:
+                np.savez(file, table=table.numpy())
     except (OSError, NoRoom) as error:
         log.warning(f"The teacher's answers cannot be kept for later runs: {error}.")

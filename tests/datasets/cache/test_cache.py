@@ -17,7 +17,8 @@ from tests.datasets.image_files import all_pixels, noise
 from trainer import host
 from trainer.datasets.base import ArrayImages, Images
 from trainer.datasets.cache.decoded import SAMPLE_SIZE, DecodedCache
-from trainer.datasets.cache.store import INDEX, PIXELS, store_dir
+from trainer.datasets.cache.folder import store_dir
+from trainer.datasets.cache.format import INDEX, PIXELS
 from trainer.errors import UserError
 
 MIXED = [(40, 60), (61, 40), (8, 90)]
@@ -58,7 +59,7 @@ def is_cached(key):
 
 
 def stored_bytes():
-    return sum(file.stat().st_size for file in store_dir().rglob(PIXELS))
+    return sum(file.stat().st_size for file in store_dir().rglob(f"{PIXELS}*"))
 
 
 @pytest.mark.parametrize("memory", [0, 2**30])
@@ -202,6 +203,7 @@ def test_a_killed_builder_blocks_nobody_and_leaves_nothing_half_done():
     assert stored_bytes() > 0
     images = cached(Source([(100, 100)] * 1000))
     np.testing.assert_array_equal(images.read(999), noise(999, 100, 100))
+    assert stored_bytes() == 30_000_000
 
 
 def zero_half(folder):

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from trainer import host
 from trainer.config.paths import absolute
 from trainer.console import console
 from trainer.datasets.base import Data
 from trainer.datasets.builtin.download import DownloadError, RemoteFile, Source, fetch, without_password
 from trainer.datasets.builtin.published import FormReader, NotThisData, Published, plain
+from trainer.datasets.cache.folder import place_of
+from trainer.datasets.cache.store import Entry
 from trainer.errors import UserError
 from trainer.runs.files import write_atomically
 
@@ -36,6 +37,10 @@ class Storage:
         notes = [] if _reachable(root) else [f"the folder {root} does not exist"]
         if data := self._search(root, notes):
             return data
+        with suppress(OSError):
+            _lease = Entry(_stand_in_key(root))  # so that no other run evicts it while it is read or filled
+        if data := self._search(stand_in := place_of(_stand_in_key(root)), notes):
+            return data
         offered = [source for source in sources.values() if source]
         if _reachable(root) and root.is_file():
             raise UserError(f"dataset.root must be a folder that holds {self.dataset.title}, but {root} is a file.")
@@ -43,9 +48,9 @@ class Storage:
             why_not = "dataset.sources is empty" if download else "dataset.download is false"
             raise self._not_found(root, why_not, notes, offered)
         try:
-            with self._writable(root) as destination:
+            with self._writable(root, stand_in) as destination:
                 # Another process may have downloaded it while this one waited.
-                return self._search(root, []) or self._download(root, destination, offered, timeout, notes)
+                return self._search(destination, []) or self._download(root, destination, offered, timeout, notes)
         except OSError as error:
             raise UserError(
                 f"Cannot save {self.dataset.title} for {root}: {error}. Make room, or change dataset.root."
@@ -53,7 +58,7 @@ class Storage:
 
     def _search(self, root: Path, notes: list[str]) -> Data | None:
         try:
-            for place in (*self._places(root), *self._places(_stand_in(root))):
+            for place in self._places(root):
                 for layout in self.layouts:
                     try:
                         if data := layout(place, self.dataset):
@@ -82,12 +87,11 @@ class Storage:
         return [place for place in dict.fromkeys(places) if place.is_dir()]
 
     @contextmanager
-    def _writable(self, root: Path) -> Iterator[Path]:
+    def _writable(self, root: Path, stand_in: Path) -> Iterator[Path]:
         """The root, or its stand-in when it is read-only, locked against other downloads of this data set."""
         with suppress(OSError):
             root.mkdir(parents=True, exist_ok=True)
-        destination = root if os.access(root, os.W_OK) else _stand_in(root)
-        destination.mkdir(parents=True, exist_ok=True)
+        destination = root if os.access(root, os.W_OK) else stand_in
         lock = FileLock(destination / f".{plain(self.dataset.title)}.lock")
         try:
             held = lock.acquire(blocking=False)
@@ -111,7 +115,7 @@ class Storage:
                 continue
             for file in source.files:
                 self._unpack(self._path(destination, file), destination / self.folder)
-            if data := self._search(root, notes):
+            if data := self._search(destination, notes):
                 return data
             failures.append(f"{without_password(source.url)}: its files do not make up {self.dataset.title}")
         raise self._not_found(root, "every download failed", [*dict.fromkeys(notes), *failures], sources)
@@ -153,6 +157,6 @@ def _reachable(path: Path) -> bool:
     return os.access(path, os.F_OK)
 
 
-def _stand_in(root: Path) -> Path:
-    """Takes the downloads for a root that cannot be written to."""
-    return host.cache_dir() / "downloads" / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+def _stand_in_key(root: Path) -> str:
+    """Name the cache entry that takes the downloads for a root that cannot be written to."""
+    return f"downloads {hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}"

@@ -1,1 +1,1 @@
-"""Decoded images, kept on disk for later epochs, ranks and runs."""
+"""What is slow to make and can be made again, kept on disk for later epochs, ranks and runs."""

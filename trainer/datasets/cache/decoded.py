@@ -8,8 +8,9 @@ import numpy as np
 
 from trainer.console import console, progress_bar
 from trainer.datasets.base import Images, Pixels
-from trainer.datasets.cache.format import FORMAT_VERSION, CachedImages, open_images, write_images
-from trainer.datasets.cache.store import GB, INDEX, Entry, NoRoom, entry_folder, store_dir
+from trainer.datasets.cache.folder import place_of, store_dir
+from trainer.datasets.cache.format import FORMAT_VERSION, INDEX, CachedImages, open_images, write_images
+from trainer.datasets.cache.store import GB, Entry, NoRoom
 from trainer.datasets.images.shrinking import shrunk
 from trainer.datasets.images.threads import map_rows
 from trainer.errors import UserError
@@ -88,7 +89,7 @@ def _open_or_build(images: Images, key: str, limit: float, name: str) -> CachedI
     try:
         entry = Entry(key)
     except OSError:  # a cache that cannot be written may still hold them
-        if (cached := open_images(entry_folder(key))) is None:
+        if (cached := open_images(place_of(key))) is None:
             raise
         cached.namer = images.namer
         return cached

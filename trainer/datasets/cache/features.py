@@ -41,7 +41,7 @@ class FeatureFile:
         with self._entry.writing():
             end = self._whole_records() * self._record.itemsize
             self._entry.reserve(end + records.nbytes, self._limit)
-            self._path.touch()
+            self._path.touch(0o600)
             with self._path.open("r+b") as file:
                 file.seek(end)  # over what a killed writer left of a record
                 file.write(records.tobytes())

@@ -2,7 +2,6 @@
 
 import math
 import mmap
-import os
 import sys
 import weakref
 from collections.abc import Iterable
@@ -15,12 +14,12 @@ import xxhash
 
 from trainer import host
 from trainer.datasets.base import ArrayImages, Images, Indices, Pixels
-from trainer.datasets.cache.store import INDEX, PIXELS, Entry
+from trainer.datasets.cache.store import Entry, replacing
 from trainer.datasets.sources.numpy_files import open_npz
 from trainer.errors import RunError, UserError
-from trainer.runs.files import move_into_place
 
 FORMAT_VERSION = 2
+PIXELS, INDEX = "pixels.bin", "index.npz"
 MEMORY_SHARE = 0.25  # of the available memory, for one split
 # Where images average more than this, each is in memory only while it is in use. Paging one in costs less than
 # resizing it does.
@@ -85,20 +84,17 @@ class CachedRagged(CachedImages):
 
 def write_images(folder: Path, images: Iterable[Pixels], count: int, fingerprint: str) -> None:
     """Store `count` uint8 images. The index appears last and at once, so an entry that has one is whole."""
-    for name in (INDEX, PIXELS):  # unlinked rather than overwritten, in case a process has them mapped
+    for name in (INDEX, PIXELS):
         (folder / name).unlink(missing_ok=True)
     shapes, checksum = np.empty((count, 3), np.int64), xxhash.xxh3_64()
-    with (folder / PIXELS).open("wb", buffering=2**20) as file:
+    with replacing(folder / PIXELS) as file:
         for row, pixels in enumerate(images):
             shapes[row] = pixels.shape
             content = np.ascontiguousarray(pixels).data
             file.write(content)
             checksum.update(content)
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished = folder / f"unfinished-{INDEX}"
-    np.savez(unfinished, shapes=shapes, hashes=[fingerprint, checksum.hexdigest()])
-    move_into_place(unfinished, folder / INDEX)
+    with replacing(folder / INDEX) as file:
+        np.savez(file, shapes=shapes, hashes=[fingerprint, checksum.hexdigest()])
 
 
 def open_images(folder: Path, *, mapped: bool = False, verify: bool = True) -> CachedImages | None:

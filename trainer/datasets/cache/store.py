@@ -1,63 +1,45 @@
-"""The cache's folders on disk: who is using each, who may write it, and which go when room runs out."""
+"""One store with one size limit: who is using each thing in it, who may write it, and which go when room runs out.
 
-import hashlib
-import json
+It holds entries, which are folders, and single files. It knows nothing of what is in either.
+"""
+
 import os
 import shutil
+import tempfile
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, NamedTuple
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from trainer import host
 from trainer.console import console
-
-T = TypeVar("T")
+from trainer.datasets.cache.folder import PRIVATE, STORE_LOCK, is_own, open_store, own_items, place_of, store_dir
+from trainer.runs.files import move_into_place
 
 GB = 10**9
-PIXELS, INDEX, FEATURES, RESERVED = "pixels.bin", "index.npz", "features.bin", "reserved.txt"
-BLOCKS = "blocks"  # a folder
+RESERVED, DRAFT = "reserved.txt", ".draft"
+FEATURES = "features.bin"
 
 
 class NoRoom(Exception):
     """The size cap or the disk cannot hold an entry. The message gives the figures."""
 
 
-def store_dir() -> Path:
-    return host.cache_dir().absolute() / "decoded"
-
-
-def entry_folder(key: str) -> Path:
-    return store_dir() / name_for(key)
-
-
-def remembered(key: str, compute: Callable[[], T]) -> T:
-    """A small JSON value that is slow to compute, kept for later runs where the cache folder can be written."""
-    file = host.cache_dir() / "file-checks" / f"{name_for(key)}.json"
-    with suppress(OSError, ValueError):  # half a file is not JSON
-        return json.loads(file.read_text(encoding="utf-8"))
-    value = compute()
-    with suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(value), encoding="utf-8")
-    return value
-
-
 class Entry:
-    """One key's folder, safe from eviction while this object lives. It counts once it holds finished data.
+    """One key's folder, safe from eviction while this object lives.
 
     Every claim is an operating-system lock, so a killed run leaves none behind.
     """
 
     def __init__(self, key: str) -> None:
-        self.folder = entry_folder(key)
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with self._store_lock():
-            self.folder.mkdir(exist_ok=True)
+        self.folder = place_of(key)
+        with _store_lock():
+            self.folder.mkdir(PRIVATE, exist_ok=True)
+            if not is_own(self.folder):
+                raise PermissionError(f"{self.folder} belongs to another user")
             lease = FileLock(self.folder / f"{uuid.uuid4().hex}.lease", thread_local=False)
             lease.acquire()
             os.utime(self.folder)  # the folder's time is its last use
@@ -65,61 +47,85 @@ class Entry:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Keep other writers out, and leave no data behind after a failure."""
+        """Keep other writers out. Room that is reserved in here is given back at the end."""
         lock = FileLock(self.folder / "writer.lock")
         try:
-            lock.acquire(timeout=1)
+            held = lock.acquire(timeout=1)
         except Timeout:
-            console.print("Waiting for another process that is decoding the same images")
-            lock.acquire()
-        try:
-            yield
-        finally:
+            console.print("Waiting for another process that is caching the same images")
+            held = lock.acquire()
+        with held:
+            _remove_drafts(self.folder)
             try:
-                if not (self.folder / INDEX).exists():
-                    (self.folder / PIXELS).unlink(missing_ok=True)
-                (self.folder / RESERVED).unlink(missing_ok=True)
+                yield
             finally:
-                lock.release()
+                (self.folder / RESERVED).unlink(missing_ok=True)
 
     def reserve(self, size: int, limit: float) -> None:
-        """Make room for this entry to reach `size` bytes. Nothing is evicted unless that makes enough."""
-        with self._store_lock():
-            others = [folder for folder in self.folder.parent.iterdir() if folder.is_dir() and folder != self.folder]
-            others.sort(key=lambda folder: folder.stat().st_mtime_ns)
-            idle = [folder for folder in others if not _is_leased(folder)]
-            busy = [folder for folder in others if folder not in idle]
-            for abandoned in (
-                folder for folder in idle if not any((folder / name).exists() for name in (INDEX, FEATURES, BLOCKS))
-            ):
-                shutil.rmtree(abandoned, ignore_errors=True)
-
-            held = sum(max(_written(folder), _reserved(folder)) for folder in busy)
-            promised = held - sum(map(_written, busy))
-            evictable = sum(map(_written, idle))
-            disk = shutil.disk_usage(self.folder)
-            spare = min(GB, disk.total // 20)  # the run still has checkpoints to write
-            disk_room = disk.free + evictable + _written(self.folder) - promised - spare
-            needs = f"they need about {_in_units(size)}"
-            if size > limit - held:
-                in_use = f", of which {_in_units(held)} is in use" if held else ""
-                raise NoRoom(f"{needs} and dataset.cache_limit_gb allows {_in_units(limit)}{in_use}")
-            if size > disk_room:
-                raise NoRoom(f"{needs} and the disk of {self.folder.parent} can spare {_in_units(max(0, disk_room))}")
-
-            for folder in idle:
-                if size + evictable <= min(limit - held, disk_room):
-                    break
-                evictable -= _written(folder)
-                shutil.rmtree(folder, ignore_errors=True)
+        """Make room for this entry to reach `size` bytes."""
+        with room_for(size, limit, self.folder):
             (self.folder / RESERVED).write_text(str(size), encoding="ascii")
 
-    def _store_lock(self) -> BaseFileLock:
-        return FileLock(self.folder.parent / "store.lock")
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a private file that takes the place of `path` once it is whole. Several writers may race."""
+    descriptor, name = tempfile.mkstemp(DRAFT, f"{path.name}.", path.parent)
+    try:
+        with os.fdopen(descriptor, "wb", buffering=2**20) as file:
+            yield file
+        move_into_place(Path(name), path)
+    finally:
+        Path(name).unlink(missing_ok=True)
 
 
-def name_for(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:32]
+@contextmanager
+def room_for(size: int, limit: float, place: Path | None = None) -> Iterator[None]:
+    """Evict the least recently used until `place` can reach `size` bytes, and keep others from taking that room.
+
+    Nothing is evicted unless that makes enough.
+    """
+    with _store_lock():
+        others = sorted(_usage(path) for path in own_items(store_dir()) if path != place)
+        idle = [each for each in others if not each.is_leased]
+        held = sum(max(each.size, _reserved(each.path)) for each in others if each.is_leased)
+        disk = shutil.disk_usage(store_dir())
+        spare = min(GB, disk.total // 20)  # the run still has checkpoints to write
+        disk_room = disk.free + sum(each.size for each in others) + (_size(place) if place else 0) - held - spare
+        needs = f"they need about {_in_units(size)}"
+        if size > limit - held:
+            in_use = f", of which {_in_units(held)} is in use" if held else ""
+            raise NoRoom(f"{needs} and dataset.cache_limit_gb allows {_in_units(limit)}{in_use}")
+        if size > disk_room:
+            raise NoRoom(f"{needs} and the disk of {store_dir()} can spare {_in_units(max(0, disk_room))}")
+
+        excess = size + sum(each.size for each in idle) - min(limit - held, disk_room)
+        for each in idle:
+            if excess > 0 or not each.size:
+                excess -= each.size
+                _remove(each.path)
+        yield
+
+
+class _Usage(NamedTuple):
+    last_use: int
+    path: Path
+    size: int
+    is_leased: bool
+
+
+def _usage(path: Path) -> _Usage:
+    try:
+        last_use = path.stat().st_mtime_ns
+    except FileNotFoundError:  # a draft that has taken its place
+        last_use = 0
+    if not (is_leased := _is_leased(path)):
+        _remove_drafts(path)
+    return _Usage(last_use, path, _size(path), is_leased)
+
+
+def _store_lock() -> BaseFileLock:
+    return FileLock(open_store() / STORE_LOCK)
 
 
 def _end_lease(lease: BaseFileLock, owner: int) -> None:
@@ -140,11 +146,24 @@ def _is_leased(folder: Path) -> bool:
     return False
 
 
-def _written(folder: Path) -> int:
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def _remove_drafts(folder: Path) -> None:
+    """Remove what killed writers left. No writer may be at work."""
+    for draft in folder.glob(f"*{DRAFT}"):
+        _remove(draft)
+
+
+def _size(path: Path) -> int:
     size = 0
-    for file in (folder / PIXELS, folder / INDEX, folder / FEATURES, *folder.glob(f"{BLOCKS}/*")):
+    for file in (path, *path.rglob("*")):
         with suppress(FileNotFoundError):
-            size += file.stat().st_size
+            if file.is_file() and file.name != RESERVED:
+                size += file.lstat().st_size
     return size
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from trainer.console import progress_bar
 from trainer.datasets.base import Indices, Pixels, Split
-from trainer.datasets.cache.store import remembered
+from trainer.datasets.cache.values import remembered
 from trainer.datasets.images.threads import map_rows
 from trainer.errors import UserError
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from trainer.console import progress_bar
 from trainer.datasets.base import Digests, digests_of
-from trainer.datasets.cache.store import remembered
+from trainer.datasets.cache.values import remembered
 from trainer.datasets.images.decode import Decoding, Misfit, UnreadableImage, read_file
 from trainer.datasets.images.encoded import EncodedImages
 from trainer.datasets.images.threads import map_rows

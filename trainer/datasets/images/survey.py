@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from trainer.datasets.base import Images
-from trainer.datasets.cache.store import remembered
+from trainer.datasets.cache.values import remembered
 from trainer.datasets.images.advice import Glimpse, fitting_range, overrides
 from trainer.datasets.images.decode import DECODER_VERSION, Decoding, Misfit, first_mention, read_stored
 from trainer.datasets.images.stored import TIFF_STARTS, Stored

@@ -7,8 +7,9 @@ import xxhash
 
 from trainer.console import progress_bar
 from trainer.datasets.base import Digests, Namer
-from trainer.datasets.cache.checked import load_checked, save_checked
-from trainer.datasets.cache.store import INDEX, PIXELS, Entry
+from trainer.datasets.cache.format import INDEX, PIXELS
+from trainer.datasets.cache.store import Entry, replacing
+from trainer.datasets.cache.values import load_checked, save_checked
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.encoded import EncodedImages
 from trainer.errors import RunError
@@ -48,17 +49,16 @@ def unpack(key: str, images: Iterable[bytes], count: int, size: int, limit: floa
     with entry.writing():
         if (index := load_checked(entry.folder / INDEX)) and (entry.folder / PIXELS).exists():
             return entry, index
-        (entry.folder / INDEX).unlink(missing_ok=True)
-        entry.reserve(size, limit)
+        for name in (INDEX, PIXELS):
+            (entry.folder / name).unlink(missing_ok=True)
         rows = np.empty((count, 3), "<u8")
+        entry.reserve(size + rows.nbytes, limit)
         with (
-            (entry.folder / PIXELS).open("wb") as file,
+            replacing(entry.folder / PIXELS) as file,
             progress_bar(f"Copying {count:,} images into the cache, as memory is short", count) as advance,
         ):
             for row, image in zip(rows, images, strict=True):
                 row[:] = np.array([file.tell(), file.write(image), xxhash.xxh3_64_intdigest(image)], np.uint64)
                 advance(1)
         save_checked(entry.folder / INDEX, index := rows.tobytes())
-        if not (entry.folder / INDEX).exists():
-            raise OSError("the index cannot be written")
     return entry, index

@@ -21,7 +21,7 @@ from tests.running import command
 from tests.s3_server import KEY, SECRET
 from tests.strategies.processes import Child, posix_only
 from trainer.config import compose
-from trainer.datasets.cache.store import store_dir
+from trainer.datasets.cache.folder import store_dir
 from trainer.datasets.sources.shards import storage
 from trainer.errors import RunError, UserError
 

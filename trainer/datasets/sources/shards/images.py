@@ -10,8 +10,9 @@ import xxhash
 
 from trainer.datasets.base import Indices
 from trainer.datasets.blocks import Blocks
-from trainer.datasets.cache.checked import load_checked, save_checked
-from trainer.datasets.cache.store import BLOCKS, Entry
+from trainer.datasets.cache.folder import PRIVATE
+from trainer.datasets.cache.store import Entry
+from trainer.datasets.cache.values import CHECKSUM_BYTES, load_checked, save_checked
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.encoded import EncodedImages
 from trainer.datasets.sources.parquet_files import locate
@@ -55,8 +56,8 @@ class ShardImages(EncodedImages):
     def keep_on_disk(self, limit: float) -> None:
         """From now on a block is fetched only once. Raises NoRoom or OSError unless all of them can be kept."""
         entry = Entry(f"blocks {self._digest} of {[shard.file.key for shard in self._source.shards]}")
-        entry.reserve(int(self.blocks.sizes.sum()), limit)
-        (folder := entry.folder / BLOCKS).mkdir(exist_ok=True)
+        entry.reserve(int((self.blocks.sizes + CHECKSUM_BYTES).sum()), limit)
+        (folder := entry.folder / "blocks").mkdir(PRIVATE, exist_ok=True)
         self._entry, self._source.folder = entry, folder
 
 

@@ -1,4 +1,4 @@
-"""Makes each shard's index once, with the work divided among the ranks, and keeps it in the cache folder."""
+"""Makes each shard's index once, with the work divided among the ranks, and keeps it in the cache."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from trainer import host
 from trainer.console import progress_bar
-from trainer.datasets.cache.checked import load_checked, save_checked
-from trainer.datasets.cache.store import name_for
+from trainer.datasets.cache.folder import place_of, store_dir
+from trainer.datasets.cache.values import load_checked, save_checked, trim
 from trainer.datasets.sources.shards.storage import File
 from trainer.datasets.team import current_team
 from trainer.reporting.text import counted
@@ -25,8 +24,8 @@ FILES_AT_ONCE = 8
 
 def indexes_of(files: list[File], make: Callable[[File], Any], settings: str, split: str) -> Iterator[Any]:
     """The table that `make` gives for each file. `settings` must change whenever it would give another."""
-    folder, team = host.cache_dir() / "shard-indexes", current_team()
-    places = {folder / name_for(f"{file.key}, {settings}, version {INDEX_VERSION}"): file for file in files}
+    team = current_team()
+    places = {place_of(f"{file.key}, {settings}, version {INDEX_VERSION}"): file for file in files}
     known = {place.name: content for place in places if (content := load_checked(place))}
 
     def made(place: Path) -> bytes:
@@ -51,8 +50,9 @@ def indexes_of(files: list[File], make: Callable[[File], Any], settings: str, sp
     everywhere, earlier = set.intersection(*holdings), set().union(*holdings[: team.rank])
     for offer in team.gather({name: known[name] for name in known.keys() - everywhere - earlier}):
         for name in offer.keys() - known.keys():
-            save_checked(folder / name, known.setdefault(name, offer[name]))
+            save_checked(store_dir() / name, known.setdefault(name, offer[name]))
     complete(list(places))  # those whose local copies differ in their dates
+    trim()
     for place in places:
         table = pa.ipc.open_stream(known.pop(place.name)).read_all()
         yield table.replace_schema_metadata({**table.schema.metadata, b"file": bytes(place)})

@@ -11,7 +11,8 @@ from pydantic import PositiveFloat, PositiveInt
 from trainer.config.paths import located, refuse_credentials
 from trainer.datasets.base import Data
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
-from trainer.datasets.cache.store import GB, NoRoom, remembered
+from trainer.datasets.cache.store import GB, NoRoom
+from trainer.datasets.cache.values import remembered
 from trainer.datasets.images.decode import Decoding, ValueRangeSetting
 from trainer.datasets.images.survey import survey_pixels
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
