@@ -1,7 +1,7 @@
 # The fastest path that the data and the transform allow. Start-up says which that is.
 path: auto                # auto; batched: torch operations only, as on a GPU; stock: see stock.yaml
 batch_size: 128           # the global batch, however many devices share it
-num_workers: auto         # threads or processes that prepare batches ahead; 0 prepares them inline
+num_workers: auto         # threads or processes that prepare batches ahead; 0 prepares them inline, as auto may
 shuffle: true
 drop_last: false
 balanced: false           # give every class an equal share of each epoch

@@ -27,7 +27,13 @@ PATHS = {
     "per-image": ["transform=cifar", SPECKLE],
     "stock": ["transform=cifar", "loader=stock"],
 }
+RESIDENT = ["transform=cifar", "loader.path=batched", "loader.resident=true"]
 every_path = pytest.mark.parametrize("path", PATHS)
+
+
+def live_workers():
+    threads = {thread for thread in threading.enumerate() if thread.name.startswith("loader")}
+    return threads | set(multiprocessing.active_children())
 
 
 @pytest.fixture(autouse=True)
@@ -180,18 +186,14 @@ def test_the_global_generators_and_torchs_threads_are_left_alone():
 
 @pytest.mark.parametrize("path", ["fused", "per-image"])
 def test_workers_live_across_epochs_and_end_on_close(path):
-    def alive():
-        threads = {thread for thread in threading.enumerate() if thread.name.startswith("loader")}
-        return threads | set(multiprocessing.active_children())
-
-    others = alive()
+    others = live_workers()
     loader = loader_of(noise_images(), *PATHS[path], "loader.num_workers=1")
     epoch_of(loader)
-    workers = alive() - others
+    workers = live_workers() - others
     epoch_of(loader)
-    assert len(workers) == 1 and alive() - others == workers
+    assert len(workers) == 1 and live_workers() - others == workers
     loader.close()
-    assert not alive() - others
+    assert not live_workers() - others
 
 
 def test_evaluation_keeps_the_order_and_the_remainder():
@@ -299,9 +301,37 @@ def test_a_script_that_never_closes_its_loader_exits(tmp_path):
 
 
 @pytest.mark.parametrize(("model_cores", "workers"), [(0, 4), (3, 1), (4, 0)])
-def test_the_fused_pass_takes_only_the_cores_that_the_model_leaves(model_cores, workers):
-    assert loader_of(noise_images(), "loader.num_workers=8", model_cores=model_cores).num_workers == workers
-    assert loader_of(noise_images(), SPECKLE, "loader.num_workers=8", model_cores=model_cores).num_workers == 8
+def test_auto_gives_the_fused_pass_only_the_cores_that_the_model_leaves(model_cores, workers):
+    loader = loader_of(noise_images(), "loader.num_workers=auto", model_cores=model_cores)
+    assert loader.num_workers == workers
+    assert ("inline, as the model uses every core" in loader.description) == (not workers)
+    assert loader_of(noise_images(), SPECKLE, "loader.num_workers=auto", model_cores=model_cores).num_workers == 4
+
+
+def test_auto_starts_no_workers_for_images_that_stay_on_the_device():
+    assert loader_of(noise_images(), *RESIDENT, "loader.num_workers=auto").num_workers == 0
+
+
+@pytest.mark.parametrize("recipe", [*PATHS.values(), RESIDENT, ["transform=cifar_strong"]], ids=str)
+@pytest.mark.parametrize("consumer", [{"training": True}, {"training": False, "shard": Shard(1, 2)}], ids=str)
+def test_a_given_number_of_workers_is_started_however_few_cores_are_free(monkeypatch, recipe, consumer):
+    monkeypatch.setattr(build, "usable_cores", lambda: 2)
+    others = live_workers()
+    loader = loader_of(noise_images(), *recipe, "loader.num_workers=3", model_cores=2, **consumer)
+    batches = iter(loader)
+    first = next(batches)
+    started = live_workers() - others
+    epoch = epoch_of([first, *batches])
+    loader.close()
+    assert len(started) == loader.num_workers == 3
+    assert loader.description.endswith(("(3 threads)", "(3 processes)"))
+    assert same(epoch, epoch_of(loader_of(noise_images(), *recipe, **consumer)))
+
+
+def test_more_threads_than_cores_queue_no_more_batches(monkeypatch):
+    monkeypatch.setattr(build, "MOST_CHUNK_BATCHES", 256)
+    few, many = (loader_of(noise_images(), f"loader.num_workers={count}").itinerary for count in (4, 40))
+    assert 0.9 < 40 * many.chunk_length / (4 * few.chunk_length) <= 1
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -29,7 +29,7 @@ from trainer.transforms.pipeline import Pipeline
 # A few milliseconds of the fused pass. Waking a thread and passing it the GIL can take one.
 THREAD_CHUNK_BYTES = 32 << 20
 INLINE_CHUNK_BYTES = 12 << 20
-RESIDENT_CHUNK_SAMPLES = 1 << 16
+RESIDENT_SAMPLE_BYTES = 192  # about what a row, a label and the steps' parameters take
 MOST_CHUNK_BATCHES = 256
 ENLARGEMENT = 4  # of a side, from which on a user is warned
 MOST_AUTO_WORKERS = 16
@@ -58,28 +58,8 @@ def build_loader(
 ) -> Loader:
     on_cpu = consumer.device.type == "cpu"
     plan = make_plan(pipeline, split.images, stock=config.path == "stock", may_fuse=on_cpu and config.path != "batched")
-    blocks = split.images.blocks
-    order = SampleOrder(
-        # Scores do not depend on the order, so no two ranks need fetch the same block for them.
-        in_stretches(split.rows, config.batch_size, consumer.shard.shares) if blocks and not training else split.rows,
-        config.batch_size,
-        seed,
-        shuffle=training and config.shuffle,
-        drop_last=training and config.drop_last,
-        shard=consumer.shard,
-        noise_width=plan.noise_width,
-        alternating=tuple(np.flatnonzero(plan.alternating).tolist()),
-        classes=split.chosen_strata if training and config.balanced else None,
-        with_partner=pipeline.mixer is not None,
-        views=config.views if training else None,
-        identities=split.digests if config.views else None,
-        blocks=blocks,
-    )
-    if not len(order):
-        raise UserError(
-            f"loader.drop_last=true leaves no batch: loader.batch_size is {config.batch_size} and there are only "
-            f"{len(split)} training samples. Lower the batch size or set loader.drop_last=false."
-        )
+    order = _sample_order(split, plan, config, consumer.shard, seed, training=training, mixes=bool(pipeline.mixer))
+    blocks = order.blocks
     key = "transform.train" if training else "transform.eval"
     if pipeline.gives.size_is_known:  # before even one such image is made
         refuse_huge_batch(order, pipeline.gives.size, pipeline.gives.channels * (4 if on_cpu else 1), key)
@@ -90,16 +70,15 @@ def build_loader(
     finishing = Finishing(plan, pipeline.mixer, order, split.labels, size, shape, consumer.channels_last)
     finisher = _choose_finisher(finishing, reader, config, consumer.device)
 
-    resident = isinstance(finisher, DeviceFinisher) and finisher.resident is not None
-    fused = isinstance(finisher, HostFinisher) and finisher.fused is not None
-    only_fused = isinstance(finisher, HostFinisher) and finisher.only_fused and not plan.by_image
-    count = 0 if resident else _worker_count(config, plan, consumer, only_fused)
-    across_epochs = training and config.persistent_workers
-    itinerary = Itinerary(len(order), _chunk_length(finishing, reader, resident, count), across_epochs)
-    refuse_long_queue(count * (config.prefetch_factor or 2), order, itinerary, _sample_bytes(finishing, reader))
+    count, why = _auto_workers(plan, finisher, consumer) if config.num_workers == "auto" else (config.num_workers, "")
+    queued = count * (config.prefetch_factor or 2)
+    sample_bytes = RESIDENT_SAMPLE_BYTES if _is_resident(finisher) else _sample_bytes(finishing, reader)
+    chunk_length = 1 if plan.by_image else _chunk_length(sample_bytes * order.batch_size, count)
+    itinerary = Itinerary(len(order), chunk_length, across_epochs=training and config.persistent_workers)
+    refuse_long_queue(queued, order, itinerary, sample_bytes)
     workers, warnings = _choose_workers(count, reader, finishing, finisher, itinerary, config, consumer)
     if blocks:
-        workers = ReadingAhead(workers, blocks, order, itinerary, count * (config.prefetch_factor or 2))
+        workers = ReadingAhead(workers, blocks, order, itinerary, queued)
 
     if training and config.decode_on_device and not device_reader(reader, finisher):
         warnings.append(NOT_ON_DEVICE)
@@ -107,9 +86,6 @@ def build_loader(
         warnings += _enlargement_warning(split.images, shape)
 
     by_image = f"image by image, as {plan.reason}, then " if plan.by_image else ""
-    path = "stock" if plan.through_pil else "per-image" if plan.by_image else "fused" if fused else "batched"
-    why_inline = ", as the model uses every core" if only_fused and config.num_workers and not count else ""
-    description = f"{by_image}{finisher.description} ({workers.description}{why_inline})"
     return Loader(
         order=order,
         itinerary=itinerary,
@@ -118,11 +94,45 @@ def build_loader(
         persistent=config.persistent_workers,
         shape=shape,
         steps=pipeline.names,
-        path=path,
+        path=_path(plan, finisher),
         num_workers=count,
-        description=description,
+        description=f"{by_image}{finisher.description} ({workers.description}{why})",
         warnings=warnings,
     )
+
+
+def _sample_order(
+    split: Split, plan: Plan, config: LoaderConfig, shard: Shard, seed: int, *, training: bool, mixes: bool
+) -> SampleOrder:
+    blocks = split.images.blocks
+    order = SampleOrder(
+        # Scores do not depend on the order, so no two ranks need fetch the same block for them.
+        in_stretches(split.rows, config.batch_size, shard.shares) if blocks and not training else split.rows,
+        config.batch_size,
+        seed,
+        shuffle=training and config.shuffle,
+        drop_last=training and config.drop_last,
+        shard=shard,
+        noise_width=plan.noise_width,
+        alternating=tuple(np.flatnonzero(plan.alternating).tolist()),
+        classes=split.chosen_strata if training and config.balanced else None,
+        with_partner=mixes,
+        views=config.views if training else None,
+        identities=split.digests if config.views else None,
+        blocks=blocks,
+    )
+    if not len(order):
+        raise UserError(
+            f"loader.drop_last=true leaves no batch: loader.batch_size is {config.batch_size} and there are only "
+            f"{len(split)} training samples. Lower the batch size or set loader.drop_last=false."
+        )
+    return order
+
+
+def _path(plan: Plan, finisher: Finisher[Any]) -> str:
+    if plan.by_image:
+        return "stock" if plan.through_pil else "per-image"
+    return "fused" if isinstance(finisher, HostFinisher) and finisher.fused else "batched"
 
 
 def _finished_shape(plan: Plan, reader: Reader) -> tuple[int, int, int]:
@@ -160,12 +170,17 @@ def _choose_finisher(finishing: Finishing, reader: Reader, config: LoaderConfig,
     return DeviceFinisher(finishing, Uplink(device, config.pin_memory), resident)
 
 
-def _chunk_length(finishing: Finishing, reader: Reader, resident: bool, workers: int) -> int:
-    if finishing.plan.by_image:
-        return 1
-    chunk_bytes = THREAD_CHUNK_BYTES if workers else INLINE_CHUNK_BYTES
-    samples = RESIDENT_CHUNK_SAMPLES if resident else chunk_bytes // _sample_bytes(finishing, reader)
-    return min(max(1, samples // finishing.order.batch_size), MOST_CHUNK_BATCHES)
+def _is_resident(finisher: Finisher[Any]) -> bool:
+    return isinstance(finisher, DeviceFinisher) and finisher.resident is not None
+
+
+def _chunk_length(batch_bytes: int, workers: int) -> int:
+    """Return the number of batches in a job."""
+    chunk_bytes = INLINE_CHUNK_BYTES
+    if workers:
+        # Threads that can only take turns share the memory of those that can run, as fresh memory is slow to fill.
+        chunk_bytes = THREAD_CHUNK_BYTES * min(workers, usable_cores(), MOST_AUTO_CHUNK_WORKERS) // workers
+    return min(max(1, chunk_bytes // batch_bytes), MOST_CHUNK_BATCHES)
 
 
 def _sample_bytes(finishing: Finishing, reader: Reader) -> int:
@@ -173,17 +188,21 @@ def _sample_bytes(finishing: Finishing, reader: Reader) -> int:
     return max(4 * math.prod(finishing.shape), math.prod(reader.shape) * reader.dtype.itemsize)
 
 
-def _worker_count(config: LoaderConfig, plan: Plan, consumer: Consumer, only_fused: bool) -> int:
+def _auto_workers(plan: Plan, finisher: Finisher[Any], consumer: Consumer) -> tuple[int, str]:
+    """Return the count that `loader.num_workers=auto` stands for, and the reason if that is 0 for want of cores."""
+    if _is_resident(finisher):
+        return 0, ""
     cores = usable_cores()
-    if only_fused:
-        # The pass is brief, and a thread that displaces one of the model's holds up all the others.
-        cores = max(0, cores - consumer.model_cores)
-    if config.num_workers == "auto":
-        # A GPU needs one core to keep it fed with work.
-        spare = cores if consumer.device.type == "cpu" else max(1, cores - 1)
-        return min(spare, MOST_AUTO_WORKERS if plan.by_image else MOST_AUTO_CHUNK_WORKERS)
-    # Steps that work image by image may wait on a disk. For the others, more threads than cores only take turns.
-    return config.num_workers if plan.by_image else min(config.num_workers, cores)
+    if consumer.device.type != "cpu":
+        cores = max(1, cores - 1)  # one keeps the GPU fed with work
+    if plan.by_image:
+        return min(cores, MOST_AUTO_WORKERS), ""
+    if isinstance(finisher, HostFinisher) and finisher.only_fused:
+        # The pass is so brief that a thread gains nothing unless it has a core of its own.
+        cores -= consumer.model_cores
+    if cores <= 0:
+        return 0, ", as the model uses every core"
+    return min(cores, MOST_AUTO_CHUNK_WORKERS), ""
 
 
 def _choose_workers(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from threading import Event
 from typing import Generic, TypeVar
 
 from trainer.loading.order import Chunk
@@ -89,9 +90,20 @@ class Threads(Workers[Result]):
             self._executor = None
 
     def _submit(self, jobs: int) -> None:
-        self._executor = self._executor or ThreadPoolExecutor(self._count, "loader", torch_threads_here, (1,))
+        self._executor = self._executor or _started(self._count)
         self._pending += [(chunk, self._executor.submit(self._job, chunk)) for chunk in islice(self._upcoming, jobs)]
 
     def _cancel(self) -> None:
         while self._pending:
             self._pending.pop()[1].cancel()
+
+
+def _started(count: int) -> ThreadPoolExecutor:
+    """Return a pool with all of its threads running. By itself it starts one only while the others are busy."""
+    executor, all_started = ThreadPoolExecutor(count, "loader", torch_threads_here, (1,)), Event()
+    try:
+        for _ in range(count):
+            executor.submit(all_started.wait)
+    finally:
+        all_started.set()
+    return executor
