@@ -78,8 +78,8 @@ def test_floats_left_in_0_to_255_stay_so_with_a_warning(step, caplog):
     assert "scale=true" in caplog.text
 
 
-def test_a_colour_step_after_normalization_gets_a_warning(caplog):
-    pipeline_of({"erase": ERASE, "jitter": tv("ColorJitter", brightness=0.2)})
+def test_a_colour_step_after_the_lists_own_normalization_gets_a_warning(caplog):
+    pipeline_of({"normalize": tv("Normalize", **PASTED), "jitter": tv("ColorJitter", brightness=0.2)})
     assert "transform.train.jitter expects pixels in 0..1" in caplog.text
 
 

@@ -16,7 +16,7 @@ from trainer.loading.order import SampleOrder, Selection
 from trainer.loading.plan import Plan
 from trainer.loading.reading import Effort, Gathered
 from trainer.transforms.fused import FusedPass
-from trainer.transforms.pipeline import Mixer
+from trainer.transforms.mixing import Mix
 from trainer.transforms.step import Size, Step
 
 Staged = TypeVar("Staged")
@@ -38,7 +38,7 @@ class Finishing:
     """What is left to do once the images are in one array."""
 
     plan: Plan
-    mixer: Mixer | None
+    mixer: Mix | None
     order: SampleOrder
     labels: Labels
     size: Size

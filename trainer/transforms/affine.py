@@ -38,6 +38,17 @@ class Affine(Step):
         x, y = center_x + shift_x, center_y + shift_y
         return np.array([xx, xy, center_x - xx * x - xy * y, yx, yy, center_y - yx * x - yy * y], np.float32).T.copy()
 
+    def meets_ties(self, size: Size) -> bool:
+        """Whether whole lines may be read midway between two pixels, where only torchvision's own rounding gives its
+        choice. That takes a fixed, round angle, and a warp that does not move the grid of pixels onto itself.
+        """
+        if self.degrees[0] != self.degrees[1] or self.degrees[0] % 15:
+            return False
+        if self.scale[0] == self.scale[1] != 1 or any(a == b != 0 for a, b in (self.shear_x, self.shear_y)):
+            return True
+        turn = Affine(self.degrees, center=self.center).draw(np.zeros((1, self.noise_width)), size)
+        return not np.allclose(turn, turn.round(), rtol=0, atol=1e-3)
+
     def apply(self, images: Tensor, params: Tensor) -> Tensor:
         height, width = images.shape[2:]
         columns, rows = torch.arange(width, device=images.device), torch.arange(height, device=images.device)[:, None]
@@ -49,6 +60,8 @@ class Affine(Step):
 
 def _nearest(images: Tensor, xs: Tensor, ys: Tensor, fill: Tensor) -> Tensor:
     count, channels, height, width = images.shape
+    if images.dtype == torch.uint8:
+        fill = fill.round()
     # Whatever falls outside is clamped onto a frame of the fill colour, which is cheaper than a mask.
     framed = images.new_empty(count, channels, height + 2, width + 2).copy_(fill)
     framed[:, :, 1:-1, 1:-1] = images

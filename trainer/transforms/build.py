@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from trainer.config.schema import Component
 from trainer.errors import UserError
@@ -19,19 +20,23 @@ from trainer.transforms.normalization import Normalization
 from trainer.transforms.per_image import Fed, Singly, adapt
 from trainer.transforms.pipeline import NamedStep, Pipeline
 from trainer.transforms.step import Constant, NoBatchedForm, Size, StepInput
-from trainer.transforms.targets import flatten, instantiate, is_a, torchvision_name
+from trainer.transforms.targets import flatten, instantiate, is_a, torchvision_name, wrapped_by
 from trainer.transforms.values import Erase, Scale
+from trainer.transforms.window import Window
 
 log = logging.getLogger(__name__)
 
 LIKELY_PHOTO_SIZE = (256, 256)
-HARMLESS = ("ToImage", "PILToTensor", "ToPureTensor", "Identity")
+FROM_PIL = ("ToImage", "PILToTensor")
+HARMLESS = (*FROM_PIL, "ToPureTensor", "Identity")
 CONVERSIONS = ("ToTensor", "ToDtype", "ConvertImageDtype")
 # These take floats to lie in 0..1, and clip what does not.
 CLIPPING = (
     *("ColorJitter", "RandomPhotometricDistort", "RandomAutocontrast", "RandomAdjustSharpness", "RandomEqualize"),
     *("RandomPosterize", "AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix", "ToPILImage"),
 )
+# These give other colours on normalized pixels.
+RECOLOURING = (*CLIPPING, "RandomInvert", "RandomSolarize", "GaussianNoise", "JPEG", "Grayscale", "RandomGrayscale")
 
 
 def build_pipeline(
@@ -59,11 +64,10 @@ def build_pipeline(
     takes = StepInput(channels, size or LIKELY_PHOTO_SIZE, size is not None, stored_as_float)
     chain = _Chain(key, takes, normalize)
     for position, (name, transform) in enumerate(transforms):
-        converted_later = any(_makes_floats(later) for _, later in transforms[position:])
         if is_a(transform, "Normalize"):
             chain.convert("to_float")
-        elif is_a(transform, "RandomErasing") and (chain.images.is_float or not converted_later):
-            chain.finish()
+        elif is_a(transform, "RandomErasing") and _may_be_normalized(chain.images, transforms[position:]):
+            chain.finish()  # so that it erases to the mean colour
         with _blamed_on(f"{key}.{name}"):
             chain.add(name, transform)
     chain.finish()
@@ -79,6 +83,7 @@ class _Chain:
     pending: Normalization | None
     steps: list[NamedStep] = field(default_factory=list)
     normalized: bool = False
+    left_pil: bool = False  # by a step that is left out, so the next ones may still be handed a PIL image
 
     def add(self, name: str, transform: Any) -> None:
         kind = torchvision_name(transform)
@@ -89,7 +94,8 @@ class _Chain:
                 f"dtype is {transform.dtype}, but must be float32 or uint8. See train.precision for others."
             )
         if kind in HARMLESS or (kind in CONVERSIONS and _makes_floats(transform) == self.images.is_float):
-            self.images = replace(self.images, is_pil=False)
+            if kind in FROM_PIL and self.images.is_pil:
+                self.images, self.left_pil = replace(self.images, is_pil=False), True
         elif kind in CONVERSIONS and _makes_floats(transform):
             self.convert(name, scale=getattr(transform, "scale", True))
         elif kind == "Normalize":
@@ -148,17 +154,44 @@ class _Chain:
             step = batched_form(transform, images)
         except NoBatchedForm as reason:
             per_image, self.images = adapt(transform, images)
-            self.steps.append(NamedStep(name, per_image, None, str(reason)))
+            self._append(NamedStep(name, per_image, None, str(reason)), images)
             return
-        if isinstance(step, Erase):
-            transform = Fed(transform)  # it passes PIL images by, or refuses them
-        elif isinstance(step, Grayscale) and images.channels == 1:
-            transform = Singly(step)  # v1 makes three channels of a grey PIL image, but not of a grey tensor
-        self.steps.append(NamedStep(name, transform, step))
         self.images = replace(images, channels=step.output_channels(images.channels))
+        if isinstance(step, Erase):  # it passes PIL images by, or refuses them
+            self.steps.append(NamedStep(name, Fed(transform), step))
+            self.images = replace(images, is_pil=False)
+        elif images.is_pil and not isinstance(step, Window):
+            self.steps.append(NamedStep(name, Fed(transform, pil=True), None, "it is given a PIL image"))
+        elif isinstance(step, Grayscale) and images.channels == 1:
+            # v1 makes three channels of a grey PIL image, but not of a grey tensor.
+            self.steps.append(NamedStep(name, Singly(step), step))
+        else:
+            self._append(NamedStep(name, transform, step), images)
         with nullcontext() if images.size_is_known else suppress(UserError):
             known = images.size_is_known or step.fixes_size
             self.images = replace(self.images, size=step.output_size(images.size), size_is_known=known)
+
+    def _append(self, step: NamedStep, given: StepInput) -> None:
+        if self.left_pil and not given.is_pil:
+            step = replace(step, per_image=Fed(step.per_image))
+        self.steps.append(step)
+
+
+def _may_be_normalized(images: StepInput, remaining: list[tuple[str, Any]]) -> bool:
+    """Whether the remaining steps still do what they say if `images` are converted and normalized before them."""
+    if not images.is_float and any(_makes_floats(transform) for _, transform in remaining):
+        return False
+    return not any(_needs_plain_pixels(transform, images) for _, transform in remaining)
+
+
+def _needs_plain_pixels(transform: Any, images: StepInput) -> bool:
+    """Whether a step changes colours, or names one. On 8-bit images, a number up to 1 is meant for floats."""
+    colours = tree_leaves([getattr(transform, name, None) for name in ("value", "fill")])
+    return (
+        is_a(transform, *RECOLOURING)
+        or any(isinstance(each, int | float) and each > (0 if images.is_float else 1) for each in colours)
+        or any(_needs_plain_pixels(inner, images) for inner in wrapped_by(transform))
+    )
 
 
 def _dtype(conversion: Any) -> Any:

@@ -1,6 +1,7 @@
 """Which batched form stands for which torchvision transform. Attributes are read as both v1 and v2 store them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -17,6 +18,7 @@ from trainer.transforms.values import Erase
 from trainer.transforms.window import Flip
 
 PIL_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+ODD_BY_EVEN = (1, 2)  # the worst size for a quarter turn
 
 
 def batched_form(transform: Any, images: StepInput) -> Step:
@@ -58,19 +60,15 @@ def _rotation(rotation: Any, images: StepInput) -> Step:
     if rotation.expand:
         raise NoBatchedForm("expand=true gives each image its own size")
     least, most = sorted(rotation.degrees)
-    return Affine((-most, -least), **_warping(rotation, images))
+    return _warp(rotation, images, Affine((-most, -least)))
 
 
 def _affine(affine: Any, images: StepInput) -> Step:
     shear = [*(affine.shear or (0, 0)), 0, 0]
-    return Affine(
-        affine.degrees,
-        affine.translate or (0, 0),
-        affine.scale or (1, 1),
-        (shear[0], shear[1]),
-        (shear[2], shear[3]),
-        **_warping(affine, images),
+    motion = Affine(
+        affine.degrees, affine.translate or (0, 0), affine.scale or (1, 1), (shear[0], shear[1]), (shear[2], shear[3])
     )
+    return _warp(affine, images, motion)
 
 
 def _jitter(jitter: Any, images: StepInput) -> Step:
@@ -128,14 +126,17 @@ def _resampler(transform: Any) -> Resampler:
     return Resampler(mode, bool(transform.antialias))
 
 
-def _warping(transform: Any, images: StepInput) -> dict[str, Any]:
+def _warp(transform: Any, images: StepInput, motion: Affine) -> Affine:
     mode = _interpolation(transform)
     if mode not in ("nearest", "bilinear"):
         raise NoBatchedForm(f"{mode} interpolation has no batched form")
     if mode == "bilinear" and transform.fill is None:
         raise NoBatchedForm("bilinear interpolation with fill=null has no batched form; fill=0 has")
     center = transform.center and tuple(transform.center)
-    return {"center": center, "bilinear": mode == "bilinear", "fill": _colour("fill", transform.fill, images)}
+    warp = replace(motion, center=center, bilinear=mode == "bilinear", fill=_colour("fill", transform.fill, images))
+    if mode == "nearest" and warp.meets_ties(images.size if images.size_is_known else ODD_BY_EVEN):
+        raise NoBatchedForm("its fixed angle, scale or shear falls midway between pixels; bilinear would be batched")
+    return warp
 
 
 def _is_v2(transform: Any) -> bool:
@@ -178,11 +179,9 @@ def _colour(name: str, colour: Any, images: StepInput) -> Constant:
     values = np.atleast_1d(colour or 0)
     if values.dtype.kind not in "if" or len(values) not in (1, images.channels):
         raise UserError(f"{name} is {colour}, but must be one number, or one for each channel ({images.channels}).")
-    if images.is_float:
-        return Constant(values)
-    if values.min() < 0 or values.max() > 255:
+    if not images.is_float and (values.min() < 0 or values.max() > 255):
         raise UserError(f"{name} is {colour}, but pixels are in 0..255 at this step.")
-    return Constant(np.trunc(values))
+    return Constant(values)
 
 
 FORMS: dict[str, Callable[[Any, StepInput], Step]] = {

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from trainer.errors import UserError
-from trainer.transforms.pipeline import Mixer
 from trainer.transforms.step import Params, Size
-from trainer.transforms.targets import is_a, torchvision_name
+from trainer.transforms.targets import is_a, torchvision_name, wrapped_by
 
 
 class Option(NamedTuple):
@@ -21,9 +20,10 @@ class Option(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mix(Mixer):
-    """Picks one option for each batch, or none if their chances add up to less than 1.
+class Mix:
+    """Blends every sample of a global batch with the one before it.
 
+    It picks one option for each batch, or none if their chances add up to less than 1.
     Parameters are `share, top, left, bottom, right`: how much of each sample is its own, and the box that CutMix
     takes from the sample before. With an empty box, whole images are blended.
     """
@@ -32,6 +32,7 @@ class Mix(Mixer):
     num_classes: int
 
     def draw(self, generator: np.random.Generator, size: Size) -> Params:
+        """Return the one row of parameters that the whole global batch shares."""
         picked = np.searchsorted(np.cumsum([option.chance for option in self.options]), generator.random(), "right")
         if picked == len(self.options):
             return np.array([1, 0, 0, 0, 0], np.float32)
@@ -44,6 +45,7 @@ class Mix(Mixer):
         return np.array([1 - np.prod(stop - start) / math.prod(size), *start, *stop], np.float32)
 
     def apply(self, images: Tensor, labels: Tensor, params: Params) -> tuple[Tensor, Tensor]:
+        """Mix rows 1.. with rows ..-1, so N + 1 images and int64 labels give N images and float N×classes labels."""
         share = float(params[0])
         top, left, bottom, right = (int(value) for value in params[1:])
         if bottom > top and right > left:
@@ -64,8 +66,7 @@ def _blend(rows: Tensor, share: float) -> Tensor:
 
 def mixes(transform: Any) -> bool:
     """Whether MixUp or CutMix is anywhere in `transform`."""
-    inner = transform.transforms if is_a(transform, "RandomChoice", "RandomApply", "RandomOrder", "Compose") else ()
-    return is_a(transform, "MixUp", "CutMix") or any(map(mixes, inner))
+    return is_a(transform, "MixUp", "CutMix") or any(map(mixes, wrapped_by(transform)))
 
 
 def options_of(transform: Any, chance: float, num_classes: int) -> list[Option]:

@@ -1,7 +1,7 @@
 """From a step's `_target_` and YAML arguments to the transforms that it stands for."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -35,6 +35,11 @@ def torchvision_name(transform: object) -> str:
 def is_a(transform: object, *names: str) -> bool:
     """Whether `transform` is one of the named torchvision transforms, or a subclass of one."""
     return any(_own_name(parent) in names for parent in type(transform).__mro__)
+
+
+def wrapped_by(transform: Any) -> Iterable[Any]:
+    """Return the transforms inside one of torchvision's containers, and none for any other."""
+    return transform.transforms if is_a(transform, "RandomChoice", "RandomApply", "RandomOrder", "Compose") else ()
 
 
 def _own_name(kind: type) -> str:
