@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 
 from trainer.config import compose, importing_from, pin_paths, validate
 from trainer.config.composition import with_option
+from trainer.config.environment import settled
 from trainer.config.tree import Tree, resolved, to_config
 from trainer.engine.callback import Callback
 from trainer.errors import UserError
@@ -71,10 +72,10 @@ def fit(
     config = _checked(config, has_data=train is not None)
     _check_parts(model, loss, callbacks)
     resumes = config.get("task") == "resume"
-    tree = resolved(config) if model is None or resumes else with_option(config, "model", "custom")
+    tree = settled(config) if model is None or resumes else with_option(config, "model", "custom")
     if not resumes:
         tree |= {role: stand_in(part) for role, part in (("model", model), ("loss", loss)) if part is not None}
-    with importing_from([tree.get("working_dir")]):
+    with importing_from([to_config(tree).get("working_dir")]):
         config, data = _with_data(tree, {"train": train, "val": val, "test": test}, classes)
         if (task := validate(config).task) not in ("train", "resume"):
             raise UserError(
@@ -125,8 +126,8 @@ def build_loaders(
     """
     from trainer.training.build_loaders import standalone_loaders
 
-    tree = resolved(_checked(config, has_data=train is not None))
-    with importing_from([tree.get("working_dir")]):
+    tree = settled(_checked(config, has_data=train is not None))
+    with importing_from([to_config(tree).get("working_dir")]):
         config, data = _with_data(tree, {"train": train, "val": val, "test": test}, classes)
         return standalone_loaders(validate(pin_paths(config)), device, data)
 

@@ -13,6 +13,7 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.edits import apply_override, fill_defaults
+from trainer.config.environment import settled
 from trainer.config.exported import exported_config, is_exported
 from trainer.config.groups import list_options, load_options, open_loader, selects_option
 from trainer.config.hydra_internals import ConfigLoader
@@ -51,11 +52,11 @@ def with_option(config: DictConfig, group: str, option: str) -> Tree:
     Whatever was assigned to it since it was composed is kept.
     """
     if not (origin := OmegaConf.get_cache(config).get("origin")):
-        return resolved(config)
+        return settled(config)
     overrides, config_dir = origin["overrides"], origin["config_dir"]
     others = [text for text in overrides if parse_override(text).key.partition(".")[0] != group]
-    before, after = (resolved(assemble(each, config_dir)) for each in (overrides, [*others, f"{group}={option}"]))
-    return _with_changes(after, before, resolved(config))
+    before, after = (settled(assemble(each, config_dir)) for each in (overrides, [*others, f"{group}={option}"]))
+    return _with_changes(after, before, settled(config))
 
 
 def _with_changes(tree: Any, before: Any, now: Any) -> Any:
@@ -77,8 +78,8 @@ def assemble_job(overrides: Sequence[str], config_dir: str | Path | None) -> tup
     """A config and Hydra's own settings for it, of which only the folders under `run` and `sweep` are filled in."""
     tree = _combine(overrides, config_dir, None)
     values = _resolve(tree | {f"hydra.{name}": tree["hydra"][name] for name in ("run", "sweep")})
-    hydra = tree["hydra"] | {name: values.pop(f"hydra.{name}") for name in ("run", "sweep")}
-    return to_config(values), hydra
+    folders = {name: values.pop(f"hydra.{name}") for name in ("run", "sweep")}
+    return to_config(values), tree["hydra"] | resolved(to_config(folders))
 
 
 def run_named_in(overrides: Sequence[str]) -> Path | None:
@@ -88,7 +89,7 @@ def run_named_in(overrides: Sequence[str]) -> Path | None:
 
 def _path_named(key: str, overrides: Sequence[str]) -> Path | None:
     paths = [parse_override(text).value for text in overrides if text.lstrip("+").startswith(f"{key}=")]
-    return absolute(_resolve({key: paths[-1]})[key]) if paths and paths[-1] else None
+    return absolute(to_config(_resolve({key: paths[-1]}))[key]) if paths and paths[-1] else None
 
 
 def _refuse_expanded_braces(tree: Tree, overrides: list[Override]) -> None:
@@ -209,4 +210,4 @@ def _resolve(tree: Tree) -> Tree:
             if not OmegaConf.has_resolver(name):
                 OmegaConf.register_new_resolver(name, resolver, use_cache=True)
                 restore.callback(OmegaConf.clear_resolver, name)
-        return resolved(config)
+        return settled(config)

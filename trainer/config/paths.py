@@ -6,7 +6,8 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from trainer.config.tree import resolved, to_config
+from trainer.config.environment import settled
+from trainer.config.tree import Reference, escape, leaves, resolved, to_config
 from trainer.errors import UserError
 
 PATH_KEYS = (
@@ -58,15 +59,24 @@ def refuse_credentials(key: str, path: object) -> None:
 
 
 def pin_paths(config: DictConfig) -> DictConfig:
-    """A copy that means the same from any folder and at any time: no interpolation is left, and paths are absolute."""
-    tree = resolved(config)
+    """Return a copy that means the same from any folder and at any time.
+
+    Its paths are absolute, and its only interpolations are those that read the environment.
+    """
+    tree, values = settled(config), dict(leaves(resolved(config)))
     tree["working_dir"] = tree.get("working_dir") or "."
     for key in PATH_KEYS:
         *sections, name = key.split(".")
         node = tree
         for section in sections:
             node = node.get(section) or {}
-        if node.get(name) is not None:
-            refuse_credentials(key, node[name])
-            node[name] = located(node[name]) if key == "dataset.root" else str(absolute(node[name]))
+        if node.get(name) is None:
+            continue
+        value = values.get(key) or node[name]
+        refuse_credentials(key, value)
+        path = located(value) if key == "dataset.root" else str(absolute(value))
+        if not isinstance(node[name], Reference):
+            node[name] = path
+        elif not (is_url(value) or Path(value).is_absolute() or value.startswith("~")):
+            node[name] = Reference(f"{escape(Path.cwd().as_posix())}/{node[name]}")
     return to_config(tree)

@@ -14,6 +14,10 @@ from trainer.errors import UserError
 Tree = dict[str, Any]
 
 
+class Reference(str):
+    """Text whose interpolations are to stay as they are, because they read the environment."""
+
+
 def escape(text: str) -> str:
     """`text` written so that OmegaConf finds no interpolation in it."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
@@ -36,6 +40,18 @@ def leaves(tree: Tree, key: str = "") -> Iterator[tuple[str, Any]]:
             yield join_key(key, name), value
 
 
+def nodes(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield a node and all that is below it, through mappings and lists, each with its dotted key."""
+    yield key, node
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    for name, child in children:
+        yield from nodes(child, join_key(key, name))
+
+
+def texts(tree: Tree, key: str = "") -> Iterator[tuple[str, str]]:
+    return ((name, node) for name, node in nodes(tree, key) if isinstance(node, str))
+
+
 def unresolved(config: DictConfig) -> Tree:
     return OmegaConf.to_container(config)  # type: ignore[return-value]
 
@@ -48,7 +64,7 @@ def resolved(config: DictConfig) -> Tree:
 
 def to_config(tree: Tree) -> DictConfig:
     """The inverse of `resolved`. Assigning to a key that the result lacks is an error."""
-    config = DictConfig(map_text(tree, escape))
+    config = DictConfig(map_text(tree, lambda text: str(text) if isinstance(text, Reference) else escape(text)))
     OmegaConf.set_struct(config, True)
     return config
 

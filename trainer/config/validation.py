@@ -5,16 +5,18 @@ from pathlib import PurePath
 from omegaconf import MISSING, DictConfig
 
 from trainer.config.checking import check, show
+from trainer.config.environment import keep_secret
 from trainer.config.limits import refuse_excess
 from trainer.config.paths import PATH_KEYS, is_url, refuse_credentials
 from trainer.config.schema import Config
 from trainer.config.sizing import with_decode_size
-from trainer.config.tree import Tree, leaves, resolved
+from trainer.config.tree import Tree, leaves, resolved, unresolved
 from trainer.errors import UserError
 
 
 def validate(config: DictConfig) -> Config:
     """The typed values, or one UserError that names each key at fault."""
+    keep_secret(unresolved(config))
     tree = resolved(config)
     if unset := unset_keys(tree):
         examples = " ".join(f"{key}={_placeholder(key)}" for key in unset)
