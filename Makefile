@@ -68,7 +68,7 @@ bench: $(INSTALLED) ## Time the data path beside its peers; see docs/performance
 bench-accuracy: $(INSTALLED) ## Race for accuracy: ARGS=PHOTOS against fastai and timm, ARGS=CIFAR_ROOT against PyTorch's tutorial
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
-bench-audit: $(INSTALLED) ## Count what task=audit finds in a spoilt copy of ARGS=PHOTOS, beside cleanlab; see docs/audit.md
+bench-audit: $(INSTALLED) ## Count what task=audit finds in a spoilt copy of ARGS=PHOTOS, beside cleanlab; see docs/performance.md
 	$(BIN)/python -m benchmarks.audit $(ARGS)
 
 kill-resume: $(RUNNABLE) ## Kill 200 runs at random moments, and check that each resumes to the same weights

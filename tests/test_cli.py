@@ -79,7 +79,7 @@ def test_cfg_shows_the_first_job_of_a_sweep(capsys):
 
 def test_the_help_and_the_manual_name_every_task_option_and_key(capsys):
     assert main(["--help"]) == 0
-    shown, manual = capsys.readouterr().out, (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
+    shown, manual = capsys.readouterr().out, (ROOT / "docs/reference/config.md").read_text(encoding="utf-8")
     tasks = get_args(field_types(Config)["task"])
     assert [task for task in tasks if f"\n  {task} " not in shown] == []
     with open_loader() as loader:

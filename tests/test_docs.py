@@ -1,3 +1,4 @@
+import pkgutil
 import re
 import shlex
 
@@ -6,32 +7,49 @@ import pytest
 from tests.running import ROOT
 from trainer import cli
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*MANUAL, ROOT / "CONTRIBUTING.md"]
 COMMAND = re.compile(
     r'^(?:(?:python -m |torchrun .* -m )?trainer(?= |$)|make train(?: ARGS="|\b))([^"\n]*)', re.MULTILINE
 )
+FILE_NAME = re.compile(r"(?:# @package .*\n)?# (\S+\.(?:py|yaml))\n")
 
 
-def blocks(page):
-    return re.findall(r"^```\w*\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+def blocks(page, languages=r"\w*"):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    return [block for language, block in found if re.fullmatch(languages, language)]
+
+
+def save_files(page, folder):
+    """Save each block that names a file in its opening comment, as a reader would."""
+    for block in blocks(page):
+        if name := FILE_NAME.match(block):
+            (folder / name[1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name[1]).write_text(block, encoding="utf-8")
 
 
 def commands():
-    lines = (block.replace("\\\n", " ") for page in PAGES for block in blocks(page))
-    return sorted({shlex.join(shlex.split(found, comments=True)) for text in lines for found in COMMAND.findall(text)})
+    lines = (block.replace("\\\n", " ") for page in PAGES for block in blocks(page, "sh"))
+    return {shlex.join(shlex.split(found, comments=True)) for text in lines for found in COMMAND.findall(text)}
 
 
-@pytest.mark.parametrize("command", commands())
+def released(name):
+    _heading, *lines = (ROOT / "tests" / "released" / name).read_text(encoding="utf-8").splitlines()
+    return lines
+
+
+@pytest.fixture(scope="module")
+def readers_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reader")
+    for page in PAGES:
+        save_files(page, folder)
+    return folder
+
+
+@pytest.mark.parametrize("command", sorted({*commands(), *released("commands.txt")}))
 @pytest.mark.slow
-def test_a_command_composes(command, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    examples = blocks(ROOT / "docs" / "configuration.md")
-    for name, start in (("model/wide", "# my_conf/model/wide.yaml"), ("experiment/long", "# @package _global_")):
-        file = tmp_path / "my_conf" / f"{name}.yaml"
-        file.parent.mkdir(parents=True)
-        file.write_text(next(block for block in examples if block.startswith(start)), encoding="utf-8")
+def test_a_command_of_this_manual_or_a_released_one_composes(command, readers_folder, monkeypatch, capsys):
+    monkeypatch.chdir(readers_folder)
     command = command.replace("task=resume run=SWEEP_FOLDER", "-m hydra/sweeper=search")
     stored = f"run={ROOT / 'tests' / 'runs' / 'format_1'}"
     arguments = [stored if word.startswith("run=") else word for word in shlex.split(command)]
@@ -39,22 +57,30 @@ def test_a_command_composes(command, tmp_path, monkeypatch, capsys):
 
 
 def test_the_commands_are_found():
-    assert {"", "dataset=cifar10 loader.num_workers=4", "experiment=cifar10_cpu"} <= set(commands())
+    assert {"", "dataset=cifar10 loader.num_workers=4"} <= commands()
     assert any("loader.batch_size=1024" in command for command in commands())
+
+
+@pytest.mark.slow
+def test_the_python_names_of_released_manuals_import():
+    assert all(map(pkgutil.resolve_name, released("names.txt")))
 
 
 def test_every_make_target_that_is_named_exists():
     targets = set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(encoding="utf-8"), re.MULTILINE))
-    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    text = "\n".join(page.read_text(encoding="utf-8") for page in MANUAL)
     assert set(re.findall(r"(?:^|`)make ([a-z-]+)(?=`| ARGS| +#|$)", text, re.MULTILINE)) <= targets
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.+)$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    prose = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.+)$", prose, re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "examples" / "notebook.ipynb"], ids=lambda page: page.relative_to(ROOT).as_posix()
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
@@ -62,6 +88,12 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
+def test_the_pages_that_the_source_names_exist():
+    patterns = ("trainer/**/*.py", "conf/**/*.yaml", "benchmarks/*.py", "examples/*.py", "Makefile")
+    text = "\n".join(file.read_text(encoding="utf-8") for pattern in patterns for file in ROOT.glob(pattern))
+    assert [page for page in re.findall(r"(?<!/)docs/[\w/-]+\.md", text) if not (ROOT / page).is_file()] == []
+
+
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    readme = MANUAL[0].read_text(encoding="utf-8")
+    assert [page.name for page in MANUAL[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []

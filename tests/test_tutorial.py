@@ -1,9 +1,10 @@
-"""The tutorial's own blocks, run in order on generated photos."""
+"""The tutorials' own commands, run in order on a little generated data."""
 
 import csv
 import json
-import re
 import shlex
+import shutil
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,8 @@ import pytest
 from PIL import Image
 
 from tests.running import ROOT, environment
+from tests.test_docs import blocks, save_files
+from tests.training.frozen import write_weights
 
 COLOURS = {"cats": (200, 90, 60), "dogs": (60, 110, 200)}
 
@@ -27,40 +30,48 @@ def make_photos(folder):
             Image.fromarray(pixels.astype(np.uint8)).save(folder / name)
 
 
-def run(language, block, folder):
-    arguments = ["python", "-c", block] if language == "python" else shlex.split(block.replace("\\\n", " "))
-    assert arguments[0] == "python"
-    done = subprocess.run(
-        [sys.executable, *arguments[1:]],
-        cwd=folder,
-        env=environment(),
-        capture_output=True,
-        encoding="utf-8",
-        timeout=300,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+def follow(name, folder, smaller):
+    """Run a page's Python commands, adding `smaller` to those of an experiment, and yield what each prints."""
+    page = ROOT / "docs" / name
+    save_files(page, folder)
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        program, *words = shlex.split(line, comments=True)
+        if program != "python":
+            continue
+        arguments = [each for word in words for each in (sorted(folder.glob(word)) if "*" in word else [word])]
+        done = subprocess.run(
+            [sys.executable, *arguments, *(smaller if "experiment=" in line else [])],
+            cwd=folder,
+            env=environment(),
+            capture_output=True,
+            encoding="utf-8",
+            timeout=600,
+            check=False,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        yield done.stdout
 
 
 def rows(file):
     return list(csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines()))
 
 
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+
+
 @pytest.mark.slow
-def test_the_tutorial_leads_from_photos_to_predictions(tmp_path):
+def test_photos_lead_to_a_model_that_answers_alike_without_torch(tmp_path):
     make_photos(tmp_path)
-    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    checked, _, evaluated, _, from_python = (run(language, block, tmp_path) for language, block in blocks)
+    shutil.copy(ROOT / "examples" / "predict_onnx.py", tmp_path)
+    weights = write_weights(tmp_path / "backbone.safetensors")
+    backbone = ["model.name=test_vit", f"model.weights_file={weights}", "transform.size=64", "dataset.download=false"]
+    checked, _, evaluated, _, _, shipped = follow("tutorial-photos.md", tmp_path, backbone)
 
     assert all(label in checked and label in evaluated for label in COLOURS)
 
-    folder = tmp_path / "outputs" / "first"
-    accuracy = json.loads((folder / "summary.json").read_text(encoding="utf-8"))["val"]["accuracy"]
+    accuracy = summary(tmp_path / "outputs" / "first")["val"]["accuracy"]
     assert accuracy > 0.9
-    assert len(rows(folder / "metrics.csv")) == 10
-    assert (folder / "checkpoints" / "best.pt").is_file()
 
     held_out = rows(tmp_path / "validation.csv")
     assert list(held_out[0]) == ["path", "label", "predicted", "confidence"]
@@ -72,5 +83,24 @@ def test_the_tutorial_leads_from_photos_to_predictions(tmp_path):
     assert [(Path(row["path"]).stem, row["label"]) for row in predictions] == [(label, label) for label in COLOURS]
     assert all(0.5 < float(row["confidence"]) <= 1 for row in predictions)
 
-    assert f"Validation accuracy: {accuracy:.0%}" in from_python
-    assert all(f"{label}.jpg: {label} (" in from_python for label in COLOURS)
+    for ours, theirs in zip(predictions, csv.DictReader(shipped.splitlines()), strict=True):
+        assert theirs["label"] == ours["label"]
+        assert float(theirs["confidence"]) == pytest.approx(float(ours["confidence"]), abs=0.02)
+
+
+@pytest.mark.slow
+def test_an_idea_leads_to_a_table_over_seeds(tmp_path):
+    smaller = ["dataset.train_size=200", "dataset.test_size=50", "train.epochs=1"]
+    _, swept, table = follow("tutorial-sweep.md", tmp_path, smaller)
+    assert "Mean ± standard deviation over seed" in swept
+
+    folder = tmp_path / "outputs" / "pooling"
+    jobs = {
+        (row["model.pooling"], row["seed"]): summary(folder / row["folder"]) for row in rows(folder / "results.csv")
+    }
+    assert len(jobs) == 6
+    assert jobs["max", "0"]["test"]["loss"] == summary(tmp_path / "outputs" / "once")["test"]["loss"]
+    assert jobs["max", "0"]["test"]["loss"] != jobs["average", "0"]["test"]["loss"]
+    for pooling in ("max", "average"):
+        scores = [100 * jobs[pooling, seed]["test"]["accuracy"] for seed in "012"]
+        assert f"| {pooling} | {statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} | 3 |" in table

@@ -1,5 +1,5 @@
 # @package _global_
-# The published settings of airbench's Muon record (K. Jordan), for one GPU. docs/recipes.md says what differs.
+# The published settings of airbench's Muon record (K. Jordan), for one GPU. docs/training.md says what differs.
 defaults:
   - override /transform: airbench
   - override /optimizer: airbench

@@ -13,7 +13,7 @@ from trainer import cli
 @pytest.mark.slow
 def test_the_manuals_objective_trains_and_predicts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code, option = blocks(ROOT / "docs" / "own-objective.md")
+    code, option = blocks(ROOT / "docs" / "extending.md")[-2:]
     (tmp_path / "my_conf" / "objective").mkdir(parents=True)
     (tmp_path / "my_conf" / "objective" / "direction.yaml").write_text(option, encoding="utf-8")
     (tmp_path / "angles.py").write_text(code, encoding="utf-8")

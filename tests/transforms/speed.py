@@ -1,4 +1,4 @@
-"""Prints the table in docs/transforms.md: each batched form beside torchvision, image by image."""
+"""Prints the time of each batched form beside torchvision, image by image, for docs/performance.md."""
 
 import timeit
 from functools import partial

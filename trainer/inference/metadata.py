@@ -1,4 +1,4 @@
-"""What an exported file says of itself. docs/export.md defines each key."""
+"""What an exported file says of itself. docs/reference/files.md defines each key."""
 
 import json
 import re

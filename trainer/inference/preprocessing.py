@@ -13,7 +13,7 @@ from trainer.transforms.values import Scale
 
 
 def describe_preprocessing(inputs: Inputs, pipeline: Pipeline) -> dict[str, Any]:
-    """The steps from an upright 8-bit image to the model's input. docs/export.md defines each `op`."""
+    """The steps from an upright 8-bit image to the model's input. docs/reference/files.md has each `op`."""
     steps: list[dict[str, Any]] = []
     if inputs.downscale:
         steps.append({"op": "downscale", "shorter_side": inputs.downscale})
