@@ -22,6 +22,10 @@ from benchmarks.report import table
 ROOT = Path(__file__).parents[1]
 BUDGET_SECONDS = 465
 LOG_LINES = 15
+PYTEST = (
+    *("pytest", "-m", "gpu", "-q", "-rfEs", "--continue-on-collection-errors"),
+    *("-p", "no:cacheprovider", "-p", "benchmarks.gpu_tests"),
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Outcome:
 
 
 def stages(out: Path, cifar: Path | None) -> list[Stage]:
-    tests = ["pytest", "-m", "gpu", "-q", "-rfEs", "-p", "no:cacheprovider", *_files_with_gpu_tests()]
+    tests = [*PYTEST, *_files_with_gpu_tests()]
     race = ["benchmarks", "augment", "lenet", "--device=cuda", "--only=ours,stock,limit,limit-1", "--rounds=3"]
     race += [f"--out={out / 'benchmarks'}", *([f"--cifar={cifar}"] if cifar else [])]
     data = [f"dataset.root={cifar}"] if cifar else ["dataset=shapes", "dataset.train_size=50000"]
@@ -55,7 +59,7 @@ def stages(out: Path, cifar: Path | None) -> list[Stage]:
 
 
 def _files_with_gpu_tests() -> list[str]:
-    """The others may import extras that this machine lacks."""
+    """Return the files that hold a GPU test, as importing all the others would take time from those."""
     files = sorted(ROOT.glob("tests/**/test_*.py"))
     return [str(file) for file in files if b"pytest.mark.gpu" in file.read_bytes()]
 

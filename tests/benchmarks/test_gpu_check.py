@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,13 @@ from benchmarks.accuracy import Result, markdown
 from benchmarks.gpu_check import Stage
 from tests.running import ROOT, environment
 from trainer import cli
+
+EXTRAS = (
+    *("timm", "onnx", "onnxruntime", "onnxscript", "safetensors", "imagecodecs", "pillow_heif", "s3fs", "gcsfs"),
+    *("aiohttp", "joblib", "submitit", "optuna", "cmaes", "torchmetrics", "mlflow", "wandb", "matplotlib"),
+    *("playwright", "sklearn", "nbclient", "ipykernel"),
+)
+GPU_TEST = "from pytest import mark, skip\n@mark.gpu\ndef test_it(): "
 
 
 @pytest.mark.slow
@@ -35,6 +43,38 @@ def test_every_stage_gets_its_turn_and_its_place_in_the_report(tmp_path):
     ):
         assert part in report
     assert gpu_check.check(planned[2:], tmp_path, "A machine.")
+
+
+@pytest.mark.slow
+def test_the_gpu_tests_are_collected_without_any_extra(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({EXTRAS}))")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    tests, race, _ = gpu_check.stages(tmp_path, None)
+    planned = [Stage("tests", [*tests.arguments, "--collect-only"], 1), Stage("race", [*race.arguments, "--help"], 1)]
+    assert gpu_check.check(planned, tmp_path, "A machine."), (tmp_path / "report.md").read_text(encoding="utf-8")
+    log = (tmp_path / "tests.log").read_text(encoding="utf-8")
+    files = {Path(each).name for each in tests.arguments if each.endswith(".py")}
+    assert {file for file in files if f"{file}::" not in log} <= {"test_photos.py"}  # which trains a timm model
+
+
+@pytest.mark.parametrize(
+    ("files", "status", "said"),
+    [
+        (["def test_it(): pass"], "failed", "1 deselected"),
+        ([GPU_TEST + "skip()"], "failed", "No GPU test ran."),
+        (["import absent_extra"], "failed", "needs absent_extra"),
+        (["import absent_extra", GPU_TEST + "pass"], "passed", "1 passed, 1 skipped"),
+        (["import benchmarks.absent", GPU_TEST + "pass"], "failed", "1 passed, 1 error"),
+    ],
+)
+@pytest.mark.slow
+def test_the_tests_pass_only_if_one_ran_and_none_is_broken(tmp_path, files, status, said):
+    (tmp_path / "pytest.ini").write_text("[pytest]\nmarkers = gpu")
+    for number, text in enumerate(files):
+        (tmp_path / f"test_{number}.py").write_text(text)
+    outcome = gpu_check.run_stage(Stage("tests", [*gpu_check.PYTEST, str(tmp_path)], 1), 120, tmp_path / "log")
+    assert outcome.status == status
+    assert said in outcome.text
 
 
 @pytest.mark.slow
