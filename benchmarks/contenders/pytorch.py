@@ -74,7 +74,8 @@ def _loader(workload: Workload, dataset: Dataset[Any], workers: int) -> DataLoad
 
 
 def _delivered(workload: Workload, loader: DataLoader[Any]) -> Iterator[Batch]:
-    return ([part.to(workload.device, non_blocking=True) for part in batch] for batch in epochs(loader))
+    non_blocking = workload.device.startswith("cuda")  # MPS may read a batch after it is freed
+    return ([part.to(workload.device, non_blocking=non_blocking) for part in batch] for batch in epochs(loader))
 
 
 def _augment(workload: Workload, library: Any) -> list[nn.Module]:

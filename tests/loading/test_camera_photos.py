@@ -1,6 +1,7 @@
 """Large photos and JPEG files through the shipped configs."""
 
 import json
+from unittest.mock import MagicMock, call
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from tests.loading.making import epoch_of, same
 from tests.running import identical, weights
 from trainer.config import validate
 from trainer.errors import UserError
+from trainer.loading import device_decoding
 
 SIZES = [(1500, 2000), (2900, 2800), (300, 400), (1400, 1400)]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -137,6 +139,40 @@ def test_on_the_device_other_files_are_read_and_a_damaged_one_is_named(tmp_path,
     (tmp_path / "b/2.jpg").write_bytes(jpeg[:-100])  # not one of those that are tried at the start
     with pytest.raises(UserError, match=r"2\.jpg"):
         epochs(tmp_path, *on_device, device=device)
+
+
+def test_the_decoder_is_given_only_memory_that_no_queued_kernel_reads(photos, monkeypatch):
+    on_device = "dataset.cache=false", "loader.path=batched", "loader.decode_on_device=true", "loader.num_workers=0"
+    loader = trainer.build_loaders(trainer.compose(keys(photos, *on_device, "loader.batch_size=4"))).train
+    cuda, decode = MagicMock(), device_decoding.io.decode_jpeg
+    loader.finisher.uplink._idle_stream = cuda.idle
+    cuda.decode.side_effect = decode
+    monkeypatch.setattr(device_decoding.io, "decode_jpeg", cuda.decode)
+    monkeypatch.setattr(torch.cuda, "stream", cuda.stream)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: cuda.resizing)
+    monkeypatch.setattr(torch.Tensor, "record_stream", cuda.record_stream)
+    next(iter(loader))
+    assert [name for name, *_ in cuda.mock_calls[:4]] == ["stream", "stream().__enter__", "decode", "stream().__exit__"]
+    assert cuda.stream.call_args_list == [call(cuda.idle)]
+    assert cuda.resizing.wait_event.call_args_list == [call(cuda.idle.record_event.return_value)]
+    assert cuda.record_stream.call_args_list == [call(cuda.resizing)] * 3  # the fourth photo lies on its side
+
+
+@pytest.mark.gpu
+def test_decoding_does_not_overwrite_photos_whose_resizing_is_still_queued(tmp_path, monkeypatch):
+    for index in range(16):
+        (folder := tmp_path / "ab"[index % 2]).mkdir(exist_ok=True)
+        (folder / f"{index}.jpg").write_bytes(encode(photo(index, 600, 800), "JPEG"))
+    on_device = "dataset.cache=false", "loader.decode_on_device=true", "loader.num_workers=3"
+    wanted, sized = epochs(tmp_path, *on_device[:1], device="cuda"), device_decoding.DeviceReader._sized
+
+    def sized_late(*arguments):
+        torch.cuda._sleep(20_000_000)  # cycles
+        return sized(*arguments)
+
+    monkeypatch.setattr(device_decoding.DeviceReader, "_sized", sized_late)
+    found = epochs(tmp_path, *on_device, device="cuda")
+    assert (found[0] - wanted[0]).abs().mean((1, 2, 3)).max() < 4 * LEVEL
 
 
 def test_a_device_that_cannot_decode_says_what_it_needs(photos):

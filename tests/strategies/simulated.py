@@ -70,6 +70,9 @@ def compute(operation, *args, **kwargs):
     if any(each.ndim and not isinstance(each, OnDevice) for each in checked):
         raise RuntimeError(f"Expected all tensors to be on the same device, but {operation} got {NAME} and cpu")
 
+    if kind is aten.copy_ and not isinstance(args[1], OnDevice) and any(args[2:]):
+        raise RuntimeError("MPS may read the source of a non_blocking copy after it is freed")
+
     leaves = torch.device(kwargs.get("device") or NAME).type == "cpu"
     copies_out = (kind is aten._to_copy and leaves) or (kind is aten.copy_ and not isinstance(args[0], OnDevice))
     masks = kind is aten.index and any(each.dtype == torch.bool for each in tensors[1:])

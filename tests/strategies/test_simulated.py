@@ -79,6 +79,18 @@ def test_a_run_moves_between_the_device_and_the_cpu(tmp_path, capsys):
 
 
 @pytest.mark.slow
+def test_regression_on_the_device_follows_the_cpu(tmp_path):
+    for level in range(24):
+        Image.new("RGB", (32, 32), (10 * level,) * 3).save(tmp_path / f"{level}.png")
+    (tmp_path / "levels.csv").write_text("path,label\n" + "".join(f"{level}.png,{level}.5\n" for level in range(24)))
+    recipe = ["objective=regression", "dataset=csv", f"dataset.file={tmp_path / 'levels.csv'}", "transform=normalize"]
+    recipe += ["model=lenet", "train.epochs=2", FP32]
+    on_device(*recipe, f"output_dir={tmp_path / 'device'}")
+    assert cli.main([*recipe, "strategy=cpu", f"output_dir={tmp_path / 'cpu'}"]) == 0
+    assert distance(tmp_path / "device", tmp_path / "cpu") < 1e-5
+
+
+@pytest.mark.slow
 def test_a_time_limit_is_measured_on_the_device(tmp_path):
     on_device(*training(tmp_path, *RECIPE, "train.time_limit=600", "train.max_steps=3"))
     assert summary(tmp_path)["steps"] == 3
@@ -88,6 +100,7 @@ def test_a_time_limit_is_measured_on_the_device(tmp_path):
     ("habit", "complaint"),
     [
         ("logits + torch.ones(10)", "on the same device"),
+        ("logits + torch.ones(10).to(logits.device, non_blocking=True)", "after it is freed"),
         ("logits / images.max().item()", "every step reads back"),
         ("logits + len(images[images > 0])", "every step reads back"),
         ("logits + len(images.cpu())", "every step reads back"),

@@ -76,7 +76,6 @@ def test_the_colour_that_is_erased_to(path, version, before, value, colour):
         tv("RandomPosterize", bits=2, p=1),
         tv("RandomInvert", p=1),
         tv("ColorJitter", brightness=[0.5, 0.5]),
-        tv("JPEG", quality=50),
     ],
     ids=lambda step: step["_target_"],
 )

@@ -79,7 +79,8 @@ class Learner:
             loss = self.criterion(logits, batch, output) if count else _sum_of_all(output)
             weight = count * self.strategy.shard.ranks / step_size
             self.scaler.scale(loss if weight == 1 else loss * weight).backward()
-        return loss.detach(), logits.detach()
+        # Callbacks may keep them, and CUDA graphs write the next pass's outputs over this one's.
+        return loss.detach().clone(), logits.detach().clone()
 
     def update(self, step: int, *, measure: bool) -> None:
         self.rates.apply(step)

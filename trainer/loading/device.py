@@ -4,7 +4,7 @@ Only `Uplink` knows about CUDA. The rest runs on any device, the CPU included.
 """
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +52,7 @@ class Uplink:
     def __init__(self, device: torch.device, pin: bool) -> None:
         self.device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._idle_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._pin = pin and self._stream is not None
 
     def selected(self) -> AbstractContextManager[object]:
@@ -61,6 +62,18 @@ class Uplink:
     def beside_the_model(self) -> AbstractContextManager[object]:
         """What is queued within runs on the side stream, before whatever is sent next."""
         return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
+
+    def in_idle_memory(self, make: Callable[[], list[Tensor]]) -> list[Tensor]:
+        """Return what `make` allocates and then fills without waiting for the current stream.
+
+        torch hands a stream the memory that was freed on it, even while kernels queued there have yet to read it. So
+        the tensors come from a stream that runs nothing, and return to it only once their readers have ended.
+        """
+        if self._idle_stream is None:
+            return make()
+        with torch.cuda.stream(self._idle_stream):
+            tensors = make()
+        return self.receive(tensors, self._idle_stream.record_event())
 
     def pack(self, array: NDArray[Any], rows: NDArray[np.int64] | None = None) -> Tensor:
         """A copy of `array`, or of these rows of it, in memory that the device can read."""
@@ -84,7 +97,7 @@ class Uplink:
         consumer = torch.cuda.current_stream(self.device)
         consumer.wait_event(sent)
         for tensor in tensors:
-            tensor.record_stream(consumer)  # or the side stream could reuse it while the model still reads it
+            tensor.record_stream(consumer)  # or its own stream could reuse it while the consumer still reads it
         return list(tensors)
 
 

@@ -58,7 +58,8 @@ class DeviceReader:
         """None of them if one is refused. The host then reads it, or names it."""
         mode = io.ImageReadMode.RGB if self.images.channels == 3 else io.ImageReadMode.GRAY
         with suppress(RuntimeError):
-            return io.decode_jpeg(files, mode, self.uplink.device)
+            # The decoder writes on a stream of its own: pytorch/vision#9606.
+            return self.uplink.in_idle_memory(lambda: io.decode_jpeg(files, mode, self.uplink.device))
         return []
 
     def _sized(self, image: Tensor, noise: Noise) -> Tensor:

@@ -130,8 +130,9 @@ class Regression(Objective):
         return {"predicted_against_true": plot, **({"largest_errors": grid} if grid else {})}
 
     def _scale(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        # Only CUDA is done with a temporary when such a copy returns. MPS reads it later: pytorch/pytorch#189690.
         mean, std = (
-            torch.tensor(self.fitted.get(key, default), dtype=torch.float32).to(like.device, non_blocking=True)
+            torch.tensor(self.fitted.get(key, default), dtype=torch.float32).to(like.device, non_blocking=like.is_cuda)
             for key, default in (("mean", 0.0), ("std", 1.0))
         )
         return mean, std
