@@ -23,7 +23,7 @@ from trainer.errors import UserError
 from trainer.inference.forward import prepared
 from trainer.inference.graph_parts import Preprocessing
 from trainer.inference.int8 import Int8
-from trainer.inference.new_images import LikeTraining, NewImages
+from trainer.inference.new_images import NewImages
 from trainer.inference.preprocessing import describe_preprocessing
 from trainer.objectives.classification import Classification
 from trainer.tasks import evaluate, export, predict
@@ -114,10 +114,7 @@ def test_each_step_gives_the_runs_pixels_in_a_graph_and_from_a_file(arrays_run, 
     model = trainer.load(arrays_run, steps)
     opened = trainer.load(model.export(tmp_path / "model.safetensors"))._trained
     front = Preprocessing(describe_preprocessing(opened.inputs, model._trained.pipeline())["steps"])
-    ours, theirs = (
-        prepared(each, LikeTraining(NewImages(IMAGES, each.inputs), each.inputs), None)
-        for each in (model._trained, opened)
-    )
+    ours, theirs = (prepared(each, NewImages(IMAGES, each.inputs), None) for each in (model._trained, opened))
     for pixels, (_, expected), (_, reopened) in zip(IMAGES, ours, theirs, strict=True):
         torch.testing.assert_close(reopened, expected)
         levels = (front(torch.from_numpy(pixels)[None])[0] - expected).abs() * 127.5

@@ -19,8 +19,7 @@ from tests.running import ROOT, identical
 from trainer.config import validate
 from trainer.datasets.images.files import FileImages
 from trainer.errors import UserError
-from trainer.inference.forward import transform_one
-from trainer.inference.new_images import LikeTraining
+from trainer.inference.forward import prepared
 from trainer.inference.opening import open_for_task
 from trainer.tasks import export, predict
 
@@ -94,10 +93,8 @@ def test_the_recorded_steps_give_the_models_input(tmp_path, photos, overrides):
     preprocess = runpy.run_path(SCRIPT)["preprocess"]
     trained = open_for_task(validate(trainer.compose(["task=export", f"run={tmp_path}"])))
     paths = sorted((photos / "left").iterdir())
-    images = LikeTraining(FileImages(paths, recipe["channels"]), trained.inputs)
-    for row, path in enumerate(paths):
-        expected = transform_one(trained.pipeline(), torch.from_numpy(images.read(row)).permute(2, 0, 1))
-        np.testing.assert_allclose(preprocess(path, recipe), expected, atol=1e-5)
+    for row, expected in prepared(trained, FileImages(paths, recipe["channels"]), None):
+        np.testing.assert_allclose(preprocess(paths[row], recipe), expected, atol=1e-5)
 
 
 def test_safetensors_holds_the_best_weights_the_classes_and_the_preprocessing(run, tmp_path):
@@ -106,7 +103,7 @@ def test_safetensors_holds_the_best_weights_the_classes_and_the_preprocessing(ru
     metadata = metadata_of(path)
     assert (metadata["classes"], metadata["input_shape"]) == (SIDES, [3, 16, 16])
     assert metadata["preprocessing"]["steps"] == [
-        {"op": "fit", "size": [16, 16]},
+        {"op": "resize", "size": [16, 16], "max_size": None, "interpolation": "bilinear", "antialias": True},
         {"op": "scale", "factor": pytest.approx(1 / 255), "offset": 0},
         {"op": "normalize", "mean": [0.5] * 3, "std": [0.5] * 3},
     ]

@@ -23,6 +23,7 @@ from trainer.errors import UserError
 from trainer.host import available_memory
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import open_trained
+from trainer.inference.preprocessing import needed_inputs
 from trainer.loading.build import Consumer
 from trainer.models.division import plain_attention
 from trainer.models.tta import with_views
@@ -54,7 +55,7 @@ class Teacher:
             self._trained = trained = open_trained(path, "best", (), Given())
             columns = self._matched_classes()
             self._columns = columns if with_outputs else []
-            self._images = LikeTraining(self._data.train.images, trained.inputs)
+            self._images = LikeTraining(self._data.train.images, needed_inputs(trained))
             with importing_from([trained.config.working_dir]):
                 head = find_head(trained.model, trained.inputs.shape, len(trained.classes), torch.device("cpu"))
         self.file, self.head = trained.file, head if with_embeddings else None

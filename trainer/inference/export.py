@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,9 @@ from trainer.inference.forward import prepared
 from trainer.inference.graph_parts import Answering, Graph, Preprocessing
 from trainer.inference.int8 import Int8
 from trainer.inference.metadata import as_metadata, describe
-from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.inference.output_file import output_path, writing
-from trainer.inference.preprocessing import describe_preprocessing
+from trainer.inference.preprocessing import describe_preprocessing, needed_inputs
 from trainer.models.build import check_model
 from trainer.models.tta import with_views
 from trainer.seeding import host_generators_restored, seed_host
@@ -58,7 +57,8 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
     if chosen.int8 and suffix != ".onnx":
         raise UserError(f"export.int8=true is for .onnx files, not {output.name}. Change one or the other.")
     trained.model.eval().cpu().to(memory_format=torch.contiguous_format)  # torch.export warns of others
-    recipe = describe_preprocessing(trained.inputs, trained.pipeline())
+    inputs = needed_inputs(trained)
+    recipe = describe_preprocessing(inputs, trained.pipeline())
     own_steps = ", ".join(step["name"] for step in recipe["steps"] if step["op"] == "custom")
     obstacle = _obstacle_to_preprocessing(trained, own_steps)
     front = Preprocessing(recipe["steps"]) if chosen.preprocess and suffix != WEIGHTS else None
@@ -66,7 +66,7 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
         raise UserError(f"export.preprocess=true: {obstacle}, or set export.preprocess=false.")
     _, examples = _noise(trained, trained.inputs.size or PHOTO_SIZE)
     check_model(trained.model, examples, len(trained.classes))
-    facts = describe(trained, list(examples.shape[1:]), recipe)
+    facts = describe(replace(trained, inputs=inputs), list(examples.shape[1:]), recipe)
     facts["preprocess"] = bool(front)
     int8 = Int8(trained) if chosen.int8 else None
 
@@ -109,7 +109,7 @@ def _noise(trained: Trained, size: Any) -> tuple[Tensor, Tensor]:
     with host_generators_restored():
         seed_host(trained.config.seed)
         pixels = torch.randint(256, (3, *size, trained.inputs.channels), dtype=torch.uint8)
-        images = prepared(trained, LikeTraining(ArrayImages(pixels.numpy()), trained.inputs), None)
+        images = prepared(trained, ArrayImages(pixels.numpy()), None)
         return pixels, torch.stack([image for _, image in images]).contiguous()
 
 

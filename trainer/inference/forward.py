@@ -13,6 +13,7 @@ from trainer.errors import UserError
 from trainer.inference.graph_parts import Graph
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
+from trainer.inference.preprocessing import needed_inputs
 from trainer.models.last_layer import last_layer
 from trainer.seeding import seed_host
 from trainer.transforms.per_image import as_tensor
@@ -25,7 +26,7 @@ def outputs_in_batches(
     trained: Trained, images: Images, wrap: Callable[[nn.Module], nn.Module], on_unusable: OnUnusable
 ) -> Iterator[tuple[list[int], Tensor]]:
     """The rows of each batch, and what the wrapped model gives for them. Between batches the process is as it was."""
-    ready = prepared(trained, LikeTraining(images, trained.inputs), on_unusable)
+    ready = prepared(trained, images, on_unusable)
     checked: set[torch.Size] = set()
     while True:
         with trained.on_one_device() as strategy, importing_from([trained.config.working_dir]), torch.no_grad():
@@ -47,7 +48,11 @@ def outputs_in_batches(
 def prepared(
     trained: Trained, images: Images, on_unusable: OnUnusable, rows: Sequence[int] | None = None
 ) -> Iterator[tuple[int, Tensor]]:
-    """Threads decode ahead. The transform runs here, as it may be the user's code or draw from global generators."""
+    """Yield each image's row and the model's input for it.
+
+    Threads decode ahead. The transform runs here, as it may be the user's code or draw from global generators.
+    """
+    images = LikeTraining(images, needed_inputs(trained))
     pipeline, rows = trained.pipeline(), range(len(images)) if rows is None else rows
 
     def read(row: int) -> Pixels | UserError:

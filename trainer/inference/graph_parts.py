@@ -71,14 +71,6 @@ def _downscale(images: Tensor, shorter_side: int) -> Tensor:
     return _stretch(_stretch(images, ROWS, height), COLUMNS, width)
 
 
-def _fit(images: Tensor, size: list[int]) -> Tensor:
-    sides = _sides(images)
-    for own, other in ((0, 1), (1, 0)):
-        kept = sides[own].minimum((sides[other] * size[own] + size[other] - 1) // size[other])
-        images = images.index_select(ROWS + own, torch.arange(_length(kept)) + (sides[own] - kept) // 2)
-    return _resize(images, size)
-
-
 def _resize(images: Tensor, size: Sequence[int] | int | None, max_size: int | None = None, **how: Any) -> Tensor:
     if not isinstance(size, Sequence):
         sides = _sides(images)
@@ -97,7 +89,10 @@ def _stretch(images: Tensor, axis: int, length: int, interpolation: str = "bilin
         places = (torch.arange(length).float() + 0.5 * (interpolation == "nearest-exact")) * step
         return images.index_select(axis, places.long().clamp(max=images.shape[axis] - 1))
     size = (length, images.shape[COLUMNS]) if axis == ROWS else (images.shape[ROWS], length)
-    stretched = nn.functional.interpolate(images.float(), size, mode=interpolation, antialias=antialias)
+    channels = images.shape[1]
+    # A single channel is in both memory formats, which torch tells apart by comparing sizes that a trace lacks.
+    planes = images.index_select(1, torch.tensor([0, 0])) if channels == 1 else images
+    stretched = nn.functional.interpolate(planes.float(), size, mode=interpolation, antialias=antialias)[:, :channels]
     return stretched if images.is_floating_point() else (stretched + 0.5).clamp(0, 255).to(torch.uint8)
 
 
@@ -136,7 +131,6 @@ def _by_channel(values: list[float]) -> Tensor:
 
 OPS: dict[str, Callable[..., Tensor]] = {
     "downscale": _downscale,
-    "fit": _fit,
     "resize": _resize,
     "center_crop": _center_crop,
     "pad": _pad,

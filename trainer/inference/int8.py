@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from trainer.console import console
 from trainer.errors import UserError
 from trainer.inference.forward import prepared
-from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained, for_graph
 from trainer.inference.scoring import configured_data, evaluate_split, for_model
 from trainer.models.kernel_head import KernelHead
@@ -91,9 +90,7 @@ class Int8:
             raise UserError(f"export.int8=true needs training images for a convolutional network, but {self.absence}")
         trained, train = self.trained, self.data.train
         rows = np.random.default_rng(trained.config.seed).permutation(train.rows)[:SAMPLED_IMAGES].tolist()
-        return torch.stack(
-            [image for _, image in prepared(trained, LikeTraining(train.images, trained.inputs), None, rows)]
-        )
+        return torch.stack([image for _, image in prepared(trained, train.images, None, rows)])
 
     def _score(self, graph: nn.Module, name: str) -> float | None:
         if not (self.data and self.data.val):

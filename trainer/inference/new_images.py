@@ -1,6 +1,5 @@
 """Reads new images, and makes them like those that a model was trained on before its own transform sees them."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -138,7 +137,7 @@ def _flat(given: Any) -> list[Any]:
 
 
 class LikeTraining(Images):
-    """`images` with the channels, the size and the range of values in `inputs`."""
+    """`images` with the channels and the range of values in `inputs`, and stretched whole to its size."""
 
     def __init__(self, images: Images, inputs: Inputs) -> None:
         if images.channels != inputs.channels and {images.channels, inputs.channels} != {1, 3}:
@@ -159,7 +158,7 @@ class LikeTraining(Images):
         if pixels.shape[2] != self.channels:
             pixels = pixels.repeat(3, axis=2) if self.channels == 3 else _grey(pixels)
         if inputs.size and list(pixels.shape[:2]) != inputs.size:
-            pixels = _fit(pixels, *inputs.size)
+            pixels = Resampler().resize_pixels(pixels, (inputs.size[0], inputs.size[1]))
         if inputs.dtype == "float32" and pixels.dtype == np.uint8:
             black, white = inputs.value_range
             pixels = pixels * np.float32((white - black) / 255) + np.float32(black)
@@ -169,22 +168,10 @@ class LikeTraining(Images):
         return self.images.name(row)
 
     def fingerprint(self) -> str:
-        return f"{self.images.fingerprint()}, conformed to {self.inputs}"
+        return f"{self.images.fingerprint()}, made like {self.inputs}"
 
 
 def _grey(pixels: Pixels) -> Pixels:
     if pixels.dtype == np.uint8:
         return np.array(Image.fromarray(pixels).convert("L"))[:, :, None]
     return pixels @ np.array([[0.299], [0.587], [0.114]], np.float32)
-
-
-def _fit(pixels: Pixels, height: int, width: int) -> Pixels:
-    """The largest central part of the wanted proportions, resized."""
-    rows, columns = pixels.shape[:2]
-    kept_rows, kept_columns = (
-        min(rows, math.ceil(columns * height / width)),
-        min(columns, math.ceil(rows * width / height)),
-    )
-    top, left = (rows - kept_rows) // 2, (columns - kept_columns) // 2
-    part = torch.from_numpy(pixels[top : top + kept_rows, left : left + kept_columns].copy())
-    return Resampler().resize_one(part.permute(2, 0, 1), (height, width)).permute(1, 2, 0).contiguous().numpy()

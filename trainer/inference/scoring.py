@@ -20,6 +20,7 @@ from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.inference.options import checked_options, with_options
 from trainer.inference.output_file import TABLE_SUFFIXES, output_path, writing, writing_table
+from trainer.inference.preprocessing import needed_inputs
 from trainer.loading.build import Consumer
 from trainer.loading.cached import FeatureLoader, Features
 from trainer.models.division import Division
@@ -29,7 +30,7 @@ from trainer.objectives.criterion import build_criterion
 from trainer.objectives.metrics import build_metrics
 from trainer.reporting.text import counted, table
 from trainer.training.build_learner import blank_batch
-from trainer.training.build_loaders import array_size, make_loader, stored_as_float, uses_channels_last
+from trainer.training.build_loaders import array_size, make_loader, peek, uses_channels_last
 from trainer.training.seen import EARLIER, HOLDOUT_KEYS, OWN, PARTIAL, is_same_data, own_digests, seen_in
 
 FORMAT_VERSION = 1
@@ -177,7 +178,9 @@ def choose_split(data: Data, wanted: str, is_own: bool) -> tuple[str, Split]:
 def for_model(split: Split, names: list[str], trained: Trained) -> Split:
     """The split with the model's numbers for its classes, and images like those that the model knows."""
     labels = trained.objective.labelling.renumbered(split.labels, split.rows, names, trained.classes)
-    inputs, size = trained.inputs, array_size(split)
-    found = (split.images.channels, size and list(size), stored_as_float(split))
-    is_alike = size and found == (inputs.channels, inputs.size, inputs.dtype == "float32")
-    return replace(split, images=split.images if is_alike else LikeTraining(split.images, inputs), labels=labels)
+    alike = replace(split, images=LikeTraining(split.images, needed_inputs(trained)), labels=labels)
+    if array_size(split):  # one array is read in whole batches, so it is kept if it needs no change
+        before, after = (peek(each, split.rows[0]) for each in (split, alike))
+        if (before.shape, before.dtype) == (after.shape, after.dtype):
+            return replace(split, labels=labels)
+    return alike
