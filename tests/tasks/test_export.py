@@ -21,6 +21,7 @@ from trainer.datasets.images.files import FileImages
 from trainer.errors import UserError
 from trainer.inference.forward import prepared
 from trainer.inference.opening import open_for_task
+from trainer.models.kernel_head import KernelHead
 from trainer.tasks import export, predict
 
 SCRIPT = ROOT / "tests" / "tasks" / "recipe_follower.py"
@@ -126,3 +127,16 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(run, tmp_path, mo
     with pytest.raises(UserError, match=r'needs onnxscript.*pip install "hydra-image-trainer\[export\]"'):
         exported(run, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def with_landmarks(num_classes):
+    return torch.nn.Sequential(torch.nn.Flatten(), KernelHead(768, 5, num_classes))
+
+
+def test_a_head_that_holds_training_photos_is_exported_only_with_consent(tmp_path):
+    fit_sides(run := tmp_path / "run", f"model._target_={__name__}.with_landmarks", "train.max_steps=1")
+    for name in ("model.onnx", "model.pt2", "model.safetensors"):
+        with pytest.raises(UserError, match=r"(?s)single training photos.*task=train .*run.*export\.landmarks=true"):
+            exported(run, tmp_path / name)
+    assert list(tmp_path.iterdir()) == [run]
+    assert "1.landmarks" in load_file(exported(run, tmp_path / "model.safetensors", "export.landmarks=true"))

@@ -12,8 +12,9 @@ from torchvision.transforms import v2
 
 import trainer
 from tests.models.own_parts import SIDES, Net, checkpoint, fit_sides, lit, write_photos
+from trainer import cli
 from trainer.errors import UserError
-from trainer.inference.output_file import writing_table
+from trainer.inference.output_file import table_rows, write_table
 from trainer.tasks import predict
 
 NAMES = {"left": "左边", "right": "=1+1", "top": "-1"}
@@ -79,15 +80,34 @@ def test_excel_keeps_chinese_and_runs_no_formula(photo_run):
     assert all(row["path"].startswith(".") and Path(row["path"]).is_file() for row in rows)
 
 
-def test_unreadable_files_are_listed_and_passed_over(photo_run, capsys):
+def test_every_file_that_looks_like_an_image_has_a_row_in_order(photo_run, capsys):
     photos = write_photos(Path("photos"), count=1)
-    (photos / "cut.jpg").write_bytes((photos / "top" / "0.jpg").read_bytes()[:900])
-    (photos / "notes.txt").touch()
-    assert len(predictions(photo_run, photos)) == 3
+    photo = (photos / "top" / "0.jpg").read_bytes()
+    odd = {".hidden.jpg": photo, "a.cr3": b"raw", "cut.jpg": photo[:900], "download": photo, "x.jpg.bak": photo}
+    for name, content in (odd | {"top/z.jpg": b"", "notes.txt": b"BMW", "._cut.jpg": b"\0\5\26\7"}).items():
+        (photos / name).write_bytes(content)
+    rows = predictions(photo_run, photos, "loader.batch_size=2")
+    names = [*odd, "left/0.jpg", "right/0.jpg", "top/0.jpg", "top/z.jpg"]
+    assert [Path(row["path"]) for row in rows] == [photos / name for name in names]
+    assert [row["label"] for row in rows] == ["-1", "", "", "-1", "-1", "左边", "'=1+1", "-1", ""]
+    for row in rows:
+        assert (row["path"] in row["unreadable"]) == (not row["label"]) == (not row["confidence"])
     said = capsys.readouterr().out
-    assert "cut.jpg" in said
-    assert "1 .txt" in said
-    assert "Wrote 3 predictions" in said
+    assert "cut.jpg" in said and "not images: 1 .txt." in said and "No answer for 3 files" in said
+    with pytest.raises(UserError, match=r"a\.cr3"):
+        trainer.load(photo_run).predict(photos)
+
+
+def test_the_columns_keep_their_places_when_the_first_file_is_unreadable(photo_run):
+    photos = write_photos(Path("photos"), ["top"], count=1)
+    (whole,) = predictions(photo_run, photos, *ALL_OPTIONS)
+    (photos / "empty.jpg").touch()
+    bad, good = predictions(photo_run, photos, *ALL_OPTIONS, "overwrite=true")
+    assert list(good.items()) == [*whole.items(), ("unreadable", "")]
+    assert [title for title, cell in bad.items() if cell] == ["path", "unreadable"]
+    file = predict.run(trainer.compose(["task=predict", f"run={photo_run}", "input=photos", "output=a.jsonl"]))
+    first, _ = map(json.loads, file.read_text("utf-8").splitlines())
+    assert first == {"path": bad["path"], "label": None, "confidence": None, "unreadable": bad["unreadable"]}
 
 
 def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(photo_run, tmp_path):
@@ -135,14 +155,13 @@ def test_both_formats_hold_what_python_gives(photo_run):
 def test_odd_numbers_and_names_stay_valid_in_both_formats():
     columns = {"value": [float("nan")], "embedding": [np.float32([-1e-9, np.inf])]}
     for name in ("a.jsonl", "a.csv"):
-        with writing_table(Path(name), overwrite=False) as write:
-            write(["caf\udce9.jpg"], columns)
+        write_table(Path(name), table_rows(["caf\udce9.jpg"], columns), overwrite=False)
     expected = {"path": "caf\udce9.jpg", "value": None, "embedding": [pytest.approx(-1e-9), None]}
     assert json.loads(Path("a.jsonl").read_text("utf-8")) == expected
     assert Path("a.csv").read_text("utf-8").endswith(",nan,-1e-09,inf\n")
 
 
-def test_one_photo_after_another_is_answered_on_the_screen(photo_run, capsys):
+def test_a_second_photo_is_answered_on_the_screen_but_without_success_beside_the_older_file(photo_run, capsys):
     write_photos(Path("photos"), count=1)
 
     def ask(side, *more):
@@ -153,8 +172,10 @@ def test_one_photo_after_another_is_answered_on_the_screen(photo_run, capsys):
 
     file, _ = ask("left")
     first = file.read_bytes()
-    second, said = ask("top")
-    assert second is None and "was left as it was" in said and file.read_bytes() == first
+    assert cli.main(["task=predict", f"run={photo_run}", "input=photos/top/0.jpg"]) == 2
+    said = capsys.readouterr()
+    assert ["label", NAMES["top"]] in [line.split() for line in said.out.splitlines()]
+    assert "was left as it was" in said.err and file.read_bytes() == first
     for asks_for_a_file in ("output=predictions.csv", "predict.embeddings=true"):
         with pytest.raises(UserError, match="already exists"):
             ask("top", asks_for_a_file)

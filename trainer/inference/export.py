@@ -1,10 +1,11 @@
 """A run's model as one file, with its class names and its preprocessing."""
 
+import io
 import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.config.checking import check
+from trainer.config.commands import command_line
 from trainer.config.exported import WEIGHTS
 from trainer.config.schema import ExportConfig
 from trainer.console import console
@@ -26,9 +28,10 @@ from trainer.inference.graph_parts import Answering, Graph, Preprocessing
 from trainer.inference.int8 import Int8
 from trainer.inference.metadata import as_metadata, describe
 from trainer.inference.opening import Trained
-from trainer.inference.output_file import output_path, writing
+from trainer.inference.output_file import output_path, refuse_input, writing
 from trainer.inference.preprocessing import describe_preprocessing, needed_inputs
 from trainer.models.build import check_model
+from trainer.models.kernel_head import KernelHead
 from trainer.models.tta import with_views
 from trainer.seeding import host_generators_restored, seed_host
 from trainer.strategies.replica import Replica
@@ -56,6 +59,12 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
         )
     if chosen.int8 and suffix != ".onnx":
         raise UserError(f"export.int8=true is for .onnx files, not {output.name}. Change one or the other.")
+    refuse_input(output, trained.config, trained.stored)
+    if output.exists() and output.samefile(trained.file):
+        raise UserError(f"{output} is the file being exported, so it is not replaced. Choose another output.")
+    if not chosen.landmarks:
+        _refuse_landmarks(trained)
+    console.print(f"Exporting to {output}")
     trained.model.eval().cpu().to(memory_format=torch.contiguous_format)  # torch.export warns of others
     inputs = needed_inputs(trained)
     recipe = describe_preprocessing(inputs, trained.pipeline())
@@ -94,6 +103,16 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
             "With export.preprocess=true it would take photos of any size, and resize and normalize them itself."
         )
     return output
+
+
+def _refuse_landmarks(trained: Trained) -> None:
+    if any(isinstance(part, KernelHead) for part in trained.model.modules()):
+        again = command_line("task=train", f"run={trained.folder.path if trained.folder else 'ITS_RUN'}")
+        raise UserError(
+            "This model's head holds the features of single training photos, so whoever has the file could tell "
+            f"whether a photo was among them. Train a head that holds none, which is quick from the cache: {again}\n"
+            "Or, if the photos are no secret from them, add export.landmarks=true."
+        )
 
 
 def _obstacle_to_preprocessing(trained: Trained, own_steps: str) -> str:
@@ -159,6 +178,7 @@ class _Tracing:
 
     def _compare(self, open_graph: Callable[[], Callable[[Tensor], list[Tensor]]]) -> None:
         """On sizes of batch and of image that the exporter has not seen."""
+        console.print("Checking the graph's answers against the model's")
         given, images = _noise(self.trained, OTHER_SIZES[1]) if self.front else (self.examples, self.examples)
         with torch.no_grad():
             _, *expected = self.answering(images)
@@ -177,8 +197,10 @@ class _Tracing:
 
 @contextmanager
 def _expressed_in(form: str) -> Iterator[None]:
+    console.print(f"Tracing the model for {form}")
     try:
-        yield
+        with redirect_stderr(io.StringIO()):  # where a failed trace prints its whole graph
+            yield
     except (OSError, MemoryError):
         raise
     except Exception as error:  # tracing raises whatever the model's code does

@@ -43,12 +43,13 @@ class Int8:
 
         if len(list(path.parent.iterdir())) > 1:
             raise UserError("export.int8=true: the model is too large to quantize, as its weights need a second file.")
-        console.print("Quantizing to int8.")
+        console.print("Quantizing to int8")
         with tempfile.TemporaryDirectory() as folder:
             files = {"float": path, "int8": Path(folder, "int8.onnx")}
             head_layers = 1 + any(isinstance(each, KernelHead) for each in self.trained.model.modules())
             report = quantize(path, files["int8"], self._training_images, head_layers)
             graphs = {name: open_network(file) for name, file in files.items()}
+            console.print("Timing both graphs")
             for name, latency in _latencies(graphs, example).items():
                 figures = {"bytes": files[name].stat().st_size, "milliseconds": latency}
                 report[name] = {"score": self._score(graphs[name], name), **figures}

@@ -20,10 +20,10 @@ from trainer.datasets.images.files import PathArray
 from trainer.datasets.images.stored import Stored, stored_in_image
 from trainer.datasets.images.viewing import viewed_pixels
 from trainer.datasets.labels import as_array
-from trainer.datasets.sources.folder_scan import find_images
+from trainer.datasets.sources.layouts.tree import Folder
 from trainer.datasets.sources.pixels import ValueRange
 from trainer.errors import UserError
-from trainer.inference.patterns import is_pattern, matching_images
+from trainer.inference.patterns import images_below, is_pattern, matching_images
 from trainer.training.inputs import Inputs
 from trainer.transforms.resize import Resampler
 
@@ -43,7 +43,7 @@ def find_paths(given: str, key: str = "") -> PathArray:
     if not source.is_dir():
         raise UserError(f"{key}{given}: {absolute(given)} does not exist.")
     others: Counter[str] = Counter()
-    paths = find_images(source, others)
+    paths = images_below(Folder(source), others)
     if others:
         counts = ", ".join(f"{count:,} {extension}" for extension, count in others.most_common())
         console.print(f"Passed over files that are not images: {counts}.")

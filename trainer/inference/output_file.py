@@ -6,22 +6,30 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from filelock import FileLock
 
+from trainer.config import Config
 from trainer.config.paths import absolute
+from trainer.config.stored import SWEEP_FILE
 from trainer.errors import UserError
 from trainer.reporting.spreadsheet import as_text, looks_like_a_formula
 from trainer.runs.files import move_into_place
 
 Columns = Mapping[str, Sequence[Any]]
+Row = tuple[str, Mapping[str, Any]]  # an image's name, and its values by column
 TABLE_SUFFIXES = (".csv", ".jsonl")
 PARTIAL, DRAFTS, LOCK = ".partial-", "trainer-drafts", "lock"
+# What runs and sweeps keep under a name that an output could have, each with the file that marks their folder.
+RECORDS = {
+    **dict.fromkeys(("summary.json", "metrics.csv", "trace.json"), "train.log"),
+    **dict.fromkeys((SWEEP_FILE, "results.csv"), SWEEP_FILE),
+}
 
 
 def output_path(output: str | os.PathLike[str], suffixes: tuple[str, ...], *, overwrite: bool) -> Path:
@@ -35,6 +43,28 @@ def output_path(output: str | os.PathLike[str], suffixes: tuple[str, ...], *, ov
     return path
 
 
+def refuse_input(path: Path, *configs: Config) -> None:
+    """Refuse an output that is a file named in one of the configs, such as the table of labels, by whatever path."""
+    for config in configs:
+        for key, text in _texts(config.model_dump(by_alias=True, exclude={"output"}), ""):
+            with suppress(OSError, ValueError):  # most texts name no file
+                if path.samefile(text):
+                    raise UserError(
+                        f"{path} is an input, given as {key}, so it is not replaced. Choose another output."
+                    )
+
+
+def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, part in value.items():
+            yield from _texts(part, f"{key}.{name}" if key else name)
+    elif isinstance(value, list):
+        for part in value:
+            yield from _texts(part, key)
+    elif isinstance(value, str):
+        yield key, value
+
+
 @contextmanager
 def writing(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield a draft that becomes `path` once it is whole. After a failure, whatever was there still is."""
@@ -43,8 +73,10 @@ def writing(path: Path, *, overwrite: bool) -> Iterator[Path]:
         with _drafts_in(path.parent) as folder:
             yield folder / path.name
             drafts = {draft: path.with_name(draft.name) for draft in folder.iterdir()}
-            # ONNX puts weights of over 2 GB in a second file.
             for final in drafts.values():
+                # ONNX puts weights of over 2 GB in a second file, which is ours only beside an earlier export.
+                if os.path.lexists(final) and not os.path.lexists(path):
+                    raise UserError(f"{path.name} needs the name {final}, which is taken. Choose another output.")
                 _refuse_taken(final, overwrite)
             for draft, final in drafts.items():
                 move_into_place(draft, final)
@@ -69,34 +101,44 @@ def _drafts_in(parent: Path) -> Iterator[Path]:
         yield Path(folder, DRAFTS)
 
 
-@contextmanager
-def writing_table(path: Path, *, overwrite: bool) -> Iterator[Callable[[Sequence[str], Columns], None]]:
-    """Yield a function that adds a row for each of some images, from their names and further columns."""
-    is_csv = path.suffix.lower() == ".csv"
-    encoding = "utf-8-sig" if is_csv else "utf-8"  # without the mark, Excel reads a file in the system's code page
+def table_rows(names: Sequence[str], columns: Columns) -> Iterator[Row]:
+    """Yield a row for each image, from their names and further columns."""
+    for name, *values in zip(names, *columns.values(), strict=True):
+        yield name, dict(zip(columns, values, strict=True))
+
+
+def is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
+
+
+def write_table(path: Path, rows: Iterable[Row], *, overwrite: bool, titles: Iterable[str] = ()) -> None:
+    """Write a CSV or JSON Lines file. A CSV file has the `titles`, and after them any others that a row brings."""
+    encoding = (
+        "utf-8-sig" if is_csv(path) else "utf-8"
+    )  # without the mark, Excel reads a file in the system's code page
     with (
         writing(path, overwrite=overwrite) as draft,
         draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
     ):
-        table, is_begun, titles = csv.writer(file), False, list[str]()
+        if is_csv(path):
+            _write_csv(file, dict.fromkeys(titles), rows, draft.parent)
+        else:
+            for name, row in rows:
+                file.write(json.dumps(_plain({"path": name, **row}), ensure_ascii=False, default=str) + "\n")
 
-        def add(names: Sequence[str], columns: Columns) -> None:
-            nonlocal is_begun
-            titles[:] = columns
-            for name, *values in zip(names, *columns.values(), strict=True):
-                row = dict(zip(columns, values, strict=True))
-                if not is_csv:
-                    file.write(json.dumps(_plain({"path": name, **row}), ensure_ascii=False, default=str) + "\n")
-                    continue
-                cells = flattened(row)
-                if not is_begun:
-                    table.writerow(["path", *map(as_text, cells)])
-                    is_begun = True
-                table.writerow([_path_cell(name), *map(_cell, cells.values())])
 
-        yield add
-        if is_csv and not is_begun:
-            table.writerow(["path", *map(as_text, titles)])
+def _write_csv(file: IO[str], titles: dict[str, None], rows: Iterable[Row], scratch: Path) -> None:
+    """The rows wait on the disk, as the heading is known only after the last of them."""
+    with tempfile.TemporaryFile("w+", dir=scratch) as waiting:
+        for name, row in rows:
+            cells = {title: _cell(value) for title, value in flattened(row).items()}
+            titles |= dict.fromkeys(cells)
+            print(json.dumps([_path_cell(name), *(cells.get(title, "") for title in titles)]), file=waiting)
+        waiting.seek(0)
+        table = csv.writer(file)
+        table.writerow(["path", *map(as_text, titles)])
+        for line in map(json.loads, waiting):
+            table.writerow(line + [""] * (1 + len(titles) - len(line)))
 
 
 def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,6 +165,8 @@ def _plain(value: Any) -> Any:
 
 
 def _cell(value: Any) -> str:
+    if value is None:
+        return ""
     if isinstance(value, np.float32):  # with all its digits, as a feature has any scale. -1e-05 is no formula.
         return str(value)
     return f"{value:.6f}" if isinstance(value, float) else as_text(str(value))
@@ -134,5 +178,11 @@ def _path_cell(path: str) -> str:
 
 
 def _refuse_taken(path: Path, overwrite: bool) -> None:
-    if os.path.lexists(path) and not overwrite:
+    if not os.path.lexists(path):
+        return
+    if path.is_symlink():
+        raise UserError(f"{path} already exists, as a link to {path.readlink()}. Name that file, or another output.")
+    if path.name.lower() in RECORDS and path.with_name(RECORDS[path.name.lower()]).exists():
+        raise UserError(f"{path} already exists, as the record of a run or a sweep. Choose another output.")
+    if not overwrite:
         raise UserError(f"{path} already exists. Choose another output, or add overwrite=true to replace it.")

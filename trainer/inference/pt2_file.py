@@ -1,5 +1,6 @@
 """Writes and opens the programs of torch.export."""
 
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,9 @@ def write(whole: Whole, example: Tensor, free: dict[int, Any], metadata: dict[st
     for module in program.graph_module.modules():
         for node in module.graph.nodes:
             node.meta.pop("stack_trace", None)  # with the paths of this machine
-    with path.open("wb") as file:
-        torch.export.save(program, file, extra_files=metadata)
+    content = io.BytesIO()  # as torch's own writer aborts the process when a disk is full
+    torch.export.save(program, content, extra_files=metadata)
+    path.write_bytes(content.getbuffer())
 
 
 def open_whole(path: Path) -> Callable[[Tensor], list[Tensor]]:

@@ -11,6 +11,7 @@ import torch
 from onnxruntime import quantization
 from torch import Tensor
 
+from trainer.console import console
 from trainer.errors import UserError
 from trainer.inference.onnx_file import open_network
 
@@ -44,6 +45,7 @@ def quantize(source: Path, target: Path, training_images: Callable[[], Tensor], 
     images, trials = training_images(), {}
     expected = open_network(source)(images)
     for first in dict.fromkeys(min(math.ceil(share * len(layers)), len(layers) - 2) for share in FLOAT_SHARES):
+        console.print(f"Calibrating, with the first {first} of {len(layers)} layers in float")
         trial = target.with_name(f"{first}.onnx")
         quantization.quantize_static(source, trial, _Feed(images[::2]), nodes_to_exclude=in_float(first), **STATIC)
         trials[first] = float((open_network(trial)(images) - expected).norm() / (expected - expected.mean(0)).norm())

@@ -19,7 +19,7 @@ from trainer.errors import UserError
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.inference.options import checked_options, with_options
-from trainer.inference.output_file import TABLE_SUFFIXES, output_path, writing, writing_table
+from trainer.inference.output_file import TABLE_SUFFIXES, output_path, refuse_input, table_rows, write_table, writing
 from trainer.inference.preprocessing import needed_inputs
 from trainer.loading.build import Consumer
 from trainer.loading.cached import FeatureLoader, Features
@@ -42,6 +42,8 @@ def score(
     trained: Trained, given: Any, wanted: str, output: str | os.PathLike[str] | None, *, overwrite: bool
 ) -> dict[str, Any]:
     file = output_path(output, SUFFIXES, overwrite=overwrite) if output else None
+    if file:
+        refuse_input(file, trained.config, trained.stored)
     objective, options = trained.objective, checked_options(trained.config.predict, {}, trained.objective)
     data, is_own = configured_data(trained) if given is None else (_given_data(trained, given), False)
     name, split = choose_split(data, wanted, is_own)
@@ -66,9 +68,9 @@ def score(
     report |= {"samples": evaluation.samples, "trained_on": trained_on}
     report |= {**evaluation.finite_scores, **with_options(objective.report, options)(evaluation)}
     if file and file.suffix.lower() in TABLE_SUFFIXES:
-        rows = with_options(objective.rows, options)(evaluation)
-        with writing_table(file, overwrite=overwrite) as write:
-            write([split.images.name(row) for row in evaluation.ids.tolist()], rows)
+        names = [split.images.name(row) for row in evaluation.ids.tolist()]
+        rows = table_rows(names, with_options(objective.rows, options)(evaluation))
+        write_table(file, rows, overwrite=overwrite)
     elif file:
         with writing(file, overwrite=overwrite) as draft, draft.open("w", encoding="utf-8") as stream:
             json.dump(report, stream, indent=2, ensure_ascii=False)

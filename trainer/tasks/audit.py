@@ -13,10 +13,11 @@ from trainer.config import Config, pin_paths, validate
 from trainer.console import console
 from trainer.datasets.corrections import HEADING
 from trainer.errors import UserError
-from trainer.inference.output_file import output_path, writing, writing_table
+from trainer.inference.output_file import output_path, refuse_input, write_table, writing
 from trainer.reporting.text import labelled
 
 FILES = PAGE, SUSPECTS, SUGGESTED = "index.html", "suspects.csv", "suggested.csv"
+TITLES = ("issue", "label", "suggested", "score")
 
 
 def run(config: DictConfig) -> None:
@@ -31,10 +32,10 @@ def run(config: DictConfig) -> None:
     audit = examine(subject)
     advice = most_worth_doing(audit)
     table = HEADING + "".join(each.line for each in (*audit.earlier, *suggestions(audit.suspects, audit.catalogue)))
+    _write_suspects(audit, folder / SUSPECTS, overwrite=typed.overwrite)
     for name, text in ((PAGE, page(audit, advice)), (SUGGESTED, table)):
         with writing(folder / name, overwrite=typed.overwrite) as draft:
             draft.write_bytes(text.encode())
-    _write_suspects(audit, folder / SUSPECTS, overwrite=typed.overwrite)
 
     counts = ", ".join(f"{issue} {len(found):,}" for issue, found in audit.suspects.items())
     steps = [("" if at else "To do", f"{at + 1}. {each.title}. {each.reason}") for at, each in enumerate(advice)]
@@ -52,19 +53,20 @@ def _output_folder(config: Config) -> Path:
     if not os.access(existing, os.W_OK):
         raise UserError(f"{existing} cannot be written. Choose another output.")
     for name in FILES:
-        output_path(folder / name, (".html", ".csv"), overwrite=config.overwrite)
-    if config.dataset.corrections and Path(config.dataset.corrections).resolve() == (folder / SUGGESTED).resolve():
-        raise UserError(f"The audit would replace {config.dataset.corrections}, which it reads. Choose another output.")
+        if os.path.lexists(folder / name) and not _holds_an_audit(folder):
+            raise UserError(f"{folder / name} already exists, and is not from an audit. Choose another output.")
+        refuse_input(output_path(folder / name, (".html", ".csv"), overwrite=config.overwrite), config)
     return folder
 
 
+def _holds_an_audit(folder: Path) -> bool:
+    file = folder / SUSPECTS
+    return file.is_file() and ",".join(TITLES).encode() in file.read_bytes()
+
+
 def _write_suspects(audit: Audit, file: Path, *, overwrite: bool) -> None:
-    catalogue, rows = audit.catalogue, list(table_rows(audit.suspects, audit.catalogue))
-    columns = {
-        "issue": [suspect.issue for _, suspect, _ in rows],
-        "label": [catalogue.label(image) for image, _, _ in rows],
-        "suggested": [suggested for _, _, suggested in rows],
-        "score": [suspect.score for _, suspect, _ in rows],
-    }
-    with writing_table(file, overwrite=overwrite) as write:
-        write([catalogue.path(image) for image, _, _ in rows], columns)  # type: ignore[arg-type]
+    catalogue, rows = audit.catalogue, []
+    for image, suspect, suggested in table_rows(audit.suspects, catalogue):
+        cells = suspect.issue, catalogue.label(image), suggested, suspect.score
+        rows.append((catalogue.path(image), dict(zip(TITLES, cells, strict=True))))
+    write_table(file, rows, overwrite=overwrite, titles=TITLES)

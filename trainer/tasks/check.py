@@ -103,6 +103,7 @@ def _section(title: str, lines: list[str], most: int = MOST_LINES) -> str:
 
 def _try_loaders(config: Config, data: Data, inspections: dict[str, Inspection]) -> None:
     """Batch the images whose sizes are likeliest to upset the transform."""
+    console.print("Trying the transforms")
     config = with_normalization(config, data)
     inline = config.loader.model_copy(update={"num_workers": 0, "drop_last": False, "balanced": False})
     trial = config.model_copy(update={"loader": inline})
