@@ -66,6 +66,15 @@ def test_the_python_names_of_released_manuals_import():
     assert all(map(pkgutil.resolve_name, released("names.txt")))
 
 
+def test_the_keys_that_the_guides_name_are_in_the_reference():
+    reference = (ROOT / "docs" / "reference" / "config.md").read_text(encoding="utf-8")
+    guides = "\n".join(page.read_text(encoding="utf-8") for page in [MANUAL[0], *ROOT.glob("docs/*.md")])
+    sections = "dataset|loader|train|transform|predict|export|audit|distill|doctor|strategy|objective"
+    keys = set(re.findall(rf"[` ']((?:{sections})\.\w+)[`=]", guides)) - {"dataset._target_"}
+    assert len(keys) > 40
+    assert {key for key in keys if f"`{key}`" not in reference} == set()
+
+
 def test_every_make_target_that_is_named_exists():
     targets = set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(encoding="utf-8"), re.MULTILINE))
     text = "\n".join(page.read_text(encoding="utf-8") for page in MANUAL)

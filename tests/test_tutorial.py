@@ -1,7 +1,8 @@
-"""The tutorials' own commands, run in order on a little generated data."""
+"""The commands of the tutorials and of the page on your own code, run in order on a little generated data."""
 
 import csv
 import json
+import re
 import shlex
 import shutil
 import statistics
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.running import ROOT, environment
+from tests.running import ROOT, command, environment
 from tests.test_docs import blocks, save_files
 from tests.training.frozen import write_weights
 
@@ -104,3 +105,33 @@ def test_an_idea_leads_to_a_table_over_seeds(tmp_path):
     for pooling in ("max", "average"):
         scores = [100 * jobs[pooling, seed]["test"]["accuracy"] for seed in "012"]
         assert f"| {pooling} | {statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} | 3 |" in table
+
+
+OWN_PARTS = """
+def focal(logits, labels):
+    return nn.functional.cross_entropy(logits, labels)
+
+def darken(image):
+    return image // 2
+
+def cost(probabilities, labels):
+    return 0.25
+
+def schedule(total_steps):
+    return lambda step: 0.5
+"""
+
+
+@pytest.mark.slow
+def test_the_overrides_for_your_own_code_work_together(tmp_path):
+    page = ROOT / "docs" / "extending.md"
+    save_files(page, tmp_path)
+    with (tmp_path / "my_file.py").open("a", encoding="utf-8") as file:
+        file.write(OWN_PARTS)
+    in_table = re.findall(r"`([^`]+)` \|$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    typed = [block.removeprefix("python -m trainer") for block in blocks(page, "sh") if "dataset=" not in block]
+    small = ["dataset.train_size=100", "dataset.test_size=20", "train.epochs=1", "output_dir=run"]
+    done = command(*shlex.split(" ".join(in_table + typed)), *small, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    (epoch,) = rows(tmp_path / "run" / "metrics.csv")
+    assert (float(epoch["val/cost"]), float(epoch["train/lr"])) == (0.25, pytest.approx(0.001))
