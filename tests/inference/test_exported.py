@@ -48,7 +48,7 @@ class Shifted(Classification):
 
 
 class WithSecrets(Net):
-    def __init__(self, num_classes, in_channels, token=None, files=()):
+    def __init__(self, num_classes, in_channels, token=None, files=(), **_others):
         super().__init__(num_classes, in_channels)
 
 
@@ -237,12 +237,36 @@ def test_wrong_options_are_refused_and_leave_no_file(run, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_paths_and_credentials_stay_out_of_the_metadata(arrays_run, tmp_path):
-    places = r"+model.files=['/home/ann/a.pt','C:\ann\b.pt','https://ann:pw@example.org/c.pt?key=1','timm/d']"
-    model = trainer.load(arrays_run, [f"model._target_={__name__}.WithSecrets", "+model.token=abc", places])
+def test_paths_and_credentials_stay_out_of_the_metadata(arrays_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ann").mkdir()
+    (tmp_path / "ann" / "e.pt").touch()
+    places = r"'/home/ann/a.pt','C:\ann\b.pt','https://ann:pw@example.org/c.pt?key=1','timm/d','ann/e.pt'"
+    secrets = [f"+model.{key}=abc" for key in ("token", "hf_key", "private_key", "apiToken", "passwd")]
+    others = ["+model.tokens=[abc]", "+model.class_token=true", f"+model.files=[{places}]"]
+    model = trainer.load(arrays_run, [f"model._target_={__name__}.WithSecrets", *secrets, *others])
     with safe_open(model.export(tmp_path / "model.safetensors"), "pt") as file:
         recorded = json.loads(file.metadata()["model"])
-    assert recorded == {"_target_": f"{__name__}.WithSecrets", "files": ["a.pt", "b.pt", "c.pt", "timm/d"]}
+    files = ["a.pt", "b.pt", "c.pt", "timm/d", "e.pt"]
+    assert recorded == {"_target_": f"{__name__}.WithSecrets", "class_token": True, "files": files}
+
+
+def test_an_export_and_a_report_name_no_photo_and_no_value_from_the_environment(tmp_path, monkeypatch):
+    photos = write_photos(tmp_path / "clinic", count=4)
+    monkeypatch.setenv("PHOTOS", str(photos))
+    monkeypatch.setenv("LICENCE", "not-for-strangers")
+    data = ("dataset=folder", "dataset.root=${oc.env:PHOTOS}", "transform=photos", "transform.size=16")
+    own = (f"model._target_={__name__}.WithSecrets", "+model.licence=${oc.env:LICENCE}")
+    fit_sides(tmp_path / "run", *data, *own, "+model.files=['${oc.env:PHOTOS}/left/a.pt']", "train.max_steps=1")
+    model = trainer.load(tmp_path / "run")
+    model.evaluate(output=tmp_path / "report.json")
+    with safe_open(model.export(tmp_path / "model.safetensors"), "pt") as file:
+        metadata = file.metadata()
+    assert json.loads(metadata["model"])["licence"] == "${oc.env:LICENCE}"
+    for text in (str(metadata), (tmp_path / "report.json").read_text("utf-8")):
+        assert not any(words in text for words in ("clinic", "strangers", "left/", ".jpg", ".png"))
+    assert len(metadata["data"]) < 400  # a digest for each split, and none for a photo
+    assert trainer.load(tmp_path / "model.safetensors").predict(photos).labels == model.predict(photos).labels
 
 
 @pytest.mark.slow

@@ -1,20 +1,27 @@
 """What an exported file says of itself. docs/reference/files.md defines each key."""
 
 import json
+import os
 import re
 from pathlib import PureWindowsPath
 from typing import Any
 
+from trainer.config.environment import with_references
 from trainer.config.exported import FORMAT_VERSION
+from trainer.config.tree import texts
 from trainer.inference.opening import Trained
 from trainer.training.seen import HOLDOUT_KEYS
 
-SECRET_KEY = re.compile(r"(^|_)(token|secret|password|credentials?|auth|authorization|(api|access)_?key)$", re.I)
-PLACE = re.compile(r"[/~\\]|[a-z]:[/\\]|[a-z][\w+.-]*://", re.I)
+SECRET_KEY = re.compile(
+    r"(token|secret|passw(or)?d|passphrase|credential|auth|authorization|(api|access|private|secret|hf)[_-]?key)s?$",
+    re.I,
+)
+# The start of an absolute path or an address, or a folder from the environment.
+PLACE = re.compile(r"[/~\\]|[a-z]:[/\\]|[a-z][\w+.-]*://|\$\{[^}]*\}[/\\]", re.I)
 
 
 def describe(trained: Trained, shape: list[int], preprocessing: dict[str, Any]) -> dict[str, Any]:
-    config = trained.config.model_dump(by_alias=True)
+    config = with_references(trained.config.model_dump(by_alias=True))
     steps = config["transform"]["eval"]
     own = [step["name"] for step in preprocessing["steps"] if step["op"] == "custom"]
     return {
@@ -39,12 +46,16 @@ def as_metadata(facts: dict[str, Any]) -> dict[str, str]:
 
 
 def _shareable(value: Any) -> Any:
-    """Arguments without credentials, and with only the file's name of an absolute path or an address."""
+    """Arguments without credentials, and with only the file's name of a path or an address."""
     if isinstance(value, dict):
-        hidden = [key for key, each in value.items() if isinstance(each, str | dict) and SECRET_KEY.search(str(key))]
-        return {key: _shareable(each) for key, each in value.items() if key not in hidden}
+        return {key: _shareable(each) for key, each in value.items() if not _is_secret(str(key), each)}
     if isinstance(value, list):
         return list(map(_shareable, value))
-    if isinstance(value, str) and len(value) > 1 and PLACE.match(value):
+    if isinstance(value, str) and len(value) > 1 and (PLACE.match(value) or os.path.lexists(value)):
         return PureWindowsPath(re.split(r"[?#]", value)[0].rpartition("@")[2]).name
     return value
+
+
+def _is_secret(key: str, value: Any) -> bool:
+    """Numbers and switches are none, as in class_token: true."""
+    return bool(SECRET_KEY.search(key) and any(texts({key: value})))

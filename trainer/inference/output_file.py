@@ -17,6 +17,7 @@ from filelock import FileLock
 from trainer.config import Config
 from trainer.config.paths import absolute
 from trainer.config.stored import SWEEP_FILE
+from trainer.config.tree import texts
 from trainer.errors import UserError
 from trainer.reporting.spreadsheet import as_text, looks_like_a_formula
 from trainer.runs.files import move_into_place
@@ -46,23 +47,12 @@ def output_path(output: str | os.PathLike[str], suffixes: tuple[str, ...], *, ov
 def refuse_input(path: Path, *configs: Config) -> None:
     """Refuse an output that is a file named in one of the configs, such as the table of labels, by whatever path."""
     for config in configs:
-        for key, text in _texts(config.model_dump(by_alias=True, exclude={"output"}), ""):
+        for key, text in texts(config.model_dump(by_alias=True, exclude={"output"})):
             with suppress(OSError, ValueError):  # most texts name no file
                 if path.samefile(text):
                     raise UserError(
                         f"{path} is an input, given as {key}, so it is not replaced. Choose another output."
                     )
-
-
-def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        for name, part in value.items():
-            yield from _texts(part, f"{key}.{name}" if key else name)
-    elif isinstance(value, list):
-        for part in value:
-            yield from _texts(part, key)
-    elif isinstance(value, str):
-        yield key, value
 
 
 @contextmanager

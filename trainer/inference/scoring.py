@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from trainer.config.environment import with_references
 from trainer.config.schema import DatasetConfig
 from trainer.console import console, progress_bar
 from trainer.datasets import Data, Split, load_data
@@ -58,10 +59,10 @@ def score(
 
     run = str(trained.folder.path) if trained.folder else None
     about: dict[str, Any] = {
-        "run": run,
+        "run": with_references(run),
         "weights": trained.weights,
         "tta": trained.config.tta,
-        "source": data.source,
+        "source": with_references(data.source),
         "split": name,
     }
     report = {"format_version": FORMAT_VERSION, **about, "precision": precision, "classes": trained.classes}
