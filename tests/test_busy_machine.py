@@ -111,7 +111,9 @@ def test_a_containers_throttling_is_read_and_named(tmp_path, monkeypatch, name):
         return host.throttled_periods()
 
     (tmp_path / "cpu").mkdir()
+    (tmp_path / "own").write_text("1:cpu:/\n0::/\n")
     monkeypatch.setattr(host, "CGROUP", tmp_path)
+    monkeypatch.setattr(host, "OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(contention, "throttled_periods", quota_ran_out_every_time)
     monkeypatch.setattr(contention, "WINDOW_SECONDS", 0)
     diagnosis = fit(tmp_path / "run")["diagnosis"]

@@ -4,13 +4,14 @@ import gc
 import math
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def cache_dir() -> Path:
@@ -30,21 +31,23 @@ def allowed_cpus() -> set[int]:
 
 
 def usable_cores() -> int:
-    """This process's share of the cores that its affinity and its container's quota allow."""
+    """This process's share of the cores that its affinity and its cgroups' quotas allow."""
     cores = len(allowed_cpus())
-    match _cgroup_numbers("cpu.max") or _cgroup_numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
-        case [quota, period]:
-            cores = min(cores, math.ceil(quota / period))
+    for group in _cgroups("cpu"):
+        match _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                cores = min(cores, math.ceil(quota / period))
     return max(1, cores // local_ranks())
 
 
 def throttled_periods() -> tuple[int, int]:
-    """How many periods of its container's CPU quota have passed, and in how many of them the quota ran out."""
-    for name in ("cpu.stat", "cpu/cpu.stat"):
-        with suppress(OSError, KeyError):
-            counts = dict(line.split() for line in (CGROUP / name).read_text(encoding="ascii").splitlines())
-            return int(counts["nr_periods"]), int(counts["nr_throttled"])
-    return 0, 0
+    """How many periods of its tightest CPU quota have passed, and in how many of them the quota ran out."""
+    periods = throttled = 0
+    for group in _cgroups("cpu"):
+        counts = dict(line.split() for line in _lines(group / "cpu.stat"))
+        if int(counts.get("nr_throttled", 0)) > throttled:
+            periods, throttled = int(counts["nr_periods"]), int(counts["nr_throttled"])
+    return periods, throttled
 
 
 def cpu_has_bf16() -> bool:
@@ -56,22 +59,44 @@ def cpu_has_bf16() -> bool:
     return bool(allowed and get_host_cpu_features().get("avx512bf16"))
 
 
+def total_memory() -> int:
+    """The machine's bytes, or fewer where a cgroup sets a limit."""
+    limits = [psutil.virtual_memory().total]
+    for group in _cgroups("memory"):
+        limits += _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes")
+    return min(limits)
+
+
 def available_memory() -> int:
-    """Bytes that this process can still take without swapping or passing its container's limit."""
-    available = psutil.virtual_memory().available
-    match _cgroup_numbers("memory.max") or _cgroup_numbers("memory/memory.limit_in_bytes"):
-        case [limit]:
-            available = min(available, limit - psutil.Process().memory_info().rss * local_ranks())
-    return max(0, available // local_ranks())
+    """Bytes that this process can still take without swapping or passing a cgroup's limit."""
+    within_limit = total_memory() - psutil.Process().memory_info().rss * local_ranks()
+    return max(0, min(psutil.virtual_memory().available, within_limit) // local_ranks())
 
 
-def _cgroup_numbers(*names: str) -> list[int]:
-    """The numbers in these control files; none where a file is absent or says "unlimited"."""
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of its ancestors, whose limits hold too.
+
+    A container may see its own cgroup as the root, and then the folders below that do not exist.
+    """
+    for line in _lines(OWN_CGROUPS):
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root = CGROUP / controller if controllers else CGROUP  # version 2 has one tree for all
+            own = Path(path.lstrip("/"))
+            yield from (root / group for group in (own, *own.parents))
+
+
+def _numbers(group: Path, *names: str) -> list[int]:
+    """The numbers in these control files; none where they are absent or say "unlimited"."""
+    words = [word for name in names for line in _lines(group / name) for word in line.split()]
+    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+
+
+def _lines(file: Path) -> list[str]:
     try:
-        words = [word for name in names for word in (CGROUP / name).read_text(encoding="ascii").split()]
+        return os.fsdecode(file.read_bytes()).splitlines()
     except OSError:
         return []
-    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
 
 
 def collect_garbage_rarely() -> None:

@@ -6,7 +6,6 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, Literal
 
-import psutil
 import torch
 
 from trainer import __version__
@@ -18,7 +17,7 @@ from trainer.engine.callback import Callback, Metrics
 from trainer.engine.progress import Progress
 from trainer.engine.run import Run
 from trainer.engine.timing import Throughput, in_order
-from trainer.host import usable_cores
+from trainer.host import total_memory, usable_cores
 from trainer.objectives import Evaluation, Objective
 from trainer.runs.folder import RunFolder
 
@@ -106,7 +105,7 @@ def _hardware() -> dict[str, Any]:
         "platform": platform.platform(),
         "cpu": _cpu_name(),
         "cores": usable_cores(),
-        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+        "memory_gb": round(total_memory() / 1e9, 1),
         "gpus": [torch.cuda.get_device_name(index) for index in gpus],
     }
 
