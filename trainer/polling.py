@@ -1,8 +1,15 @@
-"""Watches, from a thread, for what nothing announces: another machine's file, or the load on this one."""
+"""Watches, from a thread, for what nothing announces: another machine's file, or the end of a process."""
 
+import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+
+import psutil
+
+# Well within the time that a resume waits for a run's lock, even if several generations must end in turn.
+ORPHAN_SECONDS = 0.1
 
 
 @contextmanager
@@ -23,3 +30,16 @@ def polling(look: Callable[[], bool | None], seconds: float) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
+
+
+def end_with(pid: int) -> None:
+    """End this process as soon as that one is gone. An orphan would keep its locks, its sockets and its GPU."""
+
+    def follow() -> None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(pid)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(ORPHAN_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()

@@ -1,18 +1,25 @@
 """The recipes that scale a sweep, through the real plug-ins and real processes."""
 
+import multiprocessing
 import os
 import signal
-import subprocess
 import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
 import yaml
 
+import trainer
 from tests.running import ROOT, environment, fit, identical, weights
-from tests.sweeps.tools import column, job_folders, resume, summary, sweep, tripwire
+from tests.strategies.probes import wait_until
+from tests.strategies.processes import all_end
+from tests.sweeps.tools import arguments, column, job_folders, resume, summary, sweep, tripwire
 from trainer.config.composition import assemble_job
 from trainer.host import usable_cores
+from trainer.sweeps.workers import take_share
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 
@@ -57,17 +64,46 @@ def test_a_worker_that_dies_does_not_end_the_sweep(folder, tmp_path):
     assert "A worker died" in column(folder, "error")[0]
 
 
-def test_each_worker_sees_its_own_gpu(tmp_path):
-    script = (
-        "import os, pathlib, sys; from trainer.sweeps.workers import take_share; "
-        "take_share(pathlib.Path(sys.argv[1]), 2, 2); print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": environment(CUDA_VISIBLE_DEVICES="3,5")}
-    workers = [subprocess.Popen([sys.executable, "-c", script, tmp_path], text=True, **pipes) for _ in range(2)]
-    seen = {worker.stdout.readline().strip() for worker in workers}
-    for worker in workers:
-        worker.communicate("\n")
-    assert seen == {"3", "5"}
+class Stuck(trainer.Callback):
+    """Once there is a checkpoint, marks the run's folder and stays in that step, as long as the file `hold` exists."""
+
+    def on_step_end(self, run):
+        while run.step == 8 and Path("hold").exists():
+            (run.folder / "stuck").touch()
+            time.sleep(0.1)
+
+
+@pytest.mark.slow
+def test_workers_and_their_loaders_end_with_a_killed_sweep_which_then_resumes(folder):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    overrides = ["hydra/launcher=parallel", "hydra.launcher.n_jobs=2", "seed=0,1,2", "train.threads=1"]
+    overrides += ["loader=stock", "loader.num_workers=1", f"+callbacks.stuck._target_={__name__}.Stuck"]
+    Path("hold").touch()
+    with psutil.Popen([sys.executable, "-m", "trainer", *arguments(folder, *overrides)], env=environment()) as main:
+        try:
+            wait_until(lambda: len(list(folder.glob("*/stuck"))) == 2 or main.poll() is not None, 300)
+            family = main.children(recursive=True)
+            main.kill()
+            all_end(family)
+        finally:
+            Path("hold").unlink()
+    assert resume(folder) == 0
+    assert column(folder, "status") == ["finished"] * 3
+    assert ["Resuming after step 6" in log(run) for run in job_folders(folder)] == [True, True, False]
+
+
+def gpu_taken(folder):
+    take_share(folder, 2, 2)
+    return os.environ["CUDA_VISIBLE_DEVICES"]
+
+
+@pytest.mark.slow
+def test_each_worker_sees_its_own_gpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
+        jobs = [worker.submit(gpu_taken, tmp_path) for worker in (first, second)]
+        assert {job.result() for job in jobs} == {"3", "5"}
 
 
 @posix

@@ -21,6 +21,7 @@ from trainer.config.tree import escape, unresolved
 from trainer.errors import UserError
 from trainer.host import usable_cores
 from trainer.places import FolderLost
+from trainer.polling import end_with
 from trainer.sweeps.search import import_optuna
 from trainer.sweeps.state import Job, Sweep
 
@@ -89,7 +90,9 @@ def launch(sweep: Sweep, path: Path, jobs: Sequence[Job], at_once: int, run: Cal
             config.hydra.launcher = {"_target_": BASIC_LAUNCHER}
         loader: Any = _ComposedJobs({job.number: job.folder for job in sweep.jobs})
         context = HydraContext(loader, Callbacks(config))
-        launcher = Plugins.instance().instantiate_launcher(context, lambda job: run(job.job_number), config)
+        launcher: Any = Plugins.instance().instantiate_launcher(context, lambda job: run(job.job_number), config)
+        if at_once > 1:
+            launcher.joblib.update(initializer=end_with, initargs=(os.getpid(),))
         for returned in launcher.launch([[str(job.number)] for job in jobs], jobs[0].number):
             _ = returned.return_value  # raises what `run` itself could not record
 

@@ -27,7 +27,8 @@ def take_share(folder: Path, workers: int, gpus: int) -> BaseFileLock:
     """Take one worker's share of the cores and the memory, and one GPU, for as long as this process lives."""
     for slot in cycle(range(workers)):
         with suppress(Timeout):
-            lock = FileLock(folder / ".status" / f"worker-{slot}.lock")
+            # Each command has slots of its own, so nothing that an earlier one left can keep it waiting.
+            lock = FileLock(folder / ".status" / f"worker-{os.getppid()}-{slot}.lock")
             lock.acquire(timeout=0.01)
             break
     os.environ["LOCAL_WORLD_SIZE"] = str(workers)  # what trainer.host divides the machine by
