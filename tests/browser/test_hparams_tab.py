@@ -29,12 +29,17 @@ def board(folder):
         yield server
 
 
-def test_a_laptop_opens_on_accuracy_and_loss(board):
+@pytest.mark.parametrize(
+    ("width", "height", "scores"),
+    [(1366, 768, ()), (1920, 1080, ("val_accuracy", "val_loss", "train_accuracy", "train_loss"))],
+)
+def test_the_first_screen_has_throughput_data_wait_and_the_scores_that_fit(board, width, height, scores):
     from playwright.sync_api import expect
 
     with page_at(board.url) as page:
-        page.set_viewport_size({"width": 1366, "height": 768})
-        for name in ("val_accuracy", "val_loss"):
+        page.set_viewport_size({"width": width, "height": height})
+        page.reload()
+        for name in ("samples_per_sec", "data_wait_fraction", *scores):
             chart = page.locator("scalar-card", has_text=name).first.locator("line-chart")
             expect(chart).to_be_in_viewport(ratio=1, timeout=PATIENCE_MS)
 

@@ -115,15 +115,17 @@ def test_class_names_are_not_taken_for_markup(board):
 
 
 def test_curves_do_not_double_back_after_a_resume(board):
-    assert [step for step, _ in points(board, "train/loss", run="resumed")] == list(range(3, 19, 3))
+    for tag in ("train/loss", "Overview/0_samples_per_sec", "Overview/0_data_wait_fraction"):
+        assert [step for step, _ in points(board, tag, run="resumed")] == list(range(3, 19, 3))
 
 
 def test_the_tags_that_sort_first_are_the_main_curves(board):
-    first = sorted(board.get("data/plugin/scalars/tags")["spoilt"])[:5]
-    main = ("val/accuracy", "val/loss", "train/accuracy", "train/loss")
+    first = sorted(board.get("data/plugin/scalars/tags")["spoilt"])[:7]
+    speed = ("throughput/data_wait_fraction", "throughput/samples_per_sec")
+    main = (*speed, "val/accuracy", "val/loss", "train/accuracy", "train/loss")
     *copies, best = (points(board, tag, "spoilt") for tag in first)
     assert copies == [points(board, tag, "spoilt") for tag in main]
-    assert best == [(step, copies[1][0][1]) for step in (6, 12, 18)] != copies[1]
+    assert best == [(step, copies[3][0][1]) for step in (6, 12, 18)] != copies[3]
 
 
 def test_each_run_is_one_row_with_its_latest_settings_and_its_results(board, summary):

@@ -106,11 +106,10 @@ def _overview(run: Run, metrics: Metrics) -> Metrics:
     values = {tag: metrics.get(tag) for tag in main}
     monitor = f"val/{run.config.train.monitor}"
     values[f"best/{monitor}"] = run.progress.best_score if monitor in metrics else None
-    return {
-        f"Overview/{place}_{tag.replace('/', '_')}": value
-        for place, (tag, value) in enumerate(values.items(), 1)
-        if value is not None
-    }
+    shown = {f"{place}_{tag.replace('/', '_')}": value for place, (tag, value) in enumerate(values.items(), 1)}
+    # A small screen has room for two cards.
+    shown |= {f"0_{name}": metrics.get(f"throughput/{name}") for name in ("samples_per_sec", "data_wait_fraction")}
+    return {f"Overview/{name}": value for name, value in shown.items() if value is not None}
 
 
 def _pictures(run: Run, split: str, evaluation: Evaluation, step: int) -> Iterator[Summary]:
