@@ -67,7 +67,7 @@ def test_accumulation_does_not_change_the_throughput(tmp_path, clock):
 def test_only_a_long_starved_run_is_warned_early_and_once(tmp_path, clock, image, batch, verdict, warnings):
     summary = fit(tmp_path, "train.epochs=4", image=image, batch=batch)
     before_the_end, _, closing = (tmp_path / "train.log").read_text(encoding="utf-8").partition("Epoch 4/4")
-    assert before_the_end.count("Warning: The run is input-bound") == warnings
+    assert before_the_end.count("Warning: The run is") == warnings
     assert summary["diagnosis"]["verdict"] == verdict
     assert summary["diagnosis"]["text"] in closing
 

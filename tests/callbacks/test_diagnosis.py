@@ -58,6 +58,32 @@ def test_a_tenth_of_the_time_spent_waiting_is_input_bound(wait, verdict):
     assert f"each 100.0 ms step spends {wait:.0f}% waiting" in diagnosis.text
 
 
+@pytest.mark.parametrize(
+    ("seconds", "headline"),
+    [
+        ({"data_wait": 14, "compute": 86}, "partly input-bound"),
+        ({"data_wait": 60, "compute": 40}, "input-bound"),
+        ({"data_wait": 30, "transfer": 30, "compute": 40}, "input-bound"),
+        ({"logging": 30, "compute": 70}, "partly overhead-bound"),
+        ({"data_wait": 9, "compute": 91}, "compute-bound"),
+        ({"feature_wait": 14, "features": 86}, "partly input-bound"),
+        ({"feature_wait": 60, "features": 40}, "input-bound"),
+    ],
+)
+def test_the_headline_blames_only_in_part_where_the_model_takes_most_of_the_time(seconds, headline):
+    assert diagnose(Timings(1000, seconds), SETUP).text.startswith(f"The run is {headline}:")
+
+
+def test_advice_names_no_key_that_would_change_nothing():
+    waiting = Timings(0, {"feature_wait": 60, "features": 40})
+    assert "dataset.downscale" in diagnose(waiting, replace(SETUP, may_downscale=True)).text
+    assert "dataset.downscale" not in diagnose(waiting, SETUP).text
+    logging = timings([0.0] * 99, logging=2.0)
+    assert diagnose(logging, replace(SETUP, log_every=500)).overrides == ["train.log_every=5000"]
+    paused = timings([0.0] * 100, epochs=5, opening=0.4)
+    assert diagnose(paused, replace(SETUP, persistent_workers=False, workers=0, workers_are_auto=True)).overrides == []
+
+
 @pytest.mark.parametrize("workers", [2, 3, 4, 8])
 @pytest.mark.parametrize("seed", range(5))
 def test_starved_workers_stall_with_their_own_period(workers, seed):

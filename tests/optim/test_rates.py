@@ -120,7 +120,7 @@ def test_layer_decay_halves_the_rate_for_each_layer_below_the_head_and_says_so(t
     second_epoch = {"0": 0.0025, "1": 0.0025, "3": 0.005, "4": 0.01}
     assert recorder.rates == {name: second_epoch[name[0]] for name, _ in model.named_parameters()}
     printed = " ".join(capsys.readouterr().out.split())
-    assert "Groups optimizer: SGD at 0.04, 90 parameters, 4.weight to 4.bias" in printed
+    assert "Optimizer SGD at 0.04, 90 parameters, 4.weight to 4.bias (optimizer)" in printed
     assert "SGD at 0.02, 40 parameters, 3.weight to 3.bias" in printed
     assert "SGD at 0.01, 12,300 parameters, 0.weight to 1.bias" in printed
 

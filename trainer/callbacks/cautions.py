@@ -41,24 +41,47 @@ def from_scratch_on_few_photos(run: Run) -> str | None:
     )
 
 
+def length_key(run: Run) -> str:
+    """The key of `train` that decided how long the run trained."""
+    train = run.config.train
+    return "time_limit" if train.time_limit else "max_steps" if run.step == train.max_steps else "epochs"
+
+
+def _more_validation(run: Run) -> str:
+    if run.config.dataset.fold is not None:
+        return "Add images, or compare the means of all folds"
+    remedy = "Add images"
+    if run.data.val and run.data.val.images is run.data.train.images:  # it was held out, and is not the data's own
+        remedy += " or raise dataset.val_fraction"
+    return f"{remedy}, and compare settings with -m dataset.fold=0,1,2,3,4"
+
+
+def _better_fit(run: Run) -> str:
+    if not run.step:
+        return "Try another train.head_penalty or another model, or check the labels."
+    if run.progress.stop_reason:
+        return "Try another optimizer.lr, or check the labels."
+    return f"Raise train.{length_key(run)}, try another optimizer.lr, or check the labels."
+
+
 def cautions(run: Run) -> Iterator[str]:
     if advice := from_scratch_on_few_photos(run):
         yield advice
     if run.val and run.val.samples < FEWEST_TO_CHOOSE:
+        choices = "epochs or settings" if run.step else "settings"
         yield (
-            f"Validation has only {counted(run.val.samples, 'image')}, too few to choose between epochs or settings. "
-            "Add images or raise dataset.val_fraction, and compare settings with -m dataset.fold=0,1,2,3,4"
+            f"Validation has only {counted(run.val.samples, 'image')}, too few to choose between {choices}. "
+            f"{_more_validation(run)}"
         )
     if run.test and not math.isfinite(run.test.scores["loss"]):
         yield f"The test loss is {run.test.scores['loss']}: the model or the loss fails on some test images."
     scored = run.val or run.test
     if scored and (own := run.objective.cautions(scored)):
         yield from own
-    elif fall := _recent_fall(run.progress.losses):
-        (before, last, passes), train = fall, run.config.train
-        key = "time_limit" if train.time_limit else "max_steps" if run.step == train.max_steps else "epochs"
+    elif not run.progress.stop_reason and (fall := _recent_fall(run.progress.losses)):
+        before, last, passes = fall
         yield (
             f"Training has not converged: the {'validation' if run.val else 'training'} loss fell from "
             f"{before:.3g} to {last:.3g} in the last {counted(passes, 'epoch')}. "
-            f"A higher train.{key} would likely score better."
+            f"A higher train.{length_key(run)} would likely score better."
         )

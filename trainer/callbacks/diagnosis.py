@@ -42,6 +42,8 @@ class Setup:
     cores: int = 1
     persistent_workers: bool = True
     uncached: bool = False  # files are decoded in every epoch, by choice
+    may_downscale: bool = False  # dataset.downscale exists, and is not set
+    log_every: int = 50
     effort: Callable[[], Effort] = Effort  # of this rank's training loader, so far
 
 
@@ -115,7 +117,7 @@ def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
     if sum(timings.seconds.get(phase, 0.0) for phase in ("features", "feature_wait")) > max(
         LONG_PASS_SECONDS * bool(timings.steps), training_seconds(timings.seconds)
     ):
-        return _diagnose_features(timings.seconds["features"], timings.seconds["feature_wait"])
+        return _diagnose_features(timings.seconds["features"], timings.seconds["feature_wait"], setup)
     if timings.steps < FEWEST_STEPS or not training_seconds(timings.seconds):
         return Diagnosis()
     verdict = classify(timings, setup)
@@ -127,7 +129,7 @@ def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
         *([_stall(period, setup)] if period else []),
         *_epoch_pause(timings, setup),
         *_crowding(verdict, setup),
-        *_side_work(timings),
+        *_side_work(timings, setup),
     ]
     fixes = [*_fixes(verdict, timings, setup), *(override for finding in findings for override in finding.overrides)]
     overrides = list(dict.fromkeys(fixes))
@@ -140,12 +142,13 @@ def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
     return Diagnosis(verdict, " ".join(sentences), [finding.name for finding in findings], overrides, period, rank)
 
 
-def _diagnose_features(computing: float, waiting: float) -> Diagnosis:
+def _diagnose_features(computing: float, waiting: float, setup: Setup) -> Diagnosis:
     whole = computing + waiting
     figures = f"the features took {duration(whole)}, {waiting / whole:.0%} of it waiting for images"
     if waiting >= INPUT_BOUND_WAIT * whole:
-        advice = "Large photos are quicker to read again with dataset.downscale=256."
-        return Diagnosis("input-bound", f"The run is input-bound: {figures}. {advice}", ["features"])
+        advice = " Large photos are quicker to read again with dataset.downscale=256." * setup.may_downscale
+        extent = "partly " if waiting < computing else ""
+        return Diagnosis("input-bound", f"The run is {extent}input-bound: {figures}.{advice}", ["features"])
     advice = "A rerun computes only those of new images. A smaller transform.size is faster, and changes the result."
     return Diagnosis("compute-bound", f"The run is compute-bound: {figures}. {advice}", ["features"])
 
@@ -197,6 +200,8 @@ def _headline(verdict: Verdict, timings: Timings, setup: Setup) -> str:
     figures = f"each {step} spends {wait:.0%} waiting for data{moving} and {compute:.0%} on the model"
     if verdict == "overhead-bound" and _batch_is_too_small(timings, setup):
         figures += f", where a batch of {setup.batch_size} is too little work to outweigh a step's fixed costs"
+    elif verdict != "compute-bound" and compute > 0.5:
+        return f"The run is partly {verdict}: {figures}."
     return f"The run is {verdict}: {figures}."
 
 
@@ -252,7 +257,7 @@ def _epoch_pause(timings: Timings, setup: Setup) -> Iterator[Finding]:
     if len(timings.opening_waits) == 1 and setup.persistent_workers:
         yield Finding("slow_start", f"the first batch alone took {_brief(typical)}, which a longer run would hide")
     else:
-        fix = () if setup.persistent_workers else ("loader.persistent_workers=true",)
+        fix = () if setup.persistent_workers or not setup.workers else ("loader.persistent_workers=true",)
         yield Finding("epoch_pause", f"each epoch starts with a pause of {_brief(typical)}", fix)
 
 
@@ -267,9 +272,10 @@ def _crowding(verdict: Verdict, setup: Setup) -> Iterator[Finding]:
         )
 
 
-def _side_work(timings: Timings) -> Iterator[Finding]:
+def _side_work(timings: Timings, setup: Setup) -> Iterator[Finding]:
     if timings.share("logging") >= HEAVY:
-        yield Finding("logging", f"logging takes {timings.share('logging'):.0%} of it", ("train.log_every=500",))
+        fix = f"train.log_every={max(500, 10 * setup.log_every)}"
+        yield Finding("logging", f"logging takes {timings.share('logging'):.0%} of it", (fix,))
     if timings.share("checkpoints") >= HEAVY and timings.seconds["checkpoints"] >= 1:
         yield Finding("checkpoints", f"checkpoints took another {duration(timings.seconds['checkpoints'])}")
 

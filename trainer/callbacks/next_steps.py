@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trainer.callbacks.cautions import is_from_scratch_on_few_photos
+from trainer.callbacks.cautions import is_from_scratch_on_few_photos, length_key
 from trainer.config import Config
 from trainer.config.commands import command_line, data_overrides
 from trainer.datasets import Data
@@ -38,12 +38,8 @@ def _for_the_model(run: Run) -> Iterator[Step]:
     if command := photos_command(config, run.data):
         yield Step("Start from a pretrained model", command)
     if losses and losses[-1] == min(losses) and not run.progress.stop_reason and run.step:
-        train = config.train
-        longer = f"train.epochs={2 * train.epochs}"
-        if train.time_limit or run.step == train.max_steps:
-            longer = (
-                f"train.time_limit={2 * train.time_limit:g}" if train.time_limit else f"train.max_steps={2 * run.step}"
-            )
+        key = length_key(run)
+        longer = f"train.{key}={2 * getattr(config.train, key):.15g}"
         yield Step("Train for twice as long, as the loss was lowest at the end", command_line(*again, longer))
     if model.get("name") == DEFAULT_BACKBONE and config.train.head_penalty and not config.train.init_from:
         afresh = [*again, "train.time_limit=null", "train.head_penalty=auto"]

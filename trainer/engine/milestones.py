@@ -133,7 +133,10 @@ class Milestones:
             raise self._diverged(f"The {name} is {value}")
 
     def _diverged(self, finding: str) -> RunError:
+        if not self.progress.step:
+            return RunError(f"{finding} with the solved head. Try another train.head_penalty, or check the images.")
+        warmup = ", lengthen scheduler.warmup_fraction" * ("warmup_fraction" in self.run.config.scheduler.arguments)
         return RunError(
-            f"{finding} by step {self.progress.step:,}, so training has diverged. Lower optimizer.lr, lengthen "
-            "scheduler.warmup_fraction or set train.clip_norm=1. No checkpoint holds the diverged weights."
+            f"{finding} by step {self.progress.step:,}, so training has diverged. Lower optimizer.lr{warmup} "
+            "or set train.clip_norm=1. No checkpoint holds the diverged weights."
         )

@@ -85,7 +85,7 @@ def describe_run(run: Run, placement: Placement, facts: dict[str, Any], loaders:
         ("Transform", f"{' > '.join(train.steps) or 'none'}, giving {'×'.join(map(str, train.shape))}"),
         ("Loader", train.description),
         ("Model", f"{model['name']}, {model['parameters']:,} parameters, {precision}{layout}"),
-        *_groups(run.learner.rates),
+        *(_optimizers(run.learner.rates) if timeline.total_steps else []),
         ("Device", f"{device}; {placement.note}" if placement.note else device),
         ("Training", length),
         *([("Chosen", as_overrides(facts["chosen"]))] if facts["chosen"] else []),
@@ -94,14 +94,16 @@ def describe_run(run: Run, placement: Placement, facts: dict[str, Any], loaders:
     return labelled(rows) + "\n"
 
 
-def _groups(rates: Rates) -> Iterator[tuple[str, str]]:
-    """A row for each optimizer, if there are several."""
-    for position, group in enumerate(rates.groups if len(rates.groups) > 1 else ()):
-        first, *_, last = [*group.names, *group.names]
-        parameters = sum(each.numel() for part in group.optimizer.param_groups for each in part["params"])
-        which = first if first == last else f"{first} to {last}"
-        how = f"{type(group.optimizer).__name__} at {rates.starts[position][0]['lr']:.3g}"
-        yield "" if position else "Groups", f"{group.key}: {how}, {counted(parameters, 'parameter')}, {which}"
+def _optimizers(rates: Rates) -> Iterator[tuple[str, str]]:
+    """A row for each optimizer, which also says what it trains if there are several."""
+    for position, group in enumerate(rates.groups):
+        text = f"{type(group.optimizer).__name__} at {rates.starts[position][0]['lr']:.3g}"
+        if len(rates.groups) > 1:
+            first, last = group.names[0], group.names[-1]
+            parameters = sum(each.numel() for part in group.optimizer.param_groups for each in part["params"])
+            which = first if first == last else f"{first} to {last}"
+            text += f", {counted(parameters, 'parameter')}, {which} ({group.key})"
+        yield "" if position else "Optimizer", text
 
 
 def describe_schedule_change(run: Run, old_total: int) -> str:
@@ -131,5 +133,7 @@ def setup_of(config: Config, loader: Loader, model: nn.Module, strategy: Strateg
         cores=usable_cores(),
         persistent_workers=config.loader.persistent_workers,
         uncached=config.dataset.arguments.get("cache") is False and not loader.order.blocks,  # shards stay encoded
+        may_downscale=config.dataset.arguments.get("downscale", False) is None,
+        log_every=config.train.log_every,
         effort=lambda: loader.finisher.effort,
     )
