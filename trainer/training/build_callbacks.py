@@ -8,6 +8,7 @@ import torch
 from trainer.callbacks.console import Console
 from trainer.callbacks.diagnosis import Setup
 from trainer.callbacks.early_stopping import EarlyStopping
+from trainer.callbacks.loggers import Logger
 from trainer.callbacks.metrics_csv import MetricsCsv
 from trainer.callbacks.neighbours import Neighbours
 from trainer.callbacks.profiler import Profiler
@@ -17,6 +18,7 @@ from trainer.callbacks.verdict import Verdict
 from trainer.config import Component, Config, build
 from trainer.engine.callback import Callback
 from trainer.errors import UserError
+from trainer.runs.folder import RunFolder
 from trainer.strategies.single import Strategy
 from trainer.training.given import Given
 
@@ -34,7 +36,9 @@ def build_callbacks(
         verdict = callbacks["verdict"] = Verdict(setup, neighbours)
         callbacks.update(tensorboard=TensorBoard(verdict), metrics_csv=MetricsCsv(), summary=Summary(record, verdict))
         if config.logger:
-            callbacks["logger"] = _build(config.logger, "logger")
+            logger = callbacks["logger"] = _build(config.logger, "logger")
+            if isinstance(logger, Logger) and not RunFolder(record.run_dir).last.exists():
+                logger.check()
         callbacks["console"] = Console()
         if config.train.profile:
             callbacks["profiler"] = Profiler()
