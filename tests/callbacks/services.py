@@ -3,6 +3,7 @@
 import gzip
 import json
 import threading
+import uuid
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -36,7 +37,7 @@ class Service:
                 self.end_headers()
                 self.wfile.write(answer)
 
-            do_GET = do_POST = do_PUT = respond  # noqa: N815
+            do_GET = do_POST = do_PUT = respond
 
             def log_message(self, *_):
                 pass
@@ -54,13 +55,14 @@ class Service:
 class MLflowService(Service):
     def __init__(self):
         super().__init__()
+        self.id = uuid.uuid4().hex
         self.records, self.status, self.params, self.metrics, self.files = 0, None, [], [], []
 
     def steps(self, tag):
         return sorted(int(point["step"]) for point in self.metrics if point["key"] == tag)
 
     def answer(self, path, fields):
-        info = {"run_id": "a" * 32, "experiment_id": "1", "artifact_uri": "mlflow-artifacts:/files"}
+        info = {"run_id": self.id, "experiment_id": "1", "artifact_uri": "mlflow-artifacts:/files"}
         run = {"info": info, "data": {"metrics": self.metrics, "params": self.params}}
         match path.split("/")[-2:]:
             case ["experiments", "get-by-name"]:
@@ -95,4 +97,7 @@ class WandbService(Service):
             self.ids.add(name := fields["variables"]["name"])
             project = {"id": "p", "name": "trainer", "entity": {"id": "e", "name": "me"}}
             return {"data": {"upsertBucket": {"bucket": {"id": "r", "name": name, "project": project}}}}
+        elif "createRunFiles" in fields.get("query", ""):
+            files = [{"name": name, "uploadUrl": f"{self.url}/upload"} for name in fields["variables"]["files"]]
+            return {"data": {"createRunFiles": {"runID": "r", "uploadHeaders": [], "files": files}}}
         return {"data": {"viewer": {"id": "u", "entity": "me", "username": "me"}}}

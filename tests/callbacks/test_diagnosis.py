@@ -131,12 +131,14 @@ def test_the_default_worker_count_is_not_advised_to_a_run_that_has_it():
 
 
 def test_more_workers_than_cores():
-    crowded = diagnose(timings([0.0] * 50), replace(SETUP, workers=6))
+    busy = replace(SETUP, workers=6, effort=lambda: Effort(100, 10.0))
+    crowded = diagnose(timings([0.0] * 50), busy)
     assert (crowded.findings, crowded.overrides) == (["more_workers_than_cores"], ["loader.num_workers=auto"])
     assert "6 workers share 4 cores" in crowded.text
-    assert diagnose(timings([0.0] * 50), replace(SETUP, workers=4)).findings == []
+    assert diagnose(timings([0.0] * 50), replace(busy, workers=4)).findings == []
+    assert diagnose(timings([0.0] * 50), replace(busy, effort=lambda: Effort(100, 0.02))).findings == []
     # They may be waiting on a disk, and fewer would starve the run further.
-    assert diagnose(timings([0.1] * 50), replace(SETUP, workers=6)).overrides == []
+    assert diagnose(timings([0.1] * 50), busy).overrides == []
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """The real clients of MLflow and Weights & Biases, against services that fail for a while."""
 
 import os
+import sys
 
 import pytest
+import torch
 
 import trainer
 from tests.callbacks.services import MLflowService, WandbService
@@ -10,6 +12,7 @@ from tests.callbacks.test_callbacks import fit_with, interrupt, resume
 from tests.strategies.probes import wait_until
 from tests.strategies.results import summary
 from trainer.callbacks import loggers
+from trainer.reporting import cards
 
 pytestmark = pytest.mark.slow
 ALL_STEPS = list(range(1, 13))
@@ -45,7 +48,7 @@ def mlflow(monkeypatch):
 def wandb(monkeypatch, tmp_path_factory):
     with WandbService().serving() as service:
         variables = {"BASE_URL": service.url, "API_KEY": "0" * 40, "ERROR_REPORTING": "false", "MODE": "online"}
-        variables |= {"X_DISABLE_STATS": "true", "X_DISABLE_META": "true", "INIT_TIMEOUT": "10"}
+        variables |= {"X_DISABLE_STATS": "true", "INIT_TIMEOUT": "10"}
         variables |= {f"{kind}_DIR": str(tmp_path_factory.mktemp("wandb")) for kind in ("CONFIG", "CACHE", "DATA")}
         for name, value in variables.items():
             monkeypatch.setenv(f"WANDB_{name}", value)
@@ -137,3 +140,44 @@ def test_a_run_is_finished_though_wandb_never_takes_its_end(tmp_path, monkeypatc
     fit_with(tmp_path, "logger=wandb", callbacks=[At({12: going_down(wandb)})])
     assert summary(tmp_path)["status"] == "finished"
     assert f"wandb sync {tmp_path / 'wandb'}" in log(tmp_path)
+
+
+class LossWithToken(torch.nn.CrossEntropyLoss):
+    def __init__(self, token):
+        super().__init__()
+        self.token = token
+
+
+class Refused(trainer.Callback):
+    def on_step_end(self, run):
+        raise KeyError(f"{run.loss.token} was refused")
+
+
+TOKEN = "made_up_&_token"
+WITH_TOKEN = ("loss=custom", f"loss._target_={__name__}.LossWithToken", "+loss.token=${oc.env:MADE_UP_TOKEN}")
+
+
+def files_holding(folder, text):
+    return {file.name for file in folder.rglob("*") if file.is_file() and text.encode() in file.read_bytes()}
+
+
+@pytest.mark.parametrize("name", ["mlflow", "wandb"])
+def test_a_logger_and_the_dashboard_get_the_reference_to_a_token(tmp_path, monkeypatch, request, name):
+    service = request.getfixturevalue(name)
+    monkeypatch.setenv("MADE_UP_TOKEN", TOKEN)
+    monkeypatch.setattr(sys, "argv", ["trainer", "dataset.sources.typed=made_up_address"])
+    fit_with(tmp_path, f"logger={name}", *WITH_TOKEN)
+    assert b"${oc.env:MADE_UP_TOKEN}" in service.received
+    assert b"made_up_" not in service.received
+    assert files_holding(tmp_path, TOKEN) == set()
+    (events,) = tmp_path.glob("events.*")
+    assert events.read_bytes().count(b"${oc.env:MADE_UP_TOKEN}") == 2  # the config's text, and the row of HParams
+    assert "token" not in str(cards.text("files", TOKEN, cards.table(["file"], [[f"{TOKEN}/a.png"]])))
+
+
+def test_the_log_has_the_reference_to_a_token_in_a_traceback(tmp_path, monkeypatch):
+    monkeypatch.setenv("MADE_UP_TOKEN", TOKEN)
+    with pytest.raises(KeyError):
+        fit_with(tmp_path, *WITH_TOKEN, callbacks=[Refused()])
+    assert "Traceback" in log(tmp_path) and "${oc.env:MADE_UP_TOKEN} was refused" in log(tmp_path)
+    assert TOKEN not in log(tmp_path)

@@ -128,7 +128,7 @@ def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
         *(_loading_shares(setup.effort()) if verdict == "input-bound" else []),
         *([_stall(period, setup)] if period else []),
         *_epoch_pause(timings, setup),
-        *_crowding(verdict, setup),
+        *_crowding(verdict, timings, setup),
         *_side_work(timings, setup),
     ]
     fixes = [*_fixes(verdict, timings, setup), *(override for finding in findings for override in finding.overrides)]
@@ -261,8 +261,9 @@ def _epoch_pause(timings: Timings, setup: Setup) -> Iterator[Finding]:
         yield Finding("epoch_pause", f"each epoch starts with a pause of {_brief(typical)}", fix)
 
 
-def _crowding(verdict: Verdict, setup: Setup) -> Iterator[Finding]:
-    if setup.workers > setup.cores:
+def _crowding(verdict: Verdict, timings: Timings, setup: Setup) -> Iterator[Finding]:
+    # Workers that sleep for most of the run are in nobody's way.
+    if setup.workers > setup.cores and setup.effort().seconds >= HEAVY * timings.observed:
         # A starved run's workers may be waiting on a disk, and then a few spare ones do help.
         is_excess = verdict != "input-bound" or setup.workers > 2 * setup.cores
         yield Finding(

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from trainer.config import checked
 from trainer.config.checking import show
+from trainer.config.environment import with_references
 from trainer.config.tree import Tree, leaves
 from trainer.engine.callback import Callback, Metrics
 from trainer.engine.run import Run
@@ -32,7 +33,7 @@ Row = tuple[int, float, Metrics]  # with its step and its time
 
 
 def settings_of(run: Run) -> Tree:
-    values = leaves(run.config.model_dump(by_alias=True))
+    values = leaves(with_references(run.config.model_dump(by_alias=True)))
     return {key: value for key, value in values if not key.startswith(PRIVATE)}
 
 
@@ -271,7 +272,12 @@ class WeightsAndBiases(Logger):
             dir=run.folder,
             config=settings_of(run),
             reinit="create_new",  # beside any run that the caller has open
-            settings={"console": "off", "finish_timeout": END_SECONDS, "finish_timeout_raises": True},
+            settings={
+                "console": "off",
+                "x_disable_meta": True,  # which has the command line, and so the keys that are private
+                "finish_timeout": END_SECONDS,
+                "finish_timeout_raises": True,
+            },
         )
         self.run_id = self._record.id
         self._record.define_metric("*", step_metric="step")  # its own counter could not go back to a checkpoint

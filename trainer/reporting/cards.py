@@ -11,6 +11,7 @@ from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import summary as summaries
 
+from trainer.config.environment import with_references
 from trainer.console import printable
 
 
@@ -27,7 +28,7 @@ def picture(tag: str, image: Image.Image) -> Summary:
 
 
 def text(tag: str, *paragraphs: str) -> Summary:
-    return summaries.text(tag, "\n\n".join(paragraphs))
+    return summaries.text(tag, with_references("\n\n".join(paragraphs)))
 
 
 def pr_curve(tag: str, true: NDArray[Any], false: NDArray[Any]) -> Summary:
@@ -45,4 +46,5 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def literal(words: str) -> str:
     """Markdown that shows `words` as they are."""
     markup = r"[\\`*\[\]<>&|#]|\b_+|_+\b"
-    return re.sub(markup, lambda found: "".join(f"&#{ord(each)};" for each in found[0]), printable(words, keep=""))
+    shown = printable(with_references(words), keep="")  # now, as a value cannot be found once it is escaped
+    return re.sub(markup, lambda found: "".join(f"&#{ord(each)};" for each in found[0]), shown)

@@ -9,6 +9,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
 from trainer.config.checking import show
+from trainer.config.environment import with_references
 from trainer.console import printable
 from trainer.places import accessing
 from trainer.reporting import cards
@@ -35,7 +36,8 @@ def columns_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def row_card(columns: Mapping[str, Any], name: str = "") -> Summary:
     """Without a `name`, TensorBoard takes the run's."""
-    shown = {key: value if isinstance(value, int | float) else printable(show(value)) for key, value in columns.items()}
+    stored = with_references(dict(columns))
+    shown = {key: value if isinstance(value, int | float) else printable(show(value)) for key, value in stored.items()}
     return hparams_pb(shown, trial_id=printable(name))
 
 

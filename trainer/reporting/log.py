@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from trainer.config.environment import with_references
 from trainer.console import console, printable, surviving_closed_output
 from trainer.places import accessing
 
@@ -18,10 +19,10 @@ class _RunHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         warns = record.levelno == logging.WARNING
-        text = printable(f"Warning: {record.getMessage()}" if warns else self.format(record))
+        text = f"Warning: {record.getMessage()}" if warns else self.format(record)
         # Neither a closed terminal nor a full disk is a reason to lose the run here.
         with suppress(OSError), accessing(self._file), self._file.open("a", encoding="utf-8") as file:
-            file.write(text + "\n")
+            file.write(printable(with_references(text)) + "\n")
         if record.levelno < logging.ERROR:  # errors reach the terminal as exceptions
             with suppress(OSError):
                 console.print(text, style="yellow" if warns else None)
