@@ -6,7 +6,7 @@ from torchvision.transforms import v2
 
 import trainer
 from tests.loading.making import epoch_of
-from tests.transforms.tools import old, pictures, tv
+from tests.transforms.tools import old, pictures, pipeline_of, tv
 from trainer.config import validate
 from trainer.config.schema import Component
 from trainer.datasets import ArrayImages, Split
@@ -106,6 +106,11 @@ def test_erasing_stays_after_normalization_before_steps_that_only_move_pixels():
 )
 def test_a_step_on_pil_images_gives_pils_pixels(version, channels, name, arguments):
     assert_as_written([version("ToPILImage"), version(name, **arguments), TO_FLOAT], pictures(3, channels))
+
+
+def test_a_resize_on_pil_images_is_still_known_to_take_any_size():
+    resize = pipeline_of({"pil": TO_PIL, "resize": SHRINK}, size=None).steps[1]
+    assert resize.batched.fixes_size and "PIL" in resize.why_not_batched
 
 
 @pytest.mark.parametrize("after", [[], [UNRELATED]], ids=["last", "followed"])

@@ -77,7 +77,7 @@ def run_per_image(pipeline, image):
 
 def run_batched(pipeline, images):
     """As the loader does: image by image up to the last step without a batched form, then batched."""
-    split = max((place + 1 for place, step in enumerate(pipeline.steps) if step.batched is None), default=0)
+    split = max((place + 1 for place, step in enumerate(pipeline.steps) if step.why_not_batched), default=0)
     for step in pipeline.steps[:split]:
         images = [step.per_image(image) for image in images]
     images = torch.stack([as_tensor(image) for image in images])

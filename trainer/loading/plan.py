@@ -85,8 +85,8 @@ def make_plan(pipeline: Pipeline, images: Images, *, stock: bool, may_fuse: bool
     if stock:
         return Plan(steps, (), (), True, True, "loader=stock asks for it", may_fuse, size)
 
-    unbatched = [step for step in steps if step.batched is None]
-    foreign_end = max((index + 1 for index, step in enumerate(steps) if step.batched is None), default=0)
+    unbatched = [step for step in steps if step.why_not_batched]
+    foreign_end = max((index + 1 for index, step in enumerate(steps) if step.why_not_batched), default=0)
     seeded = bool(unbatched) or images.runs_user_code
     if unbatched:
         reason = "; ".join(f"step '{step.name}' is not batched ({step.why_not_batched})" for step in unbatched)

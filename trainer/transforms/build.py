@@ -161,7 +161,7 @@ class _Chain:
             self.steps.append(NamedStep(name, Fed(transform), step))
             self.images = replace(images, is_pil=False)
         elif images.is_pil and not isinstance(step, Window):
-            self.steps.append(NamedStep(name, Fed(transform, pil=True), None, "it is given a PIL image"))
+            self.steps.append(NamedStep(name, Fed(transform, pil=True), step, "it is given a PIL image"))
         elif isinstance(step, Grayscale) and images.channels == 1:
             # v1 makes three channels of a grey PIL image, but not of a grey tensor.
             self.steps.append(NamedStep(name, Singly(step), step))

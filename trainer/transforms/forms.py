@@ -170,7 +170,8 @@ def _outside(transform: Any, images: StepInput) -> dict[str, Any]:
     border = transform.padding_mode
     if border not in ("constant", "edge", "reflect", "symmetric"):
         raise UserError(f"padding_mode is {border}, but must be constant, edge, reflect or symmetric.")
-    return {"border": border, "fill": _colour("fill", transform.fill if border == "constant" else 0, images)}
+    fill = _colour("fill", transform.fill if border == "constant" else 0, images)
+    return {"border": border, "fill": fill if images.is_float else Constant(np.trunc(fill.values))}
 
 
 def _colour(name: str, colour: Any, images: StepInput) -> Constant:

@@ -14,7 +14,7 @@ class NamedStep:
     # Takes and returns one image, a C×H×W tensor or a PIL image, and may draw from the global generators.
     per_image: Callable[[Any], Any]
     batched: Step | None
-    why_not_batched: str = ""
+    why_not_batched: str = ""  # if given, `per_image` runs, and a batched form only tells what the step does
 
     @property
     def alternates(self) -> bool:
