@@ -82,6 +82,15 @@ def test_a_budget_that_is_too_small_gives_a_verdict_and_says_what_was_left(tmp_p
     )
 
 
+@pytest.mark.slow
+def test_a_file_that_appears_during_the_measuring_is_not_replaced(tmp_path, monkeypatch):
+    file = tmp_path / "doctor.json"
+    monkeypatch.setattr("trainer.doctor.examine.describe_examination", lambda _: file.write_text("mine"))
+    with pytest.raises(UserError, match="overwrite=true"):
+        examine(tmp_path, "doctor.budget_seconds=0.001")
+    assert file.read_text() == "mine"
+
+
 def test_an_earlier_report_is_not_overwritten_unasked(tmp_path):
     (tmp_path / "doctor.json").write_text("mine")
     with pytest.raises(UserError, match="overwrite=true"):

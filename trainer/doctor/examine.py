@@ -55,7 +55,7 @@ def examine(typed: Config) -> dict[str, Any]:
     began = launch.began()
     if launched_ranks() is not None:
         raise UserError("task=doctor is one process. Run it without the launcher, with strategy=ddp if you train so.")
-    file = _report_file(typed)
+    _report_file(typed)  # a minute's measuring must not end in a refusal that could be foreseen
     deadline = began + typed.doctor.budget_seconds - CLOSING_SECONDS
 
     with explained(typed), ExitStack() as stack:
@@ -84,6 +84,7 @@ def examine(typed: Config) -> dict[str, Any]:
         notes.append(f"This took {duration(took)}, over the budget: start-up and a few steps need that long.")
     content = {**report.as_dict(), "seconds": took}
     console.print(report.as_text())
+    file = _report_file(typed)
     with _writing(file or OUTPUTS):
         file = file or fresh_folder(OUTPUTS.absolute(), f"doctor_{typed.dataset.name}") / "doctor.json"
         write_atomically(file, json.dumps(content, indent=2, allow_nan=False) + "\n")
@@ -102,7 +103,7 @@ def _settled(config: Config, data: Data, placement: Placement, notes: list[str])
 
 
 def _report_file(config: Config) -> Path | None:
-    """Where the config names a folder, a minute's measuring must not end in a refusal to write there."""
+    """Return the file in `output_dir`, if that is given. Refuse one that is taken or has no folder to lie in."""
     if not config.output_dir:
         return None
     file = Path(config.output_dir) / "doctor.json"
