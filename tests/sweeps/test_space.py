@@ -24,6 +24,8 @@ def commands(*arguments):
         ("+model.note=猫,a=b", ["猫", "a=b"]),
         ("dataset.root=2024_01,照片 (2),C:\\new\\", ["2024_01", "照片 (2)", "C:\\new\\"]),
         ("dataset.root='a,b'", ["a,b"]),
+        ("dataset.root=data/{train,test}-*.tar", ["data/{train,test}-*.tar"]),
+        ("dataset.root={train,{val,test}}.tar,b/{0..9}.tar", ["{train,{val,test}}.tar", "b/{0..9}.tar"]),
         ("train.init_from=null,old", [None, "old"]),
         ("hydra.sweep.dir=a,b", ["a,b"]),
     ],

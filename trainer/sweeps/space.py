@@ -78,8 +78,9 @@ def _axis(text: str, parser: OverridesParser) -> HydraOverride | None:
         return None
     vet_brackets(typed, f"The value of {key}")
     # Hydra would read the folder 2024_01 as a number, and refuses most of the world's letters.
-    is_bare = not typed.startswith(("[", "{", "'", '"')) and "${" not in typed
-    as_text = f"{name}={','.join(map(quote, typed.split(',')))}"
+    is_mapping = typed.startswith("{") and key not in PATH_KEYS
+    is_bare = not (is_mapping or typed.startswith(("[", "'", '"')) or "${" in typed)
+    as_text = f"{name}={','.join(map(quote, _split_outside_braces(typed)))}"
     attempts = [text] if not is_bare else [as_text] if key in PATH_KEYS else [text, as_text]
     for attempt in attempts:
         try:
@@ -101,6 +102,17 @@ def _axis(text: str, parser: OverridesParser) -> HydraOverride | None:
             raise UserError(f"{text} gives no values, so there is nothing to run.")
         return parsed
     return None
+
+
+def _split_outside_braces(text: str) -> list[str]:
+    """Split at commas, but not at those of a pattern such as {train,test}-*.tar."""
+    parts: list[str] = []
+    for piece in text.split(","):
+        if parts and parts[-1].count("{") > parts[-1].count("}"):
+            parts[-1] += f",{piece}"
+        else:
+            parts.append(piece)
+    return parts
 
 
 def _count(sweep: Any) -> float:
