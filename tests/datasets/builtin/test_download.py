@@ -24,6 +24,7 @@ from tests.datasets.published_files import (
     samples,
     write_files,
 )
+from tests.strategies.processes import posix_only
 from trainer.config import compose, validate
 from trainer.datasets import load_data
 from trainer.datasets.builtin import cifar
@@ -138,7 +139,7 @@ def test_sources_are_tried_in_order_until_one_delivers(tmp_path, server, monkeyp
 def test_a_troubled_download_ends_whole(tmp_path, server, left_over, faults, starts):
     server.faults = list(faults)
     if left_over:
-        write_files(tmp_path, {f"{NAME}.partial": left_over})
+        write_files(tmp_path, {RemoteFile(NAME, f"md5:{md5(ARCHIVE)}").partial_name: left_over})
     download(tmp_path, server.url)
     assert (tmp_path / NAME).read_bytes() == ARCHIVE
     assert [start for _, start in server.requests] == starts
@@ -197,6 +198,31 @@ def test_a_users_damaged_file_is_neither_replaced_nor_deleted(tmp_path, server, 
     with pytest.raises(UserError, match=r"train-images-idx3-ubyte\.gz"):
         load("mnist", tmp_path, sources={"only": source(server.url, IDX)})
     assert (contents(tmp_path), server.requests) == (before, [])
+
+
+def test_a_browsers_unfinished_download_is_left_alone(tmp_path, server):
+    write_files(tmp_path, {f"{NAME}.partial": b"mine"})
+    assert_holds(download(tmp_path, server.url), COLOUR)
+    assert (tmp_path / f"{NAME}.partial").read_bytes() == b"mine"
+
+
+@posix_only
+def test_a_link_to_a_disk_that_is_away_is_not_replaced(tmp_path, server):
+    links = [tmp_path / NAME, write_files(tmp_path / "cifar-10-batches-py", {}) / "test_batch"]
+    for link in links:
+        link.symlink_to(tmp_path / "away")
+    with pytest.raises(UserError, match="is in the way"):
+        download(tmp_path, server.url)
+    links[0].unlink()
+    assert_holds(download(tmp_path, server.url), COLOUR)
+    assert links[1].is_symlink()
+
+
+@pytest.mark.parametrize("form", ["http://{}/gone/?token=hush", "http://me:hush@{}/gone", "http://me:hush/hush@{}"])
+def test_the_secrets_in_an_address_are_not_shown(tmp_path, server, capsys, form):
+    with pytest.raises(UserError, match="every download failed") as caught:
+        download(tmp_path, form.format(server.url.removeprefix("http://")))
+    assert "hush" not in f"{caught.value}{capsys.readouterr()}"
 
 
 def test_only_missing_files_are_fetched(tmp_path, server):

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +12,7 @@ from pydantic import Field
 from requests.adapters import HTTPAdapter, Retry
 
 from trainer.console import progress_bar
+from trainer.datasets.urls import without_secrets
 from trainer.runs.files import move_into_place
 
 HUGGING_FACE = "https://huggingface.co/"
@@ -25,6 +25,11 @@ NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
 class RemoteFile:
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
     checksum: Annotated[str, Field(pattern=r"^(md5:[0-9a-fA-F]{32}|sha256:[0-9a-fA-F]{64})$")]
+
+    @property
+    def partial_name(self) -> str:
+        """The name while it downloads, which is unlike any that a browser or a user would give."""
+        return f".{self.name}.{self.checksum[-8:]}.partial"
 
     def matches(self, path: Path) -> bool:
         algorithm, _, expected = self.checksum.partition(":")
@@ -57,33 +62,25 @@ def file_digest(path: Path, algorithm: str) -> str:
     return digest.hexdigest()
 
 
-def without_password(address: str) -> str:
-    return re.sub(r"//[^/]*@", "//", address, count=1)
-
-
 def fetch(address: str, file: RemoteFile, folder: Path, timeout: float) -> None:
     """Download `file` into `folder`, going on from what an earlier attempt left. The caller holds the lock."""
-    partial = folder / f"{file.name}.partial"
-    while True:
-        resumed = _size(partial) > 0
-        if not (resumed and file.matches(partial)):
-            _transfer_while_it_advances(address, partial, timeout)
-        if file.matches(partial):
-            move_into_place(partial, folder / file.name)
-            return
-        partial.unlink()
-        if not resumed:  # otherwise the fault may lie in the old part, so the loop starts afresh
-            raise DownloadError(f"what arrived does not have the checksum {file.checksum}")
-
-
-def _transfer_while_it_advances(address: str, partial: Path, timeout: float) -> None:
-    while True:
+    partial = folder / file.partial_name
+    has_old_part = partial.exists()
+    while not (partial.exists() and file.matches(partial)):
         before = _size(partial)
         try:
-            return _transfer(address, partial, timeout)
+            _transfer(address, partial, timeout)
         except NETWORK_ERRORS as error:
-            if _size(partial) <= before:
-                raise DownloadError(_explain(error, timeout)) from error
+            if _size(partial) <= before:  # one that advances is worth going on with
+                raise DownloadError(_explain(error, timeout)) from None
+            continue
+        if file.matches(partial):
+            break
+        partial.unlink()
+        if not has_old_part:
+            raise DownloadError(f"what arrived does not have the checksum {file.checksum}")
+        has_old_part = False  # the fault may have been in that, so start afresh
+    move_into_place(partial, folder / file.name)
 
 
 def _transfer(address: str, partial: Path, timeout: float) -> None:
@@ -95,7 +92,7 @@ def _transfer(address: str, partial: Path, timeout: float) -> None:
         response.raise_for_status()
         appending = response.status_code == requests.codes.partial_content
         length = response.headers.get("Content-Length", "")
-        title = f"{'Resuming' if appending else 'Downloading'} {without_password(address)}"
+        title = f"{'Resuming' if appending else 'Downloading'} {without_secrets(address)}"
         partial.parent.mkdir(parents=True, exist_ok=True)
         with (
             partial.open("ab" if appending else "wb") as file,
@@ -137,7 +134,7 @@ def _explain(error: Exception, timeout: float) -> str:
             return "could not connect"
         case urllib3.exceptions.ProtocolError():
             return "the connection broke off"
-    return without_password(str(error))
+    return type(error).__name__  # its text may quote any part of an address
 
 
 def _size(path: Path) -> int:

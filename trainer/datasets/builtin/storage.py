@@ -12,10 +12,11 @@ from filelock import FileLock, Timeout
 from trainer.config.paths import absolute
 from trainer.console import console
 from trainer.datasets.base import Data
-from trainer.datasets.builtin.download import DownloadError, RemoteFile, Source, fetch, without_password
+from trainer.datasets.builtin.download import DownloadError, RemoteFile, Source, fetch
 from trainer.datasets.builtin.published import FormReader, NotThisData, Published, plain
 from trainer.datasets.cache.folder import place_of
 from trainer.datasets.cache.store import Entry
+from trainer.datasets.urls import without_secrets
 from trainer.errors import UserError
 from trainer.runs.files import write_atomically
 
@@ -111,18 +112,18 @@ class Storage:
                 for file in source.files:
                     self._obtain(source.address(file), file, destination, timeout)
             except DownloadError as error:
-                failures.append(f"{without_password(source.address(file))}: {error}")
+                failures.append(f"{without_secrets(source.address(file))}: {error}")
                 continue
             for file in source.files:
                 self._unpack(self._path(destination, file), destination / self.folder)
             if data := self._search(destination, notes):
                 return data
-            failures.append(f"{without_password(source.url)}: its files do not make up {self.dataset.title}")
+            failures.append(f"{without_secrets(source.url)}: its files do not make up {self.dataset.title}")
         raise self._not_found(root, "every download failed", [*dict.fromkeys(notes), *failures], sources)
 
     def _obtain(self, address: str, file: RemoteFile, destination: Path, timeout: float) -> None:
         path = self._path(destination, file)
-        if not path.exists():
+        if not os.path.lexists(path):
             fetch(address, file, path.parent, timeout)
         elif not (path.is_file() and file.matches(path)):
             raise UserError(
@@ -135,7 +136,7 @@ class Storage:
         if download.suffix == ".parquet":
             return
         for name, content in self.unpack(download):
-            if not (folder / name).exists():
+            if not os.path.lexists(folder / name):
                 write_atomically(folder / name, content)
 
     def _path(self, root: Path, file: RemoteFile) -> Path:
@@ -148,7 +149,7 @@ class Storage:
         lines.append("Set dataset.root to a folder that holds it" + (", or fetch it by hand:" if sources else "."))
         for number, source in enumerate(sources):
             lines.append(f"  {'or put' if number else 'put'} in {self._path(root, source.files[0]).parent}")
-            lines += [f"    {without_password(source.address(file))}" for file in source.files]
+            lines += [f"    {without_secrets(source.address(file))}" for file in source.files]
         return UserError("\n".join(lines))
 
 
