@@ -6,6 +6,7 @@ defaults:
 name: parquet
 _target_: trainer.datasets.sources.parquet.load_parquet
 root: ???                # the folder, or one file
+merge_configs: false     # true reads files that look like several data sets, such as en-train-* and fr-train-*, as one
 image_column: auto
 label_column: auto       # or a list of columns, one for each label or target
 check_labels: true       # refuse measurements and lists of tags; false takes every label as a class
@@ -14,7 +15,7 @@ value_range: null        # the stored values that are black and white, such as [
 colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does
 decode_size: auto        # decode camera photos only to about this shorter side; auto: what the transform can use; null: whole
 cache: auto              # keep the decoded images: true, false, or auto for when there is room
-cache_limit_gb: 20       # for all decoded data sets together; the least recently used go first
+cache_limit_gb: 20       # for everything in the cache; the least recently used go first
 downscale: null          # shrink larger images to this shorter side, such as 256
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones

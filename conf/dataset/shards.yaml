@@ -6,6 +6,7 @@ defaults:
 name: shards
 _target_: trainer.datasets.sources.shards.load.load_shards
 root: ???                # a folder, a file or a pattern such as train-{0000..0099}.tar; a path or a URL such as s3://
+merge_configs: false     # true reads files that look like several data sets, such as en-train-* and fr-train-*, as one
 image_column: auto       # in a tar file, what follows the first dot of a name, such as jpg
 label_column: auto       # likewise, or a field of the .json; or a list, one for each label or target
 check_labels: true       # refuse measurements and lists of tags; false takes every label as a class
@@ -15,7 +16,7 @@ colour_profiles: true    # convert photos with a colour profile to sRGB, as a vi
 decode_size: auto        # decode camera photos only to about this shorter side; auto: what the transform can use; null: whole
 shuffle_mb: 256          # how much data is mixed at a time, by all ranks together; more for shards sorted by class
 cache: auto              # keep what is fetched from a URL on disk: true, false, or auto for when a whole split fits
-cache_limit_gb: 20       # for all cached data sets together; the least recently used go first
+cache_limit_gb: 20       # for everything in the cache; the least recently used go first
 downscale: null          # shrink larger images to this shorter side, such as 256
 timeout: 120             # seconds for which a failed request is tried again
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none

@@ -33,7 +33,7 @@ from trainer.datasets.sources.parquet_files import (
 from trainer.datasets.sources.parquet_size import checked_sizes
 from trainer.datasets.sources.parquet_unpacked import UnpackedImages, unpack
 from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, LabelColumns, choose_column
-from trainer.datasets.sources.shard_names import by_split
+from trainer.datasets.sources.shard_names import by_split, refuse_several_configs
 from trainer.errors import UserError
 
 ADVICE = "Fetch or write it again."
@@ -55,9 +55,10 @@ def load_parquet(
     known_classes: Sequence[str] = (),
     check_labels: bool = False,
     decode_size: PositiveInt | None = None,
+    merge_configs: bool = True,
 ) -> Data:
     root, warnings = absolute(root), list[str]()
-    shards, surveys, rows = _find_shards(root, warnings), {}, {}
+    shards, surveys, rows = _find_shards(root, warnings, merge_configs), {}, {}
     for path in (path for paths in shards.values() for path in paths):
         with opened(path, ADVICE) as file:
             surveys[path], rows[path] = survey_of(file.schema_arrow), file.metadata.num_rows
@@ -76,6 +77,8 @@ def load_parquet(
         if not (filled := {path: rows[path] for path in paths if rows[path]}):
             raise UserError(f"{paths[0]} has no rows. {ADVICE}")
         found = [FileLabels(path, surveys[path], _read_labels(path, columns.columns)) for path in filled]
+        if columns.are_empty(found, split):
+            continue
         labels[split] = columns.read(found, split, check=check_labels and not known_classes)
         files = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}"
         encoded = _images(filled, image, decoding, files, sum(map(sizes.__getitem__, filled)), cache_limit_gb * GB)
@@ -90,14 +93,17 @@ def load_parquet(
     return Data.of(data.classes, splits, data.source, data.warnings, **details)
 
 
-def _find_shards(root: Path, warnings: list[str]) -> dict[str, list[Path]]:
+def _find_shards(root: Path, warnings: list[str], merge_configs: bool) -> dict[str, list[Path]]:
     if root.is_file():
         return {"train": [root]}
     names = [path.relative_to(root).as_posix() for path in sorted(root.rglob("*.parquet"))]
     if not (names := [name for name in names if "/." not in f"/{name}"]):
         state = "has no .parquet files" if root.exists() else "does not exist"
         raise UserError(f"{root} {state}. Set dataset.root to a Parquet file, or to a folder of them.")
-    return {split: [root / name for name in each] for split, each in by_split(names, str(root), warnings).items()}
+    splits = by_split(names, str(root), warnings)
+    if not merge_configs:
+        refuse_several_configs(splits, f"{root.as_posix()}/")
+    return {split: [root / name for name in each] for split, each in splits.items()}
 
 
 def _first_cells(path: Path) -> dict[str, list[str]]:

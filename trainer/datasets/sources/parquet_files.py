@@ -67,10 +67,12 @@ def cells_of(file: Any) -> dict[str, list[str]]:
 
 
 def labels_of(table: Any, columns: list[str]) -> NDArray[Any]:
-    """With several columns, a tuple for each image."""
-    if len(columns) == 1:
-        return table[columns[0]].to_numpy()
-    return np.fromiter(zip(*(table[name].to_pylist() for name in columns), strict=True), object)
+    """Return each image's label, which is a tuple where there are several columns."""
+    if len(columns) > 1:
+        return np.fromiter(zip(*(table[name].to_pylist() for name in columns), strict=True), object)
+    if pa.types.is_dictionary((column := table[columns[0]]).type):  # to_numpy would turn a null into a category
+        column = column.cast(column.type.value_type)
+    return column.to_numpy()
 
 
 def image_leaf(schema: Any, column: str) -> str:

@@ -65,6 +65,14 @@ class LabelColumns:
             self._warnings.append(f"Passed over the {split} split: {lacking[0]} has no column {self.title}.")
         return not lacking
 
+    def are_empty(self, files: list[FileLabels], split: str) -> bool:
+        """Tell whether a held-out split has only nulls for labels, and warn if so."""
+        if split == "train" or not all(_is_null(each) for file in files for each in file.values):
+            return False
+        count = sum(len(file.values) for file in files)
+        self._warnings.append(f"Passed over the {split} split: its {count:,} images have no labels.")
+        return True
+
     def read(self, files: list[FileLabels], split: str, *, check: bool) -> list[Any]:
         if self.labelling.are_classes:
             files = [file._replace(values=_with_lists_as_text(file.values)) for file in files]
@@ -133,6 +141,12 @@ def _with_lists_as_text(labels: NDArray[Any]) -> NDArray[Any]:
     if lengths == {1} or (len(lengths) == 1 and all(set(row) <= {0, 1} and row.sum() == 1 for row in labels)):
         return labels
     return np.array([str(row.tolist()) for row in labels], object)
+
+
+def _is_null(label: Any) -> bool:
+    if isinstance(label, tuple):
+        return all(map(_is_null, label))
+    return label is None or (isinstance(label, float | np.floating) and np.isnan(label))
 
 
 def _text(label: Any) -> str:

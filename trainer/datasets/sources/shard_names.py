@@ -2,11 +2,18 @@
 
 import re
 from collections import defaultdict
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from trainer.config.overrides import shell_word
 from trainer.datasets.sources.folder_scan import SPLIT_OF, SPLIT_WORD
 from trainer.errors import UserError
 from trainer.reporting.text import listed
+
+MOST_READINGS = 10
+_TOTAL = re.compile(r"-of-(\d+)")
+_HASH = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=[-_])[0-9a-f]{16,}")
+_COUNTER = re.compile(r"(?<![^\W_])\d+(?![^\W_])|\d+(?=\.)")  # not the 10 of cifar10-train, or the 32 of 32px
 
 
 def split_in(name: str) -> str:
@@ -30,6 +37,37 @@ def by_split(names: list[str], root: str, warnings: list[str], *, one_folder: bo
             raise UserError(
                 f"{root} has {split} files in the folders {listed(folders)}. Set dataset.root to one version's folder."
             )
-        if (total := re.search(r"-of-(\d+)", paths[0].name)) and int(total[1]) != len(paths):
+        if (total := _TOTAL.search(paths[0].name)) and int(total[1]) != len(paths):
             warnings.append(f"Found {len(paths):,} {split} files, where {paths[0].name} speaks of {int(total[1]):,}.")
     return {split: list(map(str, shards[split])) for split in ("train", "val", "test") if split in shards}
+
+
+def refuse_several_configs(splits: dict[str, list[str]], folder: str) -> None:
+    """Stop where the files of a split are not one numbered series, and give the pattern for each series."""
+    for names in splits.values():
+        series = {name: _series(name) for name in names}
+        total = _TOTAL.search(names[0])
+        if len(set(series.values())) == 1 and total and int(total[1]) < len(names):  # as after two uploads
+            series = {name: name for name in names}
+        if len(found := sorted(set(series.values()))) > 1:
+            roots = [shell_word(f"dataset.root={folder}{_reading(each, series)}") for each in found[:MOST_READINGS]]
+            raise UserError(
+                f"The files in {folder} look like {len(found):,} data sets, such as the configs of a repository. "
+                "Choose one, or set dataset.merge_configs=true to read them as one."
+                + "".join(f"\n  dataset=shards {root}" for root in roots)
+            )
+
+
+def _series(name: str) -> str:
+    """Return a pattern that the files of one series share, in which the counter and any hash are left open."""
+    path = PurePosixPath(name)
+    counter = r"\d+(?=-of-\d)" if _TOTAL.search(path.name) else _COUNTER
+    pattern, counters = re.subn(counter, "[0-9]*", _HASH.sub("*", path.name))
+    is_unrelated = not counters and not split_in(path.name)  # such as a.tar and b.tar
+    return str(path.with_name(f"*{path.suffix}" if is_unrelated else pattern))
+
+
+def _reading(own: str, series: dict[str, str]) -> str:
+    """Widen a series' pattern to its other splits, unless that takes in another series."""
+    wide = _TOTAL.sub("-of-*", SPLIT_WORD.sub("*", own)).replace("**", "*")
+    return own if any(fnmatchcase(name, wide) for name, each in series.items() if each != own) else wide

@@ -4,12 +4,16 @@ import json
 import tarfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from braceexpand import braceexpand
 
 from tests.datasets.image_files import all_pixels, encode, noise, photo
 from tests.datasets.sources.shards.making import CLASSES, SIDE, image, load, write_shard, write_sorted, write_tar
 from tests.strategies.processes import posix_only
 from trainer.config import compose
+from trainer.datasets.sources.shards import finding
 from trainer.errors import UserError
 
 WHOLE = "dataset.val_fraction=0"
@@ -171,3 +175,47 @@ def test_camera_photos_are_decoded_smaller(tmp_path, overrides, size):
     large = encode(photo(0, 1400, 1600), "JPEG")
     shard = write_tar(tmp_path / "a.tar", [("0.jpg", large), *GOOD[1:]])
     assert np.shape(load(shard, WHOLE, "transform=imagenet", *overrides).train.images.read(0)) == (*size, 3)
+
+
+@pytest.mark.parametrize("pattern", ["{0..99999999999}", "{a,{b,c{0..99999999999}}}", "{x," + "{a..z}" * 9 + "}"])
+def test_too_many_files_are_refused_before_any_is_listed(tmp_path, pattern):
+    with pytest.raises(UserError, match="more than 1,000,000 files"):
+        load(f"'{tmp_path / pattern}.tar'")
+
+
+@pytest.mark.parametrize("pattern", ["a", "{7..-3..2}{a..e}", "{a{0..9},b{0..99},}{x}", "{{0..2}}{}", "{1..3..0}"])
+def test_braces_are_counted_as_they_expand(pattern):
+    assert finding._count(pattern) == len(list(braceexpand(pattern)))
+
+
+@pytest.mark.parametrize("source", ["shards", "parquet"])
+@pytest.mark.parametrize(
+    ("labels", "objective"),
+    [
+        (pa.array([0, 1]), "classification"),
+        (pa.array(["ant", "bee"]), "classification"),
+        (pa.array(["ant", "bee"]).dictionary_encode(), "classification"),
+        (pa.array([["ant"], ["ant", "bee"]]), "multilabel"),
+        (pa.array([0.5, 1.5], pa.float32()), "regression"),
+    ],
+)
+def test_a_test_split_whose_labels_are_null_is_passed_over(tmp_path, source, labels, objective):
+    for split, column in (("train", labels), ("test", labels.take(pa.nulls(2, pa.int32())))):
+        pq.write_table(pa.table({"image": [image(0), image(1)], "label": column}), tmp_path / f"{split}.parquet")
+    data = load(tmp_path, f"dataset={source}", f"objective={objective}", "dataset.label_column=label", WHOLE)
+    assert (len(data.train), data.test) == (2, None)
+    assert "Passed over the test split: its 2 images have no labels." in data.warnings
+
+
+def test_a_null_among_categories_is_not_taken_for_one(tmp_path):
+    labels = pa.array(["ant", "bee", None]).dictionary_encode()
+    pq.write_table(pa.table({"image": [image(0), image(1), image(2)], "label": labels}), tmp_path / "a.parquet")
+    with pytest.raises(UserError, match="train labels include None"):
+        load(tmp_path)
+
+
+def test_null_labels_in_a_tar_file_are_passed_over_too(tmp_path):
+    for split, labels in (("train", "ab"), ("test", [None, None])):
+        members = [each for n in range(2) for each in ((f"{n}.png", image(n)), (f"{n}.json", {"label": labels[n]}))]
+        write_tar(tmp_path / f"{split}.tar", members)
+    assert load(tmp_path, WHOLE).test is None

@@ -1,25 +1,28 @@
 """From `dataset.root` to each split's files."""
 
 import glob
+import math
 import re
 from functools import partial
-from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from braceexpand import braceexpand
 
-from trainer.datasets.sources.shard_names import by_split, split_in
+from trainer.datasets.sources.shard_names import by_split, refuse_several_configs, split_in
 from trainer.datasets.sources.shards.storage import Storage
 from trainer.errors import UserError
 
 TAR, PARQUET = ".tar", ".parquet"
 MOST_FILES = 10**6
 _COMPRESSED = re.compile(r"\.(tar\.\w+|tgz|tbz2?|txz)$", re.IGNORECASE)
+_WILDCARD = re.compile(r"[*?[]")
+_INNER_BRACES = re.compile(r"\{[^{}]*\}")
+_NUMBER_RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)(?:\.\.-?(\d+))?\}")
 HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/)")
 
 
-def find_shards(storage: Storage, warnings: list[str]) -> tuple[str, dict[str, list[str]]]:
-    """Their suffix, and the paths of each split's."""
+def find_shards(storage: Storage, warnings: list[str], *, merge_configs: bool) -> tuple[str, dict[str, list[str]]]:
+    """Return the suffix of the shards, and the paths of each split's."""
     root = storage.root
     path = storage.system._strip_protocol(root)
     is_pattern = bool(re.search(r"[*?[{]", path)) and not (storage.is_local and Path(root).exists())
@@ -50,6 +53,9 @@ def find_shards(storage: Storage, warnings: list[str]) -> tuple[str, dict[str, l
         splits = {"train": chosen}
     else:
         splits = by_split(chosen, root, warnings, one_folder=False)
+    is_listed = is_pattern and not _WILDCARD.search(path)  # braces alone spell out every file
+    if not (merge_configs or is_listed):
+        refuse_several_configs(splits, folder if storage.is_local else storage.name(folder).rstrip("/") + "/")
     return suffix, {split: [names[name] for name in each] for split, each in splits.items()}
 
 
@@ -61,16 +67,33 @@ def compressed_tar(name: str) -> UserError:
 
 
 def _matches(storage: Storage, pattern: str) -> list[str]:
+    if _count(pattern) > MOST_FILES:
+        raise UserError(f"{storage.root} stands for more than {MOST_FILES:,} files. Check its ranges.")
     try:
-        paths = list(islice(braceexpand(pattern, escape=False), MOST_FILES + 1))
+        paths = list(braceexpand(pattern, escape=False))
     except ValueError as error:
         raise UserError(f"{storage.root} has a brace that is not closed. Write a range as {{0000..0099}}.") from error
-    if len(paths) > MOST_FILES:
-        raise UserError(f"{storage.root} stands for more than {MOST_FILES:,} files. Check its ranges.")
     found = []
     for path in paths:
-        found += _listing(storage, path, is_pattern=True) if re.search(r"[*?[]", path) else [path]
+        found += _listing(storage, path, is_pattern=True) if _WILDCARD.search(path) else [path]
     return found
+
+
+def _count(pattern: str) -> int:
+    """Count the paths that braces stand for. braceexpand would list each range before it gave the first."""
+
+    def product(text: str) -> int:
+        return math.prod(map(int, text.split("\0")[1::2]))
+
+    def counted(braces: re.Match[str]) -> str:
+        if numbers := _NUMBER_RANGE.fullmatch(braces[0]):
+            first, last, step = map(int, numbers.groups("1"))
+            return f"\0{abs(last - first) // (step or 1) + 1}\0"
+        return f"\0{sum(map(product, braceexpand(braces[0], escape=False)))}\0"
+
+    while _INNER_BRACES.search(pattern):  # each gives way to its count, between two characters that no path has
+        pattern = _INNER_BRACES.sub(counted, pattern)
+    return product(pattern)
 
 
 def _listing(storage: Storage, path: str, *, is_pattern: bool = False) -> list[str]:

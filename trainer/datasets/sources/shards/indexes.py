@@ -1,25 +1,20 @@
 """Makes each shard's index once, with the work divided among the ranks, and keeps it in the cache."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
 from trainer.console import progress_bar
 from trainer.datasets.cache.folder import place_of, store_dir
 from trainer.datasets.cache.values import load_checked, save_checked, trim
-from trainer.datasets.sources.shards.storage import File
+from trainer.datasets.sources.shards.storage import File, side_by_side
 from trainer.datasets.team import current_team
 from trainer.reporting.text import counted
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 INDEX_VERSION = 1
-FILES_AT_ONCE = 8
 
 
 def indexes_of(files: list[File], make: Callable[[File], Any], settings: str, split: str) -> Iterator[Any]:
@@ -60,12 +55,3 @@ def indexes_of(files: list[File], make: Callable[[File], Any], settings: str, sp
 
 def index_file_of(index: Any) -> str:
     return index.schema.metadata[b"file"].decode(errors="backslashreplace")
-
-
-def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """For work that mostly waits on storage."""
-    pool = ThreadPoolExecutor(FILES_AT_ONCE, "index")
-    try:
-        yield from pool.map(work, items)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

@@ -20,11 +20,12 @@ from trainer.datasets.readers import reader
 from trainer.datasets.sources.arrays import labelled_data
 from trainer.datasets.sources.shard_columns import LabelChoice, LabelColumns, Survey
 from trainer.datasets.sources.shards.finding import TAR, find_shards
+from trainer.datasets.sources.shards.hub import open_storage
 from trainer.datasets.sources.shards.images import FirstImages, ShardImages
-from trainer.datasets.sources.shards.indexes import INDEX_VERSION, indexes_of, side_by_side
+from trainer.datasets.sources.shards.indexes import INDEX_VERSION, indexes_of
 from trainer.datasets.sources.shards.parquet import ParquetShard
 from trainer.datasets.sources.shards.shard import Shard
-from trainer.datasets.sources.shards.storage import File, Storage
+from trainer.datasets.sources.shards.storage import File
 from trainer.datasets.sources.shards.tar import TarShard
 from trainer.errors import UserError
 
@@ -50,13 +51,14 @@ def load_shards(
     timeout: PositiveFloat = 120,
     labelling: Labelling = CLASSES,
     known_classes: Sequence[str] = (),
+    merge_configs: bool = True,
 ) -> Data:
     refuse_credentials("dataset.root", root)
     root, warnings = located(root), list[str]()
-    storage = Storage(root, timeout)
-    suffix, paths = find_shards(storage, warnings)
+    storage = open_storage(root, timeout)
+    suffix, paths = find_shards(storage, warnings, merge_configs=merge_configs)
     kind: type[Shard] = TarShard if suffix == TAR else ParquetShard
-    files = {split: list(side_by_side(storage.file, each)) for split, each in paths.items()}
+    files = {split: storage.files(each) for split, each in paths.items()}
 
     first, cells = _survey(kind, files["train"][0])
     image = kind.image_column(first, image_column, root)
@@ -76,6 +78,8 @@ def load_shards(
                 found.append(shards[-1].labels(index, columns.columns))
         if not shards:
             raise UserError(f"{own[0].name} has no rows. Fetch or write it again.")
+        if columns.are_empty(found, split):
+            continue
         labels[split] = columns.read(found, split, check=check_labels and not known_classes)
         warnings += [each for shard in shards for each in shard.warnings][:MOST_SHARD_WARNINGS]
         encoded = ShardImages(shards, decoding, round(shuffle_mb * MB))

@@ -2,9 +2,8 @@
 
 import io
 import os
-import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,11 +13,13 @@ from typing import Any, TypeVar
 import fsspec
 
 from trainer.config.paths import is_url
+from trainer.datasets.urls import without_secrets
 from trainer.errors import RunError, TrainerError, UserError
 from trainer.extras import import_extra
 from trainer.reporting.log import log
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 # For a protocol, its library and the extra that brings it.
 EXTRAS = {
@@ -29,6 +30,9 @@ EXTRAS = {
 # What the libraries call the facts that change with a file's content.
 VERSION_FIELDS = ("ETag", "etag", "generation", "blob_id", "LastModified", "Last-Modified", "last_modified", "mtime")
 FIRST_PAUSE, LONGEST_PAUSE, QUIET_SECONDS = 0.1, 4.0, 5.0
+FILES_AT_ONCE = 8
+# A request that the server finds fault with gets the same answer every time, unless the fault is its timing.
+FINAL_STATUSES = {*range(400, 500), 501, 505} - {408, 425, 429}
 CHANGED = "Restore it, or start a new run on the data as it is now."
 
 
@@ -44,19 +48,32 @@ class Storage:
         return not is_url(self.root)
 
     @property
+    def silence(self) -> float:
+        """Seconds without a byte after which a request has failed. That leaves time to try it again."""
+        return self.patience / 4
+
+    @property
     def system(self) -> Any:
-        return _system(self.root, os.getpid())
+        return _system(self.root, self.silence, os.getpid())
 
     def name(self, path: str) -> str:
         return os.path.normpath(path) if self.is_local else self.system.unstrip_protocol(path)
 
-    def file(self, path: str) -> "File":
-        def look() -> dict[str, Any]:
-            self.system.invalidate_cache(path)  # a listing may be old, and words the facts differently
-            return self.system.info(path)
+    def facts(self, path: str) -> dict[str, Any]:
+        self.system.invalidate_cache(path)  # a listing may be old, and words the facts differently
+        return self.system.info(path)
 
+    def fetch(self, path: str, start: int, stop: int) -> bytes:
+        # A file system with no cat_file of its own opens a buffered file, which would read megabytes ahead.
+        is_buffered = getattr(self.system.cat_file, "__func__", None) is fsspec.AbstractFileSystem.cat_file
+        return self.system.cat_file(path, start=start, end=stop, **({"cache_type": "none"} if is_buffered else {}))
+
+    def files(self, paths: list[str]) -> list["File"]:
+        return list(side_by_side(self.file, paths))
+
+    def file(self, path: str) -> "File":
         name = self.name(path)
-        facts = self.ask(look, name)
+        facts = self.ask(lambda: self.facts(path), name)
         if facts["type"] != "file" or facts["size"] is None:
             raise UserError(f"{name} is not a file of a known size, so it cannot be read in parts. Save it as one.")
         return File(self, path, name, facts["size"], " ".join(str(facts.get(field, "")) for field in VERSION_FIELDS))
@@ -106,7 +123,7 @@ class File:
 
     def read(self, start: int, stop: int) -> bytes:
         def request() -> bytes:
-            content = self.storage.system.cat_file(self.path, start=start, end=stop)
+            content = self.storage.fetch(self.path, start, stop)
             if len(content) > stop - start:
                 raise UserError(
                     f"The server of {self.name} sends whole files when asked for a part. "
@@ -172,18 +189,37 @@ class Ranges(io.RawIOBase):
         return len(content)
 
 
+def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Map in threads, for work that mostly waits on storage."""
+    pool = ThreadPoolExecutor(FILES_AT_ONCE, "index")
+    try:
+        yield from pool.map(work, items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 @cache
-def _system(root: str, _process: int) -> Any:
-    """One for each process, as its connections do not survive a fork."""
+def _system(root: str, silence: float, _process: int) -> Any:
+    """Open the file system, once in each process, as its connections do not survive a fork."""
     if not is_url(root):
         return fsspec.filesystem("file")
-    protocol = root.partition("://")[0]
+    protocol = root.partition("://")[0].rpartition("::")[2]
     if protocol in EXTRAS:
         import_extra(*EXTRAS[protocol], f"Reading from {protocol}://")
+    options = {protocol: _http_options(silence)} if protocol in ("http", "https") else {}
     try:
-        return fsspec.url_to_fs(root)[0]
+        return fsspec.url_to_fs(root, **options)[0]
     except (ImportError, ValueError, OSError) as error:
         raise UserError(f"Cannot open {root}: {_told(error)}. Check dataset.root.") from None
+
+
+def _http_options(silence: float) -> dict[str, Any]:
+    """Have aiohttp use the environment's proxy, and end a request when it stalls and not when it is merely long."""
+    from aiohttp import ClientTimeout
+
+    configured = fsspec.config.apply_config(fsspec.get_filesystem_class("http"), {}).get("client_kwargs", {})
+    timeout = ClientTimeout(total=None, sock_connect=silence, sock_read=silence)
+    return {"client_kwargs": {"trust_env": True, "timeout": timeout, **configured}}
 
 
 def _is_exiting() -> bool:
@@ -200,14 +236,18 @@ def _idle_pool(_process: int) -> ThreadPoolExecutor:
 
 
 def _refusal(error: BaseException) -> str:
-    """Why asking again would not help, and the fix. Empty if it might."""
+    """Say why asking again would not help, and what would. Empty if it might."""
     if isinstance(error, FileNotFoundError) and str(error).startswith(("http://", "https://")):
         error = error.__cause__ or error  # fsspec reports any failure over HTTP as a missing file
-    status = getattr(error, "status", None)
+    status = _status(error) or _status(error.__cause__ if isinstance(error, OSError) else None)
+    if "GatedRepoError" in (type(error).__name__, type(error.__cause__).__name__):
+        return "the repository is gated. Ask for access on its page, and put your token in HF_TOKEN."
+    if isinstance(error, PermissionError) or status in (401, 403):
+        return "permission denied. Check its name, its permissions and, for a URL, your credentials."
     if isinstance(error, FileNotFoundError | NotADirectoryError) or status == 404:
         return "it does not exist. Check dataset.root."
-    if isinstance(error, PermissionError) or status in (401, 403):
-        return "permission denied. Check its permissions and, for a URL, your credentials."
+    if status in FINAL_STATUSES and not isinstance(error, TimeoutError):  # S3 gives a timeout the status 400
+        return f"the server refuses it with HTTP {status}. Check dataset.root, and any proxy on the way."
     if "Credential" in type(error).__name__:
         return (
             "no credentials were found. Put them where the storage's own tools look, such as AWS_ACCESS_KEY_ID and "
@@ -216,8 +256,14 @@ def _refusal(error: BaseException) -> str:
     return ""
 
 
+def _status(error: Any) -> Any:
+    """Find the HTTP status in an error of botocore, httpx, requests, aiohttp or gcsfs."""
+    if isinstance(response := getattr(error, "response", None), dict):
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return getattr(response, "status_code", None) or getattr(error, "status", None) or getattr(error, "code", None)
+
+
 def _told(error: BaseException) -> str:
     if isinstance(error, FileNotFoundError):
         error = error.__cause__ or error
-    text = re.sub(r"(?<=://)[^/\s]*@|\?\S*=[^\s'\"]*", "", str(error))
-    return text.strip().rstrip(".") or type(error).__name__
+    return without_secrets(str(error)).strip().rstrip(".") or type(error).__name__
