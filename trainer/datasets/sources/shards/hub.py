@@ -28,9 +28,7 @@ class HubStorage(Storage):
         kind, name, revision = key = found.repo_type, found.repo_id, found.revision
         if key not in self._commits:
             api = HfApi(self.system.endpoint, self.system.token)
-            info = api.repo_info(
-                name, repo_type=kind, revision=revision, timeout=self.silence
-            )
+            info = api.repo_info(name, repo_type=kind, revision=revision, timeout=self.silence)
             self._commits[key] = str(info.sha)
         prefix = constants.REPO_TYPES_URL_PREFIXES.get(kind, "")
         return f"{prefix}{name}@{self._commits[key]}/{found.path_in_repo}"
