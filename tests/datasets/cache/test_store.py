@@ -12,7 +12,6 @@ from tests.datasets.published_files import (
     archive_bytes,
     assert_holds,
     cifar10_files,
-    contents,
     load,
     samples,
     write_files,
@@ -22,7 +21,7 @@ from tests.strategies.processes import posix_only
 from trainer.config import compose, validate
 from trainer.datasets import load_data
 from trainer.datasets.cache import values
-from trainer.datasets.cache.folder import place_of, store_dir
+from trainer.datasets.cache.folder import ENTRY_MARK, place_of, store_dir, value_file
 from trainer.datasets.cache.store import Entry
 from trainer.datasets.cache.values import recall, remember
 
@@ -79,7 +78,7 @@ def test_values_and_entries_of_any_content_go_in_the_order_of_their_last_use():
     remember("used", "x" * 1000)
     folder = write_files(Entry("entry").folder, {"any/name": bytes(1000)})
     gc.collect()
-    for age, path in enumerate([place_of("used"), place_of("old"), folder]):
+    for age, path in enumerate([value_file("used"), value_file("old"), folder]):
         os.utime(path, (age, age))
     assert recall("used")
     Entry("new").reserve(1000, limit=3500)
@@ -97,7 +96,7 @@ def test_a_value_that_cannot_fit_evicts_nothing():
 
 def test_a_damaged_value_is_missing():
     remember("key", [1, 2, 3])
-    place_of("key").write_bytes(place_of("key").read_bytes().replace(b"2,", b"7,"))
+    value_file("key").write_bytes(value_file("key").read_bytes().replace(b"2,", b"7,"))
     assert recall("key") is None
 
 
@@ -128,6 +127,7 @@ def test_downloads_in_an_earlier_cache_are_still_found(tmp_path, cache):
 @posix_only
 def test_what_the_store_did_not_make_keeps_its_content_and_its_mode(tmp_path, cache):
     names = ["notes.txt", "decoded/holiday/1.png", "decoded/list.txt", "downloads/paper.pdf", "file-checks/mine.json"]
+    names += [f"decoded/{'d' * 32}/meta.yaml", f"decoded/{'e' * 32}"]  # as other tools name things
     write_files(cache, dict.fromkeys(names, bytes(1000)))
     (cache / "choices").mkdir()
     (cache / "decoded" / "empty").mkdir()
@@ -151,9 +151,9 @@ def test_an_empty_folder_that_the_user_made_keeps_its_mode(tmp_path, cache):
 
 @pytest.mark.skipif(os.name != "posix" or os.getuid() != 0, reason="only the superuser can give a folder away")
 def test_another_users_entry_is_neither_written_nor_closed_nor_evicted():
-    theirs = write_files(place_of("theirs"), {"pixels.bin": bytes(1000)})
+    theirs = write_files(place_of("theirs"), {"pixels.bin": bytes(1000), ENTRY_MARK: b""})
     os.chown(theirs, 12345, 12345)
     Entry("mine").reserve(1, limit=500)
     with pytest.raises(PermissionError, match="belongs to another user"):
         Entry("theirs")
-    assert modes(theirs, store_dir()) == [0o755, 0o755] and list(contents(theirs).values()) == [bytes(1000)]
+    assert modes(theirs, store_dir()) == [0o755, 0o755] and size_of(theirs) == 1000 and len(list(theirs.iterdir())) == 2

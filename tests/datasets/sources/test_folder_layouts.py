@@ -17,8 +17,10 @@ from tests.datasets.image_files import encode, noise
 from trainer import cli
 from trainer.config import compose, validate
 from trainer.datasets import load_data
-from trainer.datasets.sources.folder_scan import find_images, scan_folder
+from trainer.datasets.sources.folder_scan import scan_folder
+from trainer.datasets.sources.layouts.tree import Folder
 from trainer.errors import UserError
+from trainer.inference.patterns import images_below
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs links, pipes or a POSIX shell")
 PETS = ["cat", "dog"]
@@ -387,7 +389,7 @@ def test_images_are_found_however_the_folder_is_spelt(tmp_path, monkeypatch, giv
     (root / "a/up").symlink_to(root)
     (tmp_path / "link").symlink_to(root)
     monkeypatch.chdir(root / "a")
-    assert [Path(path).name for path in find_images(Path(given), Counter())] == [*expand("#.jpg"), "9.jpg"]
+    assert [Path(path).name for path in images_below(Folder(Path(given)), Counter())] == [*expand("#.jpg"), "9.jpg"]
 
 
 def doubling(tmp_path, levels):
@@ -407,7 +409,7 @@ def test_doubling_links_are_refused(tmp_path, infer):
     root = doubling(tmp_path, 30)
     assert "more than 100 paths" in refusal(root, f"dataset.infer_layout={infer}")
     with pytest.raises(UserError, match="more than 100 paths"):
-        find_images(root, Counter())
+        images_below(Folder(root), Counter())
 
 
 @posix

@@ -17,13 +17,15 @@ from trainer import host
 
 PRIVATE = 0o700
 STORE_LOCK = "store.lock"
-OWN_NAME = r"[0-9a-f]{32}(\.\w+\.draft)?"
-# The folders that earlier versions kept beside the store, and how they named what they put there.
-EARLIER_FOLDERS = {
-    "file-checks": r"[0-9a-f]{32}\.json",
-    "shard-indexes": r"[0-9a-f]{32}",
-    "downloads": r"[0-9a-f]{16}",
-}
+# An entry is a folder with this file in it, and a value is a file with this ending. A name alone would prove too
+# little, as many tools name folders by a hash.
+ENTRY_MARK, VALUE = ".trainer-cache", ".cached"
+_HASH = "[0-9a-f]{32}"
+# How earlier versions named what they put in an entry, and in the folders that they kept beside the store.
+_EARLIER_CONTENT = re.compile(
+    r"(pixels|features)\.bin|(unfinished-)?index\.npz|blocks|reserved\.txt|writer\.lock|\w+\.lease"
+)
+_EARLIER_FOLDERS = {"file-checks": rf"{_HASH}\.json", "shard-indexes": _HASH, "downloads": "[0-9a-f]{16}"}
 
 
 def store_dir() -> Path:
@@ -31,8 +33,12 @@ def store_dir() -> Path:
 
 
 def place_of(key: str) -> Path:
-    """Return the file or folder for a key. The key itself is never written down."""
+    """Return the folder of a key's entry. The key itself is never written down."""
     return store_dir() / hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def value_file(key: str) -> Path:
+    return place_of(key).with_suffix(VALUE)
 
 
 def open_store() -> Path:
@@ -51,8 +57,14 @@ def is_own(path: Path) -> bool:
     return False
 
 
-def own_items(folder: Path, names: str = OWN_NAME) -> list[Path]:
-    return [path for path in folder.iterdir() if re.fullmatch(names, path.name) and is_own(path)]
+def own_items(store: Path) -> list[Path]:
+    """List this user's entries and values, with the drafts of values."""
+    found = _named(store, rf"{_HASH}({re.escape(VALUE)}(\.\w+\.draft)?)?")
+    return [path for path in found if path.suffix or (path / ENTRY_MARK).exists()]
+
+
+def _named(folder: Path, pattern: str) -> list[Path]:
+    return [path for path in folder.iterdir() if re.fullmatch(pattern, path.name) and is_own(path)]
 
 
 @cache
@@ -65,12 +77,20 @@ def _owner_of_new_files(folder: Path) -> int:
 @cache
 def _take_over_earlier_cache(store: Path) -> None:
     """Move what earlier versions kept outside the limit into the store, and close what they left open to others."""
-    for name, names in EARLIER_FOLDERS.items():
+    for name, pattern in _EARLIER_FOLDERS.items():
         with suppress(OSError):
-            for item in own_items(folder := store.with_name(name), names):
-                shutil.move(item, place_of(f"downloads {item.name}") if name == "downloads" else store / item.stem)
+            for item in _named(folder := store.with_name(name), pattern):
+                if name == "downloads":
+                    (item / ENTRY_MARK).touch()
+                    shutil.move(item, place_of(f"downloads {item.name}"))
+                else:
+                    shutil.move(item, store / f"{item.stem}{VALUE}")
                 with suppress(OSError):  # until it is empty
                     folder.rmdir()
+    for folder in _named(store, _HASH):
+        with suppress(OSError):
+            if (names := [path.name for path in folder.iterdir()]) and all(map(_EARLIER_CONTENT.fullmatch, names)):
+                (folder / ENTRY_MARK).touch()
     items = own_items(store)
     if left_open := [item for item in items if item.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)]:
         for folder, ours in ((store, {*items, store / STORE_LOCK}), (store.parent, {store})):

@@ -16,7 +16,16 @@ from typing import IO, NamedTuple
 from filelock import BaseFileLock, FileLock, Timeout
 
 from trainer.console import console
-from trainer.datasets.cache.folder import PRIVATE, STORE_LOCK, is_own, open_store, own_items, place_of, store_dir
+from trainer.datasets.cache.folder import (
+    ENTRY_MARK,
+    PRIVATE,
+    STORE_LOCK,
+    is_own,
+    open_store,
+    own_items,
+    place_of,
+    store_dir,
+)
 from trainer.runs.files import move_into_place
 
 GB = 10**9
@@ -40,6 +49,7 @@ class Entry:
             self.folder.mkdir(PRIVATE, exist_ok=True)
             if not is_own(self.folder):
                 raise PermissionError(f"{self.folder} belongs to another user")
+            (self.folder / ENTRY_MARK).touch()
             lease = FileLock(self.folder / f"{uuid.uuid4().hex}.lease", thread_local=False)
             lease.acquire()
             os.utime(self.folder)  # the folder's time is its last use

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import xxhash
 
-from trainer.datasets.cache.folder import open_store, place_of
+from trainer.datasets.cache.folder import open_store, value_file
 from trainer.datasets.cache.store import GB, NoRoom, replacing, room_for
 
 T = TypeVar("T")
@@ -33,11 +33,11 @@ def remembered(key: str, compute: Callable[[], T]) -> T:
 
 def recall(key: str) -> Any:
     """Return the JSON value that was last kept under `key`, or None."""
-    return json.loads(load_checked(place_of(key)) or b"null")
+    return json.loads(load_checked(value_file(key)) or b"null")
 
 
 def remember(key: str, value: Any) -> None:
-    content, place = json.dumps(value).encode(), place_of(key)
+    content, place = json.dumps(value).encode(), value_file(key)
     with suppress(OSError, NoRoom), room_for(CHECKSUM_BYTES + len(content), float(limit_gb.get()) * GB, place):
         save_checked(place, content)
 

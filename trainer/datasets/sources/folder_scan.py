@@ -20,7 +20,7 @@ from trainer.datasets.sources.layouts.words import SPLIT_NAMES, SPLIT_OF, SPLIT_
 from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed
 
-__all__ = ["SPLIT_NAMES", "SPLIT_OF", "SPLIT_WORD", "FolderScan", "find_images", "scan_folder"]
+__all__ = ["SPLIT_NAMES", "SPLIT_OF", "SPLIT_WORD", "FolderScan", "scan_folder"]
 
 _NOT_A_CLASS = re.compile(
     r"(test|val)(ing|id|idation)?[\W_]*(\d*|images|set)|images?|unknown|unlabell?ed", re.IGNORECASE
@@ -64,11 +64,6 @@ def scan_folder(
     if scanner.passed_over:
         scanner.warnings.append(f"Passed over files that are not images: {_counts(scanner.passed_over)}.")
     return FolderScan(root, classes, splits, dict(scanner.passed_over), scanner.warnings)
-
-
-def find_images(folder: Path, passed_over: Counter[str]) -> list[str]:
-    """Every image at any depth, in order. Other files are counted by extension in `passed_over`."""
-    return _Scanner(set(), passed_over).images_in(Folder(folder))
 
 
 @dataclass

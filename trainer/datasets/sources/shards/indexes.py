@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from trainer.console import progress_bar
-from trainer.datasets.cache.folder import place_of, store_dir
+from trainer.datasets.cache.folder import store_dir, value_file
 from trainer.datasets.cache.values import load_checked, save_checked, trim
 from trainer.datasets.sources.shards.storage import File, side_by_side
 from trainer.datasets.team import current_team
@@ -20,7 +20,7 @@ INDEX_VERSION = 1
 def indexes_of(files: list[File], make: Callable[[File], Any], settings: str, split: str) -> Iterator[Any]:
     """The table that `make` gives for each file. `settings` must change whenever it would give another."""
     team = current_team()
-    places = {place_of(f"{file.key}, {settings}, version {INDEX_VERSION}"): file for file in files}
+    places = {value_file(f"{file.key}, {settings}, version {INDEX_VERSION}"): file for file in files}
     known = {place.name: content for place in places if (content := load_checked(place))}
 
     def made(place: Path) -> bytes:
