@@ -7,6 +7,7 @@ SCRIPTS := bin
 endif
 VENV ?= .venv
 BIN := $(VENV)/$(SCRIPTS)
+NEWEST ?= .venv-newest
 RUNNABLE := $(VENV)/.runnable
 INSTALLED := $(VENV)/.installed
 
@@ -18,7 +19,7 @@ WANTS := $(if $(filter file,$(origin PYTHON)),$(HAS),$(shell $(PYTHON) $(VERSION
 UNFIT := $(if $(and $(HAS),$(findstring <$(HAS)>,<$(WANTS)>)),,fresh-venv)
 
 .DEFAULT_GOAL := help
-.PHONY: help install fresh-venv train test test-all test-browser lint format tensorboard bench bench-accuracy bench-audit kill-resume gpu-check
+.PHONY: help install fresh-venv train test test-all test-newest test-browser lint format tensorboard bench bench-accuracy bench-audit kill-resume gpu-check
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -45,6 +46,12 @@ test: $(INSTALLED) ## Run the quick tests, in about two minutes
 
 test-all: $(INSTALLED) ## Run the slow ones too; no test needs the network or a GPU
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+# uv takes the newest release of each package on every call, in an environment apart from the usual one.
+test-newest: $(INSTALLED) ## Run all tests on the newest releases of all dependencies, in .venv-newest
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(NEWEST)
+	$(BIN)/uv pip install --python $(NEWEST) --upgrade --editable ".[dev]"
+	$(NEWEST)/$(SCRIPTS)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 test-browser: $(INSTALLED) ## Check the dashboard and the audit's page in Chromium, which must be on the PATH
 	$(BIN)/python -m pytest -m browser tests/browser $(ARGS)

@@ -44,6 +44,8 @@ MEANINGS = {
     "strategy.name": "set by choosing the option",
     "train.epochs": "passes over the training data",
     "train.chosen_precision": "written by a run, to record what precision=auto became",
+    "record.chosen": "written by a run: the keys that it filled in for its data and machine",
+    "record.environment": "written by a run: a 16-bit fingerprint of each variable that decides its result",
 }
 KINDS = {"integer": "whole number", "string": "text", "boolean": "`true`, `false`", "null": "`null`", "object": "map"}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

@@ -112,7 +112,20 @@ def test_a_known_failure_is_one_message(train, capsys, overrides, status, shown)
 def test_ctrl_c_outside_a_run_is_one_word(train, tmp_path, capsys):
     (tmp_path / "slow_to_import.py").write_text("raise KeyboardInterrupt")
     assert train("-m", "model._target_=slow_to_import.Net") == 130
-    assert capsys.readouterr() == ("", "Interrupted.\n")
+    assert capsys.readouterr() == ("trainer 0.1.0: sweep. Loading PyTorch...\n", "Interrupted.\n")
+
+
+@pytest.mark.slow
+def test_the_first_line_comes_before_torch_is_imported(tmp_path):
+    (tmp_path / "torch.py").write_text("print('torch is imported')\nraise SystemExit(7)")
+    result = command("dataset=cifar10", cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (7, "trainer 0.1.0: train. Loading PyTorch...\ntorch is imported\n")
+
+
+@pytest.mark.slow
+def test_a_run_ends_quietly(tmp_path):
+    result = command(*TINY, "loader.num_workers=4", cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_tracebacks_are_for_bugs_and_for_those_who_ask(train, capsys, monkeypatch):

@@ -93,7 +93,7 @@ def load(
     model: "torch.nn.Module | None" = None,
     loss: "Callable[..., torch.Tensor] | None" = None,
 ) -> "TrainedModel":
-    """Open a trained model. This runs the code that the run or the file names, so open only those that you trust.
+    """Open a trained model. Somebody else's, if it names unknown code, needs the override `trust=true`.
 
     Args:
         path: A run's folder, such as `summary["run_dir"]`, a checkpoint, or a file from `export`.

@@ -1,8 +1,6 @@
 """The command line: compose the config, hand it to a task, and turn the outcome into an exit status."""
 
 import argparse
-import atexit
-import gc
 import importlib
 import io
 import os
@@ -75,6 +73,8 @@ examples:
   trainer task=predict run=FOLDER input=new_photos output=predictions.csv
   trainer task=audit run=FOLDER output=audit
   trainer task=doctor dataset=cifar10
+
+Every key, default and file is described in docs/reference/.
 """
 
 
@@ -85,9 +85,6 @@ def command() -> int:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
-    # Shutdown would walk torch's million objects several times. Once lets the garbage close its files.
-    atexit.register(gc.freeze)
-    atexit.register(gc.collect)
     return main()
 
 
@@ -130,8 +127,10 @@ def _run(argv: Sequence[str] | None) -> None:
     elif options.resolve or options.package:
         parser.error("--resolve and --package go with --cfg job, which prints the config")
     elif resumes and (folder := run_named_in(options.overrides)) and (folder / SWEEP_FILE).exists():
+        _greet("resume")
         importlib.import_module("trainer.sweeps.running").resume(folder, options.overrides, options.config_dir)
     elif options.multirun:
+        _greet("sweep")
         importlib.import_module("trainer.sweeps.running").run(options.overrides, options.config_dir)
     else:
         with launch.noted():
@@ -141,6 +140,7 @@ def _run(argv: Sequence[str] | None) -> None:
 def _run_task(overrides: Sequence[str], config_dir: str | None) -> None:
     config = assemble(overrides, config_dir)
     typed = validate(config)
+    _greet(typed.task)
     # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
     task = importlib.import_module(f"trainer.tasks.{typed.task}")
     with importing_from([typed.working_dir]), ExitStack() as stack:
@@ -148,6 +148,12 @@ def _run_task(overrides: Sequence[str], config_dir: str | None) -> None:
             stack.enter_context(Signals(f"during task={typed.task}").handled())
             stack.enter_context(importlib.import_module("trainer.training.failures").explained(typed))
         task.run(config)
+
+
+def _greet(task: str) -> None:
+    """Print a first line, since importing torch takes seconds."""
+    if os.environ.get("RANK", "0") == "0":
+        print(f"trainer {__version__}: {task}. Loading PyTorch...", flush=True)
 
 
 def _explain(options: argparse.Namespace) -> None:
@@ -167,7 +173,12 @@ def _explain(options: argparse.Namespace) -> None:
         shown = OmegaConf.create(parts.get(options.cfg or "job") or parts["hydra"] | parts["job"])
         if options.package and (shown := OmegaConf.select(shown, options.package)) is None:
             raise UserError(f"--package {options.package}: the config has no such section, or it is null.")
-        print(OmegaConf.to_yaml(shown) if OmegaConf.is_config(shown) else printable(f"{shown}\n"), end="")
+        print(
+            OmegaConf.to_yaml(shown, resolve=options.resolve and options.cfg == "job")
+            if OmegaConf.is_config(shown)
+            else printable(f"{shown}\n"),
+            end="",
+        )
 
 
 def _guide(config_dir: str | None) -> str:
@@ -189,7 +200,7 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument("--version", action="store_true", help="show the version")
         self.add_argument("-c", "--cfg", choices=["job", "hydra", "all"], help="print the config instead of running it")
         self.add_argument("-p", "--package", metavar="KEY", help="with --cfg, print only this section")
-        self.add_argument("--resolve", action="store_true", help="with --cfg, fill in ${...}, as it always does")
+        self.add_argument("--resolve", action="store_true", help="with --cfg, show values from the environment too")
         topics = ["all", "config", *INFO_TOPICS]
         self.add_argument(
             "-i", "--info", nargs="?", const="all", choices=topics, help="show where the config comes from"

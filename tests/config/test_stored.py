@@ -4,6 +4,8 @@ import pytest
 from omegaconf import OmegaConf
 
 from trainer.config import changed_keys, compose, load_stored, pin_paths, validate
+from trainer.config.tree import unresolved
+from trainer.config.trust import remember_config
 from trainer.errors import UserError
 
 
@@ -15,6 +17,7 @@ def run(tmp_path):
     (own / "model" / "mine.yaml").write_text("_target_: my.Net\ndepth: 3")
     config = compose(["model=mine", "transform=cifar", "seed=5", "strategy.devices=[1]"], own)
     OmegaConf.save(pin_paths(config), tmp_path / "config.yaml")
+    remember_config(unresolved(pin_paths(config)))
     shutil.rmtree(own)
     return tmp_path
 

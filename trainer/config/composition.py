@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
@@ -13,14 +13,15 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.edits import apply_override, fill_defaults
-from trainer.config.environment import settled
+from trainer.config.environment import refuse_changed, settled
 from trainer.config.exported import exported_config, is_exported
 from trainer.config.groups import list_options, load_options, open_loader, selects_option
 from trainer.config.hydra_internals import ConfigLoader
 from trainer.config.overrides import Override, parse_override, shell_word
 from trainer.config.paths import absolute
-from trainer.config.stored import STAND_IN, load_stored, stored_with
+from trainer.config.stored import COMMAND_KEYS, STAND_IN, chosen_keys, folder_of, load_stored, stored_with
 from trainer.config.tree import Tree, escape, map_text, resolved, to_config, unresolved
+from trainer.config.trust import vouch_for
 from trainer.config.validation import validate
 from trainer.errors import UserError
 from trainer.host import cpu_has_bf16
@@ -69,14 +70,22 @@ def _with_changes(tree: Any, before: Any, now: Any) -> Any:
     return kept | {name: _with_changes(tree.get(name), before.get(name), value) for name, value in changed.items()}
 
 
-def assemble(overrides: Sequence[str], config_dir: str | Path | None, stored: DictConfig | None = None) -> DictConfig:
-    """What `compose` returns, before its values are checked. A `stored` config takes the place of the defaults."""
-    return to_config(_resolve(_combine(overrides, config_dir, stored)))
+def assemble(
+    overrides: Sequence[str],
+    config_dir: str | Path | None,
+    stored: DictConfig | None = None,
+    source: Path | None = None,
+) -> DictConfig:
+    """Return what `compose` does, before its values are checked.
+
+    A `stored` config takes the place of the defaults. If it was read from the file `source`, it is vouched for.
+    """
+    return to_config(_resolve(_combine(overrides, config_dir, stored, source)))
 
 
 def assemble_job(overrides: Sequence[str], config_dir: str | Path | None) -> tuple[DictConfig, Tree]:
     """A config and Hydra's own settings for it, of which only the folders under `run` and `sweep` are filled in."""
-    tree = _combine(overrides, config_dir, None)
+    tree = _combine(overrides, config_dir, None, None)
     values = _resolve(tree | {f"hydra.{name}": tree["hydra"][name] for name in ("run", "sweep")})
     folders = {name: values.pop(f"hydra.{name}") for name in ("run", "sweep")}
     return to_config(values), tree["hydra"] | resolved(to_config(folders))
@@ -100,7 +109,9 @@ def _refuse_expanded_braces(tree: Tree, overrides: list[Override]) -> None:
         raise UserError(f"dataset.root is given several times in a row. Put a pattern in quotes: {example}")
 
 
-def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: DictConfig | None) -> Tree:
+def _combine(
+    overrides: Sequence[str], config_dir: str | Path | None, stored: DictConfig | None, source: Path | None
+) -> Tree:
     if isinstance(overrides, str):
         raise UserError(f"The overrides must be a list of strings, such as {overrides.split()}.")
     parsed = [parse_override(text) for text in overrides]
@@ -108,15 +119,23 @@ def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: Di
         choices = [override for override in parsed if selects_option(loader, override)]
         groups = list_options(loader)
         tree = load_options(loader, choices)
-        first_run = _first_run(overrides)
+        first_weights = _path_named("train.init_from", overrides)
+        first_config = stored_with(first_weights) if first_weights else None
+        first_run = unresolved(first_config) if first_config else None
         if first_run and not any(choice.key == "model" for choice in choices):
             tree = _with_model(tree, first_run["model"], loader, choices)
     edits = [override for override in parsed if override not in choices]
 
-    if run := run_named_in(overrides):
-        stored = exported_config(run) if is_exported(run) else load_stored(run)
+    run = run_named_in(overrides)
+    if run and is_exported(run):
+        stored, source = exported_config(run), run
+    elif run:
+        stored, source = load_stored(run), run / "config.yaml"
+    is_new_run = run and "task=train" in overrides  # said outright, so task=resume has not been forgotten
     if stored is not None:
         tree = _reopen(stored, tree, choices)
+        if run and is_new_run:
+            _choose_again(tree, chosen_keys(run, stored), choices)
     elif first_run and first_run["dataset"]["name"] == tree["dataset"].get("name"):
         tree["dataset"]["stable_split"] = first_run["dataset"]["stable_split"]  # the same data is split as it was
     fill_defaults(tree)
@@ -124,8 +143,13 @@ def _combine(overrides: Sequence[str], config_dir: str | Path | None, stored: Di
         apply_override(tree, edit, groups)
     _refuse_expanded_braces(tree, parsed)
 
-    if run and "task=train" in overrides:  # said outright, so task=resume has not been forgotten
-        tree["run"] = None
+    if is_new_run:
+        tree["run"] = tree["record"] = None
+    if stored is not None and source:
+        vouch_for(tree, unresolved(stored), source)
+    if first_weights and first_run:
+        vouch_for(tree, {key: first_run[key] for key in ("model", "record")}, folder_of(first_weights) / "config.yaml")
+    refuse_changed(tree)
 
     hydra = tree["hydra"]
     _refuse_unsupported(hydra)
@@ -159,7 +183,7 @@ def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tre
             raise UserError(f"{group} cannot be changed in an existing run. Override single keys instead.")
     if "dataset" in groups:
         fresh["dataset"] = _read_as(tree["dataset"], fresh["dataset"])
-    return tree | {key: fresh[key] for key in ("task", "hydra", *groups)}
+    return tree | {key: fresh[key] for key in (*COMMAND_KEYS, "hydra", *groups)}
 
 
 def _read_as(earlier: Tree, dataset: Tree) -> Tree:
@@ -170,12 +194,12 @@ def _read_as(earlier: Tree, dataset: Tree) -> Tree:
     return {key: value for key, value in dataset.items() if key in earlier or value is None}
 
 
-def _first_run(overrides: Sequence[str]) -> Tree | None:
-    """The config of the run that train.init_from names."""
-    with suppress(UserError):
-        if (source := _path_named("train.init_from", overrides)) and (stored := stored_with(source)):
-            return unresolved(stored)
-    return None
+def _choose_again(tree: Tree, keys: Sequence[str], choices: Sequence[Override]) -> None:
+    """Undo what an earlier run chose for its own data and machine."""
+    for key in keys:
+        section, _, name = key.partition(".")
+        if name in (tree.get(section) or {}) and not any(choice.key == section for choice in choices):
+            tree[section][name] = None if key == "train.max_steps" else "auto"
 
 
 def _with_model(tree: Tree, model: Tree, loader: ConfigLoader, choices: Sequence[Override]) -> Tree:
@@ -188,15 +212,12 @@ def _with_model(tree: Tree, model: Tree, loader: ConfigLoader, choices: Sequence
         trees = (load_options(loader, [*choices, parse_override(option)]) for option in options)
         same_kind = next((each for each in trees if each["model"]["_target_"] == target), None)
         tree = same_kind or load_options(loader, [*choices, parse_override("model=custom")])
-    # Whether the backbone trains is the new run's own choice.
-    return tree | {
-        "model": model
-        | {
-            key: tree["model"][key]
-            for key in ("freeze_backbone", "tuned_blocks")
-            if key in model and key in tree["model"]
-        }
+    own = {
+        key: tree["model"][key] for key in ("freeze_backbone", "tuned_blocks") if key in model and key in tree["model"]
     }
+    if tree["model"].get("random_features") == "auto":
+        own["random_features"] = "auto"
+    return tree | {"model": model | own}  # what trains, and a head that is solved anew, are the new run's choice
 
 
 def _resolve(tree: Tree) -> Tree:

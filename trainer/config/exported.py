@@ -12,17 +12,16 @@ from omegaconf import DictConfig
 
 from trainer.config.checking import check
 from trainer.config.edits import fill_defaults
-from trainer.config.imports import import_target, is_own_code
+from trainer.config.environment import without_unset
 from trainer.config.schema import Config
-from trainer.config.stored import STAND_IN
-from trainer.config.tree import Tree, to_config
+from trainer.config.targets import checked
+from trainer.config.tree import Reference, Tree, map_text, to_config
 from trainer.errors import TrainerError, UserError
 from trainer.extras import import_extra
 
 FORMAT_VERSION = 1
 GRAPHS, WEIGHTS = (".onnx", ".pt2"), ".safetensors"
 REQUIRED = ("format_version", "classes", "input_shape", "preprocessing", "model", "weights", "tta", "inputs")
-HARMLESS = ("trainer.models.", "trainer.objectives.", "torch.nn.", "torchvision.transforms.", "torchvision.models.")
 # What the files of earlier releases mean by leaving these out.
 ADDED: dict[str, Any] = {
     "data": {"training images": ""},
@@ -82,28 +81,10 @@ def exported_config(path: Path) -> DictConfig:
         }
         fill_defaults(tree)
         check(tree, Config)
-        return to_config(tree)
+        return to_config(map_text(tree, lambda text: Reference(without_unset(text)) if "${oc.env:" in text else text))
 
 
-def refuse_foreign_code(parts: Any, path: Path) -> None:
-    """People pass these files around as plain data, so one may name only layers, steps and the user's own code."""
-    if isinstance(parts, dict) and "_target_" in parts:
-        try:
-            found = import_target(str(parts["_target_"]), "")
-        except UserError:
-            found = None  # which is said if it is needed
-        module = getattr(found, "__module__", None) or ""
-        is_part = isinstance(found, type) or hasattr(found, "is_checked") or module == "torch.nn.functional"
-        if found is not None and not (
-            is_own_code(module) or (is_part and module.startswith(HARMLESS)) or parts["_target_"] == STAND_IN
-        ):
-            raise UserError(
-                f"{path} names {parts['_target_']}, which an exported file may not call. Open its run's folder instead."
-            )
-    for each in parts.values() if isinstance(parts, dict) else parts if isinstance(parts, list) else ():
-        refuse_foreign_code(each, path)
-
-
+@checked
 def no_data(**_arguments: Any) -> NoReturn:
     raise UserError(
         "An exported file does not say where its data is. Add dataset=folder dataset.root=PATH, "

@@ -71,20 +71,14 @@ def place_in_own_code(error: Exception) -> str:
     frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno))
-    own = [(file, line) for file, line in frames if not file.startswith("<") and not _is_library(file)]
+    own = [(file, line) for file, line in frames if not file.startswith("<") and not is_library(file)]
     return " at {}, line {}".format(*own[-1]) if own else ""
-
-
-def is_own_code(module: str) -> bool:
-    """Whether an imported module is the user's, and no part of Python or of an installed package."""
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return module == "__main__" or bool(file and not _is_library(file))
 
 
 def _own_folders() -> list[str]:
     folders = dict.fromkeys(Path(entry).absolute() for entry in sys.path)
-    return [str(folder) for folder in folders if folder.is_dir() and not _is_library(folder)]
+    return [str(folder) for folder in folders if folder.is_dir() and not is_library(folder)]
 
 
-def _is_library(path: str | Path) -> bool:
+def is_library(path: str | Path) -> bool:
     return any(Path(path).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)

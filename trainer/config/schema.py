@@ -193,12 +193,20 @@ class SweepConfig(Section):
     objective: Literal["monitor", "throughput"] = "monitor"
 
 
+class RecordConfig(Section):
+    """What a run notes in its stored config about how the other keys came by their values."""
+
+    chosen: list[str] = []  # the keys that it filled in for its data and its machine
+    environment: dict[str, str] = {}  # a fingerprint of each variable that decides its result
+
+
 class Config(Section):
     task: Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "doctor"] = "train"
     run: str | None = None
     input: str | None = None
     output: str | None = None
     overwrite: bool = False
+    trust: bool = False
     weights: Literal["best", "last"] = "best"
     split: Literal["auto", "train", "val", "test"] = "auto"
     output_dir: str | None = None
@@ -224,3 +232,4 @@ class Config(Section):
     audit: AuditConfig = AuditConfig()
     doctor: DoctorConfig = DoctorConfig()
     sweep: SweepConfig = SweepConfig()
+    record: RecordConfig | None = None

@@ -1,5 +1,6 @@
 """The config that a run keeps in its folder."""
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,14 +12,17 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config.checking import check, join_key
 from trainer.config.edits import fill_defaults
+from trainer.config.environment import fingerprints, without_unset
 from trainer.config.paths import absolute
 from trainer.config.schema import Config, Precision
-from trainer.config.tree import resolved, to_config
-from trainer.config.vetting import vet_yaml
+from trainer.config.tree import Tree, map_text, texts, unresolved
+from trainer.config.vetting import vet_interpolations, vet_yaml
 from trainer.errors import UserError
 
 SWEEP_FILE = "sweep.json"
 STAND_IN = "trainer.training.given.from_python"  # the `_target_` of a model or a loss that was passed to `fit`
+# These say what one command is to do or may do, so no run keeps them.
+COMMAND_KEYS = ("task", "run", "input", "output", "output_dir", "overwrite", "trust", "split")
 _ORDERED = ("transform.train", "transform.eval", "optimizer.groups")
 
 
@@ -46,23 +50,54 @@ def load_stored(folder: str | Path) -> DictConfig:
 def stored_with(weights: Path) -> DictConfig | None:
     """The config of the run whose folder or checkpoint this is. Weights from elsewhere are judged when loaded."""
     with suppress(UserError):
-        return load_stored(weights.parent.parent if weights.suffix == ".pt" else weights)
+        return load_stored(folder_of(weights))
     return None
 
 
-def parse_stored(text: str, source: Path) -> DictConfig:
-    """The config in `text`, which was read from `source`."""
+def folder_of(weights: Path) -> Path:
+    """Return the run's folder for a checkpoint that lies in one, and any other path as it is."""
+    return weights.parent.parent if weights.match("checkpoints/*.pt") else weights
+
+
+def stored_text(config: DictConfig) -> str:
+    """Return the YAML that a run keeps of a config with pinned paths. It starts the same run afresh."""
+    tree = _without_command(unresolved(config))
+    tree["record"] = {"chosen": (tree.get("record") or {}).get("chosen", []), "environment": fingerprints(tree)}
+    return OmegaConf.to_yaml(tree)
+
+
+def parse_stored(text: str, source: object) -> DictConfig:
+    """Return the config in `text`, which was read from `source`. None of its `${...}` is evaluated."""
     vet_yaml(text, source)
     try:
         config = OmegaConf.create(text)
-        tree = resolved(config) if isinstance(config, DictConfig) else {}
-        fill_defaults(tree)
-        check(tree, Config)
-    except (yaml.YAMLError, OmegaConfBaseException, AssertionError, UserError) as error:
+        tree = map_text(unresolved(config), without_unset) if isinstance(config, DictConfig) else {}
+        vet_interpolations(tree)
+        tree = _without_command(tree)
+        if not any("${" in value for _, value in texts(tree)):
+            check(tree, Config)
+        if tree["train"]["precision"] == tree["train"]["chosen_precision"]:
+            tree["train"]["precision"] = "auto"  # the run may be opened on another device
+    except (yaml.YAMLError, OmegaConfBaseException, AssertionError, TypeError, KeyError, UserError) as error:
         raise _damaged(source, error) from error
-    if tree["train"]["precision"] == tree["train"]["chosen_precision"]:
-        tree["train"]["precision"] = "auto"  # the run may be opened on another device
-    return to_config(tree)
+    return DictConfig(tree, flags={"struct": True})
+
+
+def _without_command(tree: Tree) -> Tree:
+    tree = {key: value for key, value in tree.items() if key != "hydra"}
+    tree |= {key: Config.model_fields[key].default for key in COMMAND_KEYS}
+    fill_defaults(tree)
+    tree["export"]["landmarks"] = False
+    return tree
+
+
+def chosen_keys(folder: Path, stored: DictConfig) -> list[str]:
+    """Return the keys that the run filled in for its data and its machine. Earlier releases say so in the summary."""
+    if stored.record:
+        return list(stored.record.chosen)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return list(json.loads((folder / "summary.json").read_bytes())["chosen"])
+    return []
 
 
 def with_precision(text: str, used: Precision) -> str:
@@ -98,10 +133,11 @@ def without_normalization(text: str) -> str:
 
 def changed_keys(a: Config, b: Config) -> dict[str, tuple[Any, Any]]:
     """The old and new value of each dotted key that differs. Reordered steps show as two lists of names."""
-    return _differences(a.model_dump(by_alias=True), b.model_dump(by_alias=True), "")
+    old, new = (each.model_dump(by_alias=True, exclude={"record"}) for each in (a, b))
+    return _differences(old, new, "")
 
 
-def _damaged(file: Path, error: Exception) -> UserError:
+def _damaged(file: object, error: Exception) -> UserError:
     return UserError(f"{file} is damaged, or was not written by this version of trainer:\n{error}")
 
 

@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 from pydantic import Field
 
 from trainer.config.checking import check, join_key
+from trainer.config.environment import refuse_unset
 from trainer.config.imports import import_target, place_in_own_code
 from trainer.config.schema import Component, Section
 from trainer.config.tree import escape, map_text
@@ -118,6 +119,7 @@ def _divided(component: Component, key: str) -> tuple[_HydraKeys, dict[str, Any]
 
 def _call_of(component: Component, key: str, shared: Mapping[str, Any]) -> _Call:
     how, arguments = _divided(component, key)
+    refuse_unset(arguments, key)
 
     def prepared(value: Any, name: str) -> Any:
         built = _build_nested(value, f"{key}.{name}", shared) if how.recursive else value

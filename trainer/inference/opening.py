@@ -10,18 +10,20 @@ import torch
 from omegaconf import DictConfig
 from torch import nn
 
-from trainer.config import Config, importing_from, load_stored, pin_paths, validate
+from trainer.config import Component, Config, importing_from, load_stored, pin_paths, validate
 from trainer.config.composition import assemble
-from trainer.config.exported import WEIGHTS, exported_config, is_exported, read_facts, reading, refuse_foreign_code
+from trainer.config.exported import WEIGHTS, exported_config, is_exported, read_facts, reading
 from trainer.config.paths import absolute
 from trainer.config.schema import StrategyConfig
-from trainer.config.stored import parse_stored
+from trainer.config.stored import STAND_IN, folder_of, parse_stored
+from trainer.config.tree import unresolved
+from trainer.config.trust import refuse_foreign
 from trainer.console import console
 from trainer.engine.checkpoints import load_checkpoint, load_weights
 from trainer.engine.state import lost_best
 from trainer.errors import UserError
 from trainer.extras import import_extra
-from trainer.inference import pt2_file
+from trainer.inference import pt2_file, pt2_safety
 from trainer.inference.graph_parts import Graph
 from trainer.models.build import build_model, check_model
 from trainer.models.weight_files import read_weight_file
@@ -109,24 +111,34 @@ def open_trained(path: str | Path, weights: str, overrides: Sequence[str], given
     """`path` is a run's folder, a checkpoint or an exported file."""
     if weights not in ("best", "last"):
         raise UserError(f"weights={weights}: must be best or last.")
-    file, stored = absolute(path), None
-    if is_exported(file):
-        config = validate(pin_paths(assemble(overrides, None, exported_config(file))))
+    path = absolute(path)
+    # The file's own is not built, so it needs no trust.
+    unused = [role for role in ("model", "loss") if getattr(given, role) is not None]
+    if is_exported(path):
+        config = _reopened(exported_config(path), path, overrides, unused)
         with importing_from([config.working_dir]):
-            return _open_exported(config, file, given)
-    if not file.is_file():
-        stored, folder = load_stored(file), RunFolder(file)
-        file = _chosen_file(folder, weights)
+            return _open_exported(config, path, given)
+    folder = RunFolder(folder_of(path))
+    if path.is_file() and not folder.config.exists():
+        file, home, source, checkpoint = path, None, path, load_checkpoint(path, REQUIRED)
+        if "config" not in checkpoint:
+            raise UserError(
+                f"{file} is from a release whose checkpoints hold no config. Load it from its run's folder."
+            )
+        stored = parse_stored(checkpoint["config"], file)
     else:
-        folder = RunFolder(file.parent.parent)
-        stored = load_stored(folder.path) if file.parent == folder.last.parent and folder.config.exists() else None
-    checkpoint = _read(file, folder, wants_best=weights == "best" and file != absolute(path))
-    if stored is None and "config" not in checkpoint:
-        raise UserError(f"{file} is from a release whose checkpoints hold no config. Load it from its run's folder.")
-    home, stored = (folder, stored) if stored is not None else (None, parse_stored(checkpoint["config"], file))
-    config = validate(pin_paths(assemble(overrides, None, stored)))
+        stored, home, source = load_stored(folder.path), folder, folder.config
+        file = path if path.is_file() else _chosen_file(folder, weights)
+        checkpoint = _read(file, folder, wants_best=weights == "best" and file != path)
+    config = _reopened(stored, source, overrides, unused)
     with importing_from([config.working_dir]):
         return _open(config, validate(stored), file, home, checkpoint, given)
+
+
+def _reopened(stored: DictConfig, source: Path, overrides: Sequence[str], unused: Sequence[str]) -> Config:
+    tree = unresolved(stored) | {role: {"_target_": STAND_IN, "name": role} for role in unused}
+    config = validate(pin_paths(assemble(overrides, None, DictConfig(tree), source)))
+    return config.model_copy(update={role: Component.model_validate(unresolved(stored)[role]) for role in unused})
 
 
 def config_of_run(config: DictConfig) -> Config:
@@ -160,9 +172,7 @@ def for_graph(config: Config) -> Config:
 def _open_exported(config: Config, file: Path, given: Given) -> Trained:
     facts, stored = read_facts(file), validate(pin_paths(exported_config(file)))
     saved = {key: facts[key] for key in ("classes", "inputs", "data", "fitted", "weights")}
-    refuse_foreign_code([facts[key] for key in ("objective", "loss", "custom_steps")], file)
     if file.suffix.lower() == WEIGHTS:
-        refuse_foreign_code(facts["model"] if given.model is None else None, file)
         return _open(config, stored, file, None, saved | {"model": read_weight_file(file).weights}, given)
     if given.model is not None or config.model != stored.model:
         raise UserError(f"{file} holds its own graph, so no other model can be given for it. Leave that out.")
@@ -170,12 +180,14 @@ def _open_exported(config: Config, file: Path, given: Given) -> Trained:
         raise UserError(f"tta={config.tta}: {file} has tta={stored.tta} inside its graph. Export the run again.")
     added = config.tta if stored.tta == "none" else "none"
     with reading(file):
-        given = replace(given, model=_graph_in(file))
+        given = replace(given, model=_graph_in(file, trust=config.trust))
     return _open(for_graph(config).model_copy(update={"tta": added}), stored, file, None, saved | {"model": {}}, given)
 
 
-def _graph_in(file: Path) -> Graph:
+def _graph_in(file: Path, *, trust: bool) -> Graph:
     if file.suffix.lower() == ".pt2":
+        if not (trust or pt2_safety.is_plain(file)):
+            refuse_foreign(["pickles or operations beyond torch's own"], file)
         return pt2_file.open_network(file)
     import_extra("onnxruntime", "export", f"Running {file}")
     from trainer.inference.onnx_file import open_network

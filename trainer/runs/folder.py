@@ -4,7 +4,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,7 +15,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from trainer.config import Config
 from trainer.config.commands import command_line
+from trainer.config.environment import with_references
 from trainer.errors import UserError
 from trainer.places import FolderLost, accessing, watching
 from trainer.runs.files import write_atomically
@@ -25,6 +28,8 @@ SUMMARY_FORMAT_VERSION = 1
 # Long enough for the processes of a run that was just killed to be gone.
 LOCK_WAIT_SECONDS = 1.0
 RESERVE_BYTES = 256 << 10
+# Besides those that mark a run. A folder that has one of them from somebody else is refused.
+OTHER_FILES = ("metrics.csv", "given.pt", "trace.json")
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,26 @@ class RunFolder:
     def holds_a_run(self) -> bool:
         return self.config.exists() or self.summary.exists() or self.last.exists() or self.best.exists()
 
+    def lost_result(self, summary: dict[str, Any]) -> str | None:
+        """Return a message if the weights that a finished run's summary describes are gone."""
+        name = (summary.get("weights") or {}).get("file")
+        if not name or (self.path / name).exists():
+            return None
+        return (
+            f"{self.path / name} is missing, and the run's scores are those of its weights. Restore it from a copy, "
+            f"or train again with: {command_line('task=train', f'run={self.path}')}"
+        )
+
+    def refuse_taken(self, names: Iterable[str]) -> None:
+        """Refuse a folder in which somebody else's file has one of these names, or one that locking uses."""
+        lock = self.path / LOCK
+        was_locked = lock.is_file() and not lock.stat().st_size
+        for name in names if was_locked else (*names, LOCK, self._reserve.name):
+            if os.path.lexists(self.path / name):
+                raise UserError(
+                    f"{self.path / name} exists, and a run writes a file of that name. Choose another output_dir."
+                )
+
     def read_summary(self) -> dict[str, Any]:
         """Empty when the run has not written one, or it is not readable or lacks what every summary has."""
         with suppress(OSError, ValueError):
@@ -80,7 +105,10 @@ class RunFolder:
         return {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        text = json.dumps({"format_version": SUMMARY_FORMAT_VERSION, **summary}, indent=2, allow_nan=False) + "\n"
+        # These must stay usable, and whoever reads the file knows them anyway.
+        plain = {key: summary[key] for key in ("run_dir", "status", "classes") if key in summary}
+        content = {"format_version": SUMMARY_FORMAT_VERSION, **with_references(summary), **plain}
+        text = json.dumps(content, indent=2, allow_nan=False) + "\n"
         try:
             write_atomically(self.summary, text)
         except OSError:
@@ -99,8 +127,9 @@ class RunFolder:
                 stack.enter_context(self.watched())
             self._try_writing()
             # Room for the summary that reports a full disk. Random, since a file system may compress zeros.
-            with suppress(OSError):
-                self._reserve.write_bytes(os.urandom(RESERVE_BYTES))
+            self._free_reserve()
+            with suppress(OSError), self._reserve.open("xb") as reserve:
+                reserve.write(os.urandom(RESERVE_BYTES))
             yield self
 
     def watched(self) -> AbstractContextManager[None]:
@@ -111,8 +140,9 @@ class RunFolder:
         """Now, rather than after the first epoch."""
         with _writing_to(self.last.parent):
             if self.last.parent.exists():
-                (trial := self.last.with_name(".trial")).touch()
-                trial.unlink()
+                tempfile.TemporaryFile(dir=self.last.parent).close()
+        if self.log.is_symlink():
+            raise UserError(f"{self.log} is a link, and the run would write to the file behind it. Remove the link.")
         with _writing_to(self.log):
             if self.log.exists():
                 self.log.open("ab").close()
@@ -129,19 +159,19 @@ class RunFolder:
 
 
 @contextmanager
-def claim(path: Path | None, label: str, config_text: str) -> Iterator[RunFolder]:
+def claim(path: Path | None, label: str, config_text: str, mode: int = 0o777) -> Iterator[RunFolder]:
     """Lock `path`, or a fresh folder named after the time and `label`, for a new run."""
     with _writing_to(path or OUTPUTS.absolute()), accessing(path or OUTPUTS):
         made = not (path and path.is_dir())
-        folder = RunFolder(path or fresh_folder(OUTPUTS.absolute(), label))
-        folder.path.mkdir(parents=True, exist_ok=True)
+        folder = RunFolder(path or fresh_folder(OUTPUTS.absolute(), label, mode))
+        folder.path.mkdir(mode, parents=True, exist_ok=True)
     try:
+        if not (folder.path / LOCK).exists():  # or its run may be under way, which locking says
+            _refuse_run(folder)
+        if not folder.holds_a_run():
+            folder.refuse_taken(OTHER_FILES)
         with folder.locked():
-            if folder.holds_a_run():
-                raise UserError(
-                    f"{folder.path} already holds a run. Choose another output_dir, or continue that run with: "
-                    f"{folder.resume_command}"
-                )
+            _refuse_run(folder)
             with _writing_to(folder.path):
                 write_atomically(folder.config, config_text)
             with folder.watched():
@@ -155,14 +185,35 @@ def claim(path: Path | None, label: str, config_text: str) -> Iterator[RunFolder
                 shutil.rmtree(folder.path)
 
 
-def fresh_folder(parent: Path, label: str) -> Path:
+def _refuse_run(folder: RunFolder) -> None:
+    if folder.holds_a_run():
+        raise UserError(
+            f"{folder.path} already holds a run. Choose another output_dir, or continue that run with: "
+            f"{folder.resume_command}"
+        )
+
+
+def folder_mode(config: Config) -> int:
+    """Return permissions that keep out whoever cannot reach the data, since a run's pictures show it."""
+    mode = 0o777
+    for place in filter(None, map(config.dataset.arguments.get, ("root", "file"))):
+        with suppress(OSError):
+            path = Path(str(place)).resolve(strict=True)
+            for each in (path, *path.parents):
+                bits = each.stat().st_mode
+                if not bits & 0o005:
+                    mode &= 0o770 if bits & 0o050 else 0o700
+    return mode
+
+
+def fresh_folder(parent: Path, label: str, mode: int = 0o777) -> Path:
     """Making a folder is atomic, so runs that start in the same second each get their own."""
     parent.mkdir(parents=True, exist_ok=True)
     name = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{re.sub(r'[^A-Za-z0-9_]+', '-', label)[:60]}"
     for attempt in count(1):
         path = parent / (name if attempt == 1 else f"{name}_{attempt}")
         with suppress(FileExistsError):
-            path.mkdir()
+            path.mkdir(mode)
             break
     return path
 

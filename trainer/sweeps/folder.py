@@ -1,12 +1,14 @@
 """A sweep's folder: its stored state, and how far each job in it has come."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from trainer.config.environment import with_references
 from trainer.config.stored import SWEEP_FILE
 from trainer.errors import UserError
 from trainer.runs.files import write_atomically
@@ -65,14 +67,17 @@ class SweepFolder:
         with suppress(OSError, ValueError, TypeError):
             noted = Outcome(**json.loads(self._note(job).read_text(encoding="utf-8")))
         summary = self.run_of(job).read_summary()
-        return Outcome("finished", summary=summary) if summary.get("status") == "finished" else noted
+        if summary.get("status") != "finished":
+            return noted
+        return Outcome("finished", self.run_of(job).lost_result(summary) or "", summary=summary)
 
     def note(self, job: Job, status: Status, error: str = "", *, is_mistake: bool = False) -> None:
         """Record what a summary cannot: that the job is running, or that it failed before it had a run."""
         if status == "finished":
             self._note(job).unlink(missing_ok=True)
         else:
-            write_atomically(self._note(job), json.dumps({"status": status, "error": error, "is_mistake": is_mistake}))
+            note = {"status": status, "error": with_references(error), "is_mistake": is_mistake}
+            write_atomically(self._note(job), json.dumps(note))
 
     @contextmanager
     def locked(self) -> Iterator["SweepFolder"]:
@@ -85,26 +90,33 @@ class SweepFolder:
 
 
 @contextmanager
-def claim(path: Path | None, label: str, sweep: Sweep) -> Iterator[SweepFolder]:
+def claim(path: Path | None, label: str, sweep: Sweep, mode: int) -> Iterator[SweepFolder]:
     """Lock `path`, or a fresh folder named after the time and `label`, for a new sweep."""
     try:
-        folder = SweepFolder(path or fresh_folder(OUTPUTS.absolute(), label))
-        folder.path.mkdir(parents=True, exist_ok=True)
+        folder = SweepFolder(path or fresh_folder(OUTPUTS.absolute(), label, mode))
+        folder.path.mkdir(mode, parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(
             f"The sweep's folder {path or OUTPUTS.absolute()} cannot be made: {error.strerror}. "
             "Mend that, or name another with output_dir=PATH."
         ) from error
+    _refuse_taken(folder, sweep)  # before locking writes anything
+    RunFolder(folder.path).refuse_taken(())
     with folder.locked():
-        if (folder.path / SWEEP_FILE).exists():
-            raise UserError(
-                f"{folder.path} already holds a sweep. Choose another output_dir, or continue that sweep with: "
-                f"{folder.resume_command}"
-            )
-        for run in (RunFolder(folder.path), *map(folder.run_of, sweep.jobs)):
-            if run.holds_a_run():
-                raise UserError(f"{run.path} already holds a run. Choose another output_dir.")
-        if folder.results.exists():
-            raise UserError(f"The sweep would replace {folder.results}. Choose another output_dir.")
+        _refuse_taken(folder, sweep)
         folder.write(sweep)
         yield folder
+
+
+def _refuse_taken(folder: SweepFolder, sweep: Sweep) -> None:
+    if (folder.path / SWEEP_FILE).exists():
+        raise UserError(
+            f"{folder.path} already holds a sweep. Choose another output_dir, or continue that sweep with: "
+            f"{folder.resume_command}"
+        )
+    for run in (RunFolder(folder.path), *map(folder.run_of, sweep.jobs)):
+        if run.holds_a_run():
+            raise UserError(f"{run.path} already holds a run. Choose another output_dir.")
+    for name in (folder.results.name, folder.stop_request.name, ".status", "optimization_results.yaml"):
+        if os.path.lexists(folder.path / name):
+            raise UserError(f"The sweep would replace {folder.path / name}. Choose another output_dir.")

@@ -70,8 +70,7 @@ class Runner:
         run = self.folder.run_of(job)
         has_begun = run.config.exists()
         config = load_stored(run.path) if has_begun else job.read_config()
-        if self.changes:
-            config = assemble(self.changes, self.sweep.config_dir, config)
+        config = assemble(self.changes, self.sweep.config_dir, config, run.config if has_begun else None)
         path = escape(str(run.path))
         config.merge_with({"task": "resume", "run": path} if has_begun else {"output_dir": path})
         return config

@@ -4,18 +4,17 @@ import json
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
-from omegaconf import OmegaConf
-
 from trainer.config import Config, importing_from, pin_paths, validate
 from trainer.config.composition import assemble_job
 from trainer.config.paths import absolute
+from trainer.config.stored import stored_text
 from trainer.config.tree import leaves
 from trainer.errors import UserError
 from trainer.objectives import Score, checked_objective
 from trainer.objectives.metrics import build_metrics, known_scores, monitored
 from trainer.sweeps.engines import check_engines, is_search
 from trainer.sweeps.space import Choices, Space
-from trainer.sweeps.state import Job, Sweep, job_name, values_of
+from trainer.sweeps.state import Job, Sweep, is_subfolder, job_name, values_of
 
 # Stands in for the number of classes, which is not known before the data is read.
 ANY_CLASSES = 100
@@ -57,7 +56,6 @@ def plan_job(sweep: Sweep, space: Space, choices: Choices, number: int, total: i
     except UserError as error:
         raise in_job(choices, error) from error
     config = pin_paths(config)
-    config.output_dir = None
     if sweep.jobs and "stable_split" not in sweep.jobs[0].config:  # a search that the first release began
         for key in {"stable_split", "infer_layout", "check_labels", "colour_profiles"} & config.dataset.keys():
             config.dataset[key] = False
@@ -66,7 +64,7 @@ def plan_job(sweep: Sweep, space: Space, choices: Choices, number: int, total: i
     subdir = hydra["sweep"]["subdir"]
     name = job_name(number, total, values_of(choices, overrides)) if subdir in ("", None) else str(subdir)
     _check_folder(name, sweep.jobs)
-    return Job(number=number, folder=name, choices=list(choices), overrides=overrides, config=OmegaConf.to_yaml(config))
+    return Job(number=number, folder=name, choices=list(choices), overrides=overrides, config=stored_text(config))
 
 
 def scores_of(config: Config) -> dict[str, Score]:
@@ -84,7 +82,7 @@ def in_job(choices: Choices, error: UserError) -> UserError:
 
 def _check_folder(name: str, others: Sequence[Job]) -> None:
     path = PurePath(name.casefold())
-    if path.anchor or not path.parts or ".." in path.parts:
+    if not is_subfolder(name):
         raise UserError(f"hydra.sweep.subdir gives {name}, which is not a folder inside the sweep's.")
     if any(path == PurePath(job.folder.casefold()) for job in others):
         raise UserError(f"hydra.sweep.subdir gives two jobs the folder {name}. Put ${{hydra.job.num}} in it.")

@@ -17,6 +17,7 @@ from trainer.datasets.readers import as_reader
 from trainer.errors import Interrupted, RunError, UserError
 from trainer.polling import polling
 from trainer.reporting.text import counted
+from trainer.runs.folder import folder_mode
 from trainer.signals import Signals, interruption
 from trainer.strategies.devices import Machine, place
 from trainer.strategies.group import launched_ranks
@@ -30,6 +31,7 @@ from trainer.sweeps.report import closing
 from trainer.sweeps.search import build_sampler, search
 from trainer.sweeps.space import Choices, Space, key_of
 from trainer.sweeps.state import Job, Sweep
+from trainer.sweeps.trust import remember_sweep, vouch_for_sweep
 from trainer.training.changes import LENGTH, MAY_CHANGE
 from trainer.transforms.targets import instantiate
 
@@ -47,12 +49,13 @@ def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> None:
         sweep.jobs.append(plan_job(sweep, space, choices, number, len(combinations)))
         with importing_from([sweep.jobs[-1].read_config().working_dir]):
             _check(sweep, sweep.jobs[-1])
-    label = f"{sweep.jobs[0].read_config().dataset.name}_sweep"
+    first = validate(sweep.jobs[0].read_config())
     if engines.is_search(sweep):
         sweep.jobs.clear()
         with importing_from():
             build_sampler(sweep, space)  # which refuses its mistakes before there is a folder
-    with claim(path, label, sweep) as folder:
+    with claim(path, f"{first.dataset.name}_sweep", sweep, folder_mode(first)) as folder:
+        remember_sweep(sweep)
         _Sweeping(Runner(folder, sweep, changes=[])).run()
 
 
@@ -61,12 +64,15 @@ def resume(path: Path, overrides: Sequence[str], config_dir: str | Path | None =
     changes = [text for text in given if not key_of(text).startswith("hydra")]
     with SweepFolder(path).locked() as folder:
         sweep = folder.read()
+        if not any(parse_override(text).value is True for text in changes if key_of(text) == "trust"):
+            vouch_for_sweep(sweep, folder)
         if config_dir or (sweep.config_dir and not Path(sweep.config_dir).is_dir()):
             sweep.config_dir = str(Path(config_dir).expanduser().absolute()) if config_dir else None
         _change_engines(sweep, [text for text in given if text not in changes])
         runner = Runner(folder, sweep, changes)
         _refuse_changes(runner)
         folder.write(sweep)
+        remember_sweep(sweep)
         for job in sweep.jobs:
             outcome = folder.outcome(job)
             if outcome.status == "finished":
@@ -166,6 +172,7 @@ class _Sweeping:
         for choices in proposed[len(sweep.jobs) - first :]:
             sweep.jobs.append(plan_job(sweep, space, choices, len(sweep.jobs), sweep.hydra["sweeper"]["n_trials"]))
         self.folder.write(sweep)
+        remember_sweep(sweep)
         jobs = sweep.jobs[first : first + len(proposed)]
         self._launch([job for job in jobs if self.board.outcome(job).status == "pending"])
         return [(job.choices, self._score(job)) for job in jobs]
@@ -181,6 +188,8 @@ class _Sweeping:
     def _raise_failures(self) -> None:
         unfinished = self.board.with_status("failed", "interrupted", "running", "pending")
         if not unfinished:
+            if lost := [error for job in self.sweep.jobs if (error := self.board.outcome(job).error)]:
+                raise RunError("\n".join(lost))
             return
         outcomes = [self.board.outcome(job) for job in unfinished]
         causes = (

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from pydantic import BaseModel, field_validator, model_validator
 
 from trainer.config.checking import show
 from trainer.config.overrides import parse_override
-from trainer.config.tree import resolved, to_config
-from trainer.config.vetting import vet_yaml
+from trainer.config.stored import parse_stored
 from trainer.objectives import Score
 from trainer.objectives.classification import Classification
 from trainer.objectives.metrics import known_scores
@@ -26,7 +26,7 @@ class Job(BaseModel):
     folder: str  # relative to the sweep's, so that it can be moved
     choices: Choices
     overrides: list[str]  # the command line of the same run on its own
-    config: str  # YAML, with absolute paths and nothing left to fill in
+    config: str  # YAML, as a run stores it
 
     @model_validator(mode="after")
     def _has_a_value_for_each_choice(self) -> "Job":
@@ -34,16 +34,20 @@ class Job(BaseModel):
             raise ValueError(f"the overrides of job {self.number} lack {', '.join(sorted(absent))}")
         return self
 
+    @field_validator("folder")
+    @classmethod
+    def _lies_in_the_sweep(cls, folder: str) -> str:
+        if not is_subfolder(folder):
+            raise ValueError(f"{folder} is not a folder inside the sweep's")
+        return folder
+
     @property
     def values(self) -> dict[str, Any]:
         """The swept keys, with this job's value of each."""
         return values_of(self.choices, self.overrides)
 
     def read_config(self) -> DictConfig:
-        vet_yaml(self.config, f"The config of job {self.number}")
-        stored = OmegaConf.create(self.config)
-        assert isinstance(stored, DictConfig)
-        return to_config(resolved(stored))
+        return parse_stored(self.config, f"The config of job {self.number}")
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,11 @@ class Sweep(BaseModel):
             if "_target_" not in hydra.get(kind, {}):
                 raise ValueError(f"the {kind} has no _target_")
         return hydra
+
+
+def is_subfolder(name: str) -> bool:
+    path = PurePath(name)
+    return bool(path.parts) and not path.anchor and ".." not in path.parts
 
 
 def values_of(choices: Choices, overrides: list[str]) -> dict[str, Any]:

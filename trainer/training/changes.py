@@ -14,7 +14,7 @@ LENGTH = ("train.epochs", "train.max_steps", "train.time_limit")
 UNRELATED = ["input", "output", "overwrite", "weights", "split", "predict", "export", "audit", "doctor", "sweep"]
 # How the run is carried out and where its data lies. The data itself is compared once it is read.
 MAY_CHANGE = (
-    *("task", "run", "working_dir", "strategy.*", "callbacks.*", "model.weights_file", "logger*", *LENGTH),
+    *("task", "run", "trust", "working_dir", "strategy.*", "callbacks.*", "model.weights_file", "logger*", *LENGTH),
     *(f"train.{key}" for key in ("threads", "precision", "compile", "deterministic")),
     *(f"train.{key}" for key in ("checkpoint_every", "log_every", "profile")),
     *(f"loader.{key}" for key in ("num_workers", "prefetch_factor", "persistent_workers", "start_method")),

@@ -45,6 +45,8 @@ def load_first_weights(
         log.info("The head keeps the classes that it knew, and starts anew for %s.", listed(added))
     elif transfer.new:
         why = f"is for {listed(saved, 3)}" if saved else f"does not fit {len(classes)} classes"
+        if saved and not added:
+            why = "is of another kind"
         log.info("The head (%s) is new, as the saved one %s.", listed(transfer.new, 3), why)
     if transfer.adapted:
         log.info("The first layer (%s) is adapted to this data's channels.", listed(transfer.adapted, 3))
@@ -80,7 +82,16 @@ def _architecture(model: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in model.items()
-        if key not in ("freeze_backbone", "tuned_blocks", "pretrained", "weights_file", "zero_head")
+        if key
+        not in (
+            "freeze_backbone",
+            "tuned_blocks",
+            "pretrained",
+            "weights_file",
+            "zero_head",
+            "random_features",
+            "landmarks",
+        )
     }
 
 

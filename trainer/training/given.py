@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from trainer.config import Component, Config
 from trainer.config.stored import STAND_IN
+from trainer.config.trust import is_remembered, is_written_here, refuse_foreign, remember
 from trainer.datasets import Data
 from trainer.engine.callback import Callback
 from trainer.engine.checkpoints import load_weights
@@ -62,6 +63,7 @@ class Given:
         except Exception as error:
             return [f"The model or the loss cannot be stored ({error}), so pass it again to resume or load this run."]
         write_atomically(folder.given, buffer.getbuffer())
+        remember(buffer.getbuffer())
         return []
 
     def completed(self, config: Config, folder: RunFolder | None, *roles: str) -> "Given":
@@ -69,7 +71,10 @@ class Given:
         missing = [role for role in roles if getattr(config, role).target == STAND_IN and getattr(self, role) is None]
         if not (missing and folder and folder.given.exists()):
             return self
-        stored = _read(folder.given)
+        content = folder.given.read_bytes()
+        if not (config.trust or is_remembered(content) or is_written_here(folder.given, folder.path)):
+            refuse_foreign((f"a pickled {role}" for role in missing), folder.given)
+        stored = _read(folder.given, content)
         return replace(self, **{role: stored[role] for role in missing})
 
     def refuse_missing_callbacks(self, checkpoint: dict[str, Any]) -> None:
@@ -91,9 +96,9 @@ class Given:
             restore_callbacks(self.named_callbacks, checkpoint, rank=0)
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _read(file: Path, content: bytes) -> dict[str, Any]:
     try:
-        return torch.load(file, map_location="cpu", weights_only=False)
+        return torch.load(BytesIO(content), map_location="cpu", weights_only=False)
     except Exception as error:
         raise UserError(
             f"{file} cannot be read ({type(error).__name__}: {error}). It needs the code and the version of Python "

@@ -6,7 +6,10 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from trainer.config import changed_keys, load_stored, pin_paths, validate
+from trainer.config.environment import refuse_unset
+from trainer.config.tree import resolved
 from trainer.console import console
+from trainer.errors import RunError
 from trainer.runs.folder import RunFolder
 from trainer.training.changes import LENGTH, UNRELATED, refuse_changes
 from trainer.training.given import Given
@@ -17,6 +20,7 @@ def resume(config: DictConfig, given: Given) -> dict[str, Any]:
     config = pin_paths(config)
     folder = RunFolder(Path(config.run))
     stored = load_stored(folder.path)
+    refuse_unset(resolved(config))
     config.merge_with(OmegaConf.masked_copy(stored, UNRELATED))
     typed = validate(config)
     changes = changed_keys(validate(stored), typed)
@@ -30,6 +34,8 @@ def resume(config: DictConfig, given: Given) -> dict[str, Any]:
     is_solved = typed.train.head_penalty and summary.get("steps") == 0
     is_final = is_solved or summary.get("stopped_early")
     if summary.get("status") == "finished" and (is_final or not changes.keys() & LENGTH):
+        if lost := folder.lost_result(summary):
+            raise RunError(lost)
         if summary.get("stopped_early"):
             reason = (summary.get("stop_reason") or "for want of improvement").rstrip(".")
             console.print(f"The run in {folder.path} stopped early ({reason}), and is finished.")

@@ -4,11 +4,16 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import yaml
+
 from trainer import launch
 from trainer.callbacks.cautions import from_scratch_on_few_photos
 from trainer.callbacks.summary import Record
 from trainer.config import Config
-from trainer.config.stored import text_with_values, with_precision, with_values, without_normalization
+from trainer.config.environment import keep_secret
+from trainer.config.stored import parse_stored, text_with_values, with_precision, with_values, without_normalization
+from trainer.config.tree import unresolved
+from trainer.config.trust import remember_config
 from trainer.datasets import Data, load_data, read_data
 from trainer.datasets.team import Team, reading_together
 from trainer.engine.checkpoints import load_weights
@@ -77,6 +82,7 @@ class Session:
         self.record: Record | None = None
 
     def run(self) -> dict[str, Any]:
+        keep_secret(yaml.safe_load(self.text))  # a rank's process has read no config itself
         with logging_to(self.folder.log if self.strategy.is_main else None):
             try:
                 with explained(self.config), torch_settings(self.config.train), ExitStack() as stack:
@@ -164,7 +170,8 @@ class Session:
             # The photos have been decoded by now, whatever size is chosen.
             dataset = self.config.dataset.arguments
             stored = chosen | ({"dataset.decode_size": dataset["decode_size"]} if "decode_size" in dataset else {})
-            self.config, self.text = with_values(self.config, chosen), text_with_values(self.text, stored)
+            self.config = with_values(self.config, chosen)
+            self.text = text_with_values(self.text, stored | {"record.chosen": list(chosen)})
         return chosen
 
     def _announce(self, run: Run, record: Record, loaders: Loaders, note: str) -> None:
@@ -224,6 +231,7 @@ class Session:
         self.started = True
         if run.is_main:
             write_atomically(self.folder.config, text)
+            remember_config(unresolved(parse_stored(text, self.folder.config)))  # with what `auto` has become
         stack.enter_context(run.started())
         checkpointer.save_best()  # in case the run was killed between its two files
         return checkpointer

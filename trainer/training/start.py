@@ -5,11 +5,15 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from trainer import launch
 from trainer.config import Config, pin_paths, validate
-from trainer.runs.folder import RunFolder, claim
+from trainer.config.environment import refuse_unset
+from trainer.config.stored import stored_text
+from trainer.config.tree import resolved, unresolved
+from trainer.config.trust import remember_config
+from trainer.runs.folder import RunFolder, claim, folder_mode
 from trainer.runs.restarts import RestartNote
 from trainer.signals import Signals
 from trainer.strategies.devices import Machine, place
@@ -31,8 +35,9 @@ def execute(config: DictConfig, open_folder: OpenFolder, given: Given) -> dict[s
     began = launch.began()
     pinned = pin_paths(config)
     typed = validate(pinned)
-    # What is stored starts the same run afresh, in a folder of its own.
-    text = OmegaConf.to_yaml(OmegaConf.merge(pinned, {"task": "train", "run": None, "output_dir": None}))
+    refuse_unset(resolved(pinned))
+    text = stored_text(pinned)
+    remember_config(unresolved(pinned))
     launched = launched_ranks()
     placement = place(typed.strategy, Machine.detect(), launched)
     resumes = typed.task == "resume"
@@ -55,7 +60,7 @@ def execute(config: DictConfig, open_folder: OpenFolder, given: Given) -> dict[s
 
 def _claim(config: Config, text: str) -> AbstractContextManager[RunFolder]:
     label = f"{config.dataset.name}_{name_of(config.model).lower()}"
-    return claim(Path(config.output_dir) if config.output_dir else None, label, text)
+    return claim(Path(config.output_dir) if config.output_dir else None, label, text, folder_mode(config))
 
 
 def _claim_or_continue(config: Config, text: str, strategy: Strategy, stack: ExitStack) -> tuple[RunFolder, bool]:
