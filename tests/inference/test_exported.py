@@ -325,6 +325,6 @@ def test_a_file_cannot_call_whatever_is_installed(tmp_path, target):
         metadata = opened.metadata()
     call = {"_target_": target, "_args_": [str(tmp_path / "made")]}
     save_file(load_file(file), tmp_path / "edited.safetensors", metadata | {"objective": json.dumps(call)})
-    with pytest.raises(UserError, match="would run what it names.*trust=true"):
+    with pytest.raises(UserError, match=r"would run what it names.*trust=true"):
         trainer.load(tmp_path / "edited.safetensors")
     assert not (tmp_path / "made").exists()
