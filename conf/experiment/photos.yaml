@@ -13,7 +13,7 @@ model:
   freeze_backbone: true
   tuned_blocks: auto
   pooled_blocks: auto
-  landmarks: auto
+  random_features: auto
 transform:
   size: auto
 export:

@@ -9,7 +9,8 @@ model:
   freeze_backbone: false # train the head alone
   tuned_blocks: 0        # and this many of the last blocks with it
   pooled_blocks: 0       # for a vision transformer: a head on the class token and mean patch of this many last blocks
-  landmarks: 0           # with pooled_blocks: that head compares an image with this many training images
+  random_features: null  # with pooled_blocks: that head is solved in closed form, with this many Fourier features added
+  landmarks: 0           # in a stored run, the training images that its head holds; a new run gets random_features instead
   zero_head: false       # start the new head at zero
   weights_file: null     # a local copy of the published weights
 transform:

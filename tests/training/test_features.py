@@ -10,7 +10,8 @@ from tests.running import identical, weights
 from tests.strategies import simulated
 from tests.strategies.processes import Child, posix_only
 from tests.training.frozen import NET, Net, StopAt, fit, resume, write_colours
-from trainer.datasets.cache.store import FEATURES, store_dir
+from trainer.datasets.cache.features import FEATURES
+from trainer.datasets.cache.folder import store_dir
 from trainer.training.front import Front
 
 SHORT = (*NET, "train.epochs=3")

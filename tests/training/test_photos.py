@@ -58,7 +58,7 @@ def test_what_was_chosen_is_stored_and_repeats_the_run_as_overrides(solved, phot
         "transform.size",
         "model.tuned_blocks",
         "model.pooled_blocks",
-        "model.landmarks",
+        "model.random_features",
         "train.head_penalty",
     }
     stored = yaml.safe_load((folder / "config.yaml").read_text())
@@ -164,7 +164,9 @@ class Machine:
     def choose(self, *overrides, device="cpu"):
         data_keys = ["dataset=folder", f"dataset.root={self.photos}"]
         config = trainer.config.validate(
-            trainer.compose(["experiment=photos", "model.pooled_blocks=4", "model.landmarks=0", *data_keys, *overrides])
+            trainer.compose(
+                ["experiment=photos", "model.pooled_blocks=4", "model.random_features=0", *data_keys, *overrides]
+            )
         )
         data = trainer.datasets.load_data(config.dataset)
         strategy = choosing.Strategy("single", torch.device(device), "fp32")
@@ -253,9 +255,47 @@ def test_its_exported_files_give_its_answers(solved, photos, tmp_path, name, int
     assert model.embed(photos).shape == (60, 4 * 2 * 64)
 
 
-def test_landmarks_that_nothing_would_place_are_refused(photos, recipe, tmp_path):
-    with pytest.raises(trainer.UserError, match="placed when the head is solved"):
-        fit(photos, tmp_path, *recipe, "model.landmarks=20", "train.head_penalty=null")
+def test_no_stored_row_is_like_one_photo(solved, photos):
+    model = trainer.load(solved[0])
+    head, features = model.module.head, torch.from_numpy(model.embed(photos))
+    stored = {name: value for name, value in weights(solved[0]).items() if name.startswith("head.")}
+    assert {name: value.shape[:-1] for name, value in stored.items()} == {
+        "head.weight": (3,),
+        "head.bias": (),
+        "head.mean": (),
+        "head.deviation": (),
+    }
+    assert torch.cosine_similarity(head.expand(features)[:, None], stored["head.weight"], dim=2).max() < 0.5
+
+
+def test_solving_shows_progress(photos, recipe, tmp_path, capsys):
+    fit(photos, tmp_path, *recipe, "transform.size=32")
+    assert "Solving the head" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("penalty", ["1e30", "1e39"])
+def test_a_penalty_that_leaves_nothing_to_learn_is_refused_before_the_features(
+    photos, recipe, tmp_path, capsys, penalty
+):
+    with pytest.raises(trainer.UserError, match="the head would learn nothing"):
+        fit(photos, tmp_path, *recipe, "transform.size=32", f"train.head_penalty={penalty}")
+    assert "Computing features" not in capsys.readouterr().out
+
+
+def test_a_size_that_the_patches_do_not_fill_is_refused(photos, recipe, tmp_path):
+    for size, nearest in ((69, "64 or 80"), (13, "16")):
+        with pytest.raises(trainer.UserError, match=f"Change transform.size so that the side is {nearest}\\."):
+            fit(photos, tmp_path, *recipe, STATIC, f"transform.size={size}")
+    shrinking = "model=timm", "model.name=test_convnext", "transform.size=64", "train.progressive_resize=[0.6,1]"
+    with pytest.raises(trainer.UserError, match=r"the 0\.6 in train.progressive_resize so that the side is 36 or 40"):
+        fit(photos, tmp_path, *shrinking)
+
+
+@pytest.mark.slow
+def test_ranks_solve_the_same_head(solved, photos, recipe, tmp_path):
+    summary = fit(photos, tmp_path, *recipe, "strategy=ddp", "strategy.devices=2")
+    assert all(summary[key] == solved[1][key] for key in ("chosen", "cross_validation"))
+    torch.testing.assert_close(weights(tmp_path), weights(solved[0]), atol=1e-2, rtol=1e-2)
 
 
 @pytest.mark.gpu

@@ -12,6 +12,7 @@ from trainer.datasets import Data, load_data
 from trainer.datasets.corrections import Correction, read_corrections
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained, open_for_task
+from trainer.inference.preprocessing import needed_inputs
 from trainer.inference.scoring import (
     choose_split,
     configured_data,
@@ -65,7 +66,7 @@ def examine(subject: Subject) -> Audit:
         warnings = score_warnings(trained, data, trained_on, f"the {len(split):,} {name} images")
         scored = for_model(split, data.classes, trained)
         if not subject.is_own:
-            splits = [replace(each, images=LikeTraining(each.images, trained.inputs)) for each in splits]
+            splits = [replace(each, images=LikeTraining(each.images, needed_inputs(trained))) for each in splits]
     features = features_of(config, data, trained, splits)
     if trained:
         known = (features.division, features.values[catalogue.is_in(name).tolist()]) if features.division else None

@@ -1,5 +1,6 @@
 """A row of features for each image, from a network that has not been taught its label."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -25,6 +26,7 @@ from trainer.inference.opening import Trained, one_device
 from trainer.loading.build import Consumer
 from trainer.models.build import build_model
 from trainer.models.division import Division, Indivisible, divide
+from trainer.models.patches import refuse_lost_edge
 from trainer.reporting.text import counted
 from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import array_size, make_loader, uses_channels_last
@@ -66,9 +68,11 @@ def features_of(config: Config, data: Data, trained: Trained | None, for_model: 
             try:
                 model = strategy.adapt(build_model(config.model, classes, loader.shape, download=download))
             except UserError as error:
-                advice = str(error).replace("model.weights_file", "audit.weights_file")
+                advice = re.sub(r"model\.(?=weights_file)|transform\.(?=size)", "audit.", str(error))
                 other = "\nOr let the run's own model give the features: audit.backbone=run" * bool(trained)
                 raise UserError(f"The audit compares images with a pretrained model. {advice}{other}") from error
+        if audit.size != "auto":
+            refuse_lost_edge(model, loader.shape, "audit.size")
         if uses_channels_last(config, strategy.device):
             model.to(memory_format=torch.channels_last)
         return _computed(config, model, splits, classes, strategy, f"{name} at {size or loader.shape[1]} pixels", False)
@@ -90,7 +94,7 @@ def _of_backbone(config: Config, data: Data, strategy: Strategy) -> Config:
     if audit.backbone != "auto" or not (_is_frozen(config) and config.model.target == photos.model.target):
         config = config.model_copy(update={"model": photos.model, "transform": photos.transform, "train": photos.train})
         config = with_values(config, {"model.name": audit.backbone})
-    values: dict[str, object] = {"model.tuned_blocks": 0, "model.landmarks": 0, "train.time_limit": None}
+    values: dict[str, object] = {"model.tuned_blocks": 0, "train.time_limit": None}
     if audit.weights_file:
         values["model.weights_file"] = audit.weights_file
     size = array_size(data.train)

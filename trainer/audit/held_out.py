@@ -1,11 +1,11 @@
 """Predicts each image's label from all other images, by kernel ridge regression, where that has a closed form."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from trainer.datasets.base import Indices
 from trainer.models.kernel_head import standardization
+from trainer.optim.ridge import batch_groups, held_out_errors
 
 MOST_LANDMARKS = 2000
 PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
@@ -33,11 +33,7 @@ class HeldOut:
         self._rows = directions.new_empty((count, len(landmarks)))
         for rows, given in zip(self._rows.split(CHUNK), directions.split(CHUNK), strict=True):
             rows.copy_(torch.linalg.solve_triangular(root.T, _similarities(given, landmarks), upper=True, left=False))
-        order = np.argsort(groups, kind="stable")
-        members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-        self._groups = [
-            part for each in members if len(each) > 1 for part in torch.from_numpy(each).split(LARGEST_GROUP)
-        ]
+        self._batches = batch_groups(groups, LARGEST_GROUP)
 
     def predict(self, targets: Tensor, weights: Tensor) -> Tensor:
         """Under the penalty that predicts them best. Each image teaches the others as much as its weight says."""
@@ -47,18 +43,14 @@ class HeldOut:
         for rows in self._rows.split(CHUNK):  # turning them changes no prediction
             rows.copy_(rows @ axes)
         centred = targets - (weights * targets).sum(0) / weights.sum()
-        errors = (self._errors(centred, weights, 1 / (variances.clamp(min=0) + penalty)) for penalty in PENALTIES)
-        return targets - min(errors, key=lambda each: float((weights * each.square()).sum()))
+        moments = self._rows.T @ (weights * centred)
 
-    def _errors(self, targets: Tensor, weights: Tensor, shrinkage: Tensor) -> Tensor:
-        residuals = targets - self._rows @ (shrinkage[:, None] * (self._rows.T @ (weights * targets)))
-        leverage = torch.cat([rows.square() @ shrinkage for rows in self._rows.split(CHUNK)])
-        errors = residuals / (1 - weights * leverage[:, None])
-        for members in self._groups:
-            rows = self._rows[members]
-            influence = (rows * shrinkage) @ (rows * weights[members]).T
-            errors[members] = torch.linalg.solve(torch.eye(len(rows)) - influence, residuals[members])
-        return errors
+        def errors(penalty: float) -> Tensor:
+            shrinkage = 1 / (variances.clamp(min=0) + penalty)
+            found = centred - self._rows @ (shrinkage[:, None] * moments)
+            return held_out_errors(self._rows, shrinkage, found, self._batches, weights)
+
+        return targets - min(map(errors, PENALTIES), key=lambda each: float((weights * each.square()).sum()))
 
 
 def _similarities(directions: Tensor, landmarks: Tensor) -> Tensor:

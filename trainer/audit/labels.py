@@ -38,11 +38,14 @@ def judge_for(objective: Objective) -> Judge | None:
     return {"multilabel": judge_tags, "regression": judge_numbers}.get(objective.loss_kind or "")
 
 
-def verdicts_of(judge: Judge, held_out: HeldOut, labels: Labels, outputs: int) -> Verdicts:
+def verdicts_of(
+    judge: Judge, held_out: HeldOut, labels: Labels, outputs: int, advance: Callable[[int], None] = lambda _: None
+) -> Verdicts:
     """In a second pass, the labels that were doubted no longer mislead their neighbours."""
     doubt = torch.zeros(len(labels))
     for _ in range(PASSES):
         doubt, suggested = judge(partial(held_out.predict, weights=1 - doubt), torch.from_numpy(labels), outputs)
+        advance(1)
     return Verdicts(doubt.numpy(), suggested.numpy())
 
 

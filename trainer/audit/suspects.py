@@ -9,8 +9,9 @@ from torch import Tensor
 
 from trainer.audit.catalogue import Catalogue
 from trainer.audit.held_out import HeldOut, to_directions
-from trainer.audit.labels import Judge, verdicts_of
+from trainer.audit.labels import PASSES, Judge, verdicts_of
 from trainer.audit.outliers import strangeness
+from trainer.console import progress_bar
 from trainer.datasets.base import Indices
 from trainer.datasets.corrections import KEEP, RELABEL, REMOVE, Correction
 from trainer.datasets.images.copies import Matches, find_copies
@@ -51,8 +52,10 @@ def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *
     judged = len(catalogue) - (0 if test_labels else int(catalogue.is_in("test").sum()))
     if judge and judged > 1:
         classes, labelling = catalogue.data.classes, catalogue.labelling
-        held_out = HeldOut(to_directions(features[:judged]), groups[:judged])
-        verdicts = verdicts_of(judge, held_out, catalogue.labels[:judged], len(classes))
+        with progress_bar("Judging the labels", 1 + PASSES) as advance:
+            held_out = HeldOut(to_directions(features[:judged]), groups[:judged])
+            advance(1)
+            verdicts = verdicts_of(judge, held_out, catalogue.labels[:judged], len(classes), advance)
         for at in np.flatnonzero(verdicts.doubt >= LEAST_LISTED[LABEL]).tolist():
             suggested = labelling.written(verdicts.suggested[at], classes)
             found.append(Suspect(LABEL, min(1.0, float(verdicts.doubt[at])), (at,), suggested=suggested))

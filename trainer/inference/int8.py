@@ -17,7 +17,7 @@ from trainer.errors import UserError
 from trainer.inference.forward import prepared
 from trainer.inference.opening import Trained, for_graph
 from trainer.inference.scoring import configured_data, evaluate_split, for_model
-from trainer.models.kernel_head import KernelHead
+from trainer.models.kernel_head import DirectionHead
 from trainer.reporting.text import counted, table
 from trainer.training.given import Given
 
@@ -46,7 +46,7 @@ class Int8:
         console.print("Quantizing to int8")
         with tempfile.TemporaryDirectory() as folder:
             files = {"float": path, "int8": Path(folder, "int8.onnx")}
-            head_layers = 1 + any(isinstance(each, KernelHead) for each in self.trained.model.modules())
+            head_layers = 1 + any(isinstance(each, DirectionHead) for each in self.trained.model.modules())
             report = quantize(path, files["int8"], self._training_images, head_layers)
             graphs = {name: open_network(file) for name, file in files.items()}
             console.print("Timing both graphs")

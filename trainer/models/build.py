@@ -39,9 +39,12 @@ def published_normalization(config: Component) -> Normalization | None:
     return look_up(**{"name": None, **config.arguments}) if look_up else None
 
 
+def is_from_library(config: Component) -> bool:
+    return import_target(config.target, "model") in LIBRARIES
+
+
 def prefers_channels_last(config: Component) -> bool:
-    target = import_target(config.target, "model")
-    return target in LIBRARIES or getattr(target, "prefers_channels_last", False)
+    return is_from_library(config) or getattr(import_target(config.target, "model"), "prefers_channels_last", False)
 
 
 def logits_of(output: Any) -> Tensor:

@@ -13,6 +13,7 @@ from trainer.config.paths import absolute
 from trainer.config.schema import Auto
 from trainer.errors import UserError, did_you_mean
 from trainer.extras import import_extra
+from trainer.models.patches import refuse_lost_edge
 from trainer.models.pooled import PooledTransformer
 from trainer.models.transfer import freeze_all_but, refuse_frozen_noise
 from trainer.models.weight_files import read_weight_file
@@ -20,7 +21,7 @@ from trainer.reporting.text import listed
 from trainer.transforms.normalization import Normalization
 
 # What `auto` means until a run has chosen.
-DEFAULT_BACKBONE, POOLED_BLOCKS = "vit_small_patch14_dinov2.lvd142m", 4
+DEFAULT_BACKBONE, POOLED_BLOCKS, RANDOM_FEATURES = "vit_small_patch14_dinov2.lvd142m", 4, 16_384
 LARGER_BACKBONE = "vit_base_patch14_dinov2.lvd142m"
 MOST_HEAD_TENSORS = 4
 
@@ -37,6 +38,7 @@ def timm_model(
     download: bool = True,
     tuned_blocks: NonNegativeInt | Auto = 0,
     pooled_blocks: NonNegativeInt | Auto = 0,
+    random_features: Annotated[int, Field(ge=0, le=65_536)] | Auto | None = None,
     landmarks: Annotated[int, Field(ge=0, le=10_000)] | Auto = 0,
     weights_file: str | None = None,
     zero_head: bool = False,
@@ -59,6 +61,8 @@ def timm_model(
     except Exception as error:  # timm and the hub's client share no base class
         if isinstance(error, TypeError | AssertionError) or not fetches:
             raise UserError(f"timm cannot make {name} with the arguments {options}: {error}") from error
+        # Fitting the weights to an image smaller than a patch fails too.
+        refuse_lost_edge(timm_model(num_classes, in_channels, image_size, name, **options), (in_channels, *image_size))
         cause = str(error).strip().partition("\n")[0]
         if weights_file:
             raise UserError(
@@ -74,7 +78,8 @@ def timm_model(
     tuned = _last_blocks(model, tuned_blocks) if freeze_backbone and isinstance(tuned_blocks, int) else []
     if pooled_blocks and type(model) is _timm().models.VisionTransformer:
         blocks = POOLED_BLOCKS if pooled_blocks == "auto" else pooled_blocks
-        model = PooledTransformer(model, blocks, 0 if landmarks == "auto" else landmarks, num_classes)
+        count = RANDOM_FEATURES if random_features == "auto" else random_features
+        model = PooledTransformer(model, blocks, num_classes, count, 0 if landmarks == "auto" else landmarks)
     heads = list(head) if isinstance(head := model.get_classifier(), tuple) else [head]
     for parameter in nn.ModuleList(heads).parameters() if zero_head else ():
         nn.init.zeros_(parameter)

@@ -5,19 +5,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainer.models.kernel_head import KernelHead
+from trainer.models.kernel_head import FourierHead, KernelHead
 
 
 class PooledTransformer(nn.Module):
     """The last block keeps mostly what an image shows, and earlier ones more of its texture, colour and layout."""
 
-    def __init__(self, backbone: Any, blocks: int, landmarks: int, num_classes: int) -> None:
+    def __init__(
+        self, backbone: Any, blocks: int, num_classes: int, random_features: int | None, landmarks: int
+    ) -> None:
         super().__init__()
         backbone.reset_classifier(0, "token" if backbone.has_class_token else "avg")
         backbone.norm = backbone.fc_norm = nn.Identity()  # their weights were learnt for the last block alone
         self.backbone, self.blocks = backbone, min(blocks, len(backbone.blocks))
         width = self.blocks * backbone.embed_dim * (1 + backbone.has_class_token)
-        self.head = KernelHead(width, landmarks, num_classes) if landmarks else nn.Linear(width, num_classes)
+        self.head: nn.Linear
+        if landmarks:
+            self.head = KernelHead(width, landmarks, num_classes)
+        elif random_features is None:
+            self.head = nn.Linear(width, num_classes)
+        else:
+            self.head = FourierHead(width, backbone.embed_dim, random_features, num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
         backbone, pooled = self.backbone, []

@@ -36,6 +36,8 @@ def transfer_weights(
     names = {uncompiled(name): name for name in own}
     weights = _without_prefix({uncompiled(name): value for name, value in weights.items()}, names)
     last_layer = _layers(uncompiled(name) for name, _ in model.named_parameters())[-1]
+    if _is_other_head(last_layer, {name: own[full] for name, full in names.items()}, weights):
+        weights, rows = {name: value for name, value in weights.items() if _layers([name]) != [last_layer]}, None
     first_kernel = next((name for name, full in names.items() if own[full].ndim == 4), None)
 
     head = _head({name: own[full] for name, full in names.items()}, num_classes) if rows else []
@@ -68,6 +70,16 @@ def transfer_weights(
         )
     model.load_state_dict(taken, strict=False)
     return Transfer(_layers(new), _layers(adapted), _layers(name for name in weights if name not in names))
+
+
+def _is_other_head(layer: str, own: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> bool:
+    """Tell whether either has a `DirectionHead` there, and the other's weights multiply something else."""
+    kinds = [
+        (f"{layer}.deviation" in each, f"{layer}.landmarks" in each, each[f"{layer}.weight"].shape[1:])
+        for each in (own, saved)
+        if f"{layer}.weight" in each
+    ]
+    return len(set(kinds)) > 1 and any(is_direction_head for is_direction_head, _, _ in kinds)
 
 
 def _head(own: Mapping[str, Tensor], num_classes: int) -> list[str]:

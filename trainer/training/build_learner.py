@@ -20,9 +20,10 @@ from trainer.errors import UserError
 from trainer.loading.build import Consumer
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loaders
-from trainer.models.build import build_model, check_model
+from trainer.models.build import build_model, check_model, is_from_library
 from trainer.models.division import Division, Indivisible, divide
 from trainer.models.kernel_faults import avoid_faulty_kernels
+from trainer.models.patches import refuse_lost_edge
 from trainer.models.weight_files import WeightFile
 from trainer.models.whitening import Whitening
 from trainer.objectives import Objective
@@ -132,11 +133,17 @@ class LearnerBuilder:
 
     def _check_sizes(self, model: nn.Module) -> None:
         loaders, (channels, *size) = self.loaders, self.loaders.train.shape
+        checks_edges = not self.restoring and self.given.model is None and is_from_library(self.config.model)
         for shape in {loader.shape for loader in (loaders.val, loaders.test) if loader} | {loaders.train.shape}:
+            if checks_edges:
+                refuse_lost_edge(model, shape)
             self._check(model, self._blank(shape).images)
         for scale in set(self.config.train.progressive_resize or ()) - {1}:
+            smaller = (channels, *scaled_size(size, scale))
+            if checks_edges:
+                refuse_lost_edge(model, smaller, f"the {scale:g} in train.progressive_resize")
             try:
-                self._check(model, self._blank((channels, *scaled_size(size, scale))).images)
+                self._check(model, self._blank(smaller).images)
             except UserError as error:
                 raise UserError(
                     f"train.progressive_resize needs a model that takes smaller images too. Raise its {scale:g}, "

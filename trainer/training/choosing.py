@@ -1,25 +1,24 @@
 """Replaces `auto` in the keys of experiment=photos with the best that the objective and the time allow."""
 
-import json
 import math
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import xxhash
 
 from trainer.config import Config
 from trainer.config.stored import with_values
 from trainer.datasets import Data
+from trainer.datasets.cache.values import recall, remember
 from trainer.errors import UserError
-from trainer.host import available_memory, cache_dir, usable_cores
+from trainer.host import available_memory, usable_cores
 from trainer.loading.build import Consumer
 from trainer.models.build import build_model
-from trainer.models.from_timm import DEFAULT_BACKBONE, LARGER_BACKBONE, POOLED_BLOCKS
+from trainer.models.from_timm import DEFAULT_BACKBONE, LARGER_BACKBONE, POOLED_BLOCKS, RANDOM_FEATURES
 from trainer.models.weight_files import WeightFile
 from trainer.objectives import build_objective
 from trainer.reporting.log import log
@@ -36,7 +35,7 @@ SIZES = [56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224]  # for that patch
 OTHER_SIZES = [64, 96, 128, 160, 192, 224]
 USUAL_SIZE, TRIAL_SIZE = 196, 112
 TUNED_BLOCKS = 3
-MOST_LANDMARKS = 3000  # solving takes their cube
+MOST_EXPANDED = 4000  # samples that get random features, with which solving takes their cube
 FEWEST_EPOCHS = 3  # for which tuning is worth a try
 DOWNLOAD_SECONDS = 60  # allowed for the larger backbone's weights
 TRIAL_SHARE, TRIAL_SECONDS = 0.015, 5.0
@@ -63,9 +62,11 @@ def choose(config: Config, data: Data, strategy: Strategy, began: float, first: 
     if arguments.get("pooled_blocks") == "auto":  # what is counted or measured shows best in the earlier blocks
         is_measuring = build_objective(config.objective).loss_kind == "regression"
         values["model.pooled_blocks"] = BLOCKS if is_measuring else POOLED_BLOCKS
-    if arguments.get("landmarks") == "auto":
-        count = len(data.train) * (config.loader.views or 1)
-        values["model.landmarks"] = count if count <= MOST_LANDMARKS and config.train.head_penalty else 0
+    if arguments.get("landmarks"):  # an earlier run's, whose head holds its training images
+        values["model.landmarks"] = 0
+    if arguments.get("landmarks") or arguments.get("random_features") == "auto":
+        count = RANDOM_FEATURES if len(data.train) * (config.loader.views or 1) <= MOST_EXPANDED else 0
+        values["model.random_features"] = count if config.train.head_penalty else None
     given = arguments.get("name"), config.transform.size, arguments.get("tuned_blocks", 0)
     if "auto" not in given:
         return values
@@ -101,27 +102,23 @@ class _Chooser:
         config, strategy, parts = self.config, self.strategy, self.data.splits.values()
         setting = (
             config.train.time_limit,
-            config.model.without("landmarks"),
+            config.model.without("random_features"),
             self.given,
             self.data.classes,
             strategy.precision,
             strategy.device.type,
         )
-        key = xxhash.xxh3_128_hexdigest(ascii((*setting, torch.get_num_threads() * strategy.shard.ranks)).encode())
-        file = cache_dir() / "choices" / f"{key}.json"
+        key = f"choice for {(*setting, torch.get_num_threads() * strategy.shard.ranks)}"
         digests = [
             int(digest) for each in parts if (found := each.all_digests()) is not None for digest in found[each.rows]
         ]
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            before = json.loads(file.read_bytes())
+        if before := recall(key):
             new = len(set(digests) - set(before["digests"]))
             if new < min(len(digests), len(before["digests"])) / 2 and Choice(*before["choice"]) in self._ladder():
                 log.info("The model and the image size are those that fitted this limit before, on these images.")
                 return Choice(*before["choice"])
         choice = self._fitted()
-        with suppress(OSError):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps({"choice": choice, "digests": digests}), encoding="ascii")
+        remember(key, {"choice": choice, "digests": digests})
         return choice
 
     def _ladder(self) -> Iterator[Choice]:
@@ -156,6 +153,7 @@ class _Chooser:
         return bool(self.data.val and fits and self.config.model.arguments.get("freeze_backbone"))
 
     def _fitted(self) -> Choice:
+        log.info("Timing the model here, to choose what fits in train.time_limit.")
         ladder = list(self._ladder())
         self._measure(
             min(ladder, key=lambda each: (each.name != ladder[0].name, abs(each.size - TRIAL_SIZE))), must=True
@@ -190,10 +188,12 @@ class _Chooser:
         return SAFETY * features + rest + DOWNLOAD_SECONDS * (choice.name != nearest.name)
 
     def _solving_seconds(self, choice: Choice) -> float:
-        """Roughly, on two laptop cores: finding the principal axes, and some 500 products with the weights."""
-        samples, pooled = len(self.data.train), self.config.model.arguments.get("pooled_blocks") or 1
-        rank = min(samples, 2 * min(pooled, BLOCKS) * WIDTHS.get(choice.name or "", max(WIDTHS.values())))
-        return 2e-10 * rank**3 + samples * rank * (4e-7 + 8e-8 * len(self.data.classes))
+        """Estimate the head's time on two laptop cores: the principal axes, and the products with the weights."""
+        samples, arguments = len(self.data.train), self.config.model.arguments
+        pooled, added = min(arguments.get("pooled_blocks") or 1, BLOCKS), arguments.get("random_features")
+        width = 2 * pooled * WIDTHS.get(choice.name or "", max(WIDTHS.values())) + (added or 0)
+        rank, products = min(samples, width), 500 if added is None or choice.name not in WIDTHS else 5
+        return 2e-10 * rank**3 + samples * rank * (4e-11 * width + 1.6e-10 * products * len(self.data.classes))
 
     def _measure(self, choice: Choice, *, must: bool = False) -> bool:
         """False if its weights cannot be had."""

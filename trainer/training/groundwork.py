@@ -14,6 +14,7 @@ from trainer.loading.build import Consumer
 from trainer.loading.loader import Loaders
 from trainer.training.features import FeaturePass
 from trainer.training.head import Head
+from trainer.training.head_solver import MOST_PENALTY
 
 
 class Groundwork:
@@ -31,8 +32,11 @@ class Groundwork:
         self._run, self._loaders, self._checkpoint = run, loaders, checkpoint
         solves = run.config.train.head_penalty
         self._head = Head(run.config, run.data, run.learner, loaders.train, taught) if solves else None
-        if run.config.model.arguments.get("landmarks") and not (solves or run.config.train.init_from):
-            raise UserError("model.landmarks are placed when the head is solved. Set train.head_penalty=auto.")
+        if isinstance(solves, float) and solves > MOST_PENALTY and not checkpoint:
+            raise UserError(
+                f"train.head_penalty={solves:g} is so strong that the head would learn nothing. "
+                f"Set it to auto, or to {MOST_PENALTY:,.0f} at most."
+            )
         if self._head and self._head.is_all_that_trains:
             run.timeline.total_steps = 0
         fresh = {"chosen": chosen, "features": None, "cross_validation": None}

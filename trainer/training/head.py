@@ -1,16 +1,18 @@
 """train.head_penalty: solves a model's last layer before the first step."""
 
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from trainer.config import Config
-from trainer.datasets import Data, Split
+from trainer.console import progress_bar
+from trainer.datasets import Data
 from trainer.datasets.base import Digests, Indices
-from trainer.datasets.holdout import deal_folds
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Tally
@@ -20,17 +22,14 @@ from trainer.loading.cached import FeatureLoader
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader
 from trainer.models.build import logits_of
-from trainer.models.kernel_head import KernelHead
+from trainer.models.kernel_head import FourierHead
 from trainer.objectives import Evaluation
-from trainer.optim.linear import Solution, solve
 from trainer.reporting.log import log
 from trainer.reporting.text import counted
 from trainer.strategies.replica import Replica
 from trainer.training.build_loaders import make_loader_in_order
 from trainer.training.features import count_views, has_fixed_views
-
-FOLDS = 5
-MOST_CROSS_VALIDATED = 10_000
+from trainer.training.head_solver import CHUNK, STEPS, HeadSolver
 
 
 @dataclass(frozen=True)
@@ -65,33 +64,22 @@ class Head:
         """The penalty, the training results and the out-of-fold ones, on which the objective is calibrated."""
         learner, split, layer = self.learner, self.data.train, self._candidates()[-1]
         source = make_loader_in_order(self.config, split, len(self.data.classes), consumer)
-        with closing(FeatureLoader(source, train.features) if isinstance(train, FeatureLoader) else source) as loader:
-            shares = [pair for share in learner.strategy.gather(self._inputs(loader, layer)) for pair in share]
-        ids, views = (np.concatenate([share[column] for share in shares]) for column in (0, 1))
-        order = np.lexsort((ids, views))  # the same for any ranks
-        ids, inputs = ids[order], torch.cat([share[2] for share in shares])[order].to(consumer.device)
-        if not inputs.isfinite().all():
-            raise RunError("The model gives NaN or infinite features. Check the images, or try train.precision=fp32.")
-        labels = torch.from_numpy(split.labels[ids]).to(consumer.device)
-
-        def loss(outputs: Tensor, positions: Tensor) -> Tensor:
-            return learner.criterion.loss(outputs, labels[positions])
-
-        def solved() -> Solution:
-            folds = torch.from_numpy(_folds(split, self.config)[ids]).to(consumer.device)
-            penalty = None if self.config.train.head_penalty == "auto" else self.config.train.head_penalty
-            return solve(seen, layer.out_features, loss, folds, penalty, kernel)
-
-        seen, kernel = inputs, None
-        if isinstance(layer, KernelHead):
-            kernel, seen = layer.place(inputs), layer.similarities(inputs)
-        solution = learner.strategy.from_main(solved)
+        loader = FeatureLoader(source, train.features) if isinstance(train, FeatureLoader) else source
+        bar = progress_bar("Solving the head", count_views(loader) * len(loader) + STEPS)
+        with bar if learner.strategy.is_main else nullcontext(lambda _: None) as advance:
+            with closing(loader):
+                ids, inputs = self._inputs(loader, layer, advance)
+            labels = torch.from_numpy(split.labels[ids]).to(consumer.device)
+            if isinstance(layer, FourierHead):
+                layer.standardize_like(inputs)
+            solver = HeadSolver(self.config, learner.criterion, split, ids, labels, advance)
+            solution = learner.strategy.from_main(lambda: solver.solve(layer, inputs))
         with torch.no_grad():
             layer.weight.copy_(solution.weight)
             layer.bias.copy_(solution.bias)
             if learner.average:
                 learner.average.module.load_state_dict(learner.model.state_dict())
-            outputs = layer(inputs)
+            outputs = torch.cat([layer(rows.to(consumer.device)) for rows in inputs.split(CHUNK)])
             score = float(evaluator.objective.headline_sum(outputs, labels))
             tally = Tally(float(learner.criterion.loss(outputs, labels)) * len(ids), score, len(ids))
         if not len(held_out := solution.held_out.numpy()):
@@ -111,8 +99,8 @@ class Head:
         return solution.penalty, tally, evaluation
 
     @torch.no_grad()
-    def _inputs(self, loader: Loader, layer: nn.Linear) -> list[tuple[Indices, Indices, Tensor]]:
-        """For each of this rank's batches: its ids, its view, and what the layer is given."""
+    def _inputs(self, loader: Loader, layer: nn.Linear, advance: Callable[[int], None]) -> tuple[Indices, Tensor]:
+        """Return the id of each view of an image and what the layer is given for it, in one order for any ranks."""
         forward, calls = Replica(self.learner.taking_features(self.learner.model), self.learner.strategy.precision), []
 
         def given(batch: Batch) -> Tensor:
@@ -120,10 +108,16 @@ class Head:
                 logits = logits_of(forward.eval()(batch.inputs))
             if not calls or not torch.equal(calls[-1][1].float().nan_to_num(), logits.nan_to_num()):
                 self._refuse("needs a model whose logits come straight from its last Linear layer. Choose another")
+            advance(1)
             return calls.pop()[0].float().cpu()
 
         batches = ((view, batch) for view in range(count_views(loader)) for batch in loader.read(view))
-        return [(batch.ids, np.full_like(batch.ids, view), given(batch)) for view, batch in batches if len(batch.ids)]
+        own = [(batch.ids, np.full_like(batch.ids, view), given(batch)) for view, batch in batches if len(batch.ids)]
+        ids, views, inputs = zip(*chain.from_iterable(self.learner.strategy.gather(own)), strict=True)
+        if not all(each.isfinite().all() for each in inputs):
+            raise RunError("The model gives NaN or infinite features. Check the images, or try train.precision=fp32.")
+        order = np.lexsort((np.concatenate(ids), np.concatenate(views)))
+        return np.concatenate(ids)[order], torch.cat(inputs)[order]
 
     def _candidates(self) -> list[nn.Linear]:
         layers = (each for each in self.learner.model.modules() if isinstance(each, nn.Linear))
@@ -132,15 +126,3 @@ class Head:
 
     def _refuse(self, why: str) -> None:
         raise UserError(f"train.head_penalty solves the last layer outright, which {why}, or set it to null.")
-
-
-def _folds(split: Split, config: Config) -> Indices:
-    """For each row of the split's images, as `solve` takes them."""
-    dealt = deal_folds(split, FOLDS, config.dataset.split_seed, stable=True)
-    if split.strata is None:  # a class that is in one fold alone cannot be judged without it
-        strata = split.chosen_strata
-        dealt[np.bincount(np.unique(np.column_stack([strata, dealt]), axis=0)[:, 0])[strata] < 2] = -1
-    dealt[np.random.default_rng(0).permutation(len(dealt))[MOST_CROSS_VALIDATED:]] = -2
-    folds = np.full(len(split.labels), -2)
-    folds[split.rows] = dealt if len(np.unique(dealt[dealt >= 0])) > 1 else -1
-    return folds

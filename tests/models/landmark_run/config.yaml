@@ -1,0 +1,156 @@
+task: train
+run: null
+input: null
+output: null
+overwrite: false
+weights: best
+split: auto
+output_dir: null
+working_dir: .
+seed: 0
+tta: none
+metrics: {}
+callbacks: {}
+logger: null
+train:
+  epochs: 1
+  max_steps: null
+  time_limit: null
+  progressive_resize: null
+  accumulate: 1
+  clip_norm: null
+  clip_norm_type: 2
+  precision: fp32
+  channels_last: auto
+  compile: false
+  threads: 1
+  deterministic: false
+  monitor: accuracy
+  patience: null
+  ema_decay: null
+  checkpoint_every: null
+  log_every: 10
+  profile: false
+  init_from: null
+  cache_features: true
+  head_penalty: auto
+  calibrate: true
+  chosen_precision: null
+predict:
+  top_k: 1
+  probabilities: false
+  embeddings: false
+  unsure_below: null
+export:
+  preprocess: true
+  int8: false
+audit:
+  backbone: auto
+  size: auto
+  weights_file: null
+  test_labels: false
+doctor:
+  budget_seconds: 60
+sweep:
+  objective: monitor
+distill:
+  teacher: null
+  embedding_weight: 8.0
+  output_weight: 0.5
+  temperature: 4.0
+  _target_: trainer.distillation.distill
+transform:
+  train:
+    resize:
+      _target_: torchvision.transforms.v2.Resize
+      size:
+      - 224
+      - 224
+  eval:
+    resize:
+      _target_: torchvision.transforms.v2.Resize
+      size:
+      - 224
+      - 224
+  normalize:
+    mean: model
+    std: model
+  size: 13
+optimizer:
+  _target_: trainer.optim.optimizers.adamw
+  lr: 5.0e-05
+  betas:
+  - 0.9
+  - 0.999
+  eps: 1.0e-08
+  weight_decay: 0.05
+  groups: {}
+  layer_decay: null
+scheduler:
+  _target_: trainer.optim.schedules.cosine
+  warmup_fraction: 0.1
+  warmup_steps: null
+  final_factor: 0.0
+loss:
+  _target_: trainer.models.losses.cross_entropy
+  label_smoothing: 0.0
+  class_weights: null
+loader:
+  path: auto
+  batch_size: 32
+  num_workers: auto
+  shuffle: true
+  drop_last: false
+  balanced: false
+  views: null
+  pin_memory: true
+  prefetch_factor: 2
+  persistent_workers: true
+  start_method: null
+  resident: auto
+  decode_on_device: false
+model:
+  _target_: trainer.models.from_timm.timm_model
+  name: test_vit
+  pretrained: true
+  freeze_backbone: true
+  tuned_blocks: 1
+  pooled_blocks: 4
+  landmarks: 9
+  zero_head: false
+  weights_file: vit.safetensors
+  embed_dim: 8
+  depth: 2
+  num_heads: 1
+  patch_size: 4
+  dynamic_img_size: false
+strategy:
+  name: cpu
+  devices: auto
+  sync_batchnorm: false
+  find_unused_parameters: false
+  timeout_minutes: 30
+dataset:
+  name: folder
+  _target_: trainer.datasets.sources.folder.load_folder
+  root: photos
+  infer_layout: true
+  label_pattern: null
+  channels: 3
+  value_range: null
+  colour_profiles: true
+  decode_size: 700
+  skip_unreadable: false
+  cache: auto
+  cache_limit_gb: 20
+  downscale: null
+  val_fraction: 0.25
+  split_seed: 0
+  stable_split: true
+  group_duplicates: false
+  corrections: null
+  download: false
+  fold: null
+  folds: 5
+objective:
+  _target_: trainer.objectives.classification.Classification
