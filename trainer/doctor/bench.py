@@ -7,16 +7,18 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, repeat
+from operator import attrgetter
 
 import numpy as np
 import torch
 
 from trainer.callbacks.diagnosis import Timings
 from trainer.config import Config
+from trainer.config.stored import with_values
 from trainer.datasets import Data, load_data
 from trainer.doctor.search import Changes, OutOfTime
 from trainer.engine.learner import Learner
-from trainer.engine.timing import stopwatch_for, totals, wait_for
+from trainer.engine.timing import Timed, stopwatch_for, time_calls, totals, wait_for
 from trainer.loading.build import Consumer
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader, Loaders
@@ -29,20 +31,21 @@ from trainer.training.build_loaders import make_loader, uses_channels_last
 from trainer.training.given import Given
 from trainer.training.torch_settings import torch_settings
 
-# A GPU's queue is drained this often, or the host would run far past the end of a window.
-DRAIN_SECONDS = 0.1
+SYNC_SECONDS = 0.1  # between waits for a GPU
 
 Feed = Callable[[Callable[[], None]], Iterator[Batch]]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     speed: float  # images a second
     timings: Timings
 
 
 @dataclass
 class Bench:
+    """Measures the command's speed in images a second, within a budget of time."""
+
     config: Config
     objective: Objective
     data: Data
@@ -53,7 +56,7 @@ class Bench:
     deadline: float = math.inf  # measurements that would end after it are refused
     longest: float = 0.0  # the most seconds that a measurement has taken lately
     _learners: dict[tuple[bool, str], Learner] = field(default_factory=dict)
-    _other_data: dict[str, Data] = field(default_factory=dict)
+    _cached: Data | None = None
     _warm: set[tuple[object, ...]] = field(default_factory=set)
 
     @property
@@ -63,9 +66,9 @@ class Bench:
     def speed(self, changes: Changes) -> float:
         return self.together(changes).speed
 
-    def together(self, changes: Changes) -> Reading:
+    def together(self, changes: Changes) -> Measurement:
         with self._within_budget(), self.opened(changes) as (config, loader):
-            return self._time(partial(_endless, loader), self._warm_step(config, loader), loader)
+            return self._time(loader.endless, self._warm_step(config, loader), loader)
 
     def model_alone(self, changes: Changes) -> float:
         with self._within_budget(), self.opened(changes) as (config, loader):
@@ -74,7 +77,7 @@ class Bench:
 
     def loader_alone(self) -> float:
         with self._within_budget(), self.opened({}) as (_, loader):
-            return self._time(partial(_endless, loader), lambda _: None, loader).speed
+            return self._time(loader.endless, lambda _: None, loader).speed
 
     def widen(self, measurements: int, most: float) -> None:
         """Lengthen the window, by `most` times at most, as far as still leaves time for that many measurements."""
@@ -82,32 +85,24 @@ class Bench:
         extra = min(max(0.0, spare), (most - 1) * self.window)
         self.window, self.longest = self.window + extra, self.longest + extra
 
-    def changed(self, changes: Changes) -> Config:
-        config = self.config
-        for key, value in changes.items():
-            section, name = key.split(".")
-            config = config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
-        return config
-
     def effective(self, changes: Changes) -> Changes:
-        """Without those that the command already has."""
-        return {key: value for key, value in changes.items() if self.changed({key: value}) != self.config}
+        """Return the changes without those that the command already has."""
+        return {key: value for key, value in changes.items() if attrgetter(key)(self.config) != value}
 
     @contextmanager
     def opened(self, changes: Changes) -> Iterator[tuple[Config, Loader]]:
-        """The changed config, in force, and its training loader, whose workers have not started."""
-        config = self.changed(changes)
-        data, name = self.data, repr(config.dataset)
-        if config.dataset != self.config.dataset:
-            data = self._other_data[name] = self._other_data.get(name) or load_data(
-                config.dataset, None, self.objective.labelling
-            )
+        """Put the changed config in force, and yield it with its training loader, whose workers have not started."""
+        config = with_values(self.config, changes)
+        data = self.data
+        if config.dataset != self.config.dataset:  # dataset.cache is the only such setting that is tried
+            data = self._cached = self._cached or load_data(config.dataset, None, self.objective.labelling)
         with torch_settings(config.train):
             consumer = Consumer(self.device, uses_channels_last(config, self.device), self.shard)
             with closing(make_loader(config, data.train, len(data.classes), consumer, training=True)) as loader:
                 yield config, loader
 
     def learner(self, config: Config, loader: Loader) -> Learner:
+        """Return a learner for the config's layout and precision, whose updates change no weight."""
         key = uses_channels_last(config, self.device), config.train.precision
         if key not in self._learners:
             strategy = self.stack.enter_context(open_strategy(config.strategy, self.placement))
@@ -133,7 +128,10 @@ class Bench:
         self.longest = max(took, (self.longest + took) / 2)
 
     def _warm_step(self, config: Config, loader: Loader) -> Callable[[Batch], None]:
-        """A first step is slow, and workers that ran during it would get a head start. So it is taken here."""
+        """Return a function that trains on a batch, once a first step has been taken.
+
+        A first step is slow, and workers that ran during it would get a head start.
+        """
         learner, batches = self.learner(config, loader), count(1)
         accumulate = config.train.accumulate
 
@@ -149,14 +147,14 @@ class Bench:
         return step
 
     def _made_up_batch(self, config: Config, loader: Loader) -> Batch:
-        size = len(self.shard.span(loader.order.global_size(0)))
+        size = loader.order.own_batch_size
         layout = torch.channels_last if uses_channels_last(config, self.device) else torch.contiguous_format
         images = torch.randn((size, *loader.shape), device=self.device).contiguous(memory_format=layout)
         ids = np.resize(self.data.train.rows, size)
         return Batch(images, torch.from_numpy(self.data.train.labels[ids]).to(self.device), ids)
 
-    def _time(self, feed: Feed, step: Callable[[Batch], None], loader: Loader | None = None) -> Reading:
-        """From the arrival of one batch to that of another, so that workers are as far ahead at both ends."""
+    def _time(self, feed: Feed, step: Callable[[Batch], None], loader: Loader | None = None) -> Measurement:
+        """Time steps from one batch's arrival to another's, so that workers are as far ahead at both ends."""
         wait_for(self.device)
         opened, stopwatch = time.perf_counter(), stopwatch_for(self.device)
         batches = feed(partial(stopwatch.lap, "data_wait"))
@@ -167,26 +165,22 @@ class Bench:
         for _ in range(round_length):
             batch = next(batches)
         stopwatch.read()
-        start = drained = now = time.perf_counter()
-        steps = samples = 0
-        while not steps or now - start < self.window * (2 if round_length and steps % round_length else 1):
+
+        def step_and_fetch() -> int:
+            nonlocal batch
             step(batch)
-            steps, samples = steps + 1, samples + len(batch.ids)
+            samples = len(batch.ids)
             stopwatch.lap("compute")
             batch = next(batches)
             stopwatch.lap("transfer")
-            if time.perf_counter() - drained >= min(DRAIN_SECONDS, self.window):
-                wait_for(self.device)
-                drained = time.perf_counter()
-            now = time.perf_counter()
-        wait_for(self.device)
-        seconds, took = totals(stopwatch.read()), time.perf_counter() - start
+            return samples
+
+        def is_enough(so_far: Timed) -> bool:
+            is_mid_round = round_length and so_far.calls % round_length
+            return so_far.seconds >= (2 * self.window if is_mid_round else self.window)
+
+        steps, samples, took = time_calls(step_and_fetch, self.device, is_enough, min(SYNC_SECONDS, self.window))
         if loader and not loader.persistent and steps < len(loader):
             # The window saw no epoch begin, so it takes its share of starting the workers.
             took += starting * steps / len(loader)
-        return Reading(samples / took, Timings(steps, seconds))
-
-
-def _endless(loader: Loader, fetched: Callable[[], None]) -> Iterator[Batch]:
-    for epoch in count():
-        yield from loader.read(epoch, 0, fetched)
+        return Measurement(samples / took, Timings(steps, totals(stopwatch.read())))

@@ -36,7 +36,7 @@ class Cost:
 
 
 def measure_costs(loader: Loader, images: Images, device: torch.device, seconds: float) -> list[Cost]:
-    """It takes about `seconds`, unless a handful of images take longer."""
+    """Return the cost of each part of loading. It takes about `seconds`, unless a handful of images take longer."""
     finisher = loader.finisher
     assert isinstance(finisher, HostFinisher | DeviceFinisher)
     plan, meter = finisher.finishing.plan, _Meter()
@@ -67,11 +67,13 @@ def measure_costs(loader: Loader, images: Images, device: torch.device, seconds:
             for index in range(1 + fused.length):
                 batched[index] = replace(batched[index], how="if it were not fused", is_paid=False)
             batched.insert(1 + fused.length, Cost("fused pass", max(0.0, whole - rest), "in place of those", False))
-        return costs + batched[bool(plan.by_image) :]
+        if plan.by_image:
+            del batched[0]  # reading is among the costs already
+        return costs + batched
 
 
 def _source_costs(images: Images, effort: Effort, steps: float) -> list[Cost]:
-    """`steps` is the seconds that those of the transform took for an image."""
+    """Return the costs of reading and decoding. `steps` is the seconds that the transform took for an image."""
     whole, storage = max(0.0, effort.seconds_per_image - steps), effort.storage / effort.images
     if not effort.decoding:
         how = "your own data set" if images.runs_user_code else "image by image"
@@ -85,7 +87,7 @@ def _source_costs(images: Images, effort: Effort, steps: float) -> list[Cost]:
 def _batched_costs(
     finishing: Finishing, names: list[str], selection: Selection, gathered: Gathered, device: torch.device
 ) -> list[Cost]:
-    """The gathering of a batch, and then each of the steps `names`."""
+    """Return the cost of gathering a batch, and then that of each of the steps `names`."""
     count, how = len(gathered.rows), f"batched, on {device}"
     pixels: Pixels
     cost, pixels = _least(lambda: gathered.pixels.take(gathered.rows, axis=0), count, device)
@@ -103,7 +105,7 @@ def _batched_costs(
 
 
 def _least(action: Callable[[], Result], images: int, device: torch.device) -> tuple[float, Result]:
-    """The microseconds for each image in the quickest of a few calls, and the result."""
+    """Return the microseconds for each image in the quickest of a few calls, and the result."""
     durations = []
     for _ in range(BATCHED_REPEATS):
         start = time.perf_counter()
@@ -126,7 +128,7 @@ class _Meter(dict[int, list[float]]):
         return call
 
     def watched(self, key: int, step: Step, method: str) -> Step:
-        """A copy of the step, with one method timed."""
+        """Return a copy of the step, with one method timed."""
         twin = copy(step)
         setattr(twin, method, self.timed(key, getattr(step, method)))
         return twin

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from trainer.callbacks.diagnosis import classify
 from trainer.config import Config
 from trainer.config.stored import with_values
 from trainer.console import console
-from trainer.datasets import ArrayImages, Data, load_data
+from trainer.datasets import Data, load_data
 from trainer.doctor.bench import Bench
 from trainer.doctor.costs import measure_costs
 from trainer.doctor.report import Examination, Report, describe_examination
@@ -31,7 +32,7 @@ from trainer.runs.folder import OUTPUTS, fresh_folder
 from trainer.strategies.devices import Machine, Placement, place
 from trainer.strategies.group import launched_ranks, open_strategy
 from trainer.strategies.precision import support_of
-from trainer.training.build_loaders import uses_channels_last
+from trainer.training.build_loaders import array_size, uses_channels_last
 from trainer.training.choosing import choose
 from trainer.training.failures import explained
 from trainer.training.normalization import with_normalization
@@ -51,7 +52,7 @@ UNSTEADY = 1.3
 
 
 def examine(typed: Config) -> dict[str, Any]:
-    """Return what doctor.json holds."""
+    """Measure the command, print and write the report, and return what doctor.json holds."""
     began = launch.began()
     if launched_ranks() is not None:
         raise UserError("task=doctor is one process. Run it without the launcher, with strategy=ddp if you train so.")
@@ -61,13 +62,12 @@ def examine(typed: Config) -> dict[str, Any]:
     with explained(typed), ExitStack() as stack:
         placement, shard, notes = _one_rank(place(typed.strategy, Machine.detect()), stack)
         if typed.train.compile:
-            typed = typed.model_copy(update={"train": typed.train.model_copy(update={"compile": False})})
             notes.append("These are the figures without train.compile, as each trial would have to compile anew.")
         if typed.train.cache_features and typed.model.arguments.get("freeze_backbone"):
             notes.append(
                 "These are the figures of a pass over images. Later epochs on cached features are far quicker."
             )
-        typed = with_values(typed, {"train.cache_features": False})
+        typed = with_values(typed, {"train.compile": False, "train.cache_features": False})
         objective = build_objective(typed.objective)
         data = load_data(typed.dataset, None, objective.labelling)
         for warning in data.warnings:
@@ -93,7 +93,7 @@ def examine(typed: Config) -> dict[str, Any]:
 
 
 def _settled(config: Config, data: Data, placement: Placement, notes: list[str]) -> Config:
-    """With what a run that has no time limit would choose for each `auto`."""
+    """Return the config with each `auto` replaced as in a run that has no time limit."""
     unlimited = with_values(config, {"train.time_limit": None})
     with open_strategy(config.strategy, placement) as strategy:
         chosen = choose(unlimited, data, strategy, time.perf_counter(), None)
@@ -123,6 +123,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def _one_rank(placement: Placement, stack: ExitStack) -> tuple[Placement, Shard, list[str]]:
+    """Return the placement and share of one DDP rank that works alone, and a note that says so."""
     if placement.name != "ddp":
         return placement, Shard(), []
     ranks = len(placement.devices)
@@ -134,7 +135,7 @@ def _one_rank(placement: Placement, stack: ExitStack) -> tuple[Placement, Shard,
 
 
 def _measure(bench: Bench, deadline: float) -> Examination:
-    """The verdict needs the first two measurements, so they are taken whatever the budget."""
+    """Measure the command as given. The verdict needs the first two measurements, so they ignore the budget."""
     with bench.opened({}) as (config, loader):
         learner = bench.learner(config, loader)
         setup = replace(setup_of(config, loader, learner.model, learner.strategy), accumulate=1)
@@ -151,6 +152,7 @@ def _measure(bench: Bench, deadline: float) -> Examination:
 
 
 def _treat(bench: Bench, found: Examination, deadline: float, notes: list[str]) -> Report:
+    """Search for faster settings, and confirm the best of them."""
     search = Search(found.together)
     to_confirm = CLOSING_MEASUREMENTS * bench.longest
     bench.deadline = deadline - min(to_confirm, CONFIRMING_SHARE * max(0.0, deadline - time.perf_counter()))
@@ -174,44 +176,47 @@ def _treat(bench: Bench, found: Examination, deadline: float, notes: list[str]) 
 
 
 def _knobs(bench: Bench, search: Search, found: Examination, notes: list[str]) -> Iterator[Knob]:
-    """Each knob is laid out when its turn comes, from the settings that have won so far. The likeliest go first."""
-    groups = [_loader_knobs(bench, search, found, notes), _model_knobs(bench)]
-    for group in groups if found.verdict == "input-bound" else groups[::-1]:
-        yield from group
+    """Yield the knobs, the likeliest first. Each is laid out in its turn, from the settings that have won so far."""
+    of_loader = chain(_storage_knobs(bench, found, notes), _worker_knobs(bench, search, notes))
+    if found.verdict == "input-bound":
+        return chain(of_loader, _model_knobs(bench))
+    return chain(_model_knobs(bench), of_loader)
 
 
-def _loader_knobs(bench: Bench, search: Search, found: Examination, notes: list[str]) -> Iterator[Knob]:
+def _storage_knobs(bench: Bench, found: Examination, notes: list[str]) -> Iterator[Knob]:
+    """Yield the knobs for the loader's path and for where the pixels are kept."""
     given, on_cpu = bench.config.loader, bench.device.type == "cpu"
     # Workers that suited one path, or that restart in every epoch as the stock preset's do, could hide another's gain.
     usual = bench.effective({"loader.num_workers": "auto", "loader.persistent_workers": True})
-    paths = list(dict.fromkeys(["auto", *["batched"] * on_cpu, given.path]))
+    paths = list(dict.fromkeys(["auto", "batched", given.path] if on_cpu else ["auto", given.path]))
     yield Knob([{"loader.path": path, **usual} for path in paths], paths.index(given.path))
 
     if bench.config.dataset.arguments.get("cache") is False and not bench.data.train.images.blocks:
         reading = sum(cost.microseconds for cost in found.costs if cost.name in ("reading", "decoding")) / 1e6
-        splits = bench.data.train, bench.data.val, bench.data.test
-        filling = reading * sum(len(split) for split in splits if split)
+        filling = reading * sum(map(len, bench.data.splits.values()))
         if filling <= CACHING_SHARE * (bench.deadline - time.perf_counter()):
             yield knob_for("dataset.cache", [False, True], False)
         else:
             notes.append(f"dataset.cache=true would end the decoding, after up to {duration(filling)} to fill it.")
-    if not on_cpu and given.resident is not True and isinstance(bench.data.train.images, ArrayImages):
+    if not on_cpu and given.resident is not True and array_size(bench.data.train):
         yield knob_for("loader.resident", [given.resident, True], given.resident)
 
+
+def _worker_knobs(bench: Bench, search: Search, notes: list[str]) -> Iterator[Knob]:
     with bench.opened(search.best | {"loader.num_workers": "auto"}) as (_, loader):
         automatic, by_image = loader.num_workers, loader.path in ("per-image", "stock")
     if not automatic:
         notes.append(f"Workers and prefetch were not tried, as this loader has no use for them: {loader.description}.")
         return
-    yield _workers_knob(bench.changed(search.best).loader.num_workers, automatic, by_image=by_image)
-    config = bench.changed(search.best).loader
+    yield _worker_count_knob(with_values(bench.config, search.best).loader.num_workers, automatic, by_image=by_image)
+    config = with_values(bench.config, search.best).loader
     if config.num_workers:
         depth = config.prefetch_factor or 2
         yield knob_for("loader.prefetch_factor", sorted({2, depth, 4}), depth)
         yield knob_for("loader.persistent_workers", [config.persistent_workers, True], config.persistent_workers)
 
 
-def _workers_knob(given: int | str, automatic: int, *, by_image: bool) -> Knob:
+def _worker_count_knob(given: int | str, automatic: int, *, by_image: bool) -> Knob:
     cores, current = usable_cores(), automatic if isinstance(given, str) else given
     # Only work that is done image by image can be waiting for something, and so gain from spare workers.
     spare = [count for count in (2 * cores, 4 * cores) if by_image and count <= MOST_WORKERS]
@@ -231,6 +236,7 @@ def _model_knobs(bench: Bench) -> Iterator[Knob]:
 
 
 def _altering(bench: Bench) -> Iterator[Changes]:
+    """Yield the changes that may be faster, but alter the result."""
     if 2 * bench.config.loader.batch_size <= len(bench.data.train):
         yield {"loader.batch_size": min(max(2 * bench.config.loader.batch_size, 64), len(bench.data.train))}
     if bench.config.train.precision == "fp32" and (fastest := support_of(bench.device).fastest) != "fp32":

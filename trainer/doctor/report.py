@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Examination:
-    """The command as it was given. Speeds are images a second."""
+    """The measurements of the command as it was given. Speeds are images a second."""
 
     verdict: Verdict
     data_wait_fraction: float
@@ -73,7 +73,7 @@ class Report:
         }
 
     def as_text(self) -> str:
-        """What follows `describe_examination`."""
+        """Return the trials, the notes and the conclusion, which are printed after the examination."""
         blocks = [_trials_table("Trials", self.trials), _trials_table("These alter the result", self.altering)]
         notes = list(self.notes)
         if self.untried:
@@ -114,8 +114,14 @@ def _trials_table(title: str, trials: list[Trial]) -> str:
         [f"  {' '.join(as_overrides(trial.change))}", _speed(trial.speed), f"{trial.gain:.2f}×" if trial.gain else "-"]
         for trial in trials
     ]
-    remarks = [f"failed: {trial.error}" if trial.error else "kept" * trial.kept for trial in trials]
+    remarks = [_remark(trial) for trial in trials]
     return _with_remarks([[title, "images/s", "gain"], *rows], remarks) if trials else ""
+
+
+def _remark(trial: Trial) -> str:
+    if trial.error:
+        return f"failed: {trial.error}"
+    return "kept" if trial.kept else ""
 
 
 def _with_remarks(rows: list[list[str]], remarks: list[str]) -> str:

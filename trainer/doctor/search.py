@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from trainer.errors import TrainerError
@@ -52,6 +52,8 @@ Measure = Callable[[Changes], float]
 
 @dataclass
 class Search:
+    """The best settings so far, and the trials that found them."""
+
     speed: float  # of the best settings so far
     best: Changes = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
@@ -74,7 +76,7 @@ class Search:
             chosen = _cheapest_of_the_fastest({index: speeds[index] for index in (chosen, knob.current)})
         for index, trial in tried.items():
             gain = speeds[index] / speeds[knob.current] if trial.speed else None
-            self.trials.append(Trial(trial.change, speeds.get(index), gain, index == chosen, trial.error))
+            self.trials.append(replace(trial, speed=speeds.get(index), gain=gain, kept=index == chosen))
         if chosen != knob.current:
             self.best = self.best | knob.options[chosen]
         self.speed = speeds[chosen]
@@ -92,7 +94,7 @@ class Search:
         return Trial(change, speed, speed / self.speed)
 
     def confirm(self, measure: Measure) -> Comparison:
-        """Measure afresh and by turns, since the winner of many noisy trials has usually been lucky."""
+        """Compare the best settings with the given ones afresh, as the winner of noisy trials was often lucky."""
         pairs: list[tuple[float, float]] = []
         with suppress(OutOfTime):
             while self.best and len(pairs) < CONFIRMING_ROUNDS:
@@ -102,7 +104,7 @@ class Search:
 
 
 def knob_for(key: str, values: Iterable[Value], current: Value) -> Knob:
-    """`values` come cheapest first, and include `current`."""
+    """Return a knob for one key. `values` come cheapest first, and include `current`."""
     unique = list(dict.fromkeys(values))
     return Knob([{key: value} for value in unique], unique.index(current))
 

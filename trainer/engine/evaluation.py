@@ -29,6 +29,7 @@ RAW = ("raw: outputs", "raw: labels")
 MOST_CALIBRATED = 1 << 26  # samples × classes, as their outputs are held at once
 TRIAL_SAMPLES = 64
 
+Columns = dict[str, NDArray[Any]]
 Keep = Callable[[Tensor, Tensor], dict[str, Tensor]]
 
 
@@ -50,7 +51,7 @@ class Evaluator:
         *,
         calibrate: bool = False,
     ) -> Evaluation:
-        """Every pass is epoch 0 of the loader, so that even a random transform scores the same weights the same.
+        """Score the model on epoch 0 of the loader, so that even a random transform scores the same weights the same.
 
         With `calibrate`, the objective is calibrated on these samples before they are scored.
         """
@@ -58,9 +59,7 @@ class Evaluator:
         calibrate = calibrate and loader.samples * len(self.classes) <= MOST_CALIBRATED
         own = self._own_share(model, loader, after_batch, _raw if calibrate else self._kept)
         loss_sums, shares = zip(*self.strategy.gather(own), strict=True)
-        joined = {name: np.concatenate([share[name] for share in shares if name in share]) for name in shares[0]}
-        ascending = np.argsort(joined["ids"], kind="stable")
-        columns = {name: column[ascending] for name, column in joined.items()}
+        columns = _joined(shares)
         if calibrate:
             outputs, labels = (torch.from_numpy(columns.pop(name)) for name in RAW)
             self.calibrate(outputs, labels)
@@ -88,7 +87,8 @@ class Evaluator:
 
     def _own_share(
         self, model: nn.Module, loader: Loader, after_batch: Callable[[], object], keep: Keep
-    ) -> tuple[float, dict[str, NDArray[Any]]]:
+    ) -> tuple[float, Columns]:
+        """Return the summed loss over this rank's samples, and the columns that `keep` gives for them."""
         forward = self.strategy.for_evaluation(model, whole=self.criterion.wants_output)
         self.criterion.module.eval()
         ids = loader.order.select(Chunk(0, range(len(loader)))).rows
@@ -118,6 +118,13 @@ class Evaluator:
         if self.metrics:
             kept |= zip(FOR_METRICS, (self.objective.predictions(outputs), labels), strict=True)
         return kept
+
+
+def _joined(shares: Sequence[Columns]) -> Columns:
+    """Join the ranks' columns in the order of their ids. A rank without samples has only `ids`."""
+    joined = {name: np.concatenate([share[name] for share in shares if name in share]) for name in shares[0]}
+    ascending = np.argsort(joined["ids"], kind="stable")
+    return {name: column[ascending] for name, column in joined.items()}
 
 
 def _raw(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:

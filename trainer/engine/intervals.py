@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from trainer.engine.callback import Metrics
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Meter, Progress, Tally
 from trainer.engine.timing import TRAINING, ForwardTimer, Lap, Phase, Stopwatch, Throughput, hidden_wait, totals
@@ -53,7 +52,7 @@ class Accountant:
         self._unlogged_laps += laps
 
     def close_interval(self) -> Interval | None:
-        """None when no step was taken since the last one. Every rank must call this."""
+        """Return the steps since the last call, or None if there were none. Every rank must call this."""
         progress, learner = self._progress, self._learner
         steps, self._logged_step = progress.step - self._logged_step, progress.step
         if not steps:
@@ -70,10 +69,10 @@ class Accountant:
         progress.add_time(correction)
         return Interval(progress.step, steps, tally, learner.rate, norm, totals(laps[0] + correction), laps, forwards)
 
-    def training_metrics(self, tally: Tally) -> Metrics:
+    def training_metrics(self, tally: Tally) -> dict[str, float]:
         return {"train/loss": tally.loss, f"train/{self._headline}": tally.score, "train/lr": self._learner.rate}
 
-    def interval_metrics(self, interval: Interval) -> Metrics:
+    def interval_metrics(self, interval: Interval) -> dict[str, float]:
         metrics, device = self.training_metrics(interval.tally), self._strategy.device
         if interval.grad_norm is not None:
             metrics["train/grad_norm"] = interval.grad_norm

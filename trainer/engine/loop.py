@@ -57,5 +57,5 @@ class Loop:
         run.tell("on_step_end")
 
     def first_batch(self) -> int:
-        """Of the next step, counted within its epoch."""
+        """Return the number, within its epoch, of the next step's first batch."""
         return (self.run.step - self.run.epoch_steps.start) * self.config.accumulate

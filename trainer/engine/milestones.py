@@ -21,7 +21,7 @@ def tagged(split: str, evaluation: Evaluation | None) -> Metrics:
 
 @dataclass
 class Milestones:
-    """Every rank calls each method, at the same step."""
+    """Logs, validates, saves and stops a run. Every rank calls each method, at the same step."""
 
     run: Run
     accountant: Accountant
@@ -37,12 +37,11 @@ class Milestones:
         self.progress, self.strategy = self.run.progress, self.run.learner.strategy
 
     def begin_epoch(self) -> bool:
-        """False when training is over."""
+        """Begin or resume the next epoch. Return False when training is over."""
         progress, timeline = self.progress, self.run.timeline
         self._share_stop_reason()
-        if progress.closed_step >= timeline.total_steps or (
-            progress.stop_reason and 0 < progress.closed_step == progress.step
-        ):
+        is_stopped = progress.stop_reason and 0 < progress.closed_step == progress.step
+        if is_stopped or progress.closed_step >= timeline.total_steps:
             return False
         progress.epoch = progress.closed_step // timeline.steps_per_epoch
         if progress.step == self.run.epoch_steps.start:
@@ -51,7 +50,7 @@ class Milestones:
         return True
 
     def may_step(self) -> bool:
-        """An epoch that has begun takes one step at least, so that there is something to validate."""
+        """Return whether the epoch goes on. It takes one step at least, so that there is something to validate."""
         if self.progress.step > self.progress.closed_step and self._stop_if_signalled():
             return False
         if self.pacer and self.progress.step >= self.pacer.next_look:
@@ -68,7 +67,7 @@ class Milestones:
         self.accountant.lap("logging")
 
     def validate_start(self, *, calibrate: bool) -> None:
-        """Validates and saves the first weights as epoch 0."""
+        """Validate and save the first weights as epoch 0."""
         self.progress.epoch = -1
         self.validate(calibrate=calibrate)
         self.save()
@@ -81,7 +80,8 @@ class Milestones:
             score = run.val.scores[run.config.train.monitor]
             progress.record_score(score, self.monitor, run.val.scores["loss"])
             run.learner.rates.scores[progress.epoch] = score
-            self.best_val = run.val if run.is_best else self.best_val
+            if run.is_best:
+                self.best_val = run.val
             run.log(tagged("val", run.val))
         progress.losses.append(run.val.scores["loss"] if run.val else progress.epoch_tally.loss)
         run.tell("on_epoch_end", self.accountant.training_metrics(progress.epoch_tally) | tagged("val", run.val))
@@ -104,7 +104,7 @@ class Milestones:
         self.accountant.lap("checkpoints")
 
     def _keep_time(self, pacer: Pacer) -> None:
-        """The main rank's clock decides for all."""
+        """Revise the run's length for its time limit, by the main rank's clock."""
         timeline = self.run.timeline
         total, pacer.next_look = self.strategy.from_main(
             lambda: (pacer.revise(timeline, self.progress.step), pacer.next_look)
@@ -135,7 +135,8 @@ class Milestones:
     def _diverged(self, finding: str) -> RunError:
         if not self.progress.step:
             return RunError(f"{finding} with the solved head. Try another train.head_penalty, or check the images.")
-        warmup = ", lengthen scheduler.warmup_fraction" * ("warmup_fraction" in self.run.config.scheduler.arguments)
+        has_warmup = "warmup_fraction" in self.run.config.scheduler.arguments
+        warmup = ", lengthen scheduler.warmup_fraction" if has_warmup else ""
         return RunError(
             f"{finding} by step {self.progress.step:,}, so training has diverged. Lower optimizer.lr{warmup} "
             "or set train.clip_norm=1. No checkpoint holds the diverged weights."

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count, islice
+from itertools import cycle, islice
 
 import torch
 
@@ -14,7 +14,7 @@ from trainer.engine.checkpoints import serialized
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
 from trainer.engine.resizing import resized, stages
-from trainer.engine.timing import wait_for
+from trainer.engine.timing import time_calls
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader, Loaders
 from trainer.models.tta import with_views
@@ -34,7 +34,7 @@ BETWEEN_LOOKS, LOOKING_BACK = 0.02, 0.15
 
 @dataclass(frozen=True)
 class Costs:
-    """In seconds."""
+    """The seconds that each part of a run takes."""
 
     step: dict[float, float]  # at each scale of the images
     epoch_end: float  # validation and the checkpoint
@@ -44,6 +44,8 @@ class Costs:
 
 @dataclass
 class Pacer:
+    """Chooses the number of steps that fills a time limit, and revises it as the machine's speed changes."""
+
     limit: float
     elapsed: Callable[[], float]  # since the command began
     costs: Costs
@@ -56,7 +58,7 @@ class Pacer:
         self._step, self._tolerance = 0, FIRST_TOLERANCE
 
     def plan(self, timeline: Timeline, step: int, slowness: float = 1.0) -> int:
-        """The most steps in all that leave time to finish, and at least one more than `step`."""
+        """Return the most steps in all that leave time to finish, and at least one more than `step`."""
         totals = range(step + 1, max(step + 1, self.most_steps or MOST_STEPS) + 1)
 
         def needed(total: int) -> float:
@@ -65,13 +67,14 @@ class Pacer:
         return totals[max(0, bisect_right(totals, AIM * self.limit - self.elapsed(), key=needed) - 1)]
 
     def needed(self, timeline: Timeline, step: int, slowness: float = 1.0) -> float:
-        """The seconds from `step` to the command's end, if everything takes `slowness` times what was measured."""
+        """Return the seconds from `step` to the command's end, if all takes `slowness` times what was measured."""
         ahead = self._seconds(timeline, range(step, timeline.total_steps)) + self.costs.test
-        last_epoch_end = self.costs.epoch_end * bool(timeline.total_steps % timeline.steps_per_epoch)
-        return slowness * (ahead + last_epoch_end) + CLOSING_SECONDS
+        if timeline.total_steps % timeline.steps_per_epoch:  # a last, partial epoch is validated too
+            ahead += self.costs.epoch_end
+        return slowness * ahead + CLOSING_SECONDS
 
     def revise(self, timeline: Timeline, step: int) -> int:
-        """The steps in all: as they are, unless the machine's speed has changed enough to miss the limit."""
+        """Return the steps in all, which change only if the machine's speed has changed enough to miss the limit."""
         elapsed = self.elapsed()
         expected = self._looks[-1][1] + self._seconds(timeline, range(self._step, step)) if self._looks else 0.0
         self._looks.append((elapsed, expected))
@@ -99,13 +102,13 @@ class Pacer:
 
 
 def measure_costs(learner: Learner, loaders: Loaders, tta: Views, limit: float) -> Costs:
-    """From real steps on real batches, which leave no trace in the run. Every rank must call this."""
+    """Time real steps on real batches, which leave no trace in the run. Every rank must call this."""
     config, order = learner.config, loaders.train.order
     scales = dict.fromkeys(config.progressive_resize or [1.0])
     seconds = min(MEASURING_SHARE * limit, MOST_MEASURING_SECONDS) / len(scales)
-    batches = _endless(loaders.train)
+    batches = _with_sizes(loaders.train)
     per_step = min(config.accumulate, len(order))
-    samples_per_step = sum(map(order.global_size, range(len(order)))) / Timeline.of(config, len(order)).steps_per_epoch
+    samples_per_step = sum(order.global_sizes(0, len(order))) / Timeline.of(config, len(order)).steps_per_epoch
 
     def step(scale: float) -> int:
         taken = list(islice(batches, per_step))
@@ -131,7 +134,7 @@ def _scoring_per_sample(learner: Learner, loaders: Loaders, tta: Views, seconds:
     if not (loader := loaders.val or loaders.test):
         return 0.0
     forward = with_views(learner.strategy.for_evaluation(learner.taking_features(learner.result)), tta)
-    batches = _endless(loader)
+    batches = _with_sizes(loader)
 
     def score() -> int:
         batch, size = next(batches)
@@ -143,20 +146,13 @@ def _scoring_per_sample(learner: Learner, loaders: Loaders, tta: Views, seconds:
 
 
 def _per_sample(work: Callable[[], int], learner: Learner, seconds: float) -> float:
-    """`work` returns how many samples it took. The first call chooses kernels and starts workers, and is not timed."""
-    strategy, samples, spent = learner.strategy, 0, 0.0
+    """Return the seconds that `work` takes for a sample. Its first call warms up, and is not timed."""
+    strategy = learner.strategy
     work()
-    wait_for(strategy.device)
-    started = time.perf_counter()
-    while not strategy.largest(bool(samples) and spent >= seconds):
-        samples += work()
-        wait_for(strategy.device)
-        spent = time.perf_counter() - started
-    return spent / samples
+    timed = time_calls(work, strategy.device, lambda so_far: strategy.largest(so_far.seconds >= seconds))
+    return timed.seconds / timed.samples
 
 
-def _endless(loader: Loader) -> Iterator[tuple[Batch, int]]:
-    """Each batch, with its size over all ranks."""
-    for epoch in count():
-        for index, batch in enumerate(loader.read(epoch)):
-            yield batch, loader.order.global_size(index)
+def _with_sizes(loader: Loader) -> Iterator[tuple[Batch, int]]:
+    """Yield batches without end, each with its size over all ranks."""
+    return zip(loader.endless(), cycle(loader.order.global_sizes(0, len(loader))))

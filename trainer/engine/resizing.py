@@ -8,14 +8,16 @@ from trainer.loading.finishing import Batch
 
 
 def stages(scales: Sequence[float] | None, total_steps: int) -> list[tuple[float, range]]:
-    """Each scale with its equal part of the steps. However short the run, it ends at the last one."""
+    """Return each scale with its equal part of the steps. However short the run, it ends at the last scale."""
     scales = scales or [1.0]
     bounds = [total_steps * part // len(scales) for part in range(len(scales) + 1)]
     return [(scale, range(bounds[part], bounds[part + 1])) for part, scale in enumerate(scales)]
 
 
 def scale_at(step: int, scales: Sequence[float] | None, total_steps: int) -> float:
-    return next(scale for scale, steps in stages(scales, total_steps) if step in steps) if scales else 1.0
+    if not scales:
+        return 1.0
+    return next(scale for scale, steps in stages(scales, total_steps) if step in steps)
 
 
 def scaled_size(size: Sequence[int], scale: float) -> list[int]:

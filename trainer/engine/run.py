@@ -61,7 +61,7 @@ class Run:
 
     @property
     def optimizer(self) -> torch.optim.Optimizer:
-        """With the parameter groups of all optimizers. The schedule sets their rates anew before each step."""
+        """The optimizer, with the parameter groups of all. The schedule sets their rates anew before each step."""
         return self.learner.optimizer
 
     @property
@@ -115,6 +115,7 @@ class Run:
         self.progress.stop_reason = self.progress.stop_reason or reason
 
     def tell(self, hook: str, *arguments: Any) -> None:
+        """Call that hook of each callback that overrides it."""
         if hook not in self._hooks:
             idle = getattr(Callback, hook)
             methods = (getattr(callback, hook) for callback in self.callbacks.values())
@@ -124,6 +125,7 @@ class Run:
 
     @contextmanager
     def started(self) -> Iterator[None]:
+        """Call each callback's `on_start`, and its `on_exit` on leaving."""
         with ExitStack() as stack:
             for callback in self.callbacks.values():
                 callback.on_start(self)

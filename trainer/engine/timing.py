@@ -2,10 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import nn
@@ -30,7 +30,7 @@ GROUNDWORK: tuple[Phase, ...] = ("feature_wait", "features", "head")
 
 
 def in_order(seconds: dict[Phase, float]) -> dict[Phase, float]:
-    """Those of the groundwork if the run had any, and all others whether or not they took any time."""
+    """Return the seconds of every phase in order, leaving out the optional ones that the run did not have."""
     return {phase: seconds.get(phase, 0.0) for phase in get_args(Phase) if phase in seconds or phase not in GROUNDWORK}
 
 
@@ -53,6 +53,7 @@ class Throughput:
 
 
 def totals(laps: list[Lap]) -> dict[Phase, float]:
+    """Add up the laps of each phase."""
     seconds: dict[Phase, float] = defaultdict(float)
     for phase, duration in laps:
         seconds[phase] += duration
@@ -60,13 +61,14 @@ def totals(laps: list[Lap]) -> dict[Phase, float]:
 
 
 def waits(laps: list[Lap]) -> list[float]:
-    """How long each batch was waited for."""
+    """Return how long each batch was waited for."""
     return [duration for phase, duration in laps if phase == "data_wait"]
 
 
 def hidden_wait(laps_by_rank: Sequence[list[Lap]]) -> list[Lap]:
-    """A correction to the first rank's laps. While another rank waits for a batch, it waits for that rank's
-    gradients, which looks like compute.
+    """Return laps that move the first rank's wait for other ranks' batches from compute to data_wait.
+
+    While another rank waits for a batch, the first waits for that rank's gradients, which looks like compute.
     """
     if len(laps_by_rank) == 1:
         return []
@@ -76,6 +78,8 @@ def hidden_wait(laps_by_rank: Sequence[list[Lap]]) -> list[Lap]:
 
 
 class Stopwatch:
+    """Records laps by the host's clock."""
+
     def __init__(self, since: float | None = None) -> None:
         self._last = time.perf_counter() if since is None else since
         self._laps: list[Lap] = []
@@ -87,13 +91,13 @@ class Stopwatch:
         self._last = now
 
     def read(self) -> list[Lap]:
-        """The laps since the last reading."""
+        """Return the laps since the last reading."""
         laps, self._laps = self._laps, []
         return laps
 
 
 class CudaStopwatch(Stopwatch):
-    """The host runs ahead of a GPU, so laps are events on its stream, and only `read` waits for them."""
+    """Records laps as events on the GPU's stream, so that only `read` waits for the GPU."""
 
     def __init__(self) -> None:
         self._stream = torch.cuda.current_stream()
@@ -122,8 +126,9 @@ class CudaStopwatch(Stopwatch):
 
 
 class WaitingStopwatch(Stopwatch):
-    """For a device without dependable events, such as MPS. By the host's clock alone, the model's time would go to
-    whichever phase next has to wait for the device.
+    """Waits for the device at each lap, for one without dependable events, such as MPS.
+
+    By the host's clock alone, the model's time would go to whichever phase next has to wait for the device.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -136,15 +141,44 @@ class WaitingStopwatch(Stopwatch):
 
 
 def stopwatch_for(device: torch.device) -> Stopwatch:
-    return {"cpu": Stopwatch, "cuda": CudaStopwatch}.get(device.type, partial(WaitingStopwatch, device))()
+    if device.type == "cuda":
+        return CudaStopwatch()
+    return Stopwatch() if device.type == "cpu" else WaitingStopwatch(device)
 
 
 def wait_for(device: torch.device) -> None:
-    """Until the device has done what was queued on it."""
+    """Block until the device has done what was queued on it."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     elif device.type != "cpu":
         torch.get_device_module(device).synchronize()
+
+
+class Timed(NamedTuple):
+    """The totals of some timed calls."""
+
+    calls: int
+    samples: int
+    seconds: float
+
+
+def time_calls(
+    work: Callable[[], int], device: torch.device, is_enough: Callable[[Timed], object], sync_seconds: float = 0.0
+) -> Timed:
+    """Call `work`, which returns its number of samples, once and then until `is_enough`.
+
+    The host waits for the device every `sync_seconds`, or it would queue work far past the end. Warm up beforehand.
+    """
+    wait_for(device)
+    start = synced = time.perf_counter()
+    calls = samples = 0
+    while not calls or not is_enough(Timed(calls, samples, time.perf_counter() - start)):
+        calls, samples = calls + 1, samples + work()
+        if time.perf_counter() - synced >= sync_seconds:
+            wait_for(device)
+            synced = time.perf_counter()
+    wait_for(device)
+    return Timed(calls, samples, time.perf_counter() - start)
 
 
 class ForwardTimer:
@@ -156,7 +190,7 @@ class ForwardTimer:
         model.register_forward_hook(partial(self._lap, "compute"))
 
     def read(self) -> float:
-        """The seconds since the last reading."""
+        """Return the seconds in forward passes since the last reading."""
         return totals(self._stopwatch.read()).get("compute", 0.0)
 
     def _lap(self, phase: Phase, model: nn.Module, *_: object) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
@@ -44,11 +45,11 @@ class Loader:
         return len(self.order.rows)
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
-        """The images and labels of what `read` gives."""
+        """Yield the images and labels of the batches that `read` gives."""
         return map(itemgetter(0, 1), self.read(epoch, start))
 
     def read(self, epoch: int, start: int = 0, fetched: Callable[[], None] = lambda: None) -> Iterator[Batch]:
-        """The batches of `epoch` from number `start` on. The earlier ones are not prepared.
+        """Yield the batches of `epoch` from number `start` on, without preparing the earlier ones.
 
         `fetched` is called for each batch once the workers have done their part, before it moves to the device.
         """
@@ -62,6 +63,11 @@ class Loader:
                 yield next(delivery)
             del staged, delivery  # or the chunk's buffer could not serve the next one
 
+    def endless(self, fetched: Callable[[], None] = lambda: None) -> Iterator[Batch]:
+        """Yield the batches of one epoch after another."""
+        for epoch in count():
+            yield from self.read(epoch, 0, fetched)
+
     def close(self) -> None:
         """Stop the workers now, rather than when the loader is collected."""
         self.workers.close()
@@ -69,6 +75,8 @@ class Loader:
 
 @dataclass(frozen=True)
 class Loaders:
+    """The loaders of a run's splits. Leaving it as a context manager stops their workers."""
+
     train: Loader
     val: Loader | None
     test: Loader | None

@@ -75,6 +75,11 @@ class SampleOrder:
         whole, rest = divmod(len(self.rows), self.batch_size)
         return whole + bool(rest and not self.drop_last)
 
+    @property
+    def own_batch_size(self) -> int:
+        """This rank's share of the first batch, which is the largest."""
+        return len(self.shard.span(self.global_size(0)))
+
     def global_size(self, batch: int) -> int:
         return min(self.batch_size, len(self.rows) - batch * self.batch_size)
 
