@@ -1,7 +1,6 @@
 """An image data set in Parquet files, laid out as Hugging Face publishes them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from trainer.datasets.images.decode import Decoding, ValueRangeSetting
 from trainer.datasets.images.survey import survey_pixels
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.arrays import labelled_data
 from trainer.datasets.sources.parquet_files import (
     TableImages,
     cells_of,
@@ -65,21 +63,22 @@ def load_parquet(
     first, labelling = surveys[shards["train"][0]], for_known_classes(labelling, known_classes)
     image = choose_column("image", image_column, first.image_columns, first.columns, str(root))
     cells = partial(_first_cells, shards["train"][0])
-    columns = LabelColumns(first, cells, label_column, labelling, str(root), warnings)
+    columns = LabelColumns(
+        first, cells, label_column, labelling, str(root), warnings, check=check_labels and not known_classes
+    )
     sizes = checked_sizes(list(surveys), [image, *columns.columns], ADVICE)
 
     decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
     decoding = Decoding(channels, value_range, colour_profiles, decode_size)
-    images, labels, digests = {}, {}, {}
+    images, digests = {}, {}
     for split, paths in shards.items():
         if not columns.are_in({path: surveys[path] for path in paths}, split):
             continue
         if not (filled := {path: rows[path] for path in paths if rows[path]}):
             raise UserError(f"{paths[0]} has no rows. {ADVICE}")
         found = [FileLabels(path, surveys[path], _read_labels(path, columns.columns)) for path in filled]
-        if columns.are_empty(found, split):
+        if not columns.add(found, split):
             continue
-        labels[split] = columns.read(found, split, check=check_labels and not known_classes)
         files = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}"
         encoded = _images(filled, image, decoding, files, sum(map(sizes.__getitem__, filled)), cache_limit_gb * GB)
         if split == "train":
@@ -87,10 +86,7 @@ def load_parquet(
         images[split], cache_warnings = decoded_cache.apply(encoded, f"{files}, {decoding.cache_key}", split)
         digests[split] = encoded.digests()
         warnings += cache_warnings
-    data = labelled_data(images, labels, columns.output_names, str(root), warnings, columns.labelling)
-    splits = {name: replace(split, digests=digests[name]) for name, split in data.splits.items()}
-    details = {**decoded_cache.details, **decoding.details, "columns": {"image": image, "label": columns.title}}
-    return Data.of(data.classes, splits, data.source, data.warnings, **details)
+    return columns.data(images, digests, image, **decoded_cache.details, **decoding.details)
 
 
 def _find_shards(root: Path, warnings: list[str], merge_configs: bool) -> dict[str, list[Path]]:

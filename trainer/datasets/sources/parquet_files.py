@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -54,7 +54,7 @@ def read_table(path: Path, label_column: str) -> ImageTable | None:
 
 def survey_of(schema: Any) -> Survey:
     images = [column.name for column in schema if _holds_images(column.type)]
-    return Survey(schema.names, images, _class_names(schema), _listed_class_names(schema))
+    return Survey(schema.names, images, *_class_names(schema))
 
 
 def cells_of(file: Any) -> dict[str, list[str]]:
@@ -107,23 +107,17 @@ def _holds_images(kind: Any) -> bool:
     return kind in (pa.binary(), pa.large_binary())
 
 
-def _class_names(schema: Any) -> dict[str, list[str]]:
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {column: [str(name) for name in each["names"]] for column, each in features.items() if "names" in each}
-    except (KeyError, TypeError):
-        return {}
-
-
-def _listed_class_names(schema: Any) -> dict[str, list[str]]:
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        inner = {
-            name: each[0] if isinstance(each, list) else each.get("feature", {}) for name, each in features.items()
-        }
-        return {column: [str(name) for name in each["names"]] for column, each in inner.items() if "names" in each}
-    except (LookupError, TypeError, AttributeError):
-        return {}
+def _class_names(schema: Any) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Return the names that Hugging Face records for columns of one class, and for columns of lists of them."""
+    single, listed = {}, {}
+    with suppress(LookupError, TypeError, AttributeError):
+        for column, kind in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            inner = kind[0] if isinstance(kind, list) else kind.get("feature", {})
+            if "names" in kind:
+                single[column] = [str(name) for name in kind["names"]]
+            elif "names" in inner:
+                listed[column] = [str(name) for name in inner["names"]]
+    return single, listed
 
 
 class TableImages(EncodedImages):

@@ -1,16 +1,18 @@
 """Chooses the image and label columns of a sharded data set, and reads the labels for the objective."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from trainer.datasets.base import Data, Digests, Images
 from trainer.datasets.label_checks import check_classes
 from trainer.datasets.labels import Labelling
+from trainer.datasets.sources.arrays import labelled_data
 from trainer.datasets.sources.table.columns import USUAL_NAMES, plain
 from trainer.datasets.sources.table.labels import other_objective
 from trainer.datasets.targets.columns import is_bookkeeping
@@ -38,6 +40,8 @@ class FileLabels(NamedTuple):
 
 
 class LabelColumns:
+    """Collects each split's labels, and joins them with the images at the end."""
+
     def __init__(
         self,
         first: Survey,
@@ -46,15 +50,14 @@ class LabelColumns:
         labelling: Labelling,
         root: str,
         warnings: list[str],
+        *,
+        check: bool,
     ) -> None:
-        """`first` and `cells` are of the first training file."""
-        self._first, self._root, self._warnings = first, root, warnings
+        """`first` and `cells` are of the first training file. `check` refuses labels that do not look like classes."""
+        self._first, self._root, self._warnings, self._check = first, root, warnings, check
+        self._labels: dict[str, list[Any]] = {}
         self.columns = _label_columns(first, cells, choice, labelling, root, warnings)
         self.title, self.labelling = listed(self.columns), labelling.told(headings=self.columns)
-
-    @property
-    def output_names(self) -> list[str] | None:
-        return self.columns if len(self.columns) > 1 else self._names_in(self._first)
 
     def are_in(self, surveys: dict[Any, Survey], split: str) -> bool:
         """Whether all of a split's files have them. If not, there is a warning, or for training an error."""
@@ -65,21 +68,28 @@ class LabelColumns:
             self._warnings.append(f"Passed over the {split} split: {lacking[0]} has no column {self.title}.")
         return not lacking
 
-    def are_empty(self, files: list[FileLabels], split: str) -> bool:
-        """Tell whether a held-out split has only nulls for labels, and warn if so."""
-        if split == "train" or not all(_is_null(each) for file in files for each in file.values):
+    def add(self, files: list[FileLabels], split: str) -> bool:
+        """Read a split's labels. A held-out split that has only nulls is passed over, and gives False."""
+        if split != "train" and all(_is_null(each) for file in files for each in file.values):
+            count = sum(len(file.values) for file in files)
+            self._warnings.append(f"Passed over the {split} split: its {count:,} images have no labels.")
             return False
-        count = sum(len(file.values) for file in files)
-        self._warnings.append(f"Passed over the {split} split: its {count:,} images have no labels.")
-        return True
-
-    def read(self, files: list[FileLabels], split: str, *, check: bool) -> list[Any]:
         if self.labelling.are_classes:
             files = [file._replace(values=_with_lists_as_text(file.values)) for file in files]
-            if check and split == "train" and self.title not in self._first.classes:
+            if self._check and split == "train" and self.title not in self._first.classes:
                 texts = (_text(each) for file in files for each in file.values)
                 check_classes(texts, self.title, self._root, self._warnings)
-        return [each for file in files for each in self._plain(file, split)]
+        self._labels[split] = [each for file in files for each in self._plain(file, split)]
+        return True
+
+    def data(
+        self, images: dict[str, Images], digests: Mapping[str, Digests | None], image_column: str, **details: Any
+    ) -> Data:
+        names = self.columns if len(self.columns) > 1 else self._names_in(self._first)
+        data = labelled_data(images, self._labels, names, self._root, self._warnings, self.labelling)
+        splits = {name: replace(split, digests=digests[name]) for name, split in data.splits.items()}
+        columns = {"image": image_column, "label": self.title}
+        return Data.of(data.classes, splits, data.source, data.warnings, **details, columns=columns)
 
     def _names_in(self, survey: Survey) -> list[str] | None:
         if self.labelling.takes_lists:

@@ -87,6 +87,14 @@ def test_a_request_that_stalls_is_made_again(server):
     assert batches_of(loader) == batches_of(loader_of(server.folder))
 
 
+@pytest.mark.slow
+def test_a_folder_whose_listing_stalls_is_not_taken_for_empty(server):
+    write_shard(server.folder / "val/0.parquet", [300, 301], [0, 1])
+    server.commit()
+    server.stalling_folders = {"val"}
+    assert len(load(f"{server.url}/", "dataset.timeout=2").val) == 2
+
+
 def test_a_server_that_stays_silent_is_given_up(server):
     server.faults = ["silent"] * 100
     with pytest.raises(RunError, match=r"raise dataset\.timeout"):

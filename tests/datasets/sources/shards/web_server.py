@@ -19,6 +19,7 @@ class WebServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.folder, self.revisions = folder, {}
         self.faults, self.requests, self.sent = [], [], 0
+        self.stalling_folders = set()
         self.release = threading.Event()
         self.commit()
 
@@ -43,11 +44,21 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(200, json.dumps(entries).encode())
         elif path.startswith(f"/api/{REPOSITORY}"):
             self._send(200, json.dumps({"id": "someone/pets", "sha": server.head}).encode())
+        elif path.endswith("/") or "." not in path:
+            self._send_listing(path.strip("/"))
         else:
             revision, name = re.fullmatch(rf"/(?:{REPOSITORY}/resolve/(\w+)/)?(.*)", path).groups("main")
             self._send_file(server.revisions[revision].get(name))
 
     do_HEAD = do_GET
+
+    def _send_listing(self, folder):
+        if folder in self.server.stalling_folders:
+            self.server.stalling_folders.remove(folder)
+            self.server.release.wait()
+            return
+        links = [f'<a href="{each.name}{"/" * each.is_dir()}">' for each in (self.server.folder / folder).iterdir()]
+        self._send(200, "".join(links).encode(), {"Content-Type": "text/html"})
 
     def _send_file(self, body):
         fault = self.server.faults.pop(0) if self.server.faults else None

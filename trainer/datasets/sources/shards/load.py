@@ -1,7 +1,7 @@
 """Reads the labels of tar or Parquet shards, and leaves their images where they are."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from trainer.datasets.images.decode import Decoding, ValueRangeSetting
 from trainer.datasets.images.survey import survey_pixels
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.arrays import labelled_data
 from trainer.datasets.sources.shard_columns import LabelChoice, LabelColumns, Survey
 from trainer.datasets.sources.shards.finding import TAR, find_shards
 from trainer.datasets.sources.shards.hub import open_storage
@@ -63,11 +62,13 @@ def load_shards(
     first, cells = _survey(kind, files["train"][0])
     image = kind.image_column(first, image_column, root)
     labelling, choice = for_known_classes(labelling, known_classes), kind.label_choice(first, label_column)
-    columns = LabelColumns(first, lambda: cells, choice, labelling, root, warnings)
+    columns = LabelColumns(
+        first, lambda: cells, choice, labelling, root, warnings, check=check_labels and not known_classes
+    )
 
     decoding = Decoding(channels, value_range, colour_profiles, decode_size)
     shrinking = DecodedCache(False, downscale=downscale)
-    images, labels, digests = {}, {}, {}
+    images, digests = {}, {}
     for split, own in files.items():
         if not columns.are_in({own[0].name: _survey(kind, own[0])[0]}, split):
             continue
@@ -78,9 +79,8 @@ def load_shards(
                 found.append(shards[-1].labels(index, columns.columns))
         if not shards:
             raise UserError(f"{own[0].name} has no rows. Fetch or write it again.")
-        if columns.are_empty(found, split):
+        if not columns.add(found, split):
             continue
-        labels[split] = columns.read(found, split, check=check_labels and not known_classes)
         warnings += [each for shard in shards for each in shard.warnings][:MOST_SHARD_WARNINGS]
         encoded = ShardImages(shards, decoding, round(shuffle_mb * MB))
         if cache and not storage.is_local:
@@ -92,10 +92,7 @@ def load_shards(
         known = [shard.digests for shard in shards if shard.digests is not None]
         digests[split] = np.concatenate(known) if known else None
 
-    data = labelled_data(images, labels, columns.output_names, root, warnings, columns.labelling)
-    splits = {name: replace(split, digests=digests[name]) for name, split in data.splits.items()}
-    details = {**shrinking.details, **decoding.details, "columns": {"image": image, "label": columns.title}}
-    return Data.of(data.classes, splits, data.source, data.warnings, **details)
+    return columns.data(images, digests, image, **shrinking.details, **decoding.details)
 
 
 def _survey(kind: type[Shard], file: File) -> tuple[Survey, dict[str, list[str]]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import fsspec
@@ -208,9 +208,18 @@ def _system(root: str, silence: float, _process: int) -> Any:
         import_extra(*EXTRAS[protocol], f"Reading from {protocol}://")
     options = {protocol: _http_options(silence)} if protocol in ("http", "https") else {}
     try:
-        return fsspec.url_to_fs(root, **options)[0]
+        system = fsspec.url_to_fs(root, **options)[0]
     except (ImportError, ValueError, OSError) as error:
         raise UserError(f"Cannot open {root}: {_told(error)}. Check dataset.root.") from None
+    if root.startswith(("http://", "https://")):
+        # fsspec takes a folder that it fails to list for an empty one, and hands on_error to the top folder only.
+        system._walk = partial(system._walk, on_error=_raise_unless_missing)
+    return system
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 def _http_options(silence: float) -> dict[str, Any]:
