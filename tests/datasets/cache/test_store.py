@@ -106,6 +106,7 @@ def test_an_earlier_cache_is_closed_and_brought_under_the_limit(cache):
         "decoded/store.lock",
         f"decoded/{HASH}/pixels.bin",
         f"file-checks/{'a' * 32}.json",
+        f"choices/{'c' * 32}.json",
         f"shard-indexes/{'b' * 32}",
         f"downloads/{HASH[:16]}/archive",
     ]

@@ -6,8 +6,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from trainer.datasets.cache.store import FEATURES, Entry
+from trainer.datasets.cache.store import Entry
 
+FEATURES = "features.bin"
 Key = bytes
 
 

@@ -25,7 +25,12 @@ _HASH = "[0-9a-f]{32}"
 _EARLIER_CONTENT = re.compile(
     r"(pixels|features)\.bin|(unfinished-)?index\.npz|blocks|reserved\.txt|writer\.lock|\w+\.lease"
 )
-_EARLIER_FOLDERS = {"file-checks": rf"{_HASH}\.json", "shard-indexes": _HASH, "downloads": "[0-9a-f]{16}"}
+_EARLIER_FOLDERS = {
+    "file-checks": rf"{_HASH}\.json",
+    "choices": rf"{_HASH}\.json",
+    "shard-indexes": _HASH,
+    "downloads": "[0-9a-f]{16}",
+}
 
 
 def store_dir() -> Path:
@@ -92,9 +97,16 @@ def _take_over_earlier_cache(store: Path) -> None:
             if (names := [path.name for path in folder.iterdir()]) and all(map(_EARLIER_CONTENT.fullmatch, names)):
                 (folder / ENTRY_MARK).touch()
     items = own_items(store)
-    if left_open := [item for item in items if item.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)]:
+    if left_open := list(filter(_is_open, items)):
         for folder, ours in ((store, {*items, store / STORE_LOCK}), (store.parent, {store})):
             if is_own(folder) and ours.issuperset(folder.iterdir()):
                 left_open.append(folder)
         for path in left_open:
-            path.chmod(path.stat().st_mode & PRIVATE)
+            with suppress(FileNotFoundError):
+                path.chmod(path.stat().st_mode & PRIVATE)
+
+
+def _is_open(path: Path) -> bool:
+    with suppress(FileNotFoundError):  # another run may have evicted it
+        return bool(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO))
+    return False

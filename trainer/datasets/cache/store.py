@@ -30,7 +30,6 @@ from trainer.runs.files import move_into_place
 
 GB = 10**9
 RESERVED, DRAFT = "reserved.txt", ".draft"
-FEATURES = "features.bin"
 
 
 class NoRoom(Exception):
