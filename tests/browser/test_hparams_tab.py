@@ -31,7 +31,7 @@ def board(folder):
 
 @pytest.mark.parametrize(
     ("width", "height", "scores"),
-    [(1366, 768, ()), (1920, 1080, ("val_accuracy", "val_loss", "train_accuracy", "train_loss"))],
+    [(1366, 768, ()), (1920, 1080, ("val_accuracy", "val_loss", "train_loss"))],
 )
 def test_the_first_screen_has_throughput_data_wait_and_the_scores_that_fit(board, width, height, scores):
     from playwright.sync_api import expect
@@ -58,4 +58,4 @@ def test_the_table_shows_every_run_with_its_values_and_its_best_score(folder, bo
         assert (row["Trial ID"], row["loss.action"]) == (f"sweep/{job['folder']}", job["loss.action"])
         assert float(row["optimizer.lr"]) == float(job["optimizer.lr"])
         if job["status"] == "finished":
-            assert float(row["Overview/5_best_val_accuracy"]) == pytest.approx(float(job["val_accuracy"]), abs=1e-4)
+            assert float(row["Overview/3_best_val_accuracy"]) == pytest.approx(float(job["val_accuracy"]), abs=1e-4)

@@ -122,8 +122,9 @@ def test_curves_do_not_double_back_after_a_resume(board):
 def test_the_tags_that_sort_first_are_the_main_curves(board):
     first = sorted(board.get("data/plugin/scalars/tags")["spoilt"])[:7]
     speed = ("throughput/data_wait_fraction", "throughput/samples_per_sec")
-    main = (*speed, "val/accuracy", "val/loss", "train/accuracy", "train/loss")
-    *copies, best = (points(board, tag, "spoilt") for tag in first)
+    main = (*speed, "val/accuracy", "val/loss", "train/loss", "train/accuracy")
+    copies = [points(board, tag, "spoilt") for tag in first]
+    best = copies.pop(4)
     assert copies == [points(board, tag, "spoilt") for tag in main]
     assert best == [(step, copies[3][0][1]) for step in (6, 12, 18)] != copies[3]
 

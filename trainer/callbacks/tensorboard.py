@@ -101,15 +101,21 @@ class TensorBoard(Callback):
 
 
 def _overview(run: Run, metrics: Metrics) -> Metrics:
-    """Copies of the main curves. TensorBoard opens on the tags that sort first, and capitals come before the rest."""
-    main = (f"val/{next(iter(run.objective.scores))}", "val/loss", f"train/{run.objective.headline}", "train/loss")
-    values = {tag: metrics.get(tag) for tag in main}
-    monitor = f"val/{run.config.train.monitor}"
-    values[f"best/{monitor}"] = run.progress.best_score if monitor in metrics else None
-    shown = {f"{place}_{tag.replace('/', '_')}": value for place, (tag, value) in enumerate(values.items(), 1)}
-    # A small screen has room for two cards.
-    shown |= {f"0_{name}": metrics.get(f"throughput/{name}") for name in ("samples_per_sec", "data_wait_fraction")}
-    return {f"Overview/{name}": value for name, value in shown.items() if value is not None}
+    """Copies of the main curves. TensorBoard opens on the tags that sort first, and capitals come before the rest.
+
+    A laptop's screen has room for the first two, the HParams table for five, and a desktop's screen for six.
+    """
+    score, headline, monitor = next(iter(run.objective.scores)), run.objective.headline, run.config.train.monitor
+    values = {
+        "0_data_wait_fraction": metrics.get("throughput/data_wait_fraction"),
+        "0_samples_per_sec": metrics.get("throughput/samples_per_sec"),
+        f"1_val_{score}": metrics.get(f"val/{score}"),
+        "2_val_loss": metrics.get("val/loss"),
+        f"3_best_val_{monitor}": run.progress.best_score if f"val/{monitor}" in metrics else None,
+        "4_train_loss": metrics.get("train/loss"),
+        f"5_train_{headline}": metrics.get(f"train/{headline}"),
+    }
+    return {f"Overview/{name}": value for name, value in values.items() if value is not None}
 
 
 def _pictures(run: Run, split: str, evaluation: Evaluation, step: int) -> Iterator[Summary]:
