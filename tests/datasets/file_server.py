@@ -49,8 +49,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving():
-    with FileServer() as server:
+def serving(kind=FileServer, *arguments):
+    with kind(*arguments) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

@@ -5,8 +5,9 @@ import os
 import fsspec
 import pytest
 
+from tests.datasets.file_server import serving
 from tests.datasets.sources.shards.making import batches_of, forget_clients, load, loader_of, write_shard, write_sorted
-from tests.datasets.sources.shards.web_server import REPOSITORY, serving
+from tests.datasets.sources.shards.web_server import REPOSITORY, WebServer
 from trainer.datasets.sources.shards import storage
 from trainer.errors import RunError, UserError
 
@@ -21,7 +22,7 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(storage, "FIRST_PAUSE", 0.01)
     forget_clients()
-    with serving(write_sorted(tmp_path / "served", "parquet", shards=4)) as server:
+    with serving(WebServer, write_sorted(tmp_path / "served", "parquet", shards=4)) as server:
         yield server
     forget_clients()
 
@@ -110,7 +111,7 @@ def test_a_long_request_is_not_cut_off_and_the_users_options_stay(server, monkey
 
 def test_the_proxy_is_used_and_its_password_is_kept_nowhere(server, tmp_path, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", server.url.replace("//", "//me:hush@"))
-    with serving(server.folder) as origin:
+    with serving(WebServer, server.folder) as origin:
         assert len(load(pattern(origin), WHOLE, "dataset.cache=true").train) == 256
     assert not origin.requests and any(path.startswith(origin.url) for path in server.requests)
     assert not any(b"hush" in path.read_bytes() for path in (tmp_path / "cache").rglob("*") if path.is_file())
