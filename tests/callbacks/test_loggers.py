@@ -180,4 +180,4 @@ def test_the_log_has_the_reference_to_a_token_in_a_traceback(tmp_path, monkeypat
     with pytest.raises(KeyError):
         fit_with(tmp_path, *WITH_TOKEN, callbacks=[Refused()])
     assert "Traceback" in log(tmp_path) and "${oc.env:MADE_UP_TOKEN} was refused" in log(tmp_path)
-    assert TOKEN not in log(tmp_path)
+    assert files_holding(tmp_path, TOKEN) == set()
