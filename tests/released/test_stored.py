@@ -6,7 +6,8 @@ were made relative, in checkpoints too, and logs, locks and event files were lef
 Parquet files hold generated images, and are stored because their fingerprint depends on pyarrow's version.
 
 answers.json is what a63ed3f returned from the functions below. For runs/folder of c1dd556, that commit itself gives the
-same weights, losses, validation rows and confidences.
+same validation rows, confidences, evaluated loss and last weights. Its resume names another epoch as the best, because
+it did not yet break a tie by the loss.
 """
 
 import csv
@@ -144,6 +145,7 @@ def test_a_run_resumes(path, answers):
     assert resumed(path) == roughly(answers["resumed"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a63ed3f/sweep"])
 def test_a_sweep_resumes_and_leaves_its_finished_job_alone(path, answers):
     finished = path / "0_lr-0.03" / "checkpoints" / "last.pt"
