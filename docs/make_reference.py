@@ -44,6 +44,9 @@ MEANINGS = {
     "strategy.name": "set by choosing the option",
     "train.epochs": "passes over the training data",
     "train.chosen_precision": "written by a run, to record what precision=auto became",
+    "record.format": "written by a run: the version of the stored format",
+    "record.is_marked": "written by a run: whether the code that it names was marked as its user's own",
+    "record.lasting": "written by a run: further dataset keys that stay when the same option is chosen again",
     "record.chosen": "written by a run: the keys that it filled in for its data and machine",
     "record.environment": "written by a run: a 16-bit fingerprint of each variable that decides its result",
 }

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 __all__ = ["build_loaders", "compose", "fit", "load"]
 
 # The dataset keys that still mean something when the data comes from Python.
-_KEPT_KEYS = ("val_fraction", "split_seed", "fold", "folds", "layout", "download")
+_KEPT_KEYS = ("val_fraction", "split_seed", "fold", "folds", "group_duplicates", "corrections", "layout", "download")
 
 
 @contextmanager
@@ -169,7 +169,7 @@ def _with_data(tree: Tree, splits: dict[str, Any], classes: Sequence[str] | None
     tree["dataset"] = resolved(compose(["dataset=given"]))["dataset"]
     tree["dataset"] |= {key: replaced[key] for key in _KEPT_KEYS if key in replaced}
     if replaced.get("name") == "given":  # any other's says nothing of data from Python
-        tree["dataset"]["stable_split"] = replaced.get("stable_split", False)
+        tree["dataset"]["stable_split"] = replaced["stable_split"]
     labelling = build_objective(validate(to_config(tree)).objective).labelling
     data = from_objects(splits, classes, tree["dataset"]["layout"], "from Python", labelling)
     if replaced.get("name") == "shapes" and tree["transform"] == resolved(compose())["transform"]:

@@ -143,11 +143,11 @@ def test_every_shipped_option_is_harmless():
     assert {risk.partition("=")[0] for risk in risks if "???" not in risk} == {"logger._target_"}
 
 
-@pytest.mark.parametrize("record", [{}, None], ids=["recorded", "released"])
+@pytest.mark.parametrize("record", [{"format": 2, "is_marked": True}, None], ids=["recorded", "released"])
 @pytest.mark.parametrize("target", ["theirs.Net", "run.theirs.Net", "my_net.os.mkdir"])
 def test_a_module_that_came_with_the_run_is_not_imported(run, target, record, capsys):
     (run / "theirs.py").write_text(f"{NET}os.mkdir('RAN')\n")
-    edit(run, model={"_target_": target}, working_dir=str(run), record=record and {"chosen": []})
+    edit(run, model={"_target_": target}, working_dir=str(run), record=record)
     assert target in refused(capsys, "task=evaluate", "run=run")
 
 

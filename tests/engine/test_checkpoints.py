@@ -30,7 +30,7 @@ def test_torch_alone_opens_both_files(tmp_path):
     )
     files = [tmp_path / "checkpoints" / name for name in ("last.pt", "best.pt")]
     lines = subprocess.check_output([sys.executable, "-c", script, *files], text=True).splitlines()
-    assert lines == [" ".join(["1", *Net(10).state_dict(), "False"])] * 2
+    assert lines == [" ".join(["2", *Net(10).state_dict(), "False"])] * 2
 
 
 @pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.999])
@@ -53,8 +53,8 @@ def test_a_foreign_file(saved, content):
 
 
 def test_a_newer_format(saved):
-    torch.save({"format_version": 2}, saved)
-    with pytest.raises(UserError, match=r"has checkpoint format 2.*Upgrade trainer"):
+    torch.save({"format_version": 3}, saved)
+    with pytest.raises(UserError, match=r"has format 3.*Upgrade trainer"):
         load_checkpoint(saved)
 
 

@@ -213,7 +213,7 @@ def test_a_file_of_the_first_release_opens_and_a_foreign_or_later_one_does_not(a
     np.testing.assert_allclose(
         trainer.load(other).predict(IMAGES).probabilities, model.predict(IMAGES).probabilities, atol=1e-6
     )
-    for changed, message in ((None, "another program's file"), (metadata | {"format_version": "2"}, "later version")):
+    for changed, message in ((None, "another program's file"), (metadata | {"format_version": "3"}, "Upgrade trainer")):
         save_file(load_file(path), other, changed)
         with pytest.raises(UserError, match=f"other.safetensors .*{message}"):
             trainer.load(other)

@@ -6,7 +6,6 @@ from tests.running import fit, loaders, weights
 from trainer.models.speednet import SpeedNet, start_as_identity
 from trainer.models.tta import with_views
 from trainer.models.whitening import Whitening
-from trainer.models.winograd import WinogradConv2d
 
 SMALL = ("model=speednet", "model.widths=[8,8]", "train.max_steps=2")
 
@@ -54,11 +53,6 @@ def test_whitening_keeps_the_strongest_components():
     images = torch.randn(2000, 3, 1, 1) * torch.tensor([2.0, 0.1, 4.0]).view(3, 1, 1)
     filters = Whitening(3, patch=1, components=2).filters_for([images]).flatten(1)
     torch.testing.assert_close(filters[:2].abs(), torch.tensor([[0.5, 0, 0], [0, 0, 0.25]]), rtol=0, atol=0.02)
-
-
-def test_the_winograd_layer_is_a_padded_convolution():
-    layer, images = WinogradConv2d(2, 3), torch.randn(1, 2, 4, 4)
-    assert torch.equal(layer(images), nn.functional.conv2d(images, layer.weight, padding=1))
 
 
 def test_the_views_and_their_weights():

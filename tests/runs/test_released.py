@@ -6,7 +6,6 @@ step 3 of 4.
 
 import json
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +15,14 @@ from PIL import Image
 from torch import nn
 
 import trainer
-from tests.running import TINY, command, identical, weights
+from tests.running import TINY, identical, weights
 from tests.runs.test_format_1 import write_data
 from tests.strategies.results import contents, summary
 from tests.sweeps.tools import column, job_folders, resume
 from trainer import cli
 from trainer.config import import_target, load_stored, validate
+from trainer.config.migration import RENAMED
 from trainer.datasets import load_data
-from trainer.moved import MODULES, current_name
 from trainer.sweeps.planning import plan, plan_job
 from trainer.sweeps.state import Job
 
@@ -155,43 +154,16 @@ def test_a_run_exports():
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_stored_target_is_found(name):
     old = f"trainer.{name}"
-    assert import_target(old, "key").__name__ == import_target(current_name(old), "key").__name__ == old.split(".")[-1]
+    assert import_target(RENAMED.get(old, old), "key").__name__ == old.split(".")[-1]
 
 
-@pytest.mark.parametrize("old", MODULES)
-def test_an_old_module_gives_what_its_new_homes_define(old):
-    module = import_module(f"trainer.{old}")
-    for home in (import_module(f"trainer.{name}") for name in MODULES[old].split()):
-        defined = {name for name, value in vars(home).items() if getattr(value, "__module__", "") == home.__name__}
-        assert defined
-        assert all(hasattr(module, name) for name in defined)
-    assert not hasattr(module, "absent")
-
-
-@pytest.mark.slow
-def test_a_new_process_runs_a_dataset_that_is_written_with_the_old_names():
-    for number in range(20):
-        Path("photos", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
-        shutil.copy(f"{number}.bmp", Path("photos", "ab"[number % 2]))
-    Path("mine.py").write_text(
-        "from pathlib import Path\nfrom trainer.datasets import Data\nfrom trainer.datasets.folder import load_folder\n"
-        "def photos() -> Data:\n    return load_folder(Path('photos'), download=False)\n"
-    )
-    own = ["dataset=custom", "dataset._target_=mine.photos", "transform=none", "model=mlp", "train.epochs=1"]
-    result = command(*own, "output_dir=run", cwd=Path.cwd())
-    assert result.returncode == 0, result.stderr
-    assert summary(Path("run"))["classes"] == ["a", "b"]
-
-
-def test_the_old_ways_to_data_still_lead_there():
-    from trainer.datasets.arrays import load_arrays
-
+def test_the_documented_names_lead_to_data():
     from trainer.datasets import ArrayImages, Data, Images, Split, load_data
 
-    data = load_arrays(file=Path("images.npz"), root=None, download=False)
+    data = load_data(trainer.config.validate(trainer.compose(TINY)).dataset)
     assert isinstance(data, Data) and isinstance(data.train, Split) and isinstance(data.train.images, Images)
     assert isinstance(data.train.images, ArrayImages)
-    assert len(load_data(trainer.config.validate(trainer.compose(TINY)).dataset).train) == 180
+    assert len(data.train) == 180
 
 
 def documented_net(num_classes, in_channels):
@@ -204,22 +176,9 @@ def documented_net(num_classes, in_channels):
     return nn.Sequential(whitening, conv, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, num_classes))
 
 
-def test_the_documented_layers_train_and_a_listener_hears_of_it():
-    from trainer.engine.events import EpochResult, Interval, Listener
-
-    heard = {}
-    hooks = ("pass_started", "began", "stepped", "logged", "epoch_ended", "tested", "flush", "close")
-    notes = {hook: lambda _, *arguments, hook=hook: heard.setdefault(hook, []).append(arguments) for hook in hooks}
+def test_the_documented_layers_train():
     own = ["model=custom", "model._target_=tests.runs.test_released.documented_net", "output_dir=run"]
-    result = trainer.fit(trainer.compose([*TINY, *own]), callbacks=[type("Report", (Listener,), notes)()])
-    assert heard.keys() == set(hooks)
-    assert heard["pass_started"] == [(0, range(6), 0), (1, range(6, 12), 0)]
-    assert sum(samples for (samples,) in heard["stepped"]) == 360
-    assert [(type(each), each.epoch, each.val.samples) for (each,) in heard["epoch_ended"]] == [
-        (EpochResult, epoch, 20) for epoch in (0, 1)
-    ]
-    assert isinstance(heard["logged"][0][0], Interval)
-    assert heard["tested"][0][1].accuracy == result["test"]["accuracy"]
+    assert trainer.fit(trainer.compose([*TINY, *own]))["steps"] == 12
 
 
 def test_a_step_that_is_named_in_forms_is_batched(monkeypatch):

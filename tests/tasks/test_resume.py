@@ -264,7 +264,7 @@ def test_other_changes_are_refused_by_name_and_touch_nothing(stopped, override, 
         ("last.pt", lambda file: os.truncate(file, 1000), "last.pt is cut short"),
         ("best.pt", lambda file: os.truncate(file, 1000), "best.pt is cut short"),
         ("last.pt", lambda file: shutil.copy(file.with_name("best.pt"), file), "last.pt is not a checkpoint"),
-        ("last.pt", lambda file: torch.save({"format_version": 2}, file), "Upgrade trainer"),
+        ("last.pt", lambda file: torch.save({"format_version": 3}, file), "Upgrade trainer"),
         ("last.pt", os.unlink, "last.pt is missing"),
     ],
 )

@@ -19,13 +19,12 @@ from trainer.config.groups import list_options, load_options, open_loader, selec
 from trainer.config.hydra_internals import ConfigLoader
 from trainer.config.overrides import Override, parse_override, shell_word
 from trainer.config.paths import absolute
-from trainer.config.stored import COMMAND_KEYS, STAND_IN, chosen_keys, folder_of, load_stored, stored_with
+from trainer.config.stored import COMMAND_KEYS, STAND_IN, folder_of, load_stored, stored_with
 from trainer.config.tree import Tree, escape, map_text, resolved, to_config, unresolved
 from trainer.config.trust import vouch_for
 from trainer.config.validation import validate
 from trainer.errors import UserError
 from trainer.host import cpu_has_bf16
-from trainer.moved import current_name
 
 RESOLVERS: dict[str, Callable[..., object]] = {
     "now": lambda pattern: datetime.now().strftime(pattern),
@@ -133,9 +132,8 @@ def _combine(
         stored, source = load_stored(run), run / "config.yaml"
     is_new_run = run and "task=train" in overrides  # said outright, so task=resume has not been forgotten
     if stored is not None:
+        stored = _as_asked(stored) if is_new_run else stored
         tree = _reopen(stored, tree, choices)
-        if run and is_new_run:
-            _choose_again(tree, chosen_keys(run, stored), choices)
     elif first_run and first_run["dataset"]["name"] == tree["dataset"].get("name"):
         tree["dataset"]["stable_split"] = first_run["dataset"]["stable_split"]  # the same data is split as it was
     fill_defaults(tree)
@@ -182,29 +180,33 @@ def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tre
         if group not in tree or group not in fresh:
             raise UserError(f"{group} cannot be changed in an existing run. Override single keys instead.")
     if "dataset" in groups:
-        fresh["dataset"] = _read_as(tree["dataset"], fresh["dataset"])
+        fresh["dataset"] = _read_as(tree, fresh["dataset"])
     return tree | {key: fresh[key] for key in (*COMMAND_KEYS, "hydra", *groups)}
 
 
-def _read_as(earlier: Tree, dataset: Tree) -> Tree:
-    """`dataset` with the pixels and the kind of split that an `earlier` one had, and without keys newer than that."""
+def _read_as(stored: Tree, dataset: Tree) -> Tree:
+    """Return `dataset` with the pixels and the kind of split that a stored run had, and without keys that it lacks."""
+    earlier = stored["dataset"]
     dataset = dataset | {key: earlier[key] for key in _LASTING_KEYS if key in earlier and key in dataset}
     if dataset.get("name") != earlier.get("name"):
         return dataset
+    dataset |= {key: earlier.get(key) for key in (stored["record"] or {}).get("lasting", [])}
     return {key: value for key, value in dataset.items() if key in earlier or value is None}
 
 
-def _choose_again(tree: Tree, keys: Sequence[str], choices: Sequence[Override]) -> None:
-    """Undo what an earlier run chose for its own data and machine."""
-    for key in keys:
+def _as_asked(stored: DictConfig) -> DictConfig:
+    """Undo what a run chose for its own data and machine."""
+    tree = unresolved(stored)
+    for key, value in (tree["record"] or {}).get("chosen", {}).items():
         section, _, name = key.partition(".")
-        if name in (tree.get(section) or {}) and not any(choice.key == section for choice in choices):
-            tree[section][name] = None if key == "train.max_steps" else "auto"
+        if isinstance(tree.get(section), dict) and name in tree[section]:
+            tree[section][name] = value
+    return DictConfig(tree)
 
 
 def _with_model(tree: Tree, model: Tree, loader: ConfigLoader, choices: Sequence[Override]) -> Tree:
     """With an earlier run's model, and what goes with its kind, such as an optimizer and a precision."""
-    target = current_name(model["_target_"])
+    target = model["_target_"]
     if target == STAND_IN:
         return tree
     if tree["model"]["_target_"] != target:
@@ -212,7 +214,7 @@ def _with_model(tree: Tree, model: Tree, loader: ConfigLoader, choices: Sequence
         trees = (load_options(loader, [*choices, parse_override(option)]) for option in options)
         same_kind = next((each for each in trees if each["model"]["_target_"] == target), None)
         tree = same_kind or load_options(loader, [*choices, parse_override("model=custom")])
-    own = {
+    own: Tree = {
         key: tree["model"][key] for key in ("freeze_backbone", "tuned_blocks") if key in model and key in tree["model"]
     }
     if tree["model"].get("random_features") == "auto":

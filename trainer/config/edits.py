@@ -17,7 +17,7 @@ _NORMALIZE_KEYS = [f"transform.normalize.{name}" for name in field_types(Normali
 
 
 def fill_defaults(tree: Tree, section: type[BaseModel] = Config) -> None:
-    """Add the schema's keys that a short option file or an older run leaves out."""
+    """Add the schema's keys that a short option file or a stored config leaves out."""
     for name, field in section.model_fields.items():
         key = field.alias or name
         if key not in tree and not field.is_required():

@@ -13,25 +13,16 @@ from omegaconf import DictConfig
 from trainer.config.checking import check
 from trainer.config.edits import fill_defaults
 from trainer.config.environment import without_unset
+from trainer.config.migration import refuse_later, upgrade_export
 from trainer.config.schema import Config
 from trainer.config.targets import checked
 from trainer.config.tree import Reference, Tree, map_text, to_config
 from trainer.errors import TrainerError, UserError
 from trainer.extras import import_extra
 
-FORMAT_VERSION = 1
 GRAPHS, WEIGHTS = (".onnx", ".pt2"), ".safetensors"
 REQUIRED = ("format_version", "classes", "input_shape", "preprocessing", "model", "weights", "tta", "inputs")
-# What the files of earlier releases mean by leaving these out.
-ADDED: dict[str, Any] = {
-    "data": {"training images": ""},
-    "holdout": {},
-    "objective": {},
-    "fitted": {},
-    "loss": {"_target_": "trainer.models.losses.cross_entropy"},
-    "unsure_below": None,
-    "custom_steps": {},
-}
+OPTIONAL = ("data", "holdout", "objective", "fitted", "loss", "unsure_below", "custom_steps")
 
 
 def is_exported(path: Path) -> bool:
@@ -59,10 +50,9 @@ def read_facts(path: Path) -> dict[str, Any]:
                 f"{path} lacks the class names and the preprocessing that task=export writes, so it is another "
                 "program's file or has lost its metadata. Give a file from task=export, or a run's folder."
             )
-        facts = ADDED | {key: json.loads(metadata[key]) for key in (*REQUIRED, *ADDED) if key in metadata}
-        if facts["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{path} was exported by a later version of trainer. Upgrade trainer to open it.")
-        return facts
+        facts = {key: json.loads(metadata[key]) for key in (*REQUIRED, *OPTIONAL) if key in metadata}
+        refuse_later(facts["format_version"], path)
+        return upgrade_export(facts)
 
 
 def exported_config(path: Path) -> DictConfig:

@@ -19,7 +19,6 @@ from trainer.config.imports import import_target, is_library
 from trainer.config.stored import STAND_IN
 from trainer.config.tree import Tree, nodes
 from trainer.errors import UserError
-from trainer.moved import current_name
 
 # Whole names, since a prefix leads anywhere: torch.nn.modules.module.torch.load begins as a layer does.
 _LIBRARY_PARTS = re.compile(
@@ -81,7 +80,6 @@ def is_defined_by_user(target: str, outside: Path) -> bool:
 
 
 def _is_known_part(target: str) -> bool:
-    target = current_name(target)
     if target == STAND_IN or _LIBRARY_PARTS.fullmatch(target):
         return True
     if not re.fullmatch(r"trainer(\.[A-Za-z]\w*)+", target):

@@ -1,12 +1,11 @@
 """The type and the range of every key. The files in conf/ give the values and say what they mean.
 
-A default here is what a key means in a file that leaves it out, such as the config of an older run.
+A default here is the one in conf/, for a user's option file that leaves the key out.
 """
 
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,8 +14,6 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
 )
-
-from trainer.moved import current_name
 
 Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -44,7 +41,7 @@ class Component(Section):
 
     model_config = ConfigDict(extra="allow")
 
-    target: Annotated[str, AfterValidator(current_name)] = Field(alias="_target_")
+    target: str = Field(alias="_target_")
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -64,7 +61,7 @@ class DatasetConfig(Component):
     name: str = "dataset"
     val_fraction: Fraction = 0.1
     split_seed: NonNegativeInt = 0
-    stable_split: bool = False
+    stable_split: bool = True
     fold: NonNegativeInt | None = None
     folds: Annotated[int, Field(ge=2)] = 5
     group_duplicates: bool = False
@@ -155,9 +152,9 @@ class TrainConfig(Section):
     log_every: PositiveInt = 50
     profile: bool = False
     init_from: str | None = None
-    cache_features: bool = False
+    cache_features: bool = True
     head_penalty: PositiveFloat | Auto | None = None
-    calibrate: bool = False
+    calibrate: bool = True
 
 
 class DistillConfig(Component):
@@ -196,7 +193,10 @@ class SweepConfig(Section):
 class RecordConfig(Section):
     """What a run notes in its stored config about how the other keys came by their values."""
 
-    chosen: list[str] = []  # the keys that it filled in for its data and its machine
+    format: int
+    is_marked: bool  # whether its code was marked as its user's own
+    chosen: dict[str, Any] = {}  # the keys that it filled in for its data and its machine, with what they were before
+    lasting: list[str] = []  # further keys of the dataset that stay when the same option is chosen again
     environment: dict[str, str] = {}  # a fingerprint of each variable that decides its result
 
 

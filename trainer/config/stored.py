@@ -13,8 +13,9 @@ from omegaconf.errors import OmegaConfBaseException
 from trainer.config.checking import check, join_key
 from trainer.config.edits import fill_defaults
 from trainer.config.environment import fingerprints, without_unset
+from trainer.config.migration import FORMAT, refuse_later, upgrade_config
 from trainer.config.paths import absolute
-from trainer.config.schema import Config, Precision
+from trainer.config.schema import Config, RecordConfig
 from trainer.config.tree import Tree, map_text, texts, unresolved
 from trainer.config.vetting import vet_interpolations, vet_yaml
 from trainer.errors import UserError
@@ -40,11 +41,20 @@ def load_stored(folder: str | Path) -> DictConfig:
             )
         if not file.exists():
             raise UserError(f"run={folder}: {file.parent} is not a run's folder, because it has no {file.name}.")
-        return parse_stored(file.read_text(encoding="utf-8"), file)
+        return parse_stored(file.read_text(encoding="utf-8"), file, read_summary(file.parent))
     except UnicodeError as error:
         raise _damaged(file, error) from error
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror or error}.") from error
+
+
+def read_summary(folder: Path) -> Tree:
+    """Return a run's summary, which is empty unless it is readable and has what every summary has."""
+    with suppress(OSError, ValueError):
+        summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+        if isinstance(summary, dict) and summary.keys() >= {"status", "steps", "seconds"}:
+            return summary
+    return {}
 
 
 def stored_with(weights: Path) -> DictConfig | None:
@@ -59,27 +69,30 @@ def folder_of(weights: Path) -> Path:
     return weights.parent.parent if weights.match("checkpoints/*.pt") else weights
 
 
-def stored_text(config: DictConfig) -> str:
-    """Return the YAML that a run keeps of a config with pinned paths. It starts the same run afresh."""
+def to_store(config: DictConfig) -> Tree:
+    """Return what a run keeps of a config with pinned paths. It starts the same run afresh."""
     tree = _without_command(unresolved(config))
-    tree["record"] = {"chosen": (tree.get("record") or {}).get("chosen", []), "environment": fingerprints(tree)}
-    return OmegaConf.to_yaml(tree)
+    record = {"format": FORMAT, "is_marked": True, "environment": fingerprints(tree)}
+    return tree | {"record": RecordConfig(**(tree["record"] or {}) | record).model_dump()}
 
 
-def parse_stored(text: str, source: object) -> DictConfig:
+def parse_stored(text: str, source: object, summary: Tree | None = None) -> DictConfig:
     """Return the config in `text`, which was read from `source`. None of its `${...}` is evaluated."""
     vet_yaml(text, source)
     try:
         config = OmegaConf.create(text)
         tree = map_text(unresolved(config), without_unset) if isinstance(config, DictConfig) else {}
         vet_interpolations(tree)
-        tree = _without_command(tree)
+        tree = _without_command(upgrade_config(tree, summary or {}))
+        refuse_later(tree["record"]["format"], source)
         if not any("${" in value for _, value in texts(tree)):
             check(tree, Config)
         if tree["train"]["precision"] == tree["train"]["chosen_precision"]:
             tree["train"]["precision"] = "auto"  # the run may be opened on another device
-    except (yaml.YAMLError, OmegaConfBaseException, AssertionError, TypeError, KeyError, UserError) as error:
+    except (yaml.YAMLError, OmegaConfBaseException, AssertionError, AttributeError, TypeError, UserError) as error:
         raise _damaged(source, error) from error
+    except KeyError as error:
+        raise _damaged(source, f"{error.args[0]} is missing.") from error
     return DictConfig(tree, flags={"struct": True})
 
 
@@ -91,44 +104,13 @@ def _without_command(tree: Tree) -> Tree:
     return tree
 
 
-def chosen_keys(folder: Path, stored: DictConfig) -> list[str]:
-    """Return the keys that the run filled in for its data and its machine. Earlier releases say so in the summary."""
-    if stored.record:
-        return list(stored.record.chosen)
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return list(json.loads((folder / "summary.json").read_bytes())["chosen"])
-    return []
-
-
-def with_precision(text: str, used: Precision) -> str:
-    """The text of a config to store, with the precision that is `used` in place of `auto`, and a note of that."""
-    config = OmegaConf.create(text)
-    chosen = used if OmegaConf.select(config, "train.precision") == "auto" else None
-    if chosen:
-        config.train.precision = chosen
-    if chosen or OmegaConf.select(config, "train.chosen_precision"):
-        config.train.chosen_precision = chosen
-    return OmegaConf.to_yaml(config)
-
-
 def with_values(config: Config, values: Mapping[str, Any]) -> Config:
-    """`values` are by `section.key`."""
-    return check(_updated(config.model_dump(by_alias=True), values), Config)
-
-
-def text_with_values(text: str, values: Mapping[str, Any]) -> str:
-    return OmegaConf.to_yaml(_updated(OmegaConf.create(text), values))
-
-
-def _updated(tree: Any, values: Mapping[str, Any]) -> Any:
+    """Return the config with other values for some keys, which are named as `section.key`."""
+    tree = config.model_dump(by_alias=True)
     for key, value in values.items():
         section, name = key.split(".")
         tree[section][name] = value
-    return tree
-
-
-def without_normalization(text: str) -> str:
-    return OmegaConf.to_yaml(OmegaConf.merge(OmegaConf.create(text), {"transform": {"normalize": None}}))
+    return check(tree, Config)
 
 
 def changed_keys(a: Config, b: Config) -> dict[str, tuple[Any, Any]]:
@@ -137,7 +119,7 @@ def changed_keys(a: Config, b: Config) -> dict[str, tuple[Any, Any]]:
     return _differences(old, new, "")
 
 
-def _damaged(file: object, error: Exception) -> UserError:
+def _damaged(file: object, error: object) -> UserError:
     return UserError(f"{file} is damaged, or was not written by this version of trainer:\n{error}")
 
 

@@ -4,19 +4,52 @@ import io
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from trainer import zips
+from trainer.config.migration import FORMAT, refuse_later, upgrade_checkpoint
 from trainer.errors import UserError
 from trainer.models.transfer import uncompiled
 from trainer.runs.files import write_atomically
 
-FORMAT_VERSION = 1
 LABEL_LOSS, IMITATION = "labels", "imitation"  # the parts of a distilled run's loss
+
+
+class Checkpoint(TypedDict, total=False):
+    """What last.pt and best.pt hold."""
+
+    format_version: int
+    step: int
+    total_steps: int
+    model: dict[str, Any]  # in best.pt, the moving average if there is one
+    loss: dict[str, Any] | None
+    config: str | None  # a copy of config.yaml
+    classes: list[str]
+    inputs: dict[str, Any]  # the images that the model takes
+    fitted: dict[str, Any]  # by the objective, such as a temperature
+    data: dict[str, Any]  # fingerprints of the splits
+    trained_on: Tensor | None  # digests of this run's training images
+    trained_before: Tensor | None  # and of those that train.init_from leads back to
+    trained_unrecorded: bool
+    chosen: dict[str, Any]
+    features: dict[str, Any] | None
+    cross_validation: dict[str, Any] | None
+    time_limit: float | None
+    given_callbacks: list[str]
+    # Only in best.pt:
+    score: float
+    # Only in last.pt:
+    ema: dict[str, Any] | None
+    optimizer: dict[str, Any]
+    scaler: dict[str, Any]
+    scores: dict[int, float]  # of validation, for the schedule
+    progress: dict[str, Any]
+    generators: list[dict[str, Any]]  # of each rank
+    callbacks: list[dict[str, Any]]  # of each rank
 
 
 def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
@@ -26,7 +59,7 @@ def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
 
 def serialized(content: dict[str, Any]) -> memoryview:
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, **tree_map_only(Tensor, Tensor.cpu, content)}, buffer)
+    torch.save({"format_version": FORMAT, **tree_map_only(Tensor, Tensor.cpu, content)}, buffer)
     buffer.seek(0)
     if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
         raise UserError(
@@ -36,7 +69,7 @@ def serialized(content: dict[str, Any]) -> memoryview:
     return buffer.getbuffer()
 
 
-def load_checkpoint(path: Path, required: tuple[str, ...] = ("model",)) -> dict[str, Any]:
+def load_checkpoint(path: Path, required: tuple[str, ...] = ("model",)) -> Checkpoint:
     restore = "Restore it from a copy, or start a new run."
     try:
         zips.verify(path)  # torch.load would take damaged weights as they are
@@ -51,14 +84,10 @@ def load_checkpoint(path: Path, required: tuple[str, ...] = ("model",)) -> dict[
     except Exception as error:
         raise foreign from error
     version = content.get("format_version") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has checkpoint format {version}, and this version of trainer reads formats up to "
-            f"{FORMAT_VERSION}. Upgrade trainer."
-        )
-    if version != FORMAT_VERSION or not content.keys() >= set(required):
+    refuse_later(version, path)
+    if version not in range(1, FORMAT + 1) or not content.keys() >= set(required):
         raise foreign
-    return content
+    return cast(Checkpoint, upgrade_checkpoint(content))
 
 
 def bare_weights(model: nn.Module) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The model and the loss, with everything that changes their weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -156,19 +156,19 @@ class Learner:
             "scaler": self.scaler.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         load_weights(self.model, state["model"])
         if self.average:
             load_weights(self.average.module, state["ema"])
         load_loss(self.criterion, state)
-        self.rates.scores.update(state.get("scores", {}))
+        self.rates.scores.update(state["scores"])
         load_optimizer(self.optimizer, state["optimizer"])
         if state["scaler"]:  # empty unless the run was in fp16
             self.scaler.load_state_dict(state["scaler"])
 
 
-def load_loss(criterion: Criterion, checkpoint: dict[str, Any]) -> None:
-    if "loss" in checkpoint:  # the first release saved none
+def load_loss(criterion: Criterion, checkpoint: Mapping[str, Any]) -> None:
+    if checkpoint.get("loss") is not None:  # an exported file has none
         load_weights(criterion.module, checkpoint["loss"], "loss")
 
 

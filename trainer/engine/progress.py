@@ -1,7 +1,7 @@
 """How far a run has come, and what it has measured on the way. All of it carries over a resume."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -47,8 +47,6 @@ class Tally:
     @property
     def score(self) -> float:
         return self.score_sum / self.samples
-
-    accuracy = score  # its name for a Listener
 
 
 class Meter:
@@ -108,6 +106,5 @@ class Progress:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any], timeline: Timeline) -> "Progress":
-        # The first release did not save the epoch, and had another name for the second sum.
         epoch = max(0, saved["step"] - 1) // timeline.steps_per_epoch
-        return cls(**{"epoch": epoch, **saved, "epoch_tally": Tally(*saved["epoch_tally"].values())})
+        return replace(cls(**saved), epoch=epoch, epoch_tally=Tally(**saved["epoch_tally"]))

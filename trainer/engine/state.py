@@ -11,9 +11,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from trainer.engine.callback import Callback
-from trainer.engine.checkpoints import bare_weights, load_checkpoint, save_checkpoint
-from trainer.engine.learner import Learner
-from trainer.engine.progress import Progress, Timeline
+from trainer.engine.checkpoints import Checkpoint, bare_weights, load_checkpoint, save_checkpoint
+from trainer.engine.progress import Progress
 from trainer.engine.run import Run
 from trainer.errors import UserError
 from trainer.runs.folder import RunFolder
@@ -53,8 +52,8 @@ class Checkpointer:
         self.save_best()
 
 
-def load_last(folder: RunFolder) -> dict[str, Any] | None:
-    """None when the run stopped before its first checkpoint."""
+def load_last(folder: RunFolder) -> Checkpoint | None:
+    """Load the checkpoint to resume from, or return None if the run stopped before its first one."""
     if folder.best.exists():
         load_checkpoint(folder.best)  # or its damage would show only once training is over
         if not folder.last.exists():
@@ -65,29 +64,36 @@ def load_last(folder: RunFolder) -> dict[str, Any] | None:
     return load_checkpoint(folder.last, RESUME_KEYS) if folder.last.exists() else None
 
 
-def restore(learner: Learner, timeline: Timeline, checkpoint: dict[str, Any]) -> Progress:
-    learner.load_state_dict(checkpoint)
-    states = checkpoint["generators"][learner.strategy.shard.rank % len(checkpoint["generators"])]
+def restore(run: Run, checkpoint: Checkpoint) -> list[str]:
+    """Bring a run that was just built to where its last checkpoint left it, and return any warning."""
+    strategy = run.learner.strategy
+    run.learner.load_state_dict(checkpoint)
+    states = checkpoint["generators"][strategy.shard.rank % len(checkpoint["generators"])]
     random.setstate(states["python"])
     np.random.set_state(states["numpy"])
-    return Progress.from_dict(checkpoint["progress"], timeline)
+    run.progress = Progress.from_dict(checkpoint["progress"], run.timeline)
+    restore_callbacks(run.callbacks, checkpoint, strategy.shard.rank)
+    if lost := strategy.from_main(lambda: lost_best(RunFolder(run.folder), checkpoint)):
+        run.progress.best_score = run.progress.best_step = None
+        return [f"{lost} The best are chosen anew from here on."]
+    return []
 
 
-def restore_callbacks(callbacks: Mapping[str, Callback], checkpoint: dict[str, Any], rank: int) -> None:
-    by_rank = checkpoint.get("callbacks", [{}])
+def restore_callbacks(callbacks: Mapping[str, Callback], checkpoint: Checkpoint, rank: int) -> None:
+    by_rank = checkpoint["callbacks"]
     for name, state in by_rank[rank % len(by_rank)].items():
         if name in callbacks:
             callbacks[name].load_state_dict(state)
 
 
-def result_weights(folder: RunFolder) -> tuple[Path, dict[str, Any]]:
-    """The file with the run's result, and its content with those weights under `model`."""
+def result_weights(folder: RunFolder) -> tuple[Path, Checkpoint]:
+    """Return the file with the run's result, and its content with those weights under `model`."""
     checkpoint = load_checkpoint(path := folder.result)
     return path, {**checkpoint, "model": checkpoint.get("ema") or checkpoint["model"]}
 
 
 def lost_best(folder: RunFolder, checkpoint: Mapping[str, Any]) -> str | None:
-    """A warning, if the last `checkpoint` tells of better weights whose file is gone."""
+    """Return a warning if the last `checkpoint` tells of better weights whose file is gone."""
     step = checkpoint.get("progress", {}).get("best_step")
     if step in (None, checkpoint["step"]) or folder.best.exists():
         return None

@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from trainer.config.environment import with_references
-from trainer.config.exported import FORMAT_VERSION
+from trainer.config.migration import FORMAT
 from trainer.config.tree import texts
 from trainer.inference.opening import Trained
 from trainer.training.seen import HOLDOUT_KEYS
@@ -25,7 +25,7 @@ def describe(trained: Trained, shape: list[int], preprocessing: dict[str, Any]) 
     steps = config["transform"]["eval"]
     own = [step["name"] for step in preprocessing["steps"] if step["op"] == "custom"]
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT,
         "classes": trained.classes,
         "input_shape": shape,
         "preprocessing": preprocessing,

@@ -1,6 +1,6 @@
 """Opens a run's model from its folder, from a checkpoint alone, or from an exported file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from trainer.config.stored import STAND_IN, folder_of, parse_stored
 from trainer.config.tree import unresolved
 from trainer.config.trust import refuse_foreign
 from trainer.console import console
-from trainer.engine.checkpoints import load_checkpoint, load_weights
+from trainer.engine.checkpoints import Checkpoint, load_checkpoint, load_weights
 from trainer.engine.state import lost_best
 from trainer.errors import UserError
 from trainer.extras import import_extra
@@ -121,10 +121,8 @@ def open_trained(path: str | Path, weights: str, overrides: Sequence[str], given
     folder = RunFolder(folder_of(path))
     if path.is_file() and not folder.config.exists():
         file, home, source, checkpoint = path, None, path, load_checkpoint(path, REQUIRED)
-        if "config" not in checkpoint:
-            raise UserError(
-                f"{file} is from a release whose checkpoints hold no config. Load it from its run's folder."
-            )
+        if not checkpoint["config"]:
+            raise UserError(f"{file} holds no config. Load it from its run's folder.")
         stored = parse_stored(checkpoint["config"], file)
     else:
         stored, home, source = load_stored(folder.path), folder, folder.config
@@ -201,7 +199,7 @@ def _chosen_file(folder: RunFolder, weights: str) -> Path:
     return file
 
 
-def _read(file: Path, folder: RunFolder, *, wants_best: bool) -> dict[str, Any]:
+def _read(file: Path, folder: RunFolder, *, wants_best: bool) -> Checkpoint:
     checkpoint = load_checkpoint(file, REQUIRED)
     if wants_best and (warning := lost_best(folder, checkpoint)):
         console.print(f"Warning: {warning}", style="yellow")
@@ -209,7 +207,7 @@ def _read(file: Path, folder: RunFolder, *, wants_best: bool) -> dict[str, Any]:
 
 
 def _open(
-    config: Config, stored: Config, file: Path, folder: RunFolder | None, saved: dict[str, Any], given: Given
+    config: Config, stored: Config, file: Path, folder: RunFolder | None, saved: Mapping[str, Any], given: Given
 ) -> Trained:
     """Nothing is downloaded, and neither the data nor `train.init_from` is read."""
     classes, inputs = saved["classes"], Inputs(**saved["inputs"])
@@ -219,6 +217,6 @@ def _open(
             model = build_model(config.model, len(classes), (channels, height, width), restoring=True, download=False)
     load_weights(model.eval(), saved.get("ema") or saved["model"])
     config, objective = with_recorded_normalization(config, inputs.normalize), build_objective(config.objective)
-    objective.fitted = saved.get("fitted", {})
+    objective.fitted = saved["fitted"]
     kept: dict[str, Any] = {key: saved[key] for key in SMALL_PARTS if key in saved}
     return Trained(config, stored, objective, model, classes, inputs, file, folder, kept, given)

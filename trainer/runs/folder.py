@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from trainer.config import Config
 from trainer.config.commands import command_line
 from trainer.config.environment import with_references
+from trainer.config.stored import read_summary
 from trainer.errors import UserError
 from trainer.places import FolderLost, accessing, watching
 from trainer.runs.files import write_atomically
@@ -97,12 +98,7 @@ class RunFolder:
                 )
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty when the run has not written one, or it is not readable or lacks what every summary has."""
-        with suppress(OSError, ValueError):
-            summary = json.loads(self.summary.read_text(encoding="utf-8"))
-            if isinstance(summary, dict) and summary.keys() >= {"status", "steps", "seconds"}:
-                return summary
-        return {}
+        return read_summary(self.path)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         # These must stay usable, and whoever reads the file knows them anyway.

@@ -4,10 +4,12 @@ import json
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
+from omegaconf import OmegaConf
+
 from trainer.config import Config, importing_from, pin_paths, validate
 from trainer.config.composition import assemble_job
 from trainer.config.paths import absolute
-from trainer.config.stored import stored_text
+from trainer.config.stored import to_store
 from trainer.config.tree import leaves
 from trainer.errors import UserError
 from trainer.objectives import Score, checked_objective
@@ -64,7 +66,13 @@ def plan_job(sweep: Sweep, space: Space, choices: Choices, number: int, total: i
     subdir = hydra["sweep"]["subdir"]
     name = job_name(number, total, values_of(choices, overrides)) if subdir in ("", None) else str(subdir)
     _check_folder(name, sweep.jobs)
-    return Job(number=number, folder=name, choices=list(choices), overrides=overrides, config=stored_text(config))
+    return Job(
+        number=number,
+        folder=name,
+        choices=list(choices),
+        overrides=overrides,
+        config=OmegaConf.to_yaml(to_store(config)),
+    )
 
 
 def scores_of(config: Config) -> dict[str, Score]:

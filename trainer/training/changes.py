@@ -6,6 +6,7 @@ from typing import Any
 from trainer.config import Config, changed_keys, validate
 from trainer.config.checking import show
 from trainer.config.stored import parse_stored
+from trainer.engine.checkpoints import Checkpoint
 from trainer.errors import UserError
 from trainer.runs.folder import RunFolder
 
@@ -38,9 +39,9 @@ def refuse_changes(changes: dict[str, tuple[Any, Any]], fix: str) -> None:
         )
 
 
-def refuse_edits(folder: RunFolder, checkpoint: dict[str, Any], config: Config) -> None:
-    """config.yaml can be edited, and the copy in the checkpoint cannot. The first release kept none."""
-    if config.task == "resume" and "config" in checkpoint:
+def refuse_edits(folder: RunFolder, checkpoint: Checkpoint, config: Config) -> None:
+    """Refuse a config.yaml that differs from the checkpoint's copy in what a resume cannot change."""
+    if config.task == "resume" and checkpoint["config"]:
         changes = changed_keys(validate(parse_stored(checkpoint["config"], folder.last)), config)
         harmless = (*UNRELATED, "output_dir", "train.chosen_precision")
         edits = {

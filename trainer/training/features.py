@@ -18,6 +18,7 @@ from trainer.datasets import Data
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB
 from trainer.datasets.cache.features import Key
 from trainer.datasets.cache.store import GB
+from trainer.engine.checkpoints import Checkpoint
 from trainer.engine.learner import Learner
 from trainer.engine.timing import Lap, Stopwatch, Throughput, totals, waits
 from trainer.host import available_memory
@@ -62,7 +63,7 @@ class FeaturePass:
     _fronts: dict[tuple[int, ...], CachingFront] = field(default_factory=dict)
 
     def run(
-        self, loaders: Loaders, total_steps: int, checkpoint: dict[str, Any] | None, began: float
+        self, loaders: Loaders, total_steps: int, checkpoint: Checkpoint | None, began: float
     ) -> tuple[Loaders, dict[str, Any] | None]:
         """The loaders with features in place of images, where that pays, and the summary's section."""
         train, started, deadline = self.config.train, time.perf_counter(), math.inf

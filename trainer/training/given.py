@@ -1,7 +1,6 @@
 """The objects that a caller hands to `fit`, in place of those that the config would build."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -16,7 +15,7 @@ from trainer.config.stored import STAND_IN
 from trainer.config.trust import is_remembered, is_written_here, refuse_foreign, remember
 from trainer.datasets import Data
 from trainer.engine.callback import Callback
-from trainer.engine.checkpoints import load_weights
+from trainer.engine.checkpoints import Checkpoint, load_weights
 from trainer.engine.state import load_last, restore_callbacks, result_weights
 from trainer.errors import UserError
 from trainer.runs.files import write_atomically
@@ -77,8 +76,8 @@ class Given:
         stored = _read(folder.given, content)
         return replace(self, **{role: stored[role] for role in missing})
 
-    def refuse_missing_callbacks(self, checkpoint: dict[str, Any]) -> None:
-        if self.callbacks is None and (names := checkpoint.get("given_callbacks")):
+    def refuse_missing_callbacks(self, checkpoint: Checkpoint) -> None:
+        if self.callbacks is None and (names := checkpoint["given_callbacks"]):
             raise UserError(
                 f"This run had callbacks from Python: {', '.join(name.removeprefix('given.') for name in names)}. "
                 "Resume it with trainer.fit(config, callbacks=[...]), or with callbacks=[] to go on without them."
@@ -88,10 +87,9 @@ class Given:
         """Bring the objects to where a run that finished in other processes has left its copies of them."""
         if self.model is not None or isinstance(self.loss, nn.Module):
             _, result = result_weights(folder)
-            for role, part in (("model", self.model), ("loss", self.loss)):
-                if isinstance(part, nn.Module):
-                    with suppress(KeyError):  # the first release saved no loss
-                        load_weights(part.eval(), result[role], role)
+            for role, part, weights in (("model", self.model, result["model"]), ("loss", self.loss, result["loss"])):
+                if isinstance(part, nn.Module) and weights is not None:
+                    load_weights(part.eval(), weights, role)
         if self.callbacks and (checkpoint := load_last(folder)):
             restore_callbacks(self.named_callbacks, checkpoint, rank=0)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trainer.datasets.base import Digests
+from trainer.engine.checkpoints import Checkpoint
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.milestones import Milestones
 from trainer.engine.run import Run
@@ -25,7 +26,7 @@ class Groundwork:
         run: Run,
         loaders: Loaders,
         chosen: dict[str, Any],
-        checkpoint: dict[str, Any] | None,
+        checkpoint: Checkpoint | None,
         taught: Digests | None,
     ) -> None:
         """Refuses what cannot work, and takes the steps out of a run that needs none."""

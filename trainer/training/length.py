@@ -1,9 +1,9 @@
 """How many steps a run takes: as many as its epochs hold, or as its time limit does."""
 
 import time
-from typing import Any
 
 from trainer.config import Config
+from trainer.engine.checkpoints import Checkpoint
 from trainer.engine.learner import Learner
 from trainer.engine.pacing import Pacer, measure_costs
 from trainer.engine.progress import Timeline
@@ -17,7 +17,7 @@ def fit_length(
     learner: Learner,
     loaders: Loaders,
     timeline: Timeline,
-    checkpoint: dict[str, Any] | None,
+    checkpoint: Checkpoint | None,
     began: float,
 ) -> tuple[Pacer | None, list[str]]:
     """Change `timeline` to suit a time limit. Return the pacer, if the clock has a say from here on, and warnings."""
@@ -31,7 +31,7 @@ def fit_length(
         return None, []
 
     pacer, warnings = None, []
-    if checkpoint and checkpoint.get("time_limit") == train.time_limit:
+    if checkpoint and checkpoint["time_limit"] == train.time_limit:
         timeline.total_steps = checkpoint["total_steps"]
     else:
         costs = measure_costs(learner, loaders, config.tta, train.time_limit)

@@ -28,7 +28,8 @@ from trainer.runs.files import write_atomically
 from trainer.signals import Signals, interruption
 from trainer.strategies.group import open_strategy
 from trainer.training.failures import explained
-from trainer.training.session import RunRequest, Session
+from trainer.training.request import RunRequest
+from trainer.training.session import Session
 
 POLL_SECONDS = 0.05
 # After one rank stops, the time that the others get to say why, or to write the summary.

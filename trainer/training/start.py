@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from trainer import launch
 from trainer.config import Config, pin_paths, validate
 from trainer.config.environment import refuse_unset
-from trainer.config.stored import stored_text
-from trainer.config.tree import resolved, unresolved
+from trainer.config.stored import to_store
+from trainer.config.tree import resolved
 from trainer.config.trust import remember_config
 from trainer.runs.folder import RunFolder, claim, folder_mode
 from trainer.runs.restarts import RestartNote
@@ -21,7 +21,8 @@ from trainer.strategies.group import launched_ranks, open_strategy
 from trainer.strategies.single import Strategy
 from trainer.training.given import Given, name_of
 from trainer.training.ranks import run_in_ranks
-from trainer.training.session import RunRequest, Session
+from trainer.training.request import RunRequest
+from trainer.training.session import Session
 
 OpenFolder = Callable[[Config, str], AbstractContextManager[RunFolder]]
 
@@ -36,8 +37,9 @@ def execute(config: DictConfig, open_folder: OpenFolder, given: Given) -> dict[s
     pinned = pin_paths(config)
     typed = validate(pinned)
     refuse_unset(resolved(pinned))
-    text = stored_text(pinned)
-    remember_config(unresolved(pinned))
+    stored = to_store(pinned)
+    text = OmegaConf.to_yaml(stored)
+    remember_config(stored)
     launched = launched_ranks()
     placement = place(typed.strategy, Machine.detect(), launched)
     resumes = typed.task == "resume"
@@ -46,7 +48,7 @@ def execute(config: DictConfig, open_folder: OpenFolder, given: Given) -> dict[s
         signals = stack.enter_context(Signals().handled())
         if placement.name == "ddp" and launched is None:
             folder = stack.enter_context(open_folder(typed, text))
-            summary = run_in_ranks(RunRequest(typed, text, folder, placement, resumes, began, given), signals)
+            summary = run_in_ranks(RunRequest(typed, stored, folder, placement, resumes, began, given), signals)
             given.take_result(folder)
             return summary
 
@@ -55,7 +57,7 @@ def execute(config: DictConfig, open_folder: OpenFolder, given: Given) -> dict[s
             folder = strategy.from_main(lambda: stack.enter_context(open_folder(typed, text)))
         else:
             folder, resumes = _claim_or_continue(typed, text, strategy, stack)
-        return Session(RunRequest(typed, text, folder, placement, resumes, began, given), strategy, signals).run()
+        return Session(RunRequest(typed, stored, folder, placement, resumes, began, given), strategy, signals).run()
 
 
 def _claim(config: Config, text: str) -> AbstractContextManager[RunFolder]:

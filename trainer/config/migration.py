@@ -1,0 +1,87 @@
+"""Brings what earlier releases stored to today's format, as it is loaded. No other code knows of older forms.
+
+Format 1 gained keys without a new number, and a file that lacks one means the value that it had before it existed.
+"""
+
+from typing import Any
+
+from trainer.config.tree import Tree, nodes
+from trainer.errors import UserError
+
+FORMAT = 2
+
+_FOLDER = "trainer.datasets.sources.folder.load_folder"
+_TABLE = "trainer.datasets.sources.table.load.load_table"
+_PARQUET = "trainer.datasets.sources.parquet.load_parquet"
+_SHARDS = "trainer.datasets.sources.shards.load.load_shards"
+RENAMED = {
+    "trainer.datasets.arrays.load_arrays": "trainer.datasets.sources.arrays.load_arrays",
+    "trainer.datasets.cifar.load_cifar10": "trainer.datasets.builtin.cifar.load_cifar10",
+    "trainer.datasets.cifar.load_cifar100": "trainer.datasets.builtin.cifar.load_cifar100",
+    "trainer.datasets.folder.load_folder": _FOLDER,
+    "trainer.datasets.given.ask_for_data": "trainer.datasets.sources.given.ask_for_data",
+    "trainer.datasets.hugging_face.load_parquet": _PARQUET,
+    "trainer.datasets.mnist.load_fashion_mnist": "trainer.datasets.builtin.mnist.load_fashion_mnist",
+    "trainer.datasets.mnist.load_mnist": "trainer.datasets.builtin.mnist.load_mnist",
+    "trainer.datasets.shapes.load_shapes": "trainer.datasets.builtin.shapes.load_shapes",
+    "trainer.datasets.table.load_table": _TABLE,
+}
+_OLD_PIXELS = {"colour_profiles": False, "decode_size": None}
+_OLD_READING: dict[str, Tree] = {
+    _FOLDER: {**_OLD_PIXELS, "infer_layout": False},
+    _TABLE: {**_OLD_PIXELS, "infer_layout": False},
+    _PARQUET: {**_OLD_PIXELS, "check_labels": False, "merge_configs": True},
+    _SHARDS: {"decode_size": None, "merge_configs": True},
+}
+
+
+def refuse_later(version: object, source: object) -> None:
+    if isinstance(version, int) and version > FORMAT:
+        raise UserError(
+            f"{source} has format {version}, and this version of trainer reads formats up to {FORMAT}. Upgrade trainer."
+        )
+
+
+def upgrade_config(tree: Tree, summary: Tree) -> Tree:
+    """Return a run's unresolved config in today's format. Format 1 told in the `summary` what the run chose."""
+    if tree.get("record"):
+        return tree
+    for _, node in nodes(tree):
+        if isinstance(node, dict) and str(node.get("_target_")) in RENAMED:
+            node["_target_"] = RENAMED[node["_target_"]]
+    dataset = tree["dataset"]
+    old = {"stable_split": False, **_OLD_READING.get(dataset.get("_target_"), {})}
+    missing = {key: value for key, value in old.items() if key not in dataset}
+    chosen = {key: None if key == "train.max_steps" else "auto" for key in summary.get("chosen") or ()}
+    return tree | {
+        "dataset": dataset | missing,
+        "train": {"cache_features": False, "calibrate": False} | tree.get("train", {}),
+        "record": {"format": FORMAT, "is_marked": False, "chosen": chosen, "lasting": list(missing)},
+    }
+
+
+def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:
+    if content["format_version"] == FORMAT:
+        return content
+    old: dict[str, Any] = {
+        **dict.fromkeys(("config", "loss", "time_limit", "features", "cross_validation"), None),
+        **{"trained_on": None, "trained_before": None, "trained_unrecorded": False},
+        **{"fitted": {}, "chosen": {}, "scores": {}, "callbacks": [{}], "given_callbacks": []},
+    }
+    if progress := content.get("progress"):
+        tally = dict(zip(("loss_sum", "score_sum", "samples"), progress["epoch_tally"].values(), strict=True))
+        content = content | {"progress": progress | {"epoch_tally": tally}}
+    return old | content
+
+
+def upgrade_export(facts: dict[str, Any]) -> dict[str, Any]:
+    """Return an exported file's metadata in today's format."""
+    old = {
+        "data": {"training images": ""},
+        "objective": {},
+        "fitted": {},
+        "loss": {"_target_": "trainer.models.losses.cross_entropy"},
+        "unsure_below": None,
+        "custom_steps": {},
+    }
+    return old | facts | {"holdout": {"stable_split": False} | facts.get("holdout", {})}
