@@ -192,7 +192,7 @@ class _Chooser:
         samples, arguments = len(self.data.train), self.config.model.arguments
         pooled, added = min(arguments.get("pooled_blocks") or 1, BLOCKS), arguments.get("random_features")
         width = 2 * pooled * WIDTHS.get(choice.name or "", max(WIDTHS.values())) + (added or 0)
-        rank, products = min(samples, width), 500 if added is None or choice.name not in WIDTHS else 5
+        rank, products = min(samples, width), 500 if added is None or choice.name not in WIDTHS else 1
         return 2e-10 * rank**3 + samples * rank * (4e-11 * width + 1.6e-10 * products * len(self.data.classes))
 
     def _measure(self, choice: Choice, *, must: bool = False) -> bool:
