@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import save_file
 
 import trainer
 from tests.running import weights
@@ -40,7 +42,11 @@ def test_a_run_that_starts_from_it_holds_no_photo(run, recipe):
 
 
 def test_a_run_with_its_settings_holds_no_photo(run):
-    again = "task=train", f"run={run}", "output_dir=new", f"train.init_from={run}"
+    again = "task=train", f"run={run}", "output_dir=new", "model.weights_file=vit.safetensors"
+    stored = weights(run, "best")
+    backbone = {name.removeprefix("backbone."): value.contiguous() for name, value in stored.items()}
+    norm = {"norm.weight": torch.ones(8), "norm.bias": torch.zeros(8)}
+    save_file({name: value for name, value in backbone.items() if "head" not in name} | norm, "vit.safetensors")
     with pytest.raises(trainer.UserError, match="so that the side is 12 or 16"):
         trainer.fit(trainer.compose(list(again)))
     assert trainer.fit(trainer.compose([*again, "transform.size=12"]))["val"]["accuracy"] == 1

@@ -15,7 +15,6 @@ from trainer.reporting.text import counted
 SHOWN = 3
 RARE = 0.34  # as a share of the largest class
 FEW_SCORED = 200
-FITTED = ("train.head_penalty", "model.landmarks")  # to the data as it was
 
 
 class Advice(NamedTuple):
@@ -35,8 +34,7 @@ def retraining(audit: Audit, *overrides: str) -> str:
     """The command for a new run on this data, or else the overrides alone."""
     config, trained = audit.subject.config, audit.subject.trained
     if audit.subject.is_own and trained and trained.folder:
-        chosen = trained.folder.read_summary().get("chosen") or {}
-        start = ["task=train", f"run={trained.folder.path}", *(f"{key}=auto" for key in FITTED if key in chosen)]
+        start = ["task=train", f"run={trained.folder.path}"]
         data = changed_data_overrides(config, trained.stored)
     else:
         start, data = ["experiment=photos"], data_overrides(config)

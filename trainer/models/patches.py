@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -20,11 +21,12 @@ def refuse_lost_edge(model: nn.Module, shape: Sequence[int], key: str = "transfo
     layer, size = _first_convolution(model, shape)
     if layer is None or min(layer.stride) < SMALLEST_PATCH:
         return
-    for side, kernel, stride, padding in zip(size, layer.kernel_size, layer.stride, layer.padding, strict=True):
-        left_over = (side + 2 * int(padding) - kernel) % stride
-        if side + 2 * int(padding) < kernel:
+    paddings = cast("tuple[int, ...]", layer.padding)  # "same" allows no stride
+    for side, kernel, stride, padding in zip(size, layer.kernel_size, layer.stride, paddings, strict=True):
+        left_over = (side + 2 * padding - kernel) % stride
+        if side + 2 * padding < kernel:
             nearest = str(kernel)
-        elif (lost := left_over - int(padding)) > 0:
+        elif (lost := left_over - padding) > 0:
             nearest = f"{side - lost} or {side - left_over + stride}"
         else:
             continue
