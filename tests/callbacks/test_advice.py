@@ -31,10 +31,19 @@ def test_a_solved_head_hears_nothing_of_optimizers_or_epochs(tmp_path):
     blank = np.zeros((40, 32, 32, 3), np.uint8), np.arange(40) % 2
     config = trainer.compose(["train.head_penalty=auto", "transform=none", f"output_dir={tmp_path}"])
     summary = trainer.fit(config, train=blank, val=blank, model=model)
-    few, *_ = summary["cautions"]
+    few, useless = summary["cautions"]
     assert (summary["steps"], optimizer_rows(tmp_path)) == (0, [])
     assert "too few to choose between settings" in few
     assert "val_fraction" not in few  # it has validation images of its own
+    assert "Try another train.head_penalty" in useless
+    assert "epoch" not in useless and "optimizer" not in useless
+
+
+@pytest.mark.parametrize(
+    ("limit", "key"), [("train.epochs=1", "train.epochs"), ("train.max_steps=2", "train.max_steps")]
+)
+def test_a_run_that_learned_nothing_hears_of_the_key_that_ended_it(tmp_path, limit, key):
+    assert f"Raise {key}, try another optimizer.lr" in fit(tmp_path, "optimizer.lr=0", limit)["cautions"][-1]
 
 
 def test_a_diverged_run_hears_of_a_warm_up_only_if_its_schedule_has_one(tmp_path):

@@ -147,3 +147,13 @@ def test_the_config_is_shown_with_references_unless_asked(capsys):
     assert SECRET not in capsys.readouterr().out
     assert cli.main([*private_data(), "--cfg", "job", "--resolve"]) == 0
     assert SECRET in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("key", ["logger.tracking_uri", "dataset.sources.torchvision.url"])
+def test_a_password_in_an_address_must_come_from_the_environment(key, monkeypatch):
+    address, words = f"https://me:{SECRET}@127.0.0.1:9/x", ["dataset=cifar10", "logger=mlflow"]
+    with pytest.raises(UserError, match=r"oc\.env:NAME") as refusal:
+        trainer.compose([*words, f"{key}={address}"])
+    assert SECRET not in str(refusal.value)
+    monkeypatch.setenv("ADDRESS", address)
+    assert SECRET not in str(unresolved(pin_paths(trainer.compose([*words, f"{key}=${{oc.env:ADDRESS}}"]))))

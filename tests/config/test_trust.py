@@ -277,3 +277,11 @@ def test_an_own_sweep_resumes_as_a_copy_and_without_its_marks(tmp_path, capsys):
     assert cli.main(["task=resume", "run=sweep"]) == 0
     become_another_user(tmp_path)
     assert cli.main(["task=resume", "run=theirs", "trust=true"]) == 0
+
+
+def test_trust_reaches_a_teacher(tmp_path, capsys):
+    fit("run", *OWN, "train.epochs=1")
+    become_another_user(tmp_path)
+    student = [*TINY, "train.epochs=1", f"distill.teacher={shutil.copytree('run', 'copy')}"]
+    refused(capsys, *student)
+    assert cli.main([*student, "trust=true"]) == 0

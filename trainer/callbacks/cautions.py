@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from trainer.config import Config
 from trainer.datasets import Data
 from trainer.engine.run import Run
+from trainer.objectives.base import NOTHING_LEARNED
 from trainer.reporting.text import counted
 
 # With fewer, an accuracy's interval is wider than the differences between most epochs.
@@ -77,7 +78,7 @@ def cautions(run: Run) -> Iterator[str]:
         yield f"The test loss is {run.test.scores['loss']}: the model or the loss fails on some test images."
     scored = run.val or run.test
     if scored and (own := run.objective.cautions(scored)):
-        yield from own
+        yield from (f"{text} {_better_fit(run)}" if text.startswith(NOTHING_LEARNED) else text for text in own)
     elif not run.progress.stop_reason and (fall := _recent_fall(run.progress.losses)):
         before, last, passes = fall
         yield (

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from trainer.config.composition import assemble
+from trainer.config.environment import with_references
 from trainer.config.overrides import quote, shell_word
 from trainer.config.paths import PATH_KEYS
 from trainer.config.schema import Config
@@ -12,7 +13,7 @@ from trainer.errors import UserError
 
 
 def command_line(*overrides: str) -> str:
-    return " ".join(map(shell_word, ["python", "-m", "trainer", *overrides]))
+    return " ".join(map(shell_word, ["python", "-m", "trainer", *with_references(list(overrides))]))
 
 
 def data_overrides(config: Config) -> list[str] | None:

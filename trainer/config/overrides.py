@@ -36,7 +36,7 @@ class Override:
 
 def parse_override(text: str) -> Override:
     match = _OVERRIDE.fullmatch(text)
-    if match is None or match["key"] in PATH_KEYS:
+    if match is None or match["key"] in PATH_KEYS or match["key"].endswith((".url", "_uri")):
         refuse_credentials(match["key"] if match else "an override", text)
     if match is None or (match["value"] is None and match["prefix"] != "~"):
         example = shell_word("dataset.root=My Pictures")

@@ -54,7 +54,7 @@ def refuse_credentials(key: str, path: object) -> None:
         raise UserError(
             f"The URL in {key} holds a user name, a password or a query, which would be stored with the run. Leave "
             "that out, and put credentials where the storage's own tools look, such as AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY."
+            "AWS_SECRET_ACCESS_KEY. A mirror's or a logger's whole address may be given as ${oc.env:NAME}."
         )
 
 

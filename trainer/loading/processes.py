@@ -35,6 +35,7 @@ from trainer.loading.ahead import holding
 from trainer.loading.order import Chunk, SampleOrder, Selection
 from trainer.loading.reading import Effort, Gathered, Reader
 from trainer.loading.workers import Itinerary, Result, Workers
+from trainer.polling import end_with
 from trainer.signals import STOP_SIGNALS, held_back
 
 SHARED_MEMORY = Path("/dev/shm")
@@ -178,7 +179,7 @@ class Processes(Workers[Result], Generic[Result]):
                 sampler=self._route,
                 num_workers=self._count,
                 collate_fn=_unchanged,
-                worker_init_fn=partial(_prepare_worker, self._ignored_signals),
+                worker_init_fn=partial(_prepare_worker, self._ignored_signals, os.getpid()),
                 multiprocessing_context=self._start_method(),
                 generator=torch.Generator(),  # or it would draw from the global one
                 prefetch_factor=self._config.prefetch_factor,
@@ -236,24 +237,16 @@ def _unchanged(parcel: Any) -> Parcel:
     return parcel
 
 
-def _prepare_worker(signals: tuple[int, ...], _worker: int) -> None:
+def _prepare_worker(signals: tuple[int, ...], parent: int, _worker: int) -> None:
     for number in (signal.SIGINT, *signals):
         signal.signal(number, signal.SIG_IGN)
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # or Python could not end the worker at exit
     sys.excepthook = _report_unless_hung_up
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with(parent)
 
 
 def _report_unless_hung_up(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """A run that is interrupted while it takes a batch says why itself. The worker's traceback would bury that."""
     if not isinstance(error, HANG_UPS):
         sys.__excepthook__(kind, error, trace)
-
-
-def _end_with_parent() -> None:
-    """An orphan would keep what it inherited: the run's lock, and the sockets by which ranks notice a death."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)

@@ -30,6 +30,8 @@ class Score:
         return value > other if self.higher_is_better else value < other
 
 
+# How a caution begins if one answer for every image does as well. The run adds the advice that suits it.
+NOTHING_LEARNED = "Training has not converged on anything useful"
 LOSS = Score("Loss", higher_is_better=False)
 DEVIATIONS_95 = 1.96
 

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -40,7 +40,6 @@ class Runner:
     folder: SweepFolder
     sweep: Sweep
     changes: list[str]  # overrides that were given when the sweep was resumed
-    parent: int = field(default_factory=os.getpid)
 
     def here(self, changed: Callable[[], None], number: int) -> None:
         self._run(self.sweep.jobs[number], changed)
@@ -49,9 +48,9 @@ class Runner:
         """In one of `at_once` processes on this machine."""
         workers.take_share(self.folder.path, at_once, gpus)
         console.quiet = True  # the sweep's own process reports on the jobs, and each has its train.log
-        if workers.is_called_off(self.folder.stop_request, self.parent):
+        if self.folder.stop_request.exists():
             return
-        stopping = workers.stopping_with(self.folder.stop_request, self.parent)
+        stopping = workers.stopping_with(self.folder.stop_request)
         # Raised, an interruption would make joblib kill the other workers before their checkpoints.
         with suppress(KeyboardInterrupt), Signals().handled(), stopping:
             self._run(self.sweep.jobs[number])

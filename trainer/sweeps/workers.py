@@ -11,7 +11,6 @@ from functools import cache
 from itertools import cycle
 from pathlib import Path
 
-import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
 from trainer.errors import Interrupted
@@ -41,15 +40,11 @@ def take_share(folder: Path, workers: int, gpus: int) -> BaseFileLock:
     return lock
 
 
-def is_called_off(request: Path, parent: int) -> bool:
-    return request.exists() or parent not in [each.pid for each in psutil.Process().parents()]
-
-
-def stopping_with(request: Path, parent: int) -> AbstractContextManager[None]:
-    """Signal this process once the file `request` appears, or the sweep's own process is gone."""
+def stopping_with(request: Path) -> AbstractContextManager[None]:
+    """Signal this process once the file `request` appears."""
 
     def look() -> bool:
-        if called_off := is_called_off(request, parent):
+        if called_off := request.exists():
             signal.raise_signal(signal.SIGTERM)
         return called_off
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trainer.datasets.base import Images
 from trainer.datasets.labels import CLASSES
-from trainer.objectives.base import Evaluation, Objective, Score
+from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score
 from trainer.objectives.classification import pictures, tables
 from trainer.objectives.classification.confidence import fit_temperature, is_unsure
 from trainer.objectives.classification.results import ClassResults
@@ -102,9 +102,8 @@ class Classification(Objective):
         if results.accuracy > results.majority_baseline or results.majority_baseline == 1:
             return []
         return [
-            "Training has not converged on anything useful: always answering with the commonest class scores "
-            f"{results.majority_baseline:.1%}, and the model {results.accuracy:.1%}. "
-            "Raise train.epochs, try another optimizer.lr, or check the labels."
+            f"{NOTHING_LEARNED}: always answering with the commonest class scores "
+            f"{results.majority_baseline:.1%}, and the model {results.accuracy:.1%}."
         ]
 
     def report(self, evaluation: Evaluation, unsure_below: float | None = None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from trainer.config import checked
 from trainer.datasets.base import Images
 from trainer.datasets.targets.lists import LabelList
 from trainer.datasets.targets.tags import Meaning, TagLabelling
-from trainer.objectives.base import Evaluation, Objective, Score, finite
+from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score, finite
 from trainer.objectives.curves import Curves, reaching
 from trainer.objectives.mistakes import mistakes_picture
 from trainer.objectives.multilabel.scores import Array, average_precision, known_columns, ratio, threshold_for
@@ -129,10 +129,7 @@ class Multilabel(Objective):
             )
         chance = ratio(by_label["samples"], known).sum()
         if by_label["average_precision"].sum() <= chance and ((labels == 0).any(0) & (labels == 1).any(0)).any():
-            cautions.append(
-                "Training has not converged on anything useful: one answer for every image has as high a mean average "
-                "precision. Raise train.epochs, try another optimizer.lr, or check the labels."
-            )
+            cautions.append(f"{NOTHING_LEARNED}: one answer for every image has as high a mean average precision.")
         return cautions
 
     def report(self, evaluation: Evaluation) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from trainer.config import checked
 from trainer.datasets.base import Images
 from trainer.datasets.targets.numbers import DecimalMark, NumberLabelling
-from trainer.objectives.base import Evaluation, Objective, Score, finite
+from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score, finite
 from trainer.objectives.mistakes import mistakes_picture
 from trainer.objectives.regression.plot import predicted_against_true
 from trainer.reporting.drawing import SHOWN_IMAGES
@@ -101,9 +101,8 @@ class Regression(Objective):
         if not baseline or model < baseline:
             return []
         return [
-            f"Training has not converged on anything useful: always answering with the training mean is off by "
-            f"{baseline:.4g} on average, and the model by {model:.4g}. "
-            "Raise train.epochs, try another optimizer.lr, or check the labels."
+            f"{NOTHING_LEARNED}: always answering with the training mean is off by "
+            f"{baseline:.4g} on average, and the model by {model:.4g}."
         ]
 
     def report(self, evaluation: Evaluation) -> dict[str, Any]:
