@@ -52,3 +52,15 @@ def test_misplaced_data_is_refused():
         trainer.fit((PIXELS, LABELS))
     with pytest.raises(trainer.UserError, match="go with train="):
         trainer.fit(trainer.compose(), val=(PIXELS, LABELS))
+
+
+def test_data_from_python_keeps_every_key_of_the_split(tmp_path):
+    import numpy as np
+    import yaml
+
+    images = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8)
+    keys = {"group_duplicates": True, "split_seed": 3, "val_fraction": 0.25}
+    words = [f"dataset.{key}={value}" for key, value in keys.items()]
+    config = trainer.compose(["dataset=given", "model=mlp", "train.epochs=1", f"output_dir={tmp_path}", *words])
+    trainer.fit(config, train=(images, np.arange(40) % 2))
+    assert keys.items() <= yaml.safe_load((tmp_path / "config.yaml").read_text())["dataset"].items()

@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 from trainer.config import compose, importing_from, pin_paths, validate
 from trainer.config.composition import with_option
 from trainer.config.environment import settled
+from trainer.config.schema import DatasetConfig
 from trainer.config.tree import Tree, resolved, to_config
 from trainer.engine.callback import Callback
 from trainer.errors import UserError
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 
 __all__ = ["build_loaders", "compose", "fit", "load"]
 
-# The dataset keys that still mean something when the data comes from Python.
-_KEPT_KEYS = ("val_fraction", "split_seed", "fold", "folds", "group_duplicates", "corrections", "layout", "download")
+# The dataset keys that still mean something when the data comes from Python. Another data set's kind of split does not.
+_KEPT_KEYS = {*DatasetConfig.model_fields, "layout", "download"} - {"name", "stable_split"}
 
 
 @contextmanager

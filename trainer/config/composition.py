@@ -19,7 +19,8 @@ from trainer.config.groups import list_options, load_options, open_loader, selec
 from trainer.config.hydra_internals import ConfigLoader
 from trainer.config.overrides import Override, parse_override, shell_word
 from trainer.config.paths import absolute
-from trainer.config.stored import COMMAND_KEYS, STAND_IN, folder_of, load_stored, stored_with
+from trainer.config.schema import COMMAND, LASTING, has_role, keys_with
+from trainer.config.stored import STAND_IN, folder_of, load_stored, stored_with
 from trainer.config.tree import Tree, escape, map_text, resolved, to_config, unresolved
 from trainer.config.trust import vouch_for
 from trainer.config.validation import validate
@@ -30,7 +31,6 @@ RESOLVERS: dict[str, Callable[..., object]] = {
     "now": lambda pattern: datetime.now().strftime(pattern),
     "if_cpu_has_bf16": lambda then, otherwise: then if cpu_has_bf16() else otherwise,
 }
-_LASTING_KEYS = ("channels", "value_range", "colour_profiles", "decode_size", "stable_split")
 
 
 def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> DictConfig:
@@ -181,13 +181,13 @@ def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tre
             raise UserError(f"{group} cannot be changed in an existing run. Override single keys instead.")
     if "dataset" in groups:
         fresh["dataset"] = _read_as(tree, fresh["dataset"])
-    return tree | {key: fresh[key] for key in (*COMMAND_KEYS, "hydra", *groups)}
+    return tree | {key: fresh[key] for key in (*keys_with(COMMAND), "hydra", *groups) if key in fresh}
 
 
 def _read_as(stored: Tree, dataset: Tree) -> Tree:
     """Return `dataset` with the pixels and the kind of split that a stored run had, and without keys that it lacks."""
     earlier = stored["dataset"]
-    dataset = dataset | {key: earlier[key] for key in _LASTING_KEYS if key in earlier and key in dataset}
+    dataset = dataset | {key: earlier[key] for key in dataset if key in earlier and has_role(f"dataset.{key}", LASTING)}
     if dataset.get("name") != earlier.get("name"):
         return dataset
     dataset |= {key: earlier.get(key) for key in (stored["record"] or {}).get("lasting", [])}

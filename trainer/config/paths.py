@@ -7,29 +7,11 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from trainer.config.environment import settled
+from trainer.config.schema import PATH, keys_with
 from trainer.config.tree import Reference, escape, leaves, resolved, to_config
 from trainer.errors import UserError
 
-PATH_KEYS = (
-    "dataset.root",
-    "dataset.file",
-    "dataset.val_file",
-    "dataset.test_file",
-    "dataset.labels_file",
-    "dataset.corrections",
-    "model.weights_file",
-    "audit.weights_file",
-    "train.init_from",
-    "distill.teacher",
-    "run",
-    "input",
-    "output",
-    "output_dir",
-    "working_dir",
-    "hydra.run.dir",
-    "hydra.sweep.dir",
-    "hydra.sweep.subdir",
-)
+PATH_KEYS = keys_with(PATH)
 # Azure writes container@account, which is no secret. A secret key may hold a slash, and a port is not one.
 _CREDENTIALS = re.compile(r"(https?|s3a?|gc?s)://[^/]*@|\w://[^/@:\[]*:(?!\d+/)[^@]*@|\w://.*\?.*=", re.IGNORECASE)
 

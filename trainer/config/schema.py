@@ -3,6 +3,7 @@
 A default here is the one in conf/, for a user's option file that leaves the key out.
 """
 
+from enum import Enum, auto
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -19,6 +20,7 @@ Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["fp32", "bf16", "fp16"]
 Views = Literal["none", "flip", "flip_shift"]
+Task = Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "doctor"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 _PRECISION_SPELLINGS = {
@@ -30,6 +32,21 @@ _PRECISION_SPELLINGS = {
 
 def _respell_precision(value: object) -> object:
     return next((name for name, others in _PRECISION_SPELLINGS.items() if str(value).lower() in others), value)
+
+
+class Role(Enum):
+    """What a key is, besides its type. `keys_with` lists the keys of each role."""
+
+    PATH = auto()  # taken as it is typed, and stored as an absolute path
+    COMMAND = auto()  # says what one command is to do or may do, so no run keeps it
+    OTHER_TASK = auto()  # plays no part in training, so a resumed run keeps the value that it had
+    FREE = auto()  # says how a run is carried out or where its data lies, so a resume may change it
+    LENGTH = auto()  # sets how long a run is
+    HOLDOUT = auto()  # decides which rows are held out
+    LASTING = auto()  # decides the pixels or the kind of split, and so stays when a run is given other data
+
+
+PATH, COMMAND, OTHER_TASK, FREE, LENGTH, HOLDOUT, LASTING = Role
 
 
 class Section(BaseModel):
@@ -59,13 +76,13 @@ class ObjectiveConfig(Component):
 
 class DatasetConfig(Component):
     name: str = "dataset"
-    val_fraction: Fraction = 0.1
-    split_seed: NonNegativeInt = 0
-    stable_split: bool = True
-    fold: NonNegativeInt | None = None
-    folds: Annotated[int, Field(ge=2)] = 5
-    group_duplicates: bool = False
-    corrections: str | None = None
+    val_fraction: Annotated[Fraction, HOLDOUT] = 0.1
+    split_seed: Annotated[NonNegativeInt, HOLDOUT] = 0
+    stable_split: Annotated[bool, HOLDOUT, LASTING] = True
+    fold: Annotated[NonNegativeInt | None, HOLDOUT] = None
+    folds: Annotated[int, Field(ge=2), HOLDOUT] = 5
+    group_duplicates: Annotated[bool, HOLDOUT] = False
+    corrections: Annotated[str | None, PATH, FREE] = None
 
     @property
     def unsplit(self) -> "DatasetConfig":
@@ -110,16 +127,16 @@ class TransformConfig(Section):
 class LoaderConfig(Section):
     path: Literal["auto", "batched", "stock"] = "auto"
     batch_size: PositiveInt = 128
-    num_workers: NonNegativeInt | Auto = "auto"
+    num_workers: Annotated[NonNegativeInt | Auto, FREE] = "auto"
     shuffle: bool = True
     drop_last: bool = False
     balanced: bool = False
     views: Annotated[int, Field(gt=0, le=1000)] | None = None
-    pin_memory: bool = True
-    prefetch_factor: PositiveInt | None = 2
-    persistent_workers: bool = True
-    start_method: Literal["fork", "spawn", "forkserver"] | None = None
-    resident: bool | Auto = "auto"
+    pin_memory: Annotated[bool, FREE] = True
+    prefetch_factor: Annotated[PositiveInt | None, FREE] = 2
+    persistent_workers: Annotated[bool, FREE] = True
+    start_method: Annotated[Literal["fork", "spawn", "forkserver"] | None, FREE] = None
+    resident: Annotated[bool | Auto, FREE] = "auto"
     decode_on_device: bool = False
 
 
@@ -132,26 +149,26 @@ class StrategyConfig(Section):
 
 
 class TrainConfig(Section):
-    epochs: PositiveInt = 8
-    max_steps: PositiveInt | None = None
-    time_limit: PositiveFloat | None = None
+    epochs: Annotated[PositiveInt, LENGTH, FREE] = 8
+    max_steps: Annotated[PositiveInt | None, LENGTH, FREE] = None
+    time_limit: Annotated[PositiveFloat | None, LENGTH, FREE] = None
     progressive_resize: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1)] | None = None
     accumulate: PositiveInt = 1
     clip_norm: PositiveFloat | None = None
     clip_norm_type: Literal[1, 2] = 2
-    precision: Annotated[Literal[Precision, "auto"], BeforeValidator(_respell_precision)] = "fp32"
+    precision: Annotated[Literal[Precision, "auto"], BeforeValidator(_respell_precision), FREE] = "fp32"
     chosen_precision: Precision | None = None  # what `auto` gave; a run writes it into its stored config
     channels_last: bool | Auto = "auto"
-    compile: bool | CompileMode = False
-    threads: PositiveInt | Auto = "auto"
-    deterministic: bool = False
+    compile: Annotated[bool | CompileMode, FREE] = False
+    threads: Annotated[PositiveInt | Auto, FREE] = "auto"
+    deterministic: Annotated[bool, FREE] = False
     monitor: str = "accuracy"
     patience: PositiveInt | None = None
     ema_decay: Fraction | None = None
-    checkpoint_every: PositiveInt | None = None
-    log_every: PositiveInt = 50
-    profile: bool = False
-    init_from: str | None = None
+    checkpoint_every: Annotated[PositiveInt | None, FREE] = None
+    log_every: Annotated[PositiveInt, FREE] = 50
+    profile: Annotated[bool, FREE] = False
+    init_from: Annotated[str | None, PATH] = None
     cache_features: bool = True
     head_penalty: PositiveFloat | Auto | None = None
     calibrate: bool = True
@@ -159,7 +176,7 @@ class TrainConfig(Section):
 
 class DistillConfig(Component):
     target: str = Field("trainer.distillation.distill", alias="_target_")
-    teacher: str | None = None
+    teacher: Annotated[str | None, PATH] = None
 
 
 class PredictConfig(Section):
@@ -172,13 +189,13 @@ class PredictConfig(Section):
 class ExportConfig(Section):
     preprocess: bool = False
     int8: bool = False
-    landmarks: bool = False
+    landmarks: Annotated[bool, COMMAND] = False
 
 
 class AuditConfig(Section):
     backbone: str = "auto"
     size: Annotated[int, Field(gt=0, le=4096)] | Auto = "auto"
-    weights_file: str | None = None
+    weights_file: Annotated[str | None, PATH] = None
     test_labels: bool = False
 
 
@@ -201,16 +218,16 @@ class RecordConfig(Section):
 
 
 class Config(Section):
-    task: Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "doctor"] = "train"
-    run: str | None = None
-    input: str | None = None
-    output: str | None = None
-    overwrite: bool = False
-    trust: bool = False
-    weights: Literal["best", "last"] = "best"
-    split: Literal["auto", "train", "val", "test"] = "auto"
-    output_dir: str | None = None
-    working_dir: str | None = None
+    task: Annotated[Task, COMMAND, FREE] = "train"
+    run: Annotated[str | None, COMMAND, PATH, FREE] = None
+    input: Annotated[str | None, COMMAND, PATH, OTHER_TASK] = None
+    output: Annotated[str | None, COMMAND, PATH, OTHER_TASK] = None
+    overwrite: Annotated[bool, COMMAND, OTHER_TASK] = False
+    trust: Annotated[bool, COMMAND, FREE] = False
+    weights: Annotated[Literal["best", "last"], OTHER_TASK] = "best"
+    split: Annotated[Literal["auto", "train", "val", "test"], COMMAND, OTHER_TASK] = "auto"
+    output_dir: Annotated[str | None, COMMAND, PATH] = None
+    working_dir: Annotated[str | None, PATH, FREE] = None
     seed: NonNegativeInt = 0
     tta: Views = "none"
     dataset: DatasetConfig
@@ -222,14 +239,39 @@ class Config(Section):
     optimizer: OptimizerConfig
     scheduler: Component
     metrics: dict[str, Component | None] = {}
-    callbacks: dict[str, Component | None] = {}
-    logger: Component | None = None
-    strategy: StrategyConfig = StrategyConfig()
+    callbacks: Annotated[dict[str, Component | None], FREE] = {}
+    logger: Annotated[Component | None, FREE] = None
+    strategy: Annotated[StrategyConfig, FREE] = StrategyConfig()
     train: TrainConfig = TrainConfig()
     distill: DistillConfig = DistillConfig.model_validate({})
-    predict: PredictConfig = PredictConfig()
-    export: ExportConfig = ExportConfig()
-    audit: AuditConfig = AuditConfig()
-    doctor: DoctorConfig = DoctorConfig()
-    sweep: SweepConfig = SweepConfig()
+    predict: Annotated[PredictConfig, OTHER_TASK] = PredictConfig()
+    export: Annotated[ExportConfig, OTHER_TASK] = ExportConfig()
+    audit: Annotated[AuditConfig, OTHER_TASK] = AuditConfig()
+    doctor: Annotated[DoctorConfig, OTHER_TASK] = DoctorConfig()
+    sweep: Annotated[SweepConfig, OTHER_TASK] = SweepConfig()
     record: RecordConfig | None = None
+
+
+# Keys that the schema leaves open: arguments of the shipped targets, and Hydra's folders.
+_ROLES_OF_ARGUMENTS = {
+    **{f"dataset.{name}": (PATH, FREE) for name in ("root", "file", "val_file", "test_file", "labels_file")},
+    **{f"dataset.{name}": (FREE,) for name in ("download", "timeout", "sources", "cache", "cache_limit_gb")},
+    **{f"dataset.{name}": (LASTING,) for name in ("channels", "value_range", "colour_profiles", "decode_size")},
+    **{f"hydra.{name}": (PATH,) for name in ("run.dir", "sweep.dir", "sweep.subdir")},
+    "model.weights_file": (PATH, FREE),
+}
+
+
+def keys_with(role: Role) -> list[str]:
+    """Return the dotted keys that have a role. A section's name stands for all of its keys."""
+    keys = [key for key, roles in _ROLES_OF_ARGUMENTS.items() if role in roles]
+    for name, field in Config.model_fields.items():
+        inner = getattr(field.annotation, "model_fields", {})
+        fields = {name: field} | {f"{name}.{key}": each for key, each in inner.items()}
+        keys += [key for key, each in fields.items() if role in each.metadata]
+    return keys
+
+
+def has_role(key: str, *roles: Role) -> bool:
+    """Tell whether a dotted key, or a section above it, has any of these roles."""
+    return any(f"{key}.".startswith(f"{each}.") for role in roles for each in keys_with(role))

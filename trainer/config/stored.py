@@ -15,15 +15,13 @@ from trainer.config.edits import fill_defaults
 from trainer.config.environment import fingerprints, without_unset
 from trainer.config.migration import FORMAT, refuse_later, upgrade_config
 from trainer.config.paths import absolute
-from trainer.config.schema import Config, RecordConfig
+from trainer.config.schema import COMMAND, Config, RecordConfig, keys_with
 from trainer.config.tree import Tree, map_text, texts, unresolved
 from trainer.config.vetting import vet_interpolations, vet_yaml
 from trainer.errors import UserError
 
 SWEEP_FILE = "sweep.json"
 STAND_IN = "trainer.training.given.from_python"  # the `_target_` of a model or a loss that was passed to `fit`
-# These say what one command is to do or may do, so no run keeps them.
-COMMAND_KEYS = ("task", "run", "input", "output", "output_dir", "overwrite", "trust", "split")
 _ORDERED = ("transform.train", "transform.eval", "optimizer.groups")
 
 
@@ -97,10 +95,12 @@ def parse_stored(text: str, source: object, summary: Tree | None = None) -> Dict
 
 
 def _without_command(tree: Tree) -> Tree:
-    tree = {key: value for key, value in tree.items() if key != "hydra"}
-    tree |= {key: Config.model_fields[key].default for key in COMMAND_KEYS}
+    """Return the config with the defaults for the keys that belong to one command, and for those that it lacks."""
+    tree.pop("hydra", None)
+    for key in keys_with(COMMAND):
+        section, _, name = key.rpartition(".")
+        (tree.get(section, {}) if section else tree).pop(name, None)
     fill_defaults(tree)
-    tree["export"]["landmarks"] = False
     return tree
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from omegaconf import DictConfig
@@ -42,7 +42,7 @@ from trainer.training.torch_settings import torch_settings
 from trainer.transforms.pipeline import Pipeline
 
 REQUIRED = ("model", "classes", "inputs", "data", "step")
-SMALL_PARTS = ("data", "step", "weights", "loss", OWN, EARLIER, PARTIAL)
+SMALL_PARTS = ("data", "step", "loss", OWN, EARLIER, PARTIAL)
 
 
 @dataclass(frozen=True)
@@ -107,36 +107,30 @@ def one_device(config: Config) -> Iterator[Strategy]:
         yield strategy
 
 
+class _Stored(NamedTuple):
+    """A trained model's files, read but not yet built."""
+
+    config: DictConfig
+    source: Path  # of that config
+    file: Path  # of the weights
+    folder: RunFolder | None
+    checkpoint: Checkpoint | None  # an exported file is none
+
+
 def open_trained(path: str | Path, weights: str, overrides: Sequence[str], given: Given) -> Trained:
-    """`path` is a run's folder, a checkpoint or an exported file."""
+    """Open a run's folder, a checkpoint or an exported file, with some of its keys overridden."""
     if weights not in ("best", "last"):
         raise UserError(f"weights={weights}: must be best or last.")
-    path = absolute(path)
-    # The file's own is not built, so it needs no trust.
-    unused = [role for role in ("model", "loss") if getattr(given, role) is not None]
-    if is_exported(path):
-        config = _reopened(exported_config(path), path, overrides, unused)
-        with importing_from([config.working_dir]):
-            return _open_exported(config, path, given)
-    folder = RunFolder(folder_of(path))
-    if path.is_file() and not folder.config.exists():
-        file, home, source, checkpoint = path, None, path, load_checkpoint(path, REQUIRED)
-        if not checkpoint["config"]:
-            raise UserError(f"{file} holds no config. Load it from its run's folder.")
-        stored = parse_stored(checkpoint["config"], file)
-    else:
-        stored, home, source = load_stored(folder.path), folder, folder.config
-        file = path if path.is_file() else _chosen_file(folder, weights)
-        checkpoint = _read(file, folder, wants_best=weights == "best" and file != path)
-    config = _reopened(stored, source, overrides, unused)
+    stored = _find(absolute(path), weights)
+    tree = unresolved(stored.config)
+    # What the caller has given is not built from the file, and so needs no trust.
+    unused = {
+        role: Component.model_validate(tree[role]) for role in ("model", "loss") if getattr(given, role) is not None
+    }
+    tree |= {role: {"_target_": STAND_IN, "name": role} for role in unused}
+    config = validate(pin_paths(assemble(overrides, None, DictConfig(tree), stored.source)))
     with importing_from([config.working_dir]):
-        return _open(config, validate(stored), file, home, checkpoint, given)
-
-
-def _reopened(stored: DictConfig, source: Path, overrides: Sequence[str], unused: Sequence[str]) -> Config:
-    tree = unresolved(stored) | {role: {"_target_": STAND_IN, "name": role} for role in unused}
-    config = validate(pin_paths(assemble(overrides, None, DictConfig(tree), source)))
-    return config.model_copy(update={role: Component.model_validate(unresolved(stored)[role]) for role in unused})
+        return _open(config.model_copy(update=unused), stored, given)
 
 
 def config_of_run(config: DictConfig) -> Config:
@@ -147,17 +141,16 @@ def config_of_run(config: DictConfig) -> Config:
 
 
 def open_for_task(config: Config) -> Trained:
+    """Open the run that a task's config was composed from, and say which weights these are."""
     assert config.run
-    if is_exported(file := Path(config.run)):
-        trained = _open_exported(config, file, Given())
-        console.print(f"Weights: exported from step {trained.weights['step']:,}: {file}")
-        return trained
-    folder = RunFolder(Path(config.run))
-    file, stored = _chosen_file(folder, config.weights), validate(load_stored(config.run))
-    trained = _open(config, stored, file, folder, _read(file, folder, wants_best=config.weights == "best"), Given())
-    chosen = f"the best by validation {config.train.monitor}" if file == folder.best else "the last"
-    averaged = ", averaged" * trained.weights["ema"]
-    console.print(f"Weights: {chosen}, from step {trained.weights['step']:,}{averaged}: {file}")
+    trained = _open(config, _find(Path(config.run), config.weights), Given())
+    which = "exported"
+    if trained.folder:
+        which = (
+            f"the best by validation {config.train.monitor}," if trained.file == trained.folder.best else "the last,"
+        )
+    averaged = ", averaged" if trained.weights["ema"] else ""
+    console.print(f"Weights: {which} from step {trained.weights['step']:,}{averaged}: {trained.file}")
     return trained
 
 
@@ -167,19 +160,57 @@ def for_graph(config: Config) -> Config:
     return config.model_copy(update={"tta": "none", "train": train, "strategy": StrategyConfig(name="cpu")})
 
 
-def _open_exported(config: Config, file: Path, given: Given) -> Trained:
-    facts, stored = read_facts(file), validate(pin_paths(exported_config(file)))
-    saved = {key: facts[key] for key in ("classes", "inputs", "data", "fitted", "weights")}
-    if file.suffix.lower() == WEIGHTS:
-        return _open(config, stored, file, None, saved | {"model": read_weight_file(file).weights}, given)
+def _find(path: Path, weights: str) -> _Stored:
+    if is_exported(path):
+        return _Stored(exported_config(path), path, path, None, None)
+    folder = RunFolder(folder_of(path))
+    if path.is_file() and not folder.config.exists():
+        checkpoint = load_checkpoint(path, REQUIRED)
+        if not checkpoint["config"]:
+            raise UserError(f"{path} holds no config. Load it from its run's folder.")
+        return _Stored(parse_stored(checkpoint["config"], path), path, path, None, checkpoint)
+    config, file = load_stored(folder.path), path
+    if not path.is_file():
+        file = folder.result if weights == "best" else folder.last
+    if not file.exists():
+        raise UserError(f"{file} does not exist. If the run stopped early, continue it with: {folder.resume_command}")
+    checkpoint = load_checkpoint(file, REQUIRED)
+    if weights == "best" and file != path and (warning := lost_best(folder, checkpoint)):
+        console.print(f"Warning: {warning}", style="yellow")
+    return _Stored(config, folder.config, file, folder, checkpoint)
+
+
+def _open(config: Config, stored: _Stored, given: Given) -> Trained:
+    """Build the model and load its weights. Nothing is downloaded, and neither the data nor train.init_from is read."""
+    file, as_stored = stored.file, validate(pin_paths(stored.config))
+    saved: Mapping[str, Any] = stored.checkpoint or read_facts(file)
+    if stored.checkpoint:
+        weights = saved.get("ema") or saved["model"]
+    elif file.suffix.lower() == WEIGHTS:
+        weights = read_weight_file(file).weights
+    else:
+        config, weights = _for_stored_graph(config, as_stored, file, given), {}
+        with reading(file):
+            given = replace(given, model=_graph_in(file, trust=config.trust))
+    classes, inputs = saved["classes"], Inputs(**saved["inputs"])
+    given = given.completed(config, stored.folder, "model")
+    if (model := given.model) is None:
+        channels, height, width = inputs.shape
+        with host_generators_restored():
+            model = build_model(config.model, len(classes), (channels, height, width), restoring=True, download=False)
+    load_weights(model.eval(), weights)
+    config, objective = with_recorded_normalization(config, inputs.normalize), build_objective(config.objective)
+    objective.fitted = saved["fitted"]
+    kept = {key: saved[key] for key in (SMALL_PARTS if stored.checkpoint else ("data", "weights")) if key in saved}
+    return Trained(config, as_stored, objective, model, classes, inputs, file, stored.folder, kept, given)
+
+
+def _for_stored_graph(config: Config, stored: Config, file: Path, given: Given) -> Config:
     if given.model is not None or config.model != stored.model:
         raise UserError(f"{file} holds its own graph, so no other model can be given for it. Leave that out.")
     if stored.tta not in ("none", config.tta):
         raise UserError(f"tta={config.tta}: {file} has tta={stored.tta} inside its graph. Export the run again.")
-    added = config.tta if stored.tta == "none" else "none"
-    with reading(file):
-        given = replace(given, model=_graph_in(file, trust=config.trust))
-    return _open(for_graph(config).model_copy(update={"tta": added}), stored, file, None, saved | {"model": {}}, given)
+    return for_graph(config).model_copy(update={"tta": config.tta if stored.tta == "none" else "none"})
 
 
 def _graph_in(file: Path, *, trust: bool) -> Graph:
@@ -191,32 +222,3 @@ def _graph_in(file: Path, *, trust: bool) -> Graph:
     from trainer.inference.onnx_file import open_network
 
     return open_network(file)
-
-
-def _chosen_file(folder: RunFolder, weights: str) -> Path:
-    if not (file := folder.result if weights == "best" else folder.last).exists():
-        raise UserError(f"{file} does not exist. If the run stopped early, continue it with: {folder.resume_command}")
-    return file
-
-
-def _read(file: Path, folder: RunFolder, *, wants_best: bool) -> Checkpoint:
-    checkpoint = load_checkpoint(file, REQUIRED)
-    if wants_best and (warning := lost_best(folder, checkpoint)):
-        console.print(f"Warning: {warning}", style="yellow")
-    return checkpoint
-
-
-def _open(
-    config: Config, stored: Config, file: Path, folder: RunFolder | None, saved: Mapping[str, Any], given: Given
-) -> Trained:
-    """Nothing is downloaded, and neither the data nor `train.init_from` is read."""
-    classes, inputs = saved["classes"], Inputs(**saved["inputs"])
-    channels, height, width = inputs.shape
-    if (model := (given := given.completed(config, folder, "model")).model) is None:
-        with host_generators_restored():
-            model = build_model(config.model, len(classes), (channels, height, width), restoring=True, download=False)
-    load_weights(model.eval(), saved.get("ema") or saved["model"])
-    config, objective = with_recorded_normalization(config, inputs.normalize), build_objective(config.objective)
-    objective.fitted = saved["fitted"]
-    kept: dict[str, Any] = {key: saved[key] for key in SMALL_PARTS if key in saved}
-    return Trained(config, stored, objective, model, classes, inputs, file, folder, kept, given)

@@ -11,6 +11,7 @@ from trainer.config import changed_keys, importing_from, validate
 from trainer.config.composition import assemble, assemble_job
 from trainer.config.edits import apply_override
 from trainer.config.overrides import parse_override
+from trainer.config.schema import FREE, LENGTH, has_role
 from trainer.config.targets import check_arguments
 from trainer.console import console
 from trainer.datasets.readers import as_reader
@@ -32,7 +33,6 @@ from trainer.sweeps.search import build_sampler, search
 from trainer.sweeps.space import Choices, Space, key_of
 from trainer.sweeps.state import Job, Sweep
 from trainer.sweeps.trust import remember_sweep, vouch_for_sweep
-from trainer.training.changes import LENGTH, MAY_CHANGE
 from trainer.transforms.targets import instantiate
 
 # Stands in for the size of the images, which is not known before they are read.
@@ -251,7 +251,7 @@ def _refuse_changes(runner: Runner) -> None:
         changed = changed_keys(validate(planned), validate(assemble(runner.changes, runner.sweep.config_dir, planned)))
         for key in changed:
             is_swept = key in job.values or key.partition(".")[0] in job.values
-            if is_swept or key in LENGTH or not any(fnmatchcase(key, pattern) for pattern in MAY_CHANGE):
+            if is_swept or has_role(key, LENGTH) or not has_role(key, FREE):
                 raise UserError(
                     f"A resumed sweep cannot change {key}, or its jobs could not be compared. It may change the "
                     "launcher and, where they are not swept, the strategy, the workers and the place of the data."

@@ -7,11 +7,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from trainer.config import changed_keys, load_stored, pin_paths, validate
 from trainer.config.environment import refuse_unset
+from trainer.config.schema import LENGTH, OTHER_TASK, keys_with
 from trainer.config.tree import resolved
 from trainer.console import console
 from trainer.errors import RunError
 from trainer.runs.folder import RunFolder
-from trainer.training.changes import LENGTH, UNRELATED, refuse_changes
+from trainer.training.changes import refuse_changes
 from trainer.training.given import Given
 from trainer.training.start import execute
 
@@ -21,19 +22,20 @@ def resume(config: DictConfig, given: Given) -> dict[str, Any]:
     folder = RunFolder(Path(config.run))
     stored = load_stored(folder.path)
     refuse_unset(resolved(config))
-    config.merge_with(OmegaConf.masked_copy(stored, UNRELATED))
+    config.merge_with(OmegaConf.masked_copy(stored, keys_with(OTHER_TASK)))
     typed = validate(config)
     changes = changed_keys(validate(stored), typed)
     if typed.output_dir == typed.run:
         changes.pop("output_dir", None)
     refuse_changes(changes, "Leave that out")
-    if changes.keys() & LENGTH and "train.time_limit" not in changes and typed.train.time_limit:
+    changes_length = bool(changes.keys() & keys_with(LENGTH))
+    if changes_length and "train.time_limit" not in changes and typed.train.time_limit:
         config.train.time_limit = None  # or it would overrule the length that is asked for now
 
     summary = folder.read_summary()
     is_solved = typed.train.head_penalty and summary.get("steps") == 0
     is_final = is_solved or summary.get("stopped_early")
-    if summary.get("status") == "finished" and (is_final or not changes.keys() & LENGTH):
+    if summary.get("status") == "finished" and (is_final or not changes_length):
         if lost := folder.lost_result(summary):
             raise RunError(lost)
         if summary.get("stopped_early"):
