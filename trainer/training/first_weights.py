@@ -9,6 +9,7 @@ from torch import nn
 
 from trainer.config import Config
 from trainer.config.checking import show
+from trainer.config.harmless import risks_in
 from trainer.config.overrides import shell_word
 from trainer.config.paths import absolute
 from trainer.config.stored import STAND_IN
@@ -65,11 +66,12 @@ def load_first_weights(
 
 def _how_to_fit(file: WeightFile, config: Config, shape: Sequence[int]) -> str | None:
     """From what a file of trainer's says about its model. That is not built unasked, as it may name any code."""
-    model = file.facts.get("model_config") or yaml.safe_load(file.facts.get("config", "model:"))["model"]
+    model = file.facts.get("model_config") or yaml.safe_load(file.facts.get("config") or "model:")["model"]
     own = config.model.model_dump(by_alias=True)
     if model and model["_target_"] != STAND_IN and _architecture(model) != _architecture(own):
         words = (shell_word(f"++model.{key}={show(value)}") for key, value in _architecture(model).items())
-        return f"In place of any other model keys, give theirs: model=custom {' '.join(words)}"
+        caution = ", and only if you trust the code that they name" if any(risks_in({"model": model})) else ""
+        return f"In place of any other model keys{caution}, give theirs: model=custom {' '.join(words)}"
     if file.inputs and (size := file.inputs["shape"][1:]) != list(shape[1:]):
         return (
             f"They were trained on images of {size[0]}×{size[1]}, and these are {shape[1]}×{shape[2]}. "
