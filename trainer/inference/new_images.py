@@ -20,10 +20,10 @@ from trainer.datasets.images.files import PathArray
 from trainer.datasets.images.stored import Stored, stored_in_image
 from trainer.datasets.images.viewing import viewed_pixels
 from trainer.datasets.labels import as_array
-from trainer.datasets.sources.layouts.tree import Folder
 from trainer.datasets.sources.pixels import ValueRange
+from trainer.datasets.walking import Folder, is_pattern
 from trainer.errors import UserError
-from trainer.inference.patterns import images_below, is_pattern, matching_images
+from trainer.inference.patterns import images_below, matching_images
 from trainer.training.inputs import Inputs
 from trainer.transforms.resize import Resampler
 

@@ -18,7 +18,7 @@ from trainer import cli
 from trainer.config import compose, validate
 from trainer.datasets import load_data
 from trainer.datasets.sources.folder_scan import scan_folder
-from trainer.datasets.sources.layouts.tree import Folder
+from trainer.datasets.walking import Folder
 from trainer.errors import UserError
 from trainer.inference.patterns import images_below
 

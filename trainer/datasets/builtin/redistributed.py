@@ -13,7 +13,8 @@ from trainer.datasets.cache.decoded import DecodedCache
 from trainer.datasets.damage import reading
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.sources.folder import load_folder
-from trainer.datasets.sources.folder_scan import SPLIT_NAMES
+from trainer.datasets.split_names import SPLIT_OF
+from trainer.datasets.walking import Folder
 
 
 def read_parquet(place: Path, dataset: Published) -> Data | None:
@@ -58,17 +59,19 @@ def _read_shards(split: str, paths: list[Path], digests: list[str], dataset: Pub
 
 def read_class_folders(place: Path, dataset: Published) -> Data | None:
     # The names are checked first, so that someone's own photos in a shared root are not decoded in vain.
-    folders = _folders(place)
-    train = next((folder for folder in folders if folder.name.lower() in SPLIT_NAMES["train"]), None)
-    if not (names := [folder.name for folder in (_folders(train) if train else folders)]):
+    folders = Folder(place).folders if place.is_dir() else []
+    train = next((folder for folder in folders if SPLIT_OF.get(folder.name.lower()) == "train"), None)
+    if not (
+        names := [folder.name for folder in (train.folders if train else folders) if not folder.name.startswith("__")]
+    ):
         return None
     try:
-        dataset.labels_for(names, train or place)
+        dataset.labels_for(names, train.path if train else place)
     except NotThisData:
         if train:
             raise
         return None
-    data = load_folder(place, channels=1 if dataset.shape[2] == 1 else 3)
+    data = load_folder(place, channels=1 if dataset.shape[2] == 1 else 3, infer_layout=False, colour_profiles=False)
     relabel = dataset.labels_for(data.classes, place)
 
     def convert(split: Split) -> Split:
@@ -82,11 +85,6 @@ def read_class_folders(place: Path, dataset: Published) -> Data | None:
         test=convert(data.test) if data.test else None,
         warnings=[*dataset.warnings(place, official=False), *data.warnings],
     )
-
-
-def _folders(place: Path) -> list[Path]:
-    children = place.iterdir() if place.is_dir() else ()
-    return sorted(child for child in children if not child.name.startswith((".", "__")) and child.is_dir())
 
 
 def _as_array(images: Images, dataset: Published, place: Path) -> ArrayImages:

@@ -150,6 +150,10 @@ class Decoding:
             raise
 
 
+def has_image_extension(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_EXTENSIONS
+
+
 def first_mention(loss: str) -> bool:
     """A kind of loss is said once, though it is met in every file and epoch."""
     is_new = loss not in _losses_said

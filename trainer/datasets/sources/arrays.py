@@ -13,16 +13,15 @@ from trainer.datasets.base import ArrayImages, Data, Images, Split
 from trainer.datasets.damage import check_unpacked_size
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.folder_scan import SPLIT_OF
 from trainer.datasets.sources.numpy_files import Readers, is_npz, open_npz, read_npy
 from trainer.datasets.sources.pixels import Layout, as_pixels
+from trainer.datasets.split_names import first_split_in
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 MAX_NPZ_BYTES = 64 * 2**30
 NAMING = "Name them x_train and y_train (or train_images and train_labels), likewise for val and test, or x and y."
 
-_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_OF, key=len, reverse=True)))
 _ROLES = {
     "images": re.compile(r"x|images?|imgs?|data|features|arr0"),
     "labels": re.compile(r"y|labels?|targets?|arr1"),
@@ -94,9 +93,7 @@ def _read_npy_files(path: Path, warnings: list[str]) -> dict[Key, NDArray[Any]]:
 
 
 def _key(name: str) -> Key | None:
-    plain = re.sub(r"[\W_]", "", name.lower())
-    split = SPLIT_OF[word[0]] if (word := _SPLIT_WORD.search(plain)) else "train"
-    rest = _SPLIT_WORD.sub("", plain, count=1)
+    split, rest = first_split_in(re.sub(r"[\W_]", "", name.lower()))
     return next(((split, role) for role, pattern in _ROLES.items() if pattern.fullmatch(rest)), None)
 
 

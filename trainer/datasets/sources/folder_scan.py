@@ -15,12 +15,10 @@ from trainer.datasets.sources.layouts.advice import unpack_file, unpack_files_in
 from trainer.datasets.sources.layouts.inference import LAYOUT, Inference
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern
 from trainer.datasets.sources.layouts.splits import Splits, exact_splits, refuse_without_train
-from trainer.datasets.sources.layouts.tree import Folder, names
-from trainer.datasets.sources.layouts.words import SPLIT_NAMES, SPLIT_OF, SPLIT_WORD
+from trainer.datasets.split_names import SPLIT_OF
+from trainer.datasets.walking import Folder, names
 from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed
-
-__all__ = ["SPLIT_NAMES", "SPLIT_OF", "SPLIT_WORD", "FolderScan", "scan_folder"]
 
 _NOT_A_CLASS = re.compile(
     r"(test|val)(ing|id|idation)?[\W_]*(\d*|images|set)|images?|unknown|unlabell?ed", re.IGNORECASE
@@ -113,7 +111,7 @@ class _Scanner:
                 raise UserError(f"The name of the class of {paths[0]!a} is not UTF-8. Rename it.")
         if empty := [each for each in folder.folders if each.name not in by_class]:
             self.warnings.append(f"Folders in {path} without images are not classes: {names(empty)}.")
-        if all(any(inner.name.lower() in SPLIT_NAMES["train"] for inner in each.folders) for each in folder.filled):
+        if all(any(SPLIT_OF.get(inner.name.lower()) == "train" for inner in each.folders) for each in folder.filled):
             self.warnings.append(
                 f"Each class folder in {path} has splits inside it, and all of them count as training data. "
                 "To keep them apart, put the splits first, as in train/cats/1.jpg."

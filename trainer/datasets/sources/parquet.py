@@ -32,6 +32,7 @@ from trainer.datasets.sources.parquet_size import checked_sizes
 from trainer.datasets.sources.parquet_unpacked import UnpackedImages, unpack
 from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, LabelColumns, choose_column
 from trainer.datasets.sources.shard_names import by_split, refuse_several_configs
+from trainer.datasets.walking import Folder
 from trainer.errors import UserError
 
 ADVICE = "Fetch or write it again."
@@ -92,8 +93,9 @@ def load_parquet(
 def _find_shards(root: Path, warnings: list[str], merge_configs: bool) -> dict[str, list[Path]]:
     if root.is_file():
         return {"train": [root]}
-    names = [path.relative_to(root).as_posix() for path in sorted(root.rglob("*.parquet"))]
-    if not (names := [name for name in names if "/." not in f"/{name}"]):
+    folders = Folder(root, strict=False).walk(follow_links=False)
+    paths = sorted(path for folder in folders for path in folder.matching("*.parquet"))
+    if not (names := [path.relative_to(root).as_posix() for path in paths]):
         state = "has no .parquet files" if root.exists() else "does not exist"
         raise UserError(f"{root} {state}. Set dataset.root to a Parquet file, or to a folder of them.")
     splits = by_split(names, str(root), warnings)

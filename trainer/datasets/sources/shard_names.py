@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from trainer.config.overrides import shell_word
-from trainer.datasets.sources.folder_scan import SPLIT_OF, SPLIT_WORD
+from trainer.datasets.split_names import SPLIT_WORD, SPLITS, last_split_in
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -16,16 +16,11 @@ _HASH = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=[-_])[0-9a-f]
 _COUNTER = re.compile(r"(?<![^\W_])\d+(?![^\W_])|\d+(?=\.)")  # not the 10 of cifar10-train, or the 32 of 32px
 
 
-def split_in(name: str) -> str:
-    words = SPLIT_WORD.findall(name)
-    return SPLIT_OF[words[-1].lower()] if words else ""
-
-
 def by_split(names: list[str], root: str, warnings: list[str], *, one_folder: bool = True) -> dict[str, list[str]]:
-    """`names` are paths below `root`, written with /."""
+    """Sort files into splits by their `names`, which are paths below `root`, written with /."""
     shards = defaultdict(list)
     for name in names:
-        shards[split_in(name)].append(PurePosixPath(name))
+        shards[last_split_in(name)].append(PurePosixPath(name))
     if list(shards) == [""]:
         shards["train"] = shards.pop("")
     if others := shards.pop("", None):
@@ -39,7 +34,7 @@ def by_split(names: list[str], root: str, warnings: list[str], *, one_folder: bo
             )
         if (total := _TOTAL.search(paths[0].name)) and int(total[1]) != len(paths):
             warnings.append(f"Found {len(paths):,} {split} files, where {paths[0].name} speaks of {int(total[1]):,}.")
-    return {split: list(map(str, shards[split])) for split in ("train", "val", "test") if split in shards}
+    return {split: list(map(str, shards[split])) for split in SPLITS if split in shards}
 
 
 def refuse_several_configs(splits: dict[str, list[str]], folder: str) -> None:
@@ -63,7 +58,7 @@ def _series(name: str) -> str:
     path = PurePosixPath(name)
     counter = r"\d+(?=-of-\d)" if _TOTAL.search(path.name) else _COUNTER
     pattern, counters = re.subn(counter, "[0-9]*", _HASH.sub("*", path.name))
-    is_unrelated = not counters and not split_in(path.name)  # such as a.tar and b.tar
+    is_unrelated = not counters and not last_split_in(path.name)  # such as a.tar and b.tar
     return str(path.with_name(f"*{path.suffix}" if is_unrelated else pattern))
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from trainer.config.overrides import shell_word
-from trainer.datasets.sources.layouts.tree import Folder
+from trainer.datasets.walking import Folder
 
 MOST_COMMANDS = 5
 MOST_TABLES = 20
@@ -20,7 +20,7 @@ def root_override(folder: Path | str) -> str:
 
 
 def unpack_file(file: Path) -> str:
-    """Empty unless it is an archive."""
+    """Say how to unpack a root that is an archive. Empty for any other file."""
     if not (match := _ARCHIVE.fullmatch(file.name)):
         return ""
     target, command = _unpacking(file, match)
@@ -28,11 +28,11 @@ def unpack_file(file: Path) -> str:
 
 
 def unpack_files_in(top: Folder) -> str:
-    """Empty unless it holds archives."""
-    files = (file for folder in top.walk() if folder.others for file in sorted(folder.path.iterdir()))
-    matches = ((file, _ARCHIVE.fullmatch(file.name)) for file in files if not file.name.startswith("."))
-    commands = list(islice((_unpacking(file, match)[1] for file, match in matches if match), MOST_COMMANDS + 1))
-    commands[MOST_COMMANDS:] = ["and so on"] * (len(commands) > MOST_COMMANDS)
+    """Say how to unpack the archives below a folder. Empty if it holds none."""
+    files = (file for folder in top.walk() if folder.others for file in folder.matching("*"))
+    commands = [_unpacking(file, match)[1] for file in files if (match := _ARCHIVE.fullmatch(file.name))]
+    if len(commands) > MOST_COMMANDS:
+        commands[MOST_COMMANDS:] = ["and so on"]
     return "\n  ".join(["Unpack the archives first:", *commands]) if commands else ""
 
 
@@ -43,11 +43,13 @@ def _unpacking(archive: Path, match: re.Match[str]) -> tuple[Path, str]:
     source, into = shell_word(str(archive)), shell_word(str(target))
     if match["zip"]:
         return target, f"python -m zipfile -e {source} {into}"
-    return target, f"mkdir {into} && tar -xf {source} -C {into}" if match["tar"] else f"7z x {source} -o{into}"
+    if match["tar"]:
+        return target, f"mkdir {into} && tar -xf {source} -C {into}"
+    return target, f"7z x {source} -o{into}"
 
 
 def table_of(folder: Folder, root: Folder, held_out: dict[str, Folder]) -> list[str]:
-    """A sentence on the table that may hold the labels of these images, if there is one."""
+    """Return a sentence on the table that may hold the labels of these images, if there is one."""
     if not (table := _table_for(folder, root)):
         return []
     others = {f"{split}_file": _table_for(each, root) for split, each in held_out.items()}
@@ -59,7 +61,7 @@ def table_of(folder: Folder, root: Folder, held_out: dict[str, Folder]) -> list[
 
 
 def _table_for(folder: Folder, root: Folder) -> Path | None:
-    """The one nearby that names the most of these images, if that is many. Failing that, a workbook."""
+    """Find the nearby table that names the most of these images, if that is many, or else a workbook."""
     above = [path for path in folder.path.parents if path.is_relative_to(root.path.parent)]
     places = dict.fromkeys([folder.path, *above, *(each.path for each in root.folders if not each.has_images)])
     files = (file for suffix in _TABLE_SUFFIXES for place in places for file in sorted(place.glob(f"[!.]*{suffix}")))
@@ -73,7 +75,7 @@ def _table_for(folder: Folder, root: Folder) -> Path | None:
 
 
 def _rows_naming(stems: set[bytes], table: Path) -> int:
-    """How many are named in rows that hold something else too, such as a label."""
+    """Count the images that are named in rows that hold something else too, such as a label."""
     with suppress(OSError), table.open("rb") as file:
         rows = [row for row in file.read(TABLE_BYTES).splitlines() if re.search(rb"\S[,;\t ]+\S", row)]
         cells = [cell for edge in (rb'[,;\t"/\\]', rb'[,;\s"/\\]') for row in rows for cell in re.split(edge, row)]

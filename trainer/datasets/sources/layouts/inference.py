@@ -11,10 +11,7 @@ from trainer.datasets.sources.layouts.advice import root_override, table_of
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern, certain_pattern, possible_patterns
 from trainer.datasets.sources.layouts.masks import Masks
 from trainer.datasets.sources.layouts.splits import Splits, inner_names, inner_splits, outer_splits, own_training_split
-from trainer.datasets.sources.layouts.tree import Folder, names
 from trainer.datasets.sources.layouts.words import (
-    SPLIT_OF,
-    SPLIT_WORD,
     are_parts,
     is_part,
     is_structure,
@@ -23,6 +20,8 @@ from trainer.datasets.sources.layouts.words import (
     split_of,
     words,
 )
+from trainer.datasets.split_names import SPLIT_OF, SPLIT_WORD
+from trainer.datasets.walking import Folder, names
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from trainer.config.overrides import shell_word
-from trainer.datasets.sources.layouts.tree import Folder, names
 from trainer.datasets.sources.layouts.words import is_structure, own_words
+from trainer.datasets.walking import Folder, names
 from trainer.errors import UserError
 from trainer.reporting.text import counted, listed
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from trainer.datasets.sources.layouts.tree import Folder
 from trainer.datasets.sources.layouts.words import MASK, is_structure, says_mask
+from trainer.datasets.walking import Folder
 
 FILES_OPENED = 3
 MOST_PIXELS = 50_000_000

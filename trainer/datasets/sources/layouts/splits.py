@@ -5,11 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from trainer.datasets.sources.layouts.advice import root_override
-from trainer.datasets.sources.layouts.tree import Folder, names
 from trainer.datasets.sources.layouts.words import (
-    SPLIT_NAMES,
-    SPLIT_OF,
-    SPLIT_WORD,
     are_parts,
     is_shelf,
     is_structure,
@@ -17,6 +13,8 @@ from trainer.datasets.sources.layouts.words import (
     split_of,
     words,
 )
+from trainer.datasets.split_names import SPLIT_OF, SPLIT_WORD, SPLITS
+from trainer.datasets.walking import Folder, names
 from trainer.errors import UserError
 
 Splits = dict[str, Folder]  # empty when the folders are not splits
@@ -31,7 +29,7 @@ def exact_splits(root: Folder) -> Splits:
         return {}
     if not named:
         refuse_without_train(root)
-    found = {split: [each for each in named if SPLIT_OF[each.name.lower()] == split] for split in SPLIT_NAMES}
+    found = {split: [each for each in named if SPLIT_OF[each.name.lower()] == split] for split in SPLITS}
     return {split: _only(root, split, folders) for split, folders in found.items() if folders}
 
 
@@ -87,7 +85,7 @@ def inner_splits(folder: Folder) -> Splits:
             return {}
         for split, inner in _chosen(each, named).items():
             by_split[split].append(Folder.of(inner.path, inner.folders, inner.images, each.name))
-    return {split: Folder.of(folder.path, by_split[split]) for split in SPLIT_NAMES if split in by_split}
+    return {split: Folder.of(folder.path, by_split[split]) for split in SPLITS if split in by_split}
 
 
 def own_training_split(folder: Folder) -> Folder | None:
@@ -115,7 +113,7 @@ def _by_split(folders: list[Folder]) -> dict[str, list[Folder]]:
 
 def _chosen(folder: Folder, named: dict[str, list[Folder]]) -> Splits:
     splits = {}
-    for split in (*SPLIT_NAMES, "eval"):
+    for split in (*SPLITS, "eval"):
         found = named.get(split, [])
         exact = [each for each in found if each.name.lower() in SPLIT_OF]
         if exact or len(found) == 1:

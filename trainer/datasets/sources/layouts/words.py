@@ -2,9 +2,7 @@
 
 import re
 
-SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
-SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
-SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_OF)})(?![a-z])", re.IGNORECASE)  # as in seg_train or test1
+from trainer.datasets.split_names import SPLIT_OF_FOLDER_WORD
 
 MASK = (
     r"masks?|labels?|annotations?|annots?|anns?|gts?|ground[ _-]?truths?|seg|segs"
@@ -17,14 +15,7 @@ _PLAIN = (
     r"|aug|augmented|extra|samples?|examples?|docs|all|new|old|backup|copy|final|public|private|query|gallery|v|x"
     r"|colou?r|gr[ae]yscale"
 )
-_SPLITS = {
-    "train": r"train(ing)?|trn|训练集?",
-    "val": r"val|valid|validation|validate|dev|验证集?",
-    "test": r"test(ing)?|tst|holdout|heldout|测试集?",
-    "eval": r"eval|evaluation",
-    "unlabelled": r"pred|predict|predictions?|inference|unlabell?ed|unsorted",
-}
-_SPLIT = re.compile(f"(?:{'|'.join(f'(?P<{split}>{text})' for split, text in _SPLITS.items())})(set|data|images)?")
+_SPLIT = re.compile(f"({'|'.join(SPLIT_OF_FOLDER_WORD)})(set|data|images)?")
 _STRUCTURE = re.compile(f"{_SPLIT.pattern}|{MASK}|{_IMAGES}|{_PART}|{_PLAIN}")
 _WORD = re.compile(r"(?i:ground[ _-]?truths?)|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 _NUMBERED_PART = re.compile(rf"(.*[\W_])?({_PART}|{_IMAGES})([\W_]*\d+([\W_]*of[\W_]*\d+)?|[\W_][a-z])", re.IGNORECASE)
@@ -32,23 +23,25 @@ _DATE = re.compile(r"(19|20)\d\d([\W_]?\d\d){0,2}")
 
 
 def words(name: str) -> list[str]:
-    """Without numbers: TrainSet_2 is train and set."""
+    """Split a name into its words, without numbers: TrainSet_2 is train and set."""
     return [word.lower() for word in _WORD.findall(name)]
 
 
 def split_of(name: str) -> str | None:
-    """train, val, test, eval or unlabelled, if the name has words for just one of them."""
-    matches = filter(None, map(_SPLIT.fullmatch, words(name)))
-    found = {split for match in matches for split in _SPLITS if match[split]}
-    return "unlabelled" if "unlabelled" in found else found.pop() if len(found) == 1 else None
+    """Return train, val, test, eval or unlabelled, if the name has words for just one of them."""
+    found = {SPLIT_OF_FOLDER_WORD[match[1]] for match in map(_SPLIT.fullmatch, words(name)) if match}
+    if "unlabelled" in found:
+        return "unlabelled"
+    return found.pop() if len(found) == 1 else None
 
 
 def own_words(name: str) -> list[str]:
-    """Those that could name a class: tube in test_tube, and none in test_images."""
+    """Return the words that could name a class: tube in test_tube, and none in test_images."""
     return [word for word in words(name) if not _STRUCTURE.fullmatch(word)]
 
 
 def is_structure(name: str) -> bool:
+    """Tell whether a name has only words for the layout of a data set, as train_images has."""
     return bool(words(name)) and not own_words(name)
 
 
@@ -65,11 +58,11 @@ def is_part(name: str) -> bool:
 
 
 def are_parts(names: list[str]) -> bool:
-    """As fold1 and fold2, or images_part_a and images_part_b."""
+    """Tell whether the names number the parts of one set, as fold1 and fold2, or part_a and part_b, do."""
     alike = len({re.sub(r"\d+|(?<=[\W_]).$", "", name.lower()) for name in names}) == 1
     return len(names) > 1 and alike and all(map(is_part, names))
 
 
 def is_shelf(name: str) -> bool:
-    """Whether it is the kind of name that divides up one class: a date, a part, or a word such as images."""
+    """Tell whether a name is of the kind that divides up one class: a date, a part, or a word such as images."""
     return bool(_DATE.fullmatch(name) or is_part(name) or (is_structure(name) and not split_of(name)))

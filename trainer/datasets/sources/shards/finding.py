@@ -1,6 +1,5 @@
 """From `dataset.root` to each split's files."""
 
-import glob
 import math
 import re
 from functools import partial
@@ -8,8 +7,10 @@ from pathlib import Path, PurePosixPath
 
 from braceexpand import braceexpand
 
-from trainer.datasets.sources.shard_names import by_split, refuse_several_configs, split_in
+from trainer.datasets.sources.shard_names import by_split, refuse_several_configs
 from trainer.datasets.sources.shards.storage import Storage
+from trainer.datasets.split_names import last_split_in
+from trainer.datasets.walking import glob
 from trainer.errors import UserError
 
 TAR, PARQUET = ".tar", ".parquet"
@@ -49,7 +50,7 @@ def find_shards(storage: Storage, warnings: list[str], *, merge_configs: bool) -
     chosen = [name for name in names if _suffix(name) == suffix]
     if not is_pattern:
         splits = by_split(chosen, root, warnings)
-    elif len(set(map(split_in, chosen))) == 1:  # as with one file, what is asked for is read
+    elif len(set(map(last_split_in, chosen))) == 1:  # as with one file, what is asked for is read
         splits = {"train": chosen}
     else:
         splits = by_split(chosen, root, warnings, one_folder=False)
@@ -99,8 +100,8 @@ def _count(pattern: str) -> int:
 def _listing(storage: Storage, path: str, *, is_pattern: bool = False) -> list[str]:
     """The files that match a pattern, or that lie below a folder."""
     if storage.is_local:  # fsspec does not follow links to folders
-        found = map(Path, glob.glob(path if is_pattern else f"{glob.escape(path)}**/*", recursive=True))  # noqa: PTH207
-        return [each.as_posix() for each in found if not each.is_dir()]
+        files, _ = glob(Path(path if is_pattern else f"{path}**"), strict=False)
+        return [each.as_posix() for each in files]
     storage.system.invalidate_cache()
     return storage.ask(partial(storage.system.glob if is_pattern else storage.system.find, path), storage.root)
 

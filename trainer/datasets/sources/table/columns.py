@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.labels import CLASSES, Labelling
-from trainer.datasets.sources.folder_scan import SPLIT_OF
-from trainer.datasets.sources.table.paths import has_image_extension
 from trainer.datasets.sources.table.rows import Row, Sheet, trim
+from trainer.datasets.split_names import SPLIT_OF_CELL
 
 Choice = str | int | None  # "auto", a name, a position from 1, or None for no such column
 Find = Callable[[str], list[str]]  # from a cell to the image files that it fits
@@ -31,8 +31,6 @@ SUBJECT = re.compile(
     r"(subject|subj|person|patient|speaker|participant|volunteer|individual|identity|user|writer|signer|driver|actor"
     r"|donor)(id|no|nr|num|number|name|code)?|受试者|患者|病人"
 )
-SPLIT_VALUES = {**SPLIT_OF, "dev": "val", "训练": "train", "训练集": "train", "验证": "val", "验证集": "val"}
-SPLIT_VALUES |= {"测试": "test", "测试集": "test"}
 IS_VALID_VALUES = {"true": "val", "1": "val", "false": "train", "0": "train"}  # fastai's column
 FEWEST_PIXELS = 16
 
@@ -74,7 +72,9 @@ class Columns:
 
     @property
     def split_values(self) -> dict[str, str]:
-        return IS_VALID_VALUES if self.split is not None and plain(self.name(self.split)) == "isvalid" else SPLIT_VALUES
+        return (
+            IS_VALID_VALUES if self.split is not None and plain(self.name(self.split)) == "isvalid" else SPLIT_OF_CELL
+        )
 
     def body(self, find: Find, commented_out: list[int]) -> Iterator[Row]:
         """The rows of data, padded to the full width. The numbers of comments that are as wide are noted."""

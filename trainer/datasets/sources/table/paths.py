@@ -1,7 +1,7 @@
 """Find the image file that a table's cell means."""
 
 # A Path for each of a million rows costs seconds.
-# ruff: noqa: PTH110, PTH111, PTH112, PTH118
+# ruff: noqa: PTH111, PTH112, PTH118
 import os
 import re
 import unicodedata
@@ -11,7 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from trainer.datasets.images.decode import IMAGE_EXTENSIONS
+from trainer.datasets.images.decode import has_image_extension
+from trainer.datasets.walking import is_visible, list_folder
 
 MAX_FOLDERS = 50_000
 
@@ -24,28 +25,28 @@ class Fit(NamedTuple):
 
 
 class ImageFinder:
-    """Lists each folder once, so that a row costs a look-up and no system call."""
+    """Finds images by name. It lists each folder once, so that a row costs a look-up and no system call."""
 
     def __init__(self, bases: Sequence[Path], most_folders: int = MAX_FOLDERS) -> None:
         self.bases = list(dict.fromkeys(bases))
         self.most_folders, self.gave_up = most_folders, False
-        self._listings: dict[str, list[_Listing]] = {}
-        self._indexes: dict[str, dict[str, list[tuple[str, _Listing]]]] = {}
+        self._listings: dict[str, list[_FilesByName]] = {}
+        self._indexes: dict[str, dict[str, list[tuple[str, _FilesByName]]]] = {}
 
     def find(self, cell: str) -> list[str]:
-        """The absolute paths that fit best: none, one, or several when the cell is ambiguous."""
+        """Return the absolute paths that fit best: none, one, or several when the cell is ambiguous."""
         folder, slash, name = cell.replace("\\", "/").rpartition("/")
         folder += slash
         if (listings := self._listings.get(folder)) is None:
             places = dict.fromkeys(_locate(os.path.join(base, os.path.expanduser(folder))) for base in self.bases)
-            listings = self._listings[folder] = [_Listing(place) for place in places]
+            listings = self._listings[folder] = [_FilesByName(place) for place in places]
         for listing in listings:
             if found := listing.find(name):
                 return found
         return []
 
     def search(self, cell: str) -> list[Fit]:
-        """The images at any depth whose paths end as the cell does."""
+        """Return the images at any depth whose paths end as the cell does."""
         folder, _, name = cell.replace("\\", "/").rpartition("/")
         if (index := self._indexes.get(folder)) is None:
             index = self._indexes[folder] = self._index([_loose(p) for p in folder.split("/") if p not in ("", ".")])
@@ -55,8 +56,8 @@ class ImageFinder:
     def find_anywhere(self, cell: str) -> list[str]:
         return self.find(cell) or [fit.path for fit in self.search(cell)]
 
-    def _index(self, ending: list[str]) -> dict[str, list[tuple[str, "_Listing"]]]:
-        """For each stem, the folders that have it and end in these names, each with the folder above those names."""
+    def _index(self, ending: list[str]) -> dict[str, list[tuple[str, "_FilesByName"]]]:
+        """Map each stem to the folders that have it and end in these names, each with the folder above those."""
         index = defaultdict(list)
         for route, listing in self._tree.get(ending[-1] if ending else "", ()):
             kept = len(route.parts) - len(ending)
@@ -67,19 +68,19 @@ class ImageFinder:
         return index
 
     @cached_property
-    def _tree(self) -> dict[str, list[tuple[Path, "_Listing"]]]:
+    def _tree(self) -> dict[str, list[tuple[Path, "_FilesByName"]]]:
         """The folders under the bases, by name, and all of them under "". Each is seen once, whatever links to it."""
         tree = defaultdict(list)
         seen: set[str] = set()
         for base in self.bases:
             pending = deque([base.resolve()])
-            found: list[tuple[Path, _Listing]] = []
+            found: list[tuple[Path, _FilesByName]] = []
             while pending and len(found) + len(pending) <= self.most_folders:
                 if (real := os.path.realpath(route := pending.popleft())) in seen:
                     continue
                 seen.add(real)
-                found.append((route, listing := _Listing(real)))
-                pending += [route / name for name in sorted(listing.folders) if not name.startswith((".", "__MACOSX"))]
+                found.append((route, listing := _FilesByName(real)))
+                pending += [route / name for name in sorted(listing.folders) if is_visible(name)]
             if pending:  # a part of the tree cannot tell whether a name is ambiguous
                 self.gave_up = True
                 break
@@ -89,21 +90,13 @@ class ImageFinder:
         return tree
 
 
-def has_image_extension(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in IMAGE_EXTENSIONS
+class _FilesByName:
+    """The files of one folder, found by their exact or their loose names."""
 
-
-class _Listing:
     def __init__(self, folder: str) -> None:
         self.prefix = os.path.join(folder, "")
-        self.names: set[str] = set()
-        self.folders: list[str] = []
-        for entry in _entries(folder):
-            # Opening a pipe would wait for ever. A broken link is kept, for the decoder to report.
-            if (entry.is_symlink() and not os.path.exists(entry)) or entry.is_file():
-                self.names.add(entry.name)
-            elif entry.is_dir():
-                self.folders.append(entry.name)
+        listing = list_folder(folder)
+        self.names, self.folders = set(listing.files), listing.folders
 
     def find(self, name: str) -> list[str]:
         if name in self.names:
@@ -126,25 +119,18 @@ class _Listing:
 
 
 def _loose(name: str) -> str:
-    """What survives Windows, macOS and Excel: no letter case, one form of accents, and numbers without padding."""
+    """Reduce a name to what survives Windows, macOS and Excel: no case, one form of accents, no padded numbers."""
     name = unicodedata.normalize("NFKC", name)
     return number[1] if (number := _NUMBER.fullmatch(name)) else name.casefold()
 
 
 def _locate(folder: str) -> str:
-    """The folder's one true spelling, so that two routes to an image are seen to be the same image."""
+    """Return a folder's one true spelling, so that two routes to an image are seen to be the same image."""
     if os.path.isdir(folder):
         return os.path.realpath(folder)
     parent, name = os.path.split(folder.rstrip("/"))
     if not name or "\0" in folder:
         return folder
     parent = _locate(parent)
-    alike = [entry.path for entry in _entries(parent) if entry.is_dir() and _loose(entry.name) == _loose(name)]
-    return os.path.realpath(alike[0]) if len(alike) == 1 else folder
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder))
-    except (OSError, ValueError):  # its images are then reported as missing
-        return []
+    alike = [each for each in list_folder(parent).folders if _loose(each) == _loose(name)]
+    return os.path.realpath(os.path.join(parent, alike[0])) if len(alike) == 1 else folder

@@ -17,8 +17,9 @@ from trainer.datasets.sources.table.columns import Choices, Columns, plain
 from trainer.datasets.sources.table.labels import SimilarLabels, clean_cells, from_one_hot, merge_spellings, read_splits
 from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import open_sheets, trim
-from trainer.datasets.sources.table.search import ImageSearch, split_named
+from trainer.datasets.sources.table.search import ImageSearch
 from trainer.datasets.sources.table.survey import find_columns
+from trainer.datasets.split_names import only_split_in
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
@@ -115,7 +116,7 @@ class TableReader:
                 finder,
                 samples.images,
                 samples.numbers,
-                splits=[split_named(path.stem) or default_split] * len(splits) if is_open else splits,
+                splits=[only_split_in(path.stem) or default_split] * len(splits) if is_open else splits,
                 labels=[""] * len(splits) if self.labelling.takes_lists else samples.labels,
                 infer=self.infer_layout,
                 split_by_folder=is_open and self.choices.split == "auto" and default_split == "train",

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from trainer.datasets.sources.folder_scan import SPLIT_OF, SPLIT_WORD
 from trainer.datasets.sources.layouts.advice import root_override
 from trainer.datasets.sources.table.paths import MAX_FOLDERS, Fit, ImageFinder
+from trainer.datasets.split_names import only_split_in
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -18,14 +18,7 @@ MOST_TO_SKIP = 0.2  # when a larger share is missing, the rest of the data is mo
 MOST_FITS = 32  # a name that is in more folders is refused before the other rows are looked for
 FOLDERS_FOR_ADVICE = 5_000
 
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|set|data|im(?:a?g))")  # as in trainLabels or testset
 _DERIVED = re.compile(r"(?<![a-z])(mask|trimap|annotation|segmentation|thumb(nail)?)s?(?![a-z])", re.IGNORECASE)
-
-
-def split_named(name: str) -> str:
-    """The split that the name of a file or folder speaks of. Empty for none, or several."""
-    splits = {SPLIT_OF.get(word.lower(), "") for word in SPLIT_WORD.findall(_WORD_BREAK.sub(" ", name))}
-    return splits.pop() if len(splits) == 1 else ""
 
 
 @dataclass
@@ -46,7 +39,11 @@ class ImageSearch:
         """None for an image that is left out."""
         paths = self._find()
         root = self.finder.bases[0]
-        if split_named(self.table.stem) == "train" and split_named(root.name) == "test" and root != self.table.parent:
+        if (
+            only_split_in(self.table.stem) == "train"
+            and only_split_in(root.name) == "test"
+            and root != self.table.parent
+        ):
             warnings.append(f"{self.table} is named for training, and dataset.root for testing. Check the root.")
         if self.starts:
             folders = listed((f"{count:,} in {start}" for start, count in sorted(self.starts.items())), 4)
@@ -163,7 +160,7 @@ class ImageSearch:
         return [name for name in reversed(self._route(folder)) if name not in self._classes]
 
     def _split_of(self, folder: str) -> str:
-        return next(filter(None, map(split_named, self._names(folder))), "")
+        return next(filter(None, map(only_split_in, self._names(folder))), "")
 
     def _ambiguous(self, row: int, fits: list[Fit]) -> UserError:
         shared = Path(os.path.commonpath([fit.start for fit in fits]))

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trainer.config.overrides import quote, shell_word
+from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.label_checks import truth_of
 from trainer.datasets.sources.table.columns import (
     FEWEST_PIXELS,
     NUMBER,
-    SPLIT_VALUES,
     SUBJECT,
     Choice,
     Choices,
@@ -23,8 +23,9 @@ from trainer.datasets.sources.table.columns import (
     plain,
 )
 from trainer.datasets.sources.table.labels import FLAGS, clean_cells, other_objective
-from trainer.datasets.sources.table.paths import ImageFinder, has_image_extension
+from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import Row, Sheet
+from trainer.datasets.split_names import SPLIT_OF_CELL
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -225,7 +226,7 @@ class _Survey:
         return sum(cell.casefold() not in FLAGS for cell in cells) <= (len(cells) > 3) + len(cells) // 20
 
     def _holds_splits(self, position: int) -> bool:
-        return bool(self.values[position]) and all(cell.casefold() in SPLIT_VALUES for cell in self.values[position])
+        return bool(self.values[position]) and all(cell.casefold() in SPLIT_OF_CELL for cell in self.values[position])
 
     def _named(self, role: str, among: list[int]) -> list[int]:
         allowed = set(among)
