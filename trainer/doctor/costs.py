@@ -12,8 +12,7 @@ import torch
 
 from trainer.datasets.base import Images, Pixels
 from trainer.engine.timing import wait_for
-from trainer.loading.device import DeviceFinisher
-from trainer.loading.finishing import Finishing, HostFinisher
+from trainer.loading.finishing import Finishing
 from trainer.loading.loader import Loader
 from trainer.loading.order import Chunk, Selection, Shard
 from trainer.loading.reading import Effort, Gathered, Reader
@@ -38,7 +37,6 @@ class Cost:
 def measure_costs(loader: Loader, images: Images, device: torch.device, seconds: float) -> list[Cost]:
     """Return the cost of each part of loading. It takes about `seconds`, unless a handful of images take longer."""
     finisher = loader.finisher
-    assert isinstance(finisher, HostFinisher | DeviceFinisher)
     plan, meter = finisher.finishing.plan, _Meter()
     by_image = loader.steps[: len(plan.foreign) + len(plan.sizing)]
     # The loader's own reader does the work, so each step gets just what it gets in training.
@@ -58,9 +56,8 @@ def measure_costs(loader: Loader, images: Images, device: torch.device, seconds:
         how = "image by image, through PIL" if plan.through_pil else "image by image"
         costs += [Cost(name, 1e6 * meter.mean(index), how) for index, name in enumerate(by_image)]
 
-        names, fused = loader.steps[len(by_image) :], finisher.fused if isinstance(finisher, HostFinisher) else None
-        batched = _batched_costs(finisher.finishing, names, selection, gathered, device)
-        if fused:
+        batched = _batched_costs(finisher.finishing, loader.steps[len(by_image) :], selection, gathered, device)
+        if fused := finisher.fused:
             # As long as the pass alone, when steps follow it.
             rest = sum(cost.microseconds for cost in batched[1 + fused.length :])
             whole, _ = _least(lambda: finisher.stage(selection, gathered), len(gathered.rows), device)

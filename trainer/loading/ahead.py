@@ -1,4 +1,4 @@
-"""Has the blocks of the coming batches fetched before the workers ask for them."""
+"""Fetches the blocks of the coming batches before the workers ask for them."""
 
 from contextlib import AbstractContextManager, nullcontext
 
@@ -11,22 +11,26 @@ from trainer.loading.order import Chunk, SampleOrder
 from trainer.loading.workers import Itinerary, Result, Workers
 
 AHEAD_BYTES = 96 << 20  # beyond the batches that the workers are at
-LOOKS = 8  # at what is coming, while that much goes by
+LOOKS = 8  # times that the coming batches are looked up while AHEAD_BYTES go by
 
 
 def holding(order: SampleOrder, rows: Indices) -> AbstractContextManager[object]:
-    """Keeps the blocks of a job under way, even if the consumer jumps elsewhere meanwhile."""
-    return nullcontext(order.blocks and order.blocks.hold(rows, 2 * mixed_bytes(order.blocks, order.batch_size)))
+    """Return a context that keeps the blocks of a job under way, even if the consumer jumps elsewhere."""
+    if not order.blocks:
+        return nullcontext()
+    return nullcontext(order.blocks.hold(rows, 2 * mixed_bytes(order.blocks, order.batch_size)))
 
 
 class ReadingAhead(Workers[Result]):
+    """Wraps workers, and holds the blocks of the batches that they will come to."""
+
     def __init__(
         self, workers: Workers[Result], blocks: Blocks, order: SampleOrder, itinerary: Itinerary, queued: int
     ) -> None:
         """`queued` is the number of chunks that the workers may be ahead."""
         self.description = workers.description
         self._workers, self._blocks, self._order, self._across_epochs = workers, blocks, order, itinerary.across_epochs
-        batch_bytes = (blocks.sizes.sum() / blocks.starts[-1]) * max(1, len(order.shard.span(order.batch_size))) + 1
+        batch_bytes = (blocks.sizes.sum() / blocks.starts[-1]) * max(1, order.own_batch_size) + 1
         ahead = int(max(AHEAD_BYTES, blocks.typical_size) / batch_bytes)
         self._pause = max(1, ahead // LOOKS)
         self._reach = ahead + self._pause + (queued + 1) * itinerary.chunk_length

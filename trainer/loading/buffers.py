@@ -14,9 +14,10 @@ SPARE_BUFFERS = 4
 
 
 class BufferPool:
-    """Fresh memory costs a page fault for every 4 kB, which is more than filling it does.
+    """Hands out aligned arrays, and reuses their memory once they are gone.
 
-    A buffer comes back only when the last array or tensor on it is gone, so nothing still held is overwritten.
+    Fresh memory costs a page fault for every 4 kB, which is more than filling it does. A buffer comes back only when
+    the last array or tensor on it is gone, so nothing still held is overwritten.
     """
 
     def __init__(self) -> None:

@@ -1,6 +1,7 @@
 """Picks the fastest path for a split and its pipeline, and assembles the loader."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 
 from trainer.config.schema import LoaderConfig
-from trainer.datasets.base import ArrayImages, Split
+from trainer.datasets.base import Split
 from trainer.errors import UserError
 from trainer.host import usable_cores
 from trainer.loading.ahead import ReadingAhead, holding
@@ -56,34 +57,24 @@ class Consumer:
 def build_loader(
     split: Split, pipeline: Pipeline, config: LoaderConfig, consumer: Consumer, *, seed: int, training: bool
 ) -> Loader:
-    on_cpu = consumer.device.type == "cpu"
-    plan = make_plan(pipeline, split.images, stock=config.path == "stock", may_fuse=on_cpu and config.path != "batched")
+    may_fuse = consumer.device.type == "cpu" and config.path != "batched"
+    plan = make_plan(pipeline, split.images, stock=config.path == "stock", may_fuse=may_fuse)
     order = _sample_order(split, plan, config, consumer.shard, seed, training=training, mixes=bool(pipeline.mixer))
-    blocks = order.blocks
-    key = "transform.train" if training else "transform.eval"
-    if pipeline.gives.size_is_known:  # before even one such image is made
-        refuse_huge_batch(order, pipeline.gives.size, pipeline.gives.channels * (4 if on_cpu else 1), key)
-    reader = Reader(split.images, plan, blocks.sample(split.rows, 1) if blocks else split.rows, key)
-    size = reader.shape[0], reader.shape[1]
-    refuse_huge_batch(order, max(sizes_in_turn(plan.batched, size), key=math.prod), reader.shape[2], key)
+    reader = _checked_reader(split, pipeline, plan, order, consumer.device, training=training)
     shape = _finished_shape(plan, reader)
-    finishing = Finishing(plan, pipeline.mixer, order, split.labels, size, shape, consumer.channels_last)
-    finisher = _choose_finisher(finishing, reader, config, consumer.device)
+    finishing = Finishing(plan, pipeline.mixer, order, split.labels, reader.size, shape, consumer.channels_last)
+    finisher = _host_finisher(finishing, reader) if may_fuse else _device_finisher(finishing, config, consumer.device)
 
     count, why = _auto_workers(plan, finisher, consumer) if config.num_workers == "auto" else (config.num_workers, "")
-    queued = count * (config.prefetch_factor or 2)
-    sample_bytes = RESIDENT_SAMPLE_BYTES if _is_resident(finisher) else _sample_bytes(finishing, reader)
+    queued, sample_bytes = count * (config.prefetch_factor or 2), _sample_bytes(finisher, reader)
     chunk_length = 1 if plan.by_image else _chunk_length(sample_bytes * order.batch_size, count)
     itinerary = Itinerary(len(order), chunk_length, across_epochs=training and config.persistent_workers)
     refuse_long_queue(queued, order, itinerary, sample_bytes)
-    workers, warnings = _choose_workers(count, reader, finishing, finisher, itinerary, config, consumer)
-    if blocks:
-        workers = ReadingAhead(workers, blocks, order, itinerary, queued)
-
-    if training and config.decode_on_device and not device_reader(reader, finisher):
-        warnings.append(NOT_ON_DEVICE)
-    if training and isinstance(split.images, ArrayImages):
-        warnings += _enlargement_warning(split.images, shape)
+    workers, warnings = _choose_workers(count, reader, finisher, itinerary, config, consumer)
+    if order.blocks:
+        workers = ReadingAhead(workers, order.blocks, order, itinerary, queued)
+    if training:
+        warnings += _training_warnings(reader, finisher, config)
 
     by_image = f"image by image, as {plan.reason}, then " if plan.by_image else ""
     return Loader(
@@ -129,49 +120,62 @@ def _sample_order(
     return order
 
 
+def _checked_reader(
+    split: Split, pipeline: Pipeline, plan: Plan, order: SampleOrder, device: torch.device, *, training: bool
+) -> Reader:
+    """Return the split's reader, unless a batch would not fit in memory at some step."""
+    key, gives = "transform.train" if training else "transform.eval", pipeline.gives
+    if gives.size_is_known:  # before even one such image is made
+        refuse_huge_batch(order, gives.size, gives.channels * (4 if device.type == "cpu" else 1), key)
+    reader = Reader(split.images, plan, order.blocks.sample(split.rows, 1) if order.blocks else split.rows, key)
+    refuse_huge_batch(order, max(sizes_in_turn(plan.batched, reader.size), key=math.prod), reader.shape[2], key)
+    return reader
+
+
 def _path(plan: Plan, finisher: Finisher[Any]) -> str:
     if plan.by_image:
         return "stock" if plan.through_pil else "per-image"
-    return "fused" if isinstance(finisher, HostFinisher) and finisher.fused else "batched"
+    return "fused" if finisher.fused else "batched"
 
 
 def _finished_shape(plan: Plan, reader: Reader) -> tuple[int, int, int]:
     """Run the batched steps on one blank image, which also shows their mistakes before the first step."""
     images = torch.from_numpy(np.zeros((1, *reader.shape), reader.dtype)).permute(0, 3, 1, 2)
-    params = plan.draw_batched(np.full((1, plan.noise_width), 0.5), (reader.shape[0], reader.shape[1]))
+    params = plan.draw_batched(np.full((1, plan.noise_width), 0.5), reader.size)
     for step, step_params in zip(plan.batched, params, strict=True):
         images = step.apply(images, torch.from_numpy(step_params))
     _, channels, height, width = images.shape
     return channels, height, width
 
 
-def _enlargement_warning(images: ArrayImages, shape: tuple[int, int, int]) -> list[str]:
-    _, height, width, _ = images.pixels.shape
-    if shape[1] < ENLARGEMENT * height:
-        return []
-    return [
-        f"The {height}×{width} images are enlarged to {shape[1]}×{shape[2]}, which is slow and only helps a pretrained "
-        "model. Otherwise use transform=normalize or transform=cifar."
-    ]
+def _training_warnings(reader: Reader, finisher: Finisher[Any], config: LoaderConfig) -> Iterator[str]:
+    if config.decode_on_device and not device_reader(reader, finisher):
+        yield NOT_ON_DEVICE
+    if reader.plan.array:
+        (_, height, width, _), shape = reader.plan.array.pixels.shape, finisher.finishing.shape
+        if shape[1] >= ENLARGEMENT * height:
+            yield (
+                f"The {height}×{width} images are enlarged to {shape[1]}×{shape[2]}, which is slow and only helps a "
+                "pretrained model. Otherwise use transform=normalize or transform=cifar."
+            )
 
 
-def _choose_finisher(finishing: Finishing, reader: Reader, config: LoaderConfig, device: torch.device) -> Finisher[Any]:
-    if device.type == "cpu" and config.path != "batched":
-        plan = finishing.plan
-        fused = FusedPass(plan.batched, finishing.size, reader.shape[2], merges_scales=plan.merges_scales)
-        if reader.dtype != np.uint8 or not fused.length:
-            return HostFinisher(finishing, None)
-        fused.compile(planar=not finishing.channels_last)
-        return HostFinisher(finishing, fused)
-    images, resident = reader.images, None
-    if isinstance(images, ArrayImages) and not finishing.plan.by_image:
+def _host_finisher(finishing: Finishing, reader: Reader) -> Finisher[Any]:
+    plan = finishing.plan
+    fused = FusedPass(plan.batched, reader.size, reader.shape[2], merges_scales=plan.merges_scales)
+    if reader.dtype != np.uint8 or not fused.length:
+        return HostFinisher(finishing, None)
+    fused.compile(planar=not finishing.channels_last)
+    return HostFinisher(finishing, fused)
+
+
+def _device_finisher(finishing: Finishing, config: LoaderConfig, device: torch.device) -> Finisher[Any]:
+    images, resident = finishing.plan.array, None
+    if images and not finishing.plan.by_image:
         wanted = fits_on(device, images) if config.resident == "auto" else config.resident
-        resident = resident_copy(images, device) if wanted and can_index(device, images) else None
+        if wanted and can_index(device, images):
+            resident = resident_copy(images, device)
     return DeviceFinisher(finishing, Uplink(device, config.pin_memory), resident)
-
-
-def _is_resident(finisher: Finisher[Any]) -> bool:
-    return isinstance(finisher, DeviceFinisher) and finisher.resident is not None
 
 
 def _chunk_length(batch_bytes: int, workers: int) -> int:
@@ -183,21 +187,23 @@ def _chunk_length(batch_bytes: int, workers: int) -> int:
     return min(max(1, chunk_bytes // batch_bytes), MOST_CHUNK_BATCHES)
 
 
-def _sample_bytes(finishing: Finishing, reader: Reader) -> int:
-    """A chunk holds the stored images first, and on its way to a device nothing else."""
-    return max(4 * math.prod(finishing.shape), math.prod(reader.shape) * reader.dtype.itemsize)
+def _sample_bytes(finisher: Finisher[Any], reader: Reader) -> int:
+    """Return the most that a sample takes in a chunk, which holds it first as it was read and then as floats."""
+    if finisher.resident is not None:
+        return RESIDENT_SAMPLE_BYTES
+    return max(4 * math.prod(finisher.finishing.shape), reader.image_bytes)
 
 
 def _auto_workers(plan: Plan, finisher: Finisher[Any], consumer: Consumer) -> tuple[int, str]:
     """Return the count that `loader.num_workers=auto` stands for, and the reason if that is 0 for want of cores."""
-    if _is_resident(finisher):
+    if finisher.resident is not None:
         return 0, ""
     cores = usable_cores()
     if consumer.device.type != "cpu":
         cores = max(1, cores - 1)  # one keeps the GPU fed with work
     if plan.by_image:
         return min(cores, MOST_AUTO_WORKERS), ""
-    if isinstance(finisher, HostFinisher) and finisher.only_fused:
+    if finisher.only_fused:
         # The pass is so brief that a thread gains nothing unless it has a core of its own.
         cores -= consumer.model_cores
     if cores <= 0:
@@ -208,14 +214,12 @@ def _auto_workers(plan: Plan, finisher: Finisher[Any], consumer: Consumer) -> tu
 def _choose_workers(
     count: int,
     reader: Reader,
-    finishing: Finishing,
     finisher: Finisher[Any],
     itinerary: Itinerary,
     config: LoaderConfig,
     consumer: Consumer,
 ) -> tuple[Workers[Any], list[str]]:
-    order, prefetch = finishing.order, config.prefetch_factor or 2
-
+    order, prefetch = finisher.finishing.order, config.prefetch_factor or 2
     read = device_reader(reader, finisher) if config.decode_on_device else None
 
     def job(chunk: Chunk) -> Any:
@@ -225,11 +229,10 @@ def _choose_workers(
 
     if not count:
         return Inline(job), []
-    if not finishing.plan.seeded:
+    if not reader.plan.seeded:
         # A job may be waiting for storage that is down, which must not hold up a stop.
         return Threads(job, itinerary, count, prefetch, joins=not order.blocks), []
-    batch_bytes = (len(order.shard.span(order.global_size(0))) + 1) * math.prod(reader.shape) * reader.dtype.itemsize
-    shortage = shared_memory_shortage((count * prefetch + 2) * batch_bytes)
+    shortage = shared_memory_shortage((count * prefetch + 2) * (order.own_batch_size + 1) * reader.image_bytes)
     source = ChunkReader(order, reader, through_shared_memory=not shortage)
     processes = Processes(source, finisher.stage, itinerary, count, config, consumer.handled_signals)
     return processes, [shortage] if shortage else []

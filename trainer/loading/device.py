@@ -26,7 +26,10 @@ _resident: weakref.WeakKeyDictionary[ArrayImages, dict[torch.device, Tensor]] = 
 
 
 def can_index(device: torch.device, images: ArrayImages) -> bool:
-    """On MPS, torch before 2.14 reads rows past 2³¹ elements as zeros: pytorch/pytorch#188756."""
+    """Return whether the device can gather rows from all of these images.
+
+    On MPS, torch before 2.14 reads rows past 2³¹ elements as zeros: pytorch/pytorch#188756.
+    """
     return device.type != "mps" or images.pixels.size < 2**31
 
 
@@ -39,7 +42,7 @@ def fits_on(device: torch.device, images: ArrayImages) -> bool:
 
 
 def resident_copy(images: ArrayImages, device: torch.device) -> Tensor:
-    """The pixels on `device`. Splits of the same images share one copy."""
+    """Return the pixels on `device`. Splits of the same images share one copy."""
     copies = _resident.setdefault(images, {})
     if device not in copies:
         copies[device] = torch.from_numpy(images.pixels).to(device)
@@ -51,16 +54,21 @@ class Uplink:
 
     def __init__(self, device: torch.device, pin: bool) -> None:
         self.device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._idle_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._pin = pin and self._stream is not None
+        self._stream: torch.cuda.Stream | None = None
+        self._idle_stream: torch.cuda.Stream | None = None
+        if device.type == "cuda":
+            self._stream, self._idle_stream = torch.cuda.Stream(device), torch.cuda.Stream(device)
+        self._pin = pin and device.type == "cuda"
 
     def selected(self) -> AbstractContextManager[object]:
-        """A thread starts on GPU 0, where pinning memory or leaving a stream would create a context."""
+        """Return a context that selects this GPU.
+
+        A thread starts on GPU 0, where pinning memory or leaving a stream would create a CUDA context.
+        """
         return nullcontext() if self._stream is None else torch.cuda.device(self._stream.device)
 
     def beside_the_model(self) -> AbstractContextManager[object]:
-        """What is queued within runs on the side stream, before whatever is sent next."""
+        """Return a context whose work runs on the side stream, before whatever is sent next."""
         return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
 
     def in_idle_memory(self, make: Callable[[], list[Tensor]]) -> list[Tensor]:
@@ -76,7 +84,7 @@ class Uplink:
         return self.receive(tensors, self._idle_stream.record_event())
 
     def pack(self, array: NDArray[Any], rows: NDArray[np.int64] | None = None) -> Tensor:
-        """A copy of `array`, or of these rows of it, in memory that the device can read."""
+        """Return a copy of `array`, or of these rows of it, in memory that the device can read."""
         rows = np.arange(len(array)) if rows is None else rows
         dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
         # torch reuses pinned memory, and not before the copies that read it have ended.
@@ -109,7 +117,10 @@ class InTransit:
 
 
 class DeviceFinisher(Finisher[InTransit]):
-    """With `resident` pixels, only rows and parameters travel, and once for a whole chunk of batches."""
+    """Sends images to the device, and runs the batched steps there.
+
+    With `resident` pixels, only rows and parameters travel, and once for a whole chunk of batches.
+    """
 
     def __init__(self, finishing: Finishing, uplink: Uplink, resident: Tensor | None) -> None:
         self.finishing, self.uplink, self.resident = finishing, uplink, resident

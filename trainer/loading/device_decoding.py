@@ -1,6 +1,7 @@
 """loader.decode_on_device: a batch's JPEGs go to the GPU as they are, and torchvision decodes them there together."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,21 @@ MOST_PIXELS = 1 << 26  # that are whole on the device at a time
 
 
 def device_reader(reader: Reader, finisher: Finisher[Any]) -> "DeviceReader | None":
-    """None where the device, the images or the transform rule it out."""
+    """Return a reader that decodes on the device, unless the device, the images or the transform rule it out."""
     if not isinstance(finisher, DeviceFinisher) or finisher.uplink.device.type not in ("cuda", "cpu"):
         return None
-    is_possible = isinstance(reader.images, EncodedImages) and reader.plan.opening and not reader.plan.stored_size
-    return DeviceReader(reader, finisher.uplink) if is_possible else None
+    if isinstance(reader.images, EncodedImages) and reader.plan.opening and not reader.plan.stored_size:
+        return DeviceReader(reader, reader.images, finisher.uplink)
+    return None
 
 
+@dataclass
 class DeviceReader:
     """Gives what `reader` does, on the device. Any file but a plain, upright, sRGB JPEG is left to `reader`."""
 
-    def __init__(self, reader: Reader, uplink: Uplink) -> None:
-        assert isinstance(reader.images, EncodedImages)
-        self.reader, self.images, self.uplink = reader, reader.images, uplink
+    reader: Reader
+    images: EncodedImages
+    uplink: Uplink
 
     def __call__(self, selection: Selection) -> Gathered:
         rows, noise = selection.rows, selection.noise
@@ -55,7 +58,7 @@ class DeviceReader:
         return Gathered(out, np.arange(len(rows), dtype=np.int64))  # type: ignore[arg-type]
 
     def _decoded(self, files: list[Tensor]) -> list[Tensor]:
-        """None of them if one is refused. The host then reads it, or names it."""
+        """Return the decoded images, or none if one is refused. The host then reads it, or names it."""
         mode = io.ImageReadMode.RGB if self.images.channels == 3 else io.ImageReadMode.GRAY
         with suppress(RuntimeError):
             # The decoder writes on a stream of its own: pytorch/vision#9606.

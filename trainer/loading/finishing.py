@@ -62,20 +62,26 @@ class Finishing:
 
 
 class Finisher(ABC, Generic[Staged]):
+    """Turns gathered images into batches, partly in a worker and partly in the consumer's thread."""
+
+    finishing: Finishing
     description: str
+    fused: FusedPass | None = None
+    only_fused = False  # the fused pass leaves nothing to do
+    resident: Tensor | None = None  # all of the images, if they are kept on the device
     effort = Effort()  # of the jobs so far. Threads may lose one's share, which leaves the proportions.
 
     @abstractmethod
     def stage(self, selection: Selection, gathered: Gathered) -> Staged:
-        """The work that a worker thread can do ahead."""
+        """Do the work that a worker thread can do ahead."""
 
     @abstractmethod
     def deliver(self, staged: Staged) -> Iterable[Batch]:
-        """The work that belongs in the consumer's thread."""
+        """Do the work that belongs in the consumer's thread."""
 
 
 class HostFinisher(Finisher[list[Batch]]):
-    """One fused pass over the whole chunk where the steps allow it, and torch operations for the rest."""
+    """Runs one fused pass over the whole chunk where the steps allow it, and torch operations for the rest."""
 
     def __init__(self, finishing: Finishing, fused: FusedPass | None) -> None:
         self.finishing, self.fused = finishing, fused
@@ -83,9 +89,10 @@ class HostFinisher(Finisher[list[Batch]]):
         self._done = fused.length if fused else 0
         self._rest = finishing.plan.batched[self._done :]
         self.only_fused = bool(fused) and not self._rest and not finishing.mixer
-        self.description = "batched torch operations" if self._rest else "stacked"
         if fused:
-            self.description = "one fused pass" + (f", then {self.description}" if self._rest else "")
+            self.description = "one fused pass, then batched torch operations" if self._rest else "one fused pass"
+        else:
+            self.description = "batched torch operations" if self._rest else "stacked"
 
     def stage(self, selection: Selection, gathered: Gathered) -> list[Batch]:
         began = perf_counter()

@@ -18,11 +18,12 @@ MOST_VISITS = 4  # to a block in an epoch, among which the repeats of its rows a
 
 
 def mixed_bytes(blocks: Blocks, batch_size: int) -> int:
+    """Return how many bytes of blocks a shuffle draws on at a time."""
     return max(blocks.mixed_bytes, batch_size * MIXED_BYTES_PER_SLOT, 2 * blocks.typical_size)
 
 
 def shuffled(rows: Indices, blocks: Blocks, batch_size: int, source: np.random.Generator) -> Indices:
-    """`rows` may repeat."""
+    """Return `rows`, which may repeat, in an order in which each lane draws on a few blocks at a time."""
     mixed = min(mixed_bytes(blocks, batch_size) / blocks.typical_size, len(rows))
     lanes = min(batch_size, 1 << max(0, int(mixed / BLOCKS_PER_LANE).bit_length() - 1))
     rows = np.sort(rows)
@@ -39,7 +40,7 @@ def shuffled(rows: Indices, blocks: Blocks, batch_size: int, source: np.random.G
 
 
 def in_stretches(rows: Indices, batch_size: int, shares: Callable[[int], list[int]]) -> Indices:
-    """Each rank gets one stretch of `rows`. `shares` tells how many each takes of a batch of some size."""
+    """Order `rows` so that each rank gets one stretch of them. `shares` divides a batch between the ranks."""
 
     def ranks_of_batch(size: int) -> Indices:
         counts = shares(size)
@@ -49,7 +50,7 @@ def in_stretches(rows: Indices, batch_size: int, shares: Callable[[int], list[in
 
 
 def _by_slot(count: int, batch_size: int, lanes_of_batch: Callable[[int], Indices]) -> Indices:
-    """The lane of each position in an epoch."""
+    """Return the lane of each position in an epoch."""
     whole, rest = divmod(count, batch_size)
     return np.concatenate([np.tile(lanes_of_batch(batch_size), whole), lanes_of_batch(rest)])
 

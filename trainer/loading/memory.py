@@ -12,7 +12,7 @@ USUAL_QUEUE = 32  # jobs; the defaults ask for no more
 
 
 def refuse_huge_batch(order: SampleOrder, size: Size, pixel_bytes: int, key: str) -> None:
-    count = _share(order)
+    count = order.own_batch_size
     if (needed := count * math.prod(size) * pixel_bytes) > (free := available_memory()):
         raise UserError(
             f"A batch of {count:,} images of {size[0]}×{size[1]} {_past_the_limit(needed, free)} "
@@ -22,16 +22,13 @@ def refuse_huge_batch(order: SampleOrder, size: Size, pixel_bytes: int, key: str
 
 def refuse_long_queue(jobs: int, order: SampleOrder, itinerary: Itinerary, sample_bytes: int) -> None:
     batches = jobs * min(itinerary.chunk_length, len(order))
-    batches = batches if itinerary.across_epochs else min(batches, len(order))
-    if jobs > USUAL_QUEUE and (needed := batches * _share(order) * sample_bytes) > (free := available_memory()):
+    if not itinerary.across_epochs:
+        batches = min(batches, len(order))
+    if jobs > USUAL_QUEUE and (needed := batches * order.own_batch_size * sample_bytes) > (free := available_memory()):
         raise UserError(
             f"Preparing {batches:,} batches ahead {_past_the_limit(needed, free)} "
             "Lower loader.prefetch_factor or loader.num_workers."
         )
-
-
-def _share(order: SampleOrder) -> int:
-    return len(order.shard.span(order.global_size(0)))
 
 
 def _past_the_limit(needed: int, free: int) -> str:

@@ -4,6 +4,7 @@ Both are functions of the seed, the epoch and the position alone. Any worker or 
 without the ones before it, which is what makes runs repeatable and lets them resume mid-epoch.
 """
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -23,13 +24,13 @@ class Shard(NamedTuple):
     ranks: int = 1
 
     def span(self, count: int) -> range:
-        """This rank's part of `count` samples. Nothing is padded: lower ranks take the remainder."""
+        """Return this rank's part of `count` samples. Nothing is padded: lower ranks take the remainder."""
         share, remainder = divmod(count, self.ranks)
         start = self.rank * share + min(self.rank, remainder)
         return range(start, start + share + (self.rank < remainder))
 
     def shares(self, count: int) -> list[int]:
-        """How many of `count` samples each rank takes."""
+        """Return how many of `count` samples each rank takes."""
         return [len(Shard(rank, self.ranks).span(count)) for rank in range(self.ranks)]
 
 
@@ -52,6 +53,8 @@ class Selection:
 
 @dataclass
 class SampleOrder:
+    """Gives the rows and the noise of any batch of any epoch."""
+
     rows: Indices
     batch_size: int
     seed: int
@@ -72,8 +75,9 @@ class SampleOrder:
     _shuffled: dict[int, Indices] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
-        whole, rest = divmod(len(self.rows), self.batch_size)
-        return whole + bool(rest and not self.drop_last)
+        if self.drop_last:
+            return len(self.rows) // self.batch_size
+        return math.ceil(len(self.rows) / self.batch_size)
 
     @property
     def own_batch_size(self) -> int:
@@ -81,10 +85,11 @@ class SampleOrder:
         return len(self.shard.span(self.global_size(0)))
 
     def global_size(self, batch: int) -> int:
+        """Return the number of samples in that batch, over all ranks."""
         return min(self.batch_size, len(self.rows) - batch * self.batch_size)
 
     def global_sizes(self, first: int, count: int) -> list[int]:
-        """Of `count` batches from number `first` on, or of as many as the epoch has left."""
+        """Return the sizes of `count` batches from number `first` on, or of as many as the epoch has left."""
         return [self.global_size(batch) for batch in range(first, min(first + count, len(self)))]
 
     def select(self, chunk: Chunk) -> Selection:
@@ -100,26 +105,25 @@ class SampleOrder:
         return Selection(chunk, rows, noise, batches)
 
     def own_rows(self, chunk: Chunk) -> Indices:
-        """Those of `select`, without drawing their noise."""
+        """Return the rows that `select` does, without drawing their noise."""
         return self._global_rows(chunk)[np.concatenate(self._own_positions(chunk))]
 
     def mixing_generator(self, epoch: int, batch: int) -> np.random.Generator:
         return generator(self.seed, Stream.MIXING, epoch, batch)
 
     def _global_rows(self, chunk: Chunk) -> Indices:
-        return self._epoch_rows(chunk.epoch)[
-            chunk.batches.start * self.batch_size : chunk.batches.stop * self.batch_size
-        ]
+        start, stop = chunk.batches.start * self.batch_size, chunk.batches.stop * self.batch_size
+        return self._epoch_rows(chunk.epoch)[start:stop]
 
     def _own_positions(self, chunk: Chunk) -> list[Indices]:
-        """For each batch, where this rank's samples lie among the chunk's."""
+        """Return, for each batch, where this rank's samples lie among the chunk's."""
         parts = []
         for number, batch in enumerate(chunk.batches):
             size = self.global_size(batch)
             span = self.shard.span(size)
-            part = np.arange(span.start - self.with_partner, span.stop)
+            part = np.arange(span.start, span.stop)
             if self.with_partner:
-                part[0] %= size
+                part = np.concatenate([[(span.start - 1) % size], part])
             parts.append(part + number * self.batch_size)
         return parts
 
@@ -153,9 +157,8 @@ class SampleOrder:
 
     def _noise_of_view(self, view: int, rows: Indices) -> Noise:
         noise, alternating = np.empty((len(rows), self.noise_width)), list(self.alternating)
-        for own, identity in zip(
-            noise, (rows if self.identities is None else self.identities[rows]).tolist(), strict=True
-        ):
+        identities = rows if self.identities is None else self.identities[rows]
+        for own, identity in zip(noise, identities.tolist(), strict=True):
             drawn = generator(self.seed, Stream.VIEWS, identity).random((view + 1, self.noise_width))
             own[:], own[alternating] = drawn[view], ((drawn[0, alternating] < 0.5) ^ (view % 2)) / 2
         return noise
@@ -167,7 +170,7 @@ class SampleOrder:
 
 
 def _balanced(classes: Indices, source: np.random.Generator) -> Indices:
-    """As many positions as `classes` has, equally from each class. None repeats before its whole class has come."""
+    """Draw as many positions as `classes` has, equally from each class. None repeats before its class is used up."""
     shuffled = source.permutation(len(classes))
     by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
     _, starts, counts = np.unique(classes[by_class], return_index=True, return_counts=True)

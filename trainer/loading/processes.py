@@ -36,6 +36,7 @@ from trainer.loading.order import Chunk, SampleOrder, Selection
 from trainer.loading.reading import Effort, Gathered, Reader
 from trainer.loading.workers import Itinerary, Result, Workers
 from trainer.polling import end_with
+from trainer.reporting.text import counted
 from trainer.signals import STOP_SIGNALS, held_back
 
 SHARED_MEMORY = Path("/dev/shm")
@@ -48,7 +49,7 @@ Delivery = tuple[dict[int, bytes], float] | TrainerError
 
 
 def shared_memory_shortage(needed: int) -> str | None:
-    """A warning when `needed` bytes for each rank would not fit, which would otherwise end in a bus error."""
+    """Return a warning if `needed` bytes for each rank would not fit, which would end in a bus error."""
     needed *= local_ranks()
     if not SHARED_MEMORY.is_dir() or (free := shutil.disk_usage(SHARED_MEMORY).free) >= needed:
         return None
@@ -61,18 +62,18 @@ def shared_memory_shortage(needed: int) -> str | None:
 
 @dataclass
 class ChunkReader(Dataset[Parcel]):
-    """What a worker holds."""
+    """The data set that a worker holds, whose items are whole chunks."""
 
     order: SampleOrder
     reader: Reader
     through_shared_memory: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A spawned worker cannot import what a notebook or a script defines, so such classes travel whole."""
+        """Pickle classes by value, since a spawned worker cannot import what a notebook or a script defines."""
         return _unpickled, (cloudpickle.dumps(vars(self)),)
 
     def delivery(self, chunk: Chunk) -> Delivery:
-        """Every worker needs some of each block, so the parent fetches for them all."""
+        """Fetch a chunk's files in the parent, once for all workers, since each needs some of every block."""
         if not (blocks := self.order.blocks):
             return {}, 0.0
         began = perf_counter()
@@ -117,6 +118,8 @@ class _Route:
 
 
 class Processes(Workers[Result], Generic[Result]):
+    """Reads chunks in DataLoader's worker processes, and stages them in the consumer's thread."""
+
     def __init__(
         self,
         source: ChunkReader,
@@ -127,7 +130,7 @@ class Processes(Workers[Result], Generic[Result]):
         ignored_signals: tuple[int, ...],
     ) -> None:
         """Workers outlive `ignored_signals`, so that the run can save a checkpoint."""
-        self.description = f"{count} process{'es' * (count > 1)}"
+        self.description = counted(count, "process")
         self._source, self._stage, self._count, self._config = source, stage, count, config
         self._ignored_signals = ignored_signals
         self._import_path = list(sys.path)  # workers may start once the user's folders have left it
@@ -207,7 +210,7 @@ class Processes(Workers[Result], Generic[Result]):
 
 
 def _dying(workers: set[BaseProcess]) -> BaseProcess | None:
-    """A worker's sockets close a moment before DataLoader can tell that it is dead, so wait for that moment."""
+    """Return the worker that has died, if any. Its sockets close a moment before DataLoader can tell, so wait."""
     ended = wait([worker.sentinel for worker in workers], SHUTDOWN_SECONDS)
     dead = next((worker for worker in workers if worker.sentinel in ended), None)
     if dead:
@@ -216,7 +219,7 @@ def _dying(workers: set[BaseProcess]) -> BaseProcess | None:
 
 
 def _shut_down(parcels: Any, workers: set[BaseProcess]) -> None:
-    """DataLoader would wait five seconds for each worker that is busy."""
+    """Stop the workers, and kill those that are busy, for each of which DataLoader would wait five seconds."""
 
     def kill() -> None:
         for worker in workers:
@@ -247,6 +250,6 @@ def _prepare_worker(signals: tuple[int, ...], parent: int, _worker: int) -> None
 
 
 def _report_unless_hung_up(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """A run that is interrupted while it takes a batch says why itself. The worker's traceback would bury that."""
+    """Print a worker's traceback, unless the run has hung up. The run says why itself, and this would bury it."""
     if not isinstance(error, HANG_UPS):
         sys.__excepthook__(kind, error, trace)

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from trainer.datasets.base import ArrayImages, Images, Indices, Pixels
+from trainer.datasets.base import Images, Indices, Pixels
 from trainer.datasets.images.encoded import read_part, spent
 from trainer.errors import TrainerError, UserError
 from trainer.loading.buffers import BufferPool
@@ -44,7 +44,7 @@ class Effort(NamedTuple):
 
 
 class Gathered(NamedTuple):
-    """The selection's images are `pixels[rows]`."""
+    """A selection's images, which are `pixels[rows]`."""
 
     pixels: Pixels
     rows: Indices
@@ -52,6 +52,8 @@ class Gathered(NamedTuple):
 
 
 class Reader:
+    """Reads images into one array, through the plan's steps that work image by image."""
+
     def __init__(self, images: Images, plan: Plan, rows: Indices, key: str) -> None:
         """`key` names the transform in messages. A few of `rows` are read at once, so that mistakes show early."""
         self.images, self.plan, self.key = images, plan, key
@@ -61,19 +63,20 @@ class Reader:
         with host_generators_restored():
             first = self._read_one(int(probed[0]), noise[:1])
         self.shape: tuple[int, ...] = first.shape
-        self.dtype = first.dtype
+        self.size: Size = first.shape[0], first.shape[1]
+        self.dtype, self.image_bytes = first.dtype, first.nbytes
         self.probed = Effort()
         for index in range(1, len(probed)):  # singly, as even a few may be large
             self.probed = self.probed.plus(self.read(probed[index : index + 1], noise[index : index + 1]).effort)
-        if plan.stored_size and not isinstance(images, ArrayImages):
+        if plan.stored_size and not plan.array:
             self._compare_sizes(rows, math.prod(plan.stored_size))
 
     def __call__(self, selection: Selection) -> Gathered:
         return self.read(selection.rows, selection.noise)
 
     def read(self, rows: Indices, noise: Noise) -> Gathered:
-        if isinstance(self.images, ArrayImages) and not self.plan.by_image:
-            return Gathered(self.images.pixels, rows)
+        if self.plan.array and not self.plan.by_image:
+            return Gathered(self.plan.array.pixels, rows)
         stacked = self._pool.take((len(rows), *self.shape), self.dtype)
         began, storage, decoding = perf_counter(), spent.storage, spent.decoding
         with host_generators_restored() if self.plan.seeded else nullcontext():
@@ -87,7 +90,7 @@ class Reader:
         return Gathered(stacked, np.arange(len(rows), dtype=np.int64), effort)
 
     def _compare_sizes(self, rows: Indices, area: int) -> None:
-        """Of as many images as are quickly read. The others are compared when their turn comes."""
+        """Check the sizes of as many images as are quickly read. The others are checked when their turn comes."""
         with host_generators_restored():
             for row in rows[:: -(-len(rows) * area // PROBED_PIXELS)].tolist():
                 self._stored(row)
@@ -107,7 +110,7 @@ class Reader:
         return size
 
     def _read_one(self, row: int, noise: Noise, out: Pixels | None = None) -> Pixels:
-        """The result may be `out`."""
+        """Return one image after the steps that work image by image. It may have been written to `out`."""
         if self.plan.seeded:
             seed_host(int(noise[0, 0] * SEEDS))
             noise = noise[:, 1:]
@@ -145,10 +148,16 @@ class Reader:
                     f"{self.key}.{step.name} failed on {self.images.name(row)} with {type(error).__name__}: {error}\n"
                     f"It was given {_describe(image)}."
                 ) from error
+        return self._as_pixels(image)
+
+    def _as_pixels(self, image: Any) -> Pixels:
         if isinstance(image, Image.Image) and image.mode in ("L", "RGB", "RGBA"):
             return np.atleast_3d(np.array(image))
-        if isinstance(image, Tensor) and image.ndim == 3 and (image.dtype == torch.uint8 or image.is_floating_point()):
-            return (image.detach().float() if image.is_floating_point() else image).permute(1, 2, 0).numpy()
+        if isinstance(image, Tensor) and image.ndim == 3:
+            if image.is_floating_point():
+                image = image.detach().float()
+            if image.dtype in (torch.uint8, torch.float32):
+                return image.permute(1, 2, 0).numpy()
         raise UserError(
             f"{self.key}.{self.plan.foreign[-1].name} returned {_describe(image)}. "
             "A step must return a C×H×W tensor, uint8 or float, or a PIL image."

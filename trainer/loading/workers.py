@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 
 from trainer.loading.order import Chunk
 from trainer.openmp import torch_threads_here
+from trainer.reporting.text import counted
 
 Result = TypeVar("Result")
 
@@ -36,11 +37,13 @@ class Itinerary:
 
 
 class Workers(ABC, Generic[Result]):
+    """Runs the job for each chunk that is asked for."""
+
     description: str
 
     @abstractmethod
     def get(self, chunk: Chunk) -> Result:
-        """The result for any chunk. It is quickest for the next one on the itinerary."""
+        """Return the result for any chunk. It is quickest for the next one on the itinerary."""
 
     @abstractmethod
     def close(self) -> None:
@@ -48,6 +51,8 @@ class Workers(ABC, Generic[Result]):
 
 
 class Inline(Workers[Result]):
+    """Runs each job in the consumer's thread, when it is asked for."""
+
     description = "inline"
 
     def __init__(self, job: Callable[[Chunk], Result]) -> None:
@@ -63,12 +68,14 @@ class Inline(Workers[Result]):
 
 
 class Threads(Workers[Result]):
+    """Runs jobs in a pool of threads, up to `prefetch` for each ahead of the consumer."""
+
     def __init__(
         self, job: Callable[[Chunk], Result], itinerary: Itinerary, count: int, prefetch: int, *, joins: bool = True
     ) -> None:
         """Unless it `joins`, closing leaves the jobs under way to end by themselves."""
         self._joins = joins
-        self.description = f"{count} thread{'s' * (count > 1)}"
+        self.description = counted(count, "thread")
         self._job, self._itinerary, self._count, self._depth = job, itinerary, count, count * prefetch
         self._executor: ThreadPoolExecutor | None = None
         self._upcoming: Iterator[Chunk] = iter(())

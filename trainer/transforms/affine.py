@@ -11,7 +11,10 @@ from trainer.transforms.step import Constant, Noise, Params, Size, Span, Step, s
 
 @dataclass
 class Affine(Step):
-    """Parameters are a 2×3 matrix, row by row, from an output pixel's (x, y, 1) to where it is read in the input."""
+    """Rotates, scales, shears and shifts an image.
+
+    Parameters are a 2×3 matrix, row by row, from an output pixel's (x, y, 1) to where it is read in the input.
+    """
 
     degrees: Span  # clockwise
     translate: tuple[float, float] = (0, 0)  # the most, as shares of the width and the height
@@ -39,8 +42,10 @@ class Affine(Step):
         return np.array([xx, xy, center_x - xx * x - xy * y, yx, yy, center_y - yx * x - yy * y], np.float32).T.copy()
 
     def meets_ties(self, size: Size) -> bool:
-        """Whether whole lines may be read midway between two pixels, where only torchvision's own rounding gives its
-        choice. That takes a fixed, round angle, and a warp that does not move the grid of pixels onto itself.
+        """Return whether whole lines may be read midway between two pixels.
+
+        There only torchvision's own rounding gives its choice. It takes a fixed, round angle, and a warp that does not
+        move the grid of pixels onto itself.
         """
         if self.degrees[0] != self.degrees[1] or self.degrees[0] % 15:
             return False
@@ -55,7 +60,8 @@ class Affine(Step):
         xx, xy, x0, yx, yy, y0 = params[:, :, None, None].unbind(1)
         xs, ys = xx * columns + (xy * rows + x0), yx * columns + (yy * rows + y0)
         fill = self.fill.on(images.device)[:, None, None]
-        return (_bilinear if self.bilinear else _nearest)(images, xs, ys, fill)
+        sample = _bilinear if self.bilinear else _nearest
+        return sample(images, xs, ys, fill)
 
 
 def _nearest(images: Tensor, xs: Tensor, ys: Tensor, fill: Tensor) -> Tensor:

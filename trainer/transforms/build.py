@@ -1,8 +1,8 @@
-"""From the configured steps to a pipeline: their final order, and the two forms of each."""
+"""Builds a pipeline from the configured steps: their final order, and the two forms of each."""
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -49,15 +49,8 @@ def build_pipeline(
     num_classes: int,
     stored_as_float: bool = False,
 ) -> Pipeline:
-    """`key` names the steps in messages, and `size` is None when the images may differ in size."""
-    transforms = [
-        named
-        for name, component in steps.items()
-        if component is not None
-        for named in flatten(name, instantiate(component, f"{key}.{name}", size))
-    ]
-    mixers = {name: transform for name, transform in transforms if mixes(transform)}
-    transforms = [(name, transform) for name, transform in transforms if name not in mixers]
+    """Build the pipeline. `key` names the steps in messages, and `size` is None if the images may differ in size."""
+    transforms, mixers = _instantiated(steps, key, size)
     if any(is_a(transform, "Normalize") for _, transform in transforms):
         normalize = None
 
@@ -72,6 +65,22 @@ def build_pipeline(
             chain.add(name, transform)
     chain.finish()
     return Pipeline(tuple(chain.steps), takes, chain.images, _mixer(mixers, key, num_classes), " or ".join(mixers))
+
+
+def _instantiated(
+    steps: dict[str, Component | None], key: str, size: Size | None
+) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
+    """Return the named transforms of single images, and apart from them those that mix a batch."""
+    transforms, mixers = [], {}
+    for step_name, component in steps.items():
+        if component is None:
+            continue
+        for name, transform in flatten(step_name, instantiate(component, f"{key}.{step_name}", size)):
+            if mixes(transform):
+                mixers[name] = transform
+            else:
+                transforms.append((name, transform))
+    return transforms, mixers
 
 
 @dataclass
@@ -89,15 +98,11 @@ class _Chain:
         kind = torchvision_name(transform)
         if self.normalized and is_a(transform, *CLIPPING):
             log.warning(f"{self.key}.{name} expects pixels in 0..1, but runs after normalization. List it earlier.")
-        if kind in CONVERSIONS and _dtype(transform) not in (torch.uint8, torch.float32):
-            raise UserError(
-                f"dtype is {transform.dtype}, but must be float32 or uint8. See train.precision for others."
-            )
-        if kind in HARMLESS or (kind in CONVERSIONS and _makes_floats(transform) == self.images.is_float):
+        if kind in CONVERSIONS:
+            self._conversion(name, transform)
+        elif kind in HARMLESS:
             if kind in FROM_PIL and self.images.is_pil:
                 self.images, self.left_pil = replace(self.images, is_pil=False), True
-        elif kind in CONVERSIONS and _makes_floats(transform):
-            self.convert(name, scale=getattr(transform, "scale", True))
         elif kind == "Normalize":
             self._normalize(name, transform.mean, transform.std)
         elif isinstance(transform, AlternatingFlip):
@@ -119,6 +124,16 @@ class _Chain:
                 self._normalize("normalize", self.pending.mean, self.pending.std)
             self.pending = None
 
+    def _conversion(self, name: str, transform: Any) -> None:
+        if _dtype(transform) not in (torch.uint8, torch.float32):
+            raise UserError(
+                f"dtype is {transform.dtype}, but must be float32 or uint8. See train.precision for others."
+            )
+        if _makes_floats(transform):
+            self.convert(name, scale=getattr(transform, "scale", True))
+        elif self.images.is_float:
+            self._transform(name, transform)
+
     def _normalize(self, name: str, mean: Any, std: Any) -> None:
         mean, std = self._per_channel("mean", mean), self._per_channel("std", std)
         if not std.all():
@@ -138,10 +153,7 @@ class _Chain:
         if channels == 1 and len(values) == 3:
             return values.mean(keepdims=True)
         if len(values) not in (1, channels):
-            auto = " transform.normalize.mean=auto transform.normalize.std=auto computes them." * name.startswith(
-                "transform.normalize"
-            )
-            raise UserError(f"{name} has {len(values)} values. Give one, or one for each channel ({channels}).{auto}")
+            raise UserError(f"{name} has {len(values)} values. Give one, or one for each channel ({channels}).")
         return np.broadcast_to(values, channels)
 
     def _scale(self, name: str, step: Scale, *, is_unscaled: bool = False) -> None:
@@ -167,9 +179,12 @@ class _Chain:
             self.steps.append(NamedStep(name, Singly(step), step))
         else:
             self._append(NamedStep(name, transform, step), images)
-        with nullcontext() if images.size_is_known else suppress(UserError):
+        try:
             known = images.size_is_known or step.fixes_size
             self.images = replace(self.images, size=step.output_size(images.size), size_is_known=known)
+        except UserError:
+            if images.size_is_known:  # or else only the guess at their size does not fit
+                raise
 
     def _append(self, step: NamedStep, given: StepInput) -> None:
         if self.left_pil and not given.is_pil:
@@ -178,14 +193,14 @@ class _Chain:
 
 
 def _may_be_normalized(images: StepInput, remaining: list[tuple[str, Any]]) -> bool:
-    """Whether the remaining steps still do what they say if `images` are converted and normalized before them."""
+    """Return whether the remaining steps still do what they say after `images` are converted and normalized."""
     if not images.is_float and any(_makes_floats(transform) for _, transform in remaining):
         return False
     return not any(_needs_plain_pixels(transform, images) for _, transform in remaining)
 
 
 def _needs_plain_pixels(transform: Any, images: StepInput) -> bool:
-    """Whether a step changes colours, or names one. On 8-bit images, a number up to 1 is meant for floats."""
+    """Return whether a step changes colours, or names one. On 8-bit images, a number up to 1 is meant for floats."""
     colours = tree_leaves([getattr(transform, name, None) for name in ("value", "fill")])
     return (
         is_a(transform, *RECOLOURING)
@@ -214,6 +229,7 @@ def _mixer(transforms: dict[str, Any], key: str, num_classes: int) -> Mix | None
 
 @contextmanager
 def _blamed_on(key: str) -> Iterator[None]:
+    """Put `key` in front of the message of a UserError."""
     try:
         yield
     except UserError as error:

@@ -31,9 +31,11 @@ class Grayscale(Step):
 
 @dataclass
 class ColorJitter(Step):
-    """Brightness, contrast and saturation are each `pixel·a + mean grey·b + grey·c`, so one pass over the batch can
-    do a different one for each image. Parameters are the hue shift, then `a, b, c` for each pass. The hue turns halfway
-    through the passes, and an image sits out those that its own order does not need.
+    """Changes brightness, contrast, saturation and hue, in a random order for each image.
+
+    The first three are each `pixel·a + mean grey·b + grey·c`, so one pass over the batch can do a different one for
+    each image. Parameters are the hue shift, then `a, b, c` for each pass. The hue turns halfway through the passes,
+    and an image sits out those that its own order does not need.
     """
 
     brightness: Span | None = None
@@ -47,7 +49,7 @@ class ColorJitter(Step):
         return self.params(spread(noise[:, :4], spans), noise[:, 4:])
 
     def params(self, factors: NDArray[np.float64], times: NDArray[np.float64]) -> Params:
-        """Parameters that apply the four `factors` of each row, in the order of their `times`."""
+        """Return parameters that apply the four `factors` of each row, in the order of their `times`."""
         blends = np.flatnonzero([span is not None for span in (self.brightness, self.contrast, self.saturation)])
         kinds = blends[times[:, blends].argsort(1)]
         factor = np.take_along_axis(factors, kinds, 1)
@@ -106,7 +108,10 @@ def _mean(grey: Tensor, is_whole: bool) -> Tensor:
 
 
 def _turn_hue(pixels: Tensor, shift: Tensor) -> Tensor:
-    """Hue is an angle in turns. A channel is at the pixel's most within 1/6 of its own hue, and least beyond 1/3."""
+    """Shift the hue, which is an angle in turns.
+
+    A channel is at the pixel's most within 1/6 of its own hue, and at its least beyond 1/3.
+    """
     red, green, blue = pixels.split(1, 1)
     most, least = red.maximum(green).maximum(blue), red.minimum(green).minimum(blue)
     chroma = most - least

@@ -34,7 +34,7 @@ class RandomCrop(Window):
         )
 
     def _corners(self, size: Size) -> list[range]:
-        """The rows and the columns where the crop may start."""
+        """Return the rows and the columns where the crop may start."""
         corners = []
         for length, wanted, (before, after) in zip(size, self.size, self.padding, strict=True):
             spare = before + length + after - wanted

@@ -10,7 +10,10 @@ from trainer.transforms.window import Flip
 
 @checked
 class AlternatingFlip(Flip):
-    """In place of RandomHorizontalFlip, which shows half of the images the same way in two epochs running."""
+    """Mirrors each image in every other epoch.
+
+    Use it in place of RandomHorizontalFlip, which shows half of the images the same way in two epochs running.
+    """
 
     alternates = True
 

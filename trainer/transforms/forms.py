@@ -22,7 +22,7 @@ ODD_BY_EVEN = (1, 2)  # the worst size for a quarter turn
 
 
 def batched_form(transform: Any, images: StepInput) -> Step:
-    """Found by exact type, because a subclass may do anything."""
+    """Return the batched form of a transform. It is found by exact type, because a subclass may do anything."""
     form = FORMS.get(torchvision_name(transform))
     if form is None:
         function = getattr(transform, "func", transform)
@@ -42,7 +42,9 @@ def _random_crop(crop: Any, images: StepInput) -> Step:
 
 def _resize(resize: Any, images: StepInput) -> Step:
     sides = [resize.size] if isinstance(resize.size, int) else resize.size
-    size = None if sides is None else _size(sides) if len(sides) == 2 else _size(sides)[0]
+    size: Size | int | None = None
+    if sides is not None:
+        size = _size(sides) if len(sides) == 2 else _size(sides)[0]
     if resize.max_size is not None and (isinstance(size, tuple) or not resize.max_size > (size or 0)):
         raise UserError(f"max_size is {resize.max_size}, so size must be one smaller number, or null.")
     return Resize(size, resize.max_size, _resampler(resize))
@@ -152,7 +154,8 @@ def _size(size: Any) -> Size:
 def _span(name: str, span: Any, *, positive: bool = False) -> Span:
     numbers = len(span) == 2 and all(isinstance(end, int | float) for end in span)
     if not numbers or span[0] > span[1] or span[0] < 0 or (positive and span[0] == 0):
-        raise UserError(f"{name} is {list(span)}, but must be two {'positive ' * positive}numbers, the smaller first.")
+        wanted = "positive numbers" if positive else "numbers"
+        raise UserError(f"{name} is {list(span)}, but must be two {wanted}, the smaller first.")
     return float(span[0]), float(span[1])
 
 

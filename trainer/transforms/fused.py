@@ -14,7 +14,7 @@ ALIGNMENT = 64  # bytes
 
 
 class FusedPass:
-    """Windows, then scales, then one erasure, from stored uint8 images of `size`. It covers `length` steps."""
+    """Runs the first `length` steps on stored uint8 images in one pass: windows, then scales, then one erasure."""
 
     def __init__(self, steps: Sequence[Step], size: Size, channels: int, *, merges_scales: bool = True) -> None:
         """Unless it `merges_scales`, it rounds after each of them as torch's operations do, and takes two at most."""
@@ -34,23 +34,33 @@ class FusedPass:
             self.length = 0
 
     def _absorb(self, step: Step) -> bool:
+        """Take the step into the pass, or return False."""
         if isinstance(step, Window) and self.scale is None:
-            if step.pads(self.out_size):
-                # The kernel knows one border: that of the stored image.
-                if self.padding or self.out_size != self.size:
-                    return False
-                self.padding = step
-            self.windows += 1
-            self.out_size = step.output_size(self.out_size)
-        elif isinstance(step, Scale) and self.erase is None:
-            if self.scale is None or self.merges_scales:
-                self.scale = self.scale.then(step) if self.scale else step
-            elif self.factor is None and len(self.scale.scale.values) == 1 and not self.scale.bias.values.any():
-                self.factor, self.scale = float(self.scale.scale.values[0]), step
-            else:
-                return False
-        elif isinstance(step, Erase) and self.scale and self.erase is None:
+            return self._absorb_window(step)
+        if isinstance(step, Scale) and self.erase is None:
+            return self._absorb_scale(step)
+        if isinstance(step, Erase) and self.scale and self.erase is None:
             self.erase = step
+            return True
+        return False
+
+    def _absorb_window(self, step: Window) -> bool:
+        if step.pads(self.out_size):
+            # The kernel knows one border: that of the stored image.
+            if self.padding or self.out_size != self.size:
+                return False
+            self.padding = step
+        self.windows += 1
+        self.out_size = step.output_size(self.out_size)
+        return True
+
+    def _absorb_scale(self, step: Scale) -> bool:
+        if self.scale is None:
+            self.scale = step
+        elif self.merges_scales:
+            self.scale = self.scale.then(step)
+        elif self.factor is None and len(self.scale.scale.values) == 1 and not self.scale.bias.values.any():
+            self.factor, self.scale = float(self.scale.scale.values[0]), step
         else:
             return False
         return True
@@ -86,7 +96,7 @@ class FusedPass:
 
 
 def _one_window(windows: Sequence[Params], count: int) -> NDArray[np.int32]:
-    """The window on the stored image that shows what these, applied in turn, show."""
+    """Return the window on the stored image that shows what these, applied in turn, show."""
     whole = (windows[0] if windows else placed(count)).astype(np.int32, order="C")
     top, left, down, right = whole.T
     for window in windows[1:]:

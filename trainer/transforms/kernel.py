@@ -21,7 +21,7 @@ FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LA
 def fused_kernel(
     channels: int, planar: bool, streaming: bool, border: Border, factor: float = 1.0
 ) -> Callable[..., None]:
-    """The kernel for one channel count and output layout: N×C×H×W when `planar`, else N×H×W×C.
+    """Return the kernel for one channel count and output layout: N×C×H×W when `planar`, else N×H×W×C.
 
     A `streaming` kernel writes past the cache, so it need not read the old contents of its output first.
     Each line of that output must start at a multiple of VECTOR_BYTES.
@@ -70,7 +70,7 @@ class _Kernel:
         return code.compiled()
 
     def _columns_for_vectors(self, sample: _Sample) -> tuple[Int, Int]:
-        """The range of output columns that lie inside the image; empty where vectors cannot be used."""
+        """Return the range of output columns that lie inside the image; empty where vectors cannot be used."""
         code, left, forward = self.code, sample.left, sample.right > 0
         first = code.min(self.out_width, code.max(code.choose(forward, -left, left - self.width + 1), 0))
         last = code.max(first, code.min(self.out_width, code.choose(forward, self.width - left, left + 1)))
@@ -121,7 +121,7 @@ class _Kernel:
                 store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
 
     def _single_pixels(self, sample: _Sample, first: Int, last: Int) -> None:
-        """What the vectors could not do: borders that mirror or repeat the image, and whole narrow images."""
+        """Write what the vectors could not: borders that mirror or repeat the image, and whole narrow images."""
         code, builder = self.code, self.code.builder
         columns = self.out_width - (last - first)
         with code.loop(0, code.choose(first < last, 0, columns) if self.border == "constant" else columns) as column:
@@ -144,7 +144,7 @@ class _Kernel:
                 self.out.store(self._place(sample, y, x, channel), self._value(ERASED, channel))
 
     def _fold(self, index: Int, length: Int) -> Int:
-        """The index inside the image that shows at `index`, or -1 where the fill does."""
+        """Return the index inside the image that shows at `index`, or -1 where the fill does."""
         code, is_outside = self.code, (index < 0) | (index >= length)
         if self.border == "constant":
             return code.choose(is_outside, -1, index)

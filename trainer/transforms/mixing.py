@@ -65,12 +65,12 @@ def _blend(rows: Tensor, share: float) -> Tensor:
 
 
 def mixes(transform: Any) -> bool:
-    """Whether MixUp or CutMix is anywhere in `transform`."""
+    """Return whether MixUp or CutMix is anywhere in `transform`."""
     return is_a(transform, "MixUp", "CutMix") or any(map(mixes, wrapped_by(transform)))
 
 
 def options_of(transform: Any, chance: float, num_classes: int) -> list[Option]:
-    """The ways in which `transform` mixes, when it is itself picked with `chance`."""
+    """Return the ways in which `transform` mixes, when it is itself picked with `chance`."""
     name = torchvision_name(transform)
     if name in ("MixUp", "CutMix"):
         if transform.num_classes not in (None, num_classes):

@@ -81,8 +81,10 @@ class Array:
 
 
 class Function:
+    """An LLVM function that is being written."""
+
     def __init__(self, arrays: Sequence[type], integers: int, strided: int = 0) -> None:
-        """It takes arrays of these dtypes, then that many integers, and returns nothing.
+        """Begin a function of arrays of these dtypes, then that many integers, which returns nothing.
 
         The first `strided` arrays need not be contiguous.
         """
@@ -99,7 +101,7 @@ class Function:
         return Int(self.builder, self.builder.select(condition.value, raw(then), raw(otherwise)))
 
     def choose_lazily(self, condition: Int, then: Callable[[], Int], otherwise: Int) -> Int:
-        """For a `then` that is seldom needed and slow to compute."""
+        """Like `choose`, but compute `then` only if it is chosen, for one that is slow and seldom needed."""
         before = self.builder.block
         with self.builder.if_then(condition.value, likely=False):
             value, within = then(), self.builder.block
@@ -116,7 +118,7 @@ class Function:
 
     @contextmanager
     def loop(self, start: Int | int, stop: Int | int, step: int = 1) -> Iterator[Int]:
-        """`for index in range(start, stop, step)`."""
+        """Write `for index in range(start, stop, step)` around the enclosed code."""
         builder, before = self.builder, self.builder.block
         test, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
@@ -131,7 +133,7 @@ class Function:
         builder.position_at_end(after)
 
     def summed(self, first: Any, count: Int, term: Callable[[Int], Any]) -> Any:
-        """`first + term(0) + ... + term(count - 1)`, for vectors of integers."""
+        """Return `first + term(0) + ... + term(count - 1)`, for vectors of integers."""
         builder = self.builder
         with builder.goto_entry_block():
             total = builder.alloca(first.type)
@@ -141,7 +143,7 @@ class Function:
         return builder.load(total, typ=first.type)
 
     def compiled(self) -> Callable[..., None]:
-        """A call of it lets go of the GIL."""
+        """Compile the function. A call of the result releases the GIL."""
         self.builder.ret_void()
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()

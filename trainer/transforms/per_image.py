@@ -1,4 +1,4 @@
-"""What lets every step take one image, whether it arrives as a tensor or as a PIL image."""
+"""Adapts steps to take one image, whether it arrives as a tensor or as a PIL image."""
 
 import warnings
 from collections.abc import Callable
@@ -25,7 +25,7 @@ class NotAnImage(TypeError):
 
 
 def as_tensor(image: Any) -> Tensor:
-    """A plain C×H×W tensor from a tensor, a PIL image or an H×W×C array, with its values unscaled."""
+    """Return a plain C×H×W tensor from a tensor, a PIL image or an H×W×C array, with its values unscaled."""
     if isinstance(image, Tensor):
         return image if type(image) is Tensor else image.as_subclass(Tensor)
     if isinstance(image, PIL.Image.Image) and image.mode in ("1", "P"):
@@ -68,7 +68,7 @@ class Fed:
 
 
 def adapt(transform: Transform, images: StepInput) -> tuple[Transform, StepInput]:
-    """The per-image form of a step we know nothing about, and what it makes of `images`, learnt on a trial image."""
+    """Return the per-image form of an unknown step, and what it makes of `images`, learnt on a trial image."""
     kinds = [False] if images.is_float else [images.is_pil, not images.is_pil]
     wraps_others = hasattr(transform, "transforms") or hasattr(transform, "lambd")
     is_torchvision = bool(torchvision_name(transform)) and not wraps_others

@@ -27,6 +27,8 @@ WEIGHT_STEPS = 2**15
 
 @dataclass(frozen=True)
 class Resampler:
+    """An interpolation mode, and the ways to resize with it."""
+
     mode: Mode = "bilinear"
     antialias: bool = True
 
@@ -53,7 +55,7 @@ class Resampler:
         return self.resize(batch, size)[0]
 
     def resize_pixels(self, pixels: Pixels, size: Size, out: Pixels | None = None) -> Pixels:
-        """As `resize_one`, for H×W×C. The result is `out` if that suits it."""
+        """Resize one H×W×C image, into `out` if that suits the result."""
         if not self._has_kernel(pixels, size):
             return self.resize_one(as_image(pixels), size).permute(1, 2, 0).numpy()
         if out is None or (out.shape, out.dtype) != ((*size, pixels.shape[2]), pixels.dtype):
@@ -65,7 +67,7 @@ class Resampler:
         return self.blends and self.antialias and pixels.shape[:2] != size and can_resize(pixels, size)
 
     def weights(self, start: Tensor, length: Tensor, source: int, target: int) -> Tensor:
-        """N×target×source matrices that stretch `length` pixels from `start` on to `target` pixels."""
+        """Return N×target×source matrices that stretch `length` pixels from `start` on to `target` pixels."""
         start, length = start[:, None, None], length[:, None, None]
         pixels = torch.arange(source, device=start.device) - start
         places = torch.arange(target, device=start.device)[:, None] + (0.0 if self.mode == "nearest" else 0.5)
@@ -94,17 +96,17 @@ def _to_pixels(values: Tensor) -> Tensor:
 
 
 class Resizing(Step):
-    """It resizes one box of an image. When it comes first, nothing else of the image need be read."""
+    """A step that resizes one box of an image. When it comes first, nothing else of the image need be read."""
 
     resampler: Resampler
     reads_part = True
 
     @abstractmethod
     def part(self, noise: Noise, size: Size) -> Box:
-        """For one image of this size, given its row of noise."""
+        """Return the box for one image of this size, given its row of noise."""
 
     def apply_to_part(self, part: Pixels, size: Size, out: Pixels | None) -> Pixels:
-        """What `apply_one` gives for the whole image, of this size, as H×W×C. The result is `out` if that suits it."""
+        """Resize the box that was cut from an image of this size, as H×W×C, and into `out` if that suits it."""
         return self.resampler.resize_pixels(part, self.output_size(size), out)
 
 
@@ -141,7 +143,7 @@ class Resize(Resizing):
 
 @dataclass
 class RandomResizedCrop(Resizing):
-    """Parameters are `top, left, height, width` of the part that is resized."""
+    """Resizes a random box of each image. Parameters are its `top, left, height, width`."""
 
     size: Size
     scale: Span = (0.08, 1.0)
@@ -170,7 +172,7 @@ class RandomResizedCrop(Resizing):
         return np.where(fits[first][:, None], boxes, self._central(size)).astype(np.float32)
 
     def _draw_one(self, noise: list[float], size: Size) -> tuple[int, int, int, int]:
-        """What `draw` gives for one row, without NumPy's overhead: photos are drawn one by one, under the GIL."""
+        """Do `draw` for one row, without NumPy's overhead: photos are drawn one by one, under the GIL."""
         for column in range(2, self.noise_width, 2):
             area = size[0] * size[1] * (self.scale[0] + noise[column] * (self.scale[1] - self.scale[0]))
             aspect = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** noise[column + 1]
@@ -180,7 +182,7 @@ class RandomResizedCrop(Resizing):
         return self._central(size)
 
     def _central(self, size: Size) -> tuple[int, int, int, int]:
-        """The largest central box of an allowed ratio, taken when no attempt fits."""
+        """Return the largest central box of an allowed ratio, taken when no attempt fits."""
         height = max(1, min(size[0], round(size[1] / self.ratio[0])))
         width = max(1, min(size[1], round(size[0] * self.ratio[1])))
         return (size[0] - height) // 2, (size[1] - width) // 2, height, width

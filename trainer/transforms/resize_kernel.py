@@ -25,7 +25,10 @@ INT8, INT16 = ir.IntType(8), ir.IntType(16)
 
 
 class Blend(NamedTuple):
-    """Along one axis, result `i` is the sum over `j` of `weights[i, j] * source[starts[i] + j]`, shifted right."""
+    """The weights of a resize along one axis.
+
+    Result `i` is the sum over `j` of `weights[i, j] * source[starts[i] + j]`, shifted right.
+    """
 
     starts: NDArray[np.int32]
     pairs: NDArray[np.int32]  # the 16-bit weights two by two, as results / GROUP × taps / GROUP × GROUP × 2
@@ -41,7 +44,7 @@ def can_resize(pixels: NDArray[Any], size: Size) -> bool:
 
 
 def resize_into(out: NDArray[np.uint8], pixels: NDArray[np.uint8], *, cubic: bool) -> None:
-    """Both are H×W×C, and the lines of `pixels` may lie apart. It lets go of the GIL."""
+    """Resize `pixels` into `out`, without the GIL. Both are H×W×C, and the lines of `pixels` may lie apart."""
     (height, width, channels), (out_height, out_width, _) = pixels.shape, out.shape
     across, down = _blend(width, out_width, cubic), _blend(height, out_height, cubic)
     # Vectors reach past the ends of both, where their weights are zero.
@@ -55,7 +58,7 @@ def resize_into(out: NDArray[np.uint8], pixels: NDArray[np.uint8], *, cubic: boo
 
 @lru_cache(2048)
 def _blend(source: int, target: int, cubic: bool) -> Blend:
-    """The arithmetic is in the order of torch's, so that the weights round alike."""
+    """Compute the weights in the order of torch's arithmetic, so that they round alike."""
     scale = source / target
     reach = max(scale, 1.0) * (2 if cubic else 1)
     centres = scale * (np.arange(target)[:, None] + 0.5)
@@ -109,7 +112,7 @@ class _Kernel:
         return code.compiled()
 
     def _copy_line(self, y: Int) -> None:
-        """To where reading past its end is safe."""
+        """Copy a line of the source to where reading past its end is safe."""
         pointer, volatile = ir.PointerType(), ir.IntType(1)
         kind = ir.FunctionType(ir.VoidType(), [pointer, pointer, INDEX, volatile])
         copy = ir.Function(self.builder.module, kind, "llvm.memcpy.p0.p0.i64")
@@ -153,7 +156,7 @@ class _Kernel:
         self.out.store(y * self.out_line + at, blended)
 
     def _products(self, values: Any, places: Iterable[int], pairs: Any) -> Any:
-        """The bytes at `places` times 16-bit weights, added two by two. x86 has one instruction for it."""
+        """Multiply the bytes at `places` by 16-bit weights, and add them in pairs, as one x86 instruction does."""
         builder, count = self.builder, 2 * pairs.type.count
         # Putting a zero after each byte widens it in the same shuffle that picks it.
         widened = self._pick((at for place in places for at in (place, values.type.count)), values, values.type(None))
@@ -162,7 +165,7 @@ class _Kernel:
         return builder.add(self._pick(range(0, count, 2), products), self._pick(range(1, count, 2), products))
 
     def _blended(self, lanes: int, terms: Int, term: Callable[[Int], Any], shift: Int) -> Any:
-        """The sum of the terms, rounded to bytes."""
+        """Return the sum of the terms, rounded to bytes."""
         builder, integers = self.builder, ir.VectorType(INT32, lanes)
         half = builder.shl(integers(1), in_every_lane(shift - 1, lanes))
         values = builder.ashr(self.code.summed(half, terms, term), in_every_lane(shift, lanes))

@@ -11,7 +11,10 @@ from trainer.transforms.step import Noise, Params, Size, Step
 
 @dataclass
 class Sometimes(Step):
-    """Parameters are 1 or 0, for whether `step` applies, and then its own. It must keep the shape of an image."""
+    """Applies `step`, which must keep an image's shape, with some probability.
+
+    Parameters are 1 or 0, for whether it applies, and then its own.
+    """
 
     step: Step
     probability: float

@@ -32,8 +32,10 @@ class NoBatchedForm(Exception):
 
 
 class Step(ABC):
-    """A step holds no generator. Its parameters are a function of the noise that the loader gives each sample, so
-    they do not depend on the worker, the rank or the device, and a row never depends on the other rows.
+    """One transform in its batched form.
+
+    It holds no generator. Its parameters are a function of the noise that the loader gives each sample, so they do not
+    depend on the worker, the rank or the device, and a row never depends on the other rows.
     """
 
     noise_width = 0
@@ -49,7 +51,7 @@ class Step(ABC):
         return channels
 
     def draw(self, noise: Noise, size: Size) -> Params:
-        """Parameters for images of `size`, distributed as torchvision's are. Runs on the host."""
+        """Return parameters for images of `size`, distributed as torchvision's are. Runs on the host."""
         return np.empty((len(noise), 0), np.float32)
 
     @abstractmethod
@@ -82,6 +84,6 @@ class Constant:
 
 
 def spread(noise: Noise, spans: Sequence[Span]) -> NDArray[np.float64]:
-    """Each column of `noise`, made uniform over its span."""
+    """Make each column of `noise` uniform over its span."""
     least, most = np.array(spans, np.float64).T
     return least + noise * (most - least)

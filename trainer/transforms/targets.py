@@ -1,4 +1,4 @@
-"""From a step's `_target_` and YAML arguments to the transforms that it stands for."""
+"""Makes transforms from a step's `_target_` and its YAML arguments."""
 
 import inspect
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ from trainer.transforms.flips import AlternatingFlip
 from trainer.transforms.step import Size
 
 SUCCESSORS = {"RandomSizedCrop": "RandomResizedCrop", "Scale": "Resize"}
-# Of torchvision's arguments.
+# The largest values that torchvision's arguments may have.
 LIMITS = {
     **dict.fromkeys(("size", "padding", "kernel_size", "num_magnitude_bins"), 16_384),
     **dict.fromkeys(("num_ops", "mixture_width", "chain_depth"), 100),
@@ -28,12 +28,12 @@ class SizeNeeded(UserError):
 
 
 def torchvision_name(transform: object) -> str:
-    """The class name of one of torchvision's own transforms, v1 or v2. Empty for anything else, subclasses too."""
+    """Return the class name of one of torchvision's own transforms, v1 or v2, and "" for any other or a subclass."""
     return _own_name(type(transform))
 
 
 def is_a(transform: object, *names: str) -> bool:
-    """Whether `transform` is one of the named torchvision transforms, or a subclass of one."""
+    """Return whether `transform` is one of the named torchvision transforms, or a subclass of one."""
     return any(_own_name(parent) in names for parent in type(transform).__mro__)
 
 
@@ -47,24 +47,12 @@ def _own_name(kind: type) -> str:
 
 
 def instantiate(component: Component, key: str, data_size: Size | None) -> Any:
+    """Return the transform that a step names. A crop's `size: null` becomes `data_size`."""
     module, _, name = component.target.rpartition(".")
-    in_torchvision = module.startswith("torchvision.")
-    if in_torchvision and name in SUCCESSORS:
+    if module.startswith("torchvision.") and name in SUCCESSORS:
         raise UserError(f"{key}: torchvision no longer has {name}. Use torchvision.transforms.v2.{SUCCESSORS[name]}.")
     target = import_target(component.target, key)
-    arguments = {name: _nested(value, f"{key}.{name}", data_size) for name, value in component.arguments.items()}
-    arguments.pop("_partial_", None)
-    lineage = [_own_name(parent) for parent in getattr(target, "__mro__", ())]
-    if in_torchvision or any(lineage):
-        _refuse_excess(arguments, key)
-        arguments = {name: _typed(name, value, key) for name, value in arguments.items()}
-    if any(crop in lineage for crop in CROPS) and arguments.get("size", 0) is None:
-        if data_size is None:
-            raise SizeNeeded(
-                f"{key}.size is null, which means the size of the images, but that is not known. "
-                "Use transform=imagenet, or give a size."
-            )
-        arguments["size"] = list(data_size)
+    arguments = _arguments(component, target, key, data_size)
     if _takes_an_image(target, arguments, key):
         return partial(target, **arguments) if arguments else target
     transform = build(Component.model_validate({"_target_": component.target, **arguments}), key)
@@ -76,12 +64,29 @@ def instantiate(component: Component, key: str, data_size: Size | None) -> Any:
 
 
 def flatten(name: str, transform: Any) -> Iterator[tuple[str, Any]]:
-    """The steps inside a Compose, named by their position in it."""
+    """Yield the steps inside a Compose, named by their position in it."""
     if torchvision_name(transform) == "Compose" or type(transform) is torch.nn.Sequential:
         for position, inner in enumerate(getattr(transform, "transforms", transform)):
             yield from flatten(f"{name}.{position}", inner)
     else:
         yield name, transform
+
+
+def _arguments(component: Component, target: Any, key: str, data_size: Size | None) -> dict[str, Any]:
+    arguments = {name: _nested(value, f"{key}.{name}", data_size) for name, value in component.arguments.items()}
+    arguments.pop("_partial_", None)
+    lineage = [_own_name(parent) for parent in getattr(target, "__mro__", ())]
+    if component.target.startswith("torchvision.") or any(lineage):
+        _refuse_excess(arguments, key)
+        arguments = {name: _typed(name, value, key) for name, value in arguments.items()}
+    if any(crop in lineage for crop in CROPS) and arguments.get("size", 0) is None:
+        if data_size is None:
+            raise SizeNeeded(
+                f"{key}.size is null, which means the size of the images, but that is not known. "
+                "Use transform=imagenet, or give a size."
+            )
+        arguments["size"] = list(data_size)
+    return arguments
 
 
 def _nested(value: Any, key: str, data_size: Size | None) -> Any:
@@ -103,7 +108,7 @@ def _refuse_excess(arguments: dict[str, Any], key: str) -> None:
 
 
 def _typed(name: str, value: Any, key: str) -> Any:
-    """The object for an argument that YAML can only give as text."""
+    """Return the object for an argument that YAML can only give as text."""
     if not isinstance(value, str) or name not in ("interpolation", "dtype", "policy"):
         return value
     from torchvision.transforms import AutoAugmentPolicy, InterpolationMode
@@ -120,7 +125,7 @@ def _typed(name: str, value: Any, key: str) -> Any:
 
 
 def _takes_an_image(target: Any, arguments: dict[str, Any], key: str) -> bool:
-    """Whether `target` is itself the transform, rather than a class or a function that makes one."""
+    """Return whether `target` is itself the transform, rather than a class or a function that makes one."""
     if inspect.isclass(target) or not callable(target):
         return False
     try:

@@ -13,12 +13,13 @@ ATTEMPTS = 10  # at a random box that fits, as in torchvision
 
 @dataclass
 class Scale(Step):
-    """`pixel · scale + bias` in float32, with one value for all channels or one for each."""
+    """Computes `pixel · scale + bias` in float32, with one value for all channels or one for each."""
 
     scale: Constant
     bias: Constant
 
     def then(self, other: "Scale") -> "Scale":
+        """Return one step that does this and then `other`."""
         scale, bias = self.scale.values.astype(np.float64), self.bias.values.astype(np.float64)
         return Scale(Constant(scale * other.scale.values), Constant(bias * other.scale.values + other.bias.values))
 
@@ -62,7 +63,7 @@ class Erase(Step):
 
 
 def random_boxes(noise: Noise, size: Size, scale: Span, ratio: Span) -> tuple[Noise, Noise]:
-    """The two sides of a box for each pair of noise columns: a uniform share of the area, a log-uniform ratio."""
+    """Return a box's two sides for each pair of noise columns: a uniform share of the area, a log-uniform ratio."""
     area = size[0] * size[1] * (scale[0] + noise[:, 0::2] * (scale[1] - scale[0]))
     aspect = ratio[0] * (ratio[1] / ratio[0]) ** noise[:, 1::2]
     return np.rint(np.sqrt(area * aspect)), np.rint(np.sqrt(area / aspect))

@@ -15,16 +15,17 @@ Border = Literal["constant", "edge", "reflect", "symmetric"]
 
 @dataclass
 class Window(Step):
-    """Parameters are `top, left, down, right`: output pixel (y, x) is input pixel (top + y·down, left + x·right).
+    """A step that crops, pads or flips.
 
-    `down` and `right` are 1, or -1 for a flip. Outside the image, `border` and `fill` say what is seen.
+    Parameters are `top, left, down, right`: output pixel (y, x) is input pixel (top + y·down, left + x·right). `down`
+    and `right` are 1, or -1 for a flip. Outside the image, `border` and `fill` say what is seen.
     """
 
     border: Border = field(default="constant", kw_only=True)
     fill: Constant = field(default_factory=lambda: Constant([0]), kw_only=True)  # one value, or one for each channel
 
     def pads(self, size: Size) -> bool:
-        """Whether the window can reach outside an image of `size`."""
+        """Return whether the window can reach outside an image of `size`."""
         return False
 
     def apply(self, images: Tensor, params: Tensor) -> Tensor:
@@ -70,7 +71,7 @@ class Window(Step):
 
 
 def placed(count: int, top: ArrayLike = 0, left: ArrayLike = 0, down: ArrayLike = 1, right: ArrayLike = 1) -> Params:
-    """Window parameters from scalars or from arrays of `count` values."""
+    """Return window parameters from scalars or from arrays of `count` values."""
     params = np.empty((count, 4), np.float32)
     for column, value in enumerate((top, left, down, right)):
         params[:, column] = value
