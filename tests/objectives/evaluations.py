@@ -6,7 +6,6 @@ from torch import nn
 from trainer.engine.evaluation import Evaluator
 from trainer.objectives import Evaluation
 from trainer.objectives.classification import Classification
-from trainer.objectives.classification.results import ClassResults
 from trainer.objectives.criterion import Criterion
 
 
@@ -23,7 +22,8 @@ def made_up(classes, labels, predicted):
     return evaluation
 
 
-def results_of(model, loader, strategy):
+def evaluated(model, loader, strategy):
     """For ten classes."""
-    evaluator = Evaluator(Classification(), Criterion(nn.CrossEntropyLoss(), "loss"), [], list("0123456789"), strategy)
-    return ClassResults.of(evaluator.evaluate(model, loader))
+    criterion = Criterion(nn.CrossEntropyLoss(), "loss", Classification())
+    evaluator = Evaluator(criterion.objective, criterion, [], list("0123456789"), strategy)
+    return evaluator.evaluate(model, loader)

@@ -8,6 +8,7 @@ from tests.strategies.processes import posix_only, run
 from trainer.config import validate
 from trainer.errors import UserError
 from trainer.loading.finishing import Batch
+from trainer.objectives.classification import Classification
 from trainer.objectives.criterion import build_criterion
 
 OWN = "loss._target_=tests.models.own_parts."
@@ -17,9 +18,9 @@ LABELS = torch.tensor([0] * 6 + [1] * 3 + [2])
 
 
 def loss_of(*overrides, counts=COUNTS):
-    criterion = build_criterion(validate(trainer.compose(overrides)).loss, counts, None)
+    criterion = build_criterion(validate(trainer.compose(overrides)).loss, counts, None, Classification())
     criterion.check(Batch(None, LABELS, None), LOGITS)
-    return criterion.loss
+    return criterion.bare
 
 
 def test_label_smoothing_is_torchs():

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from tests import running
-from tests.objectives.evaluations import results_of
+from tests.objectives.evaluations import evaluated
 from trainer.datasets import ArrayImages
 from trainer.objectives import Evaluation, mistakes
 from trainer.objectives.classification import pictures
@@ -19,7 +19,8 @@ def evaluation_of(labels, predicted, confidence=None, classes=3, rows=None):
     labels, predicted = np.array(labels), np.array(predicted)
     confidence = np.array(confidence or [0.5] * len(labels), np.float32)
     rows = np.arange(len(labels)) if rows is None else np.array(rows)
-    return ClassResults(0.0, classes, rows, labels, predicted, confidence, (labels != predicted).astype(np.int64))
+    names = [chr(ord("a") + label) for label in range(classes)]
+    return ClassResults(names, rows, labels, predicted, confidence, (labels != predicted).astype(np.int64))
 
 
 def tile_colour(grid, column, side=drawing.TILE):
@@ -43,10 +44,10 @@ def test_any_shape_and_scale_can_be_drawn(shape):
 def test_mistakes_come_surest_first_with_their_own_images():
     images = ArrayImages(np.arange(0, 100, 10, dtype=np.uint8).reshape(10, 1, 1, 1))
     evaluation = evaluation_of([0, 1, 2, 0], [1, 1, 0, 2], [0.5, 0.99, 0.9, 0.7], rows=[2, 4, 6, 8])
-    grid = pictures.mistakes_grid(evaluation, images, ["a", "b", "c"])
+    grid = pictures.mistakes_grid(evaluation, images)
     assert [tile_colour(grid, column, mistakes.TILE)[0] for column in range(3)] == [60, 80, 20]
     assert grid.info["legend"][1:3] == [("1", "image 6", "is c", "90% a"), ("2", "image 8", "is a", "70% c")]
-    assert pictures.mistakes_grid(evaluation_of([0, 1], [0, 1]), images, ["a", "b", "c"]) is None
+    assert pictures.mistakes_grid(evaluation_of([0, 1], [0, 1]), images) is None
 
 
 def legend(objective, name, labels, predictions):
@@ -77,7 +78,7 @@ def test_a_file_name_is_drawn_from_its_end_with_the_letters_that_can_be():
 def test_true_classes_are_the_rows_of_the_confusion_matrix():
     evaluation = evaluation_of([0, 0, 1], [1, 1, 1], classes=2)
     assert evaluation.confusion.tolist() == pictures.most_confused(evaluation)[1].tolist() == [[0, 2], [0, 1]]
-    chart = pictures.confusion_chart(evaluation, ["a", "b"])
+    chart = pictures.confusion_chart(evaluation)
     near, far = (chart.width - drawing.GAP - cells * pictures.CELL + 1 for cells in (2, 1))
     assert chart.getpixel((far, near)) == tuple(pictures.DEEP_BLUE)
     assert chart.getpixel((near, far)) == (255, 255, 255)
@@ -100,6 +101,6 @@ def test_the_labels_rank_agrees_with_the_prediction_even_in_a_tie():
 
     with running.loaders() as loaders:
         strategy = Strategy("cpu", torch.device("cpu"), "fp32")
-        evaluation = results_of(Constant(), loaders.test, strategy)
+        evaluation = ClassResults.of(evaluated(Constant(), loaders.test, strategy))
     assert evaluation.label_rank.tolist() == np.array([3, 0, 1, 4, 5, 6, 7, 8, 9, 2])[evaluation.labels].tolist()
     assert (evaluation.label_rank == 0).mean() == evaluation.accuracy

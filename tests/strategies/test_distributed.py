@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.objectives.evaluations import results_of
+from tests.objectives.evaluations import evaluated
 from tests.running import TINY, fit, scalars, weights
 from tests.strategies.probes import NET, Net, cue, journal
 from tests.strategies.processes import group, posix_only, run, training
@@ -80,11 +80,12 @@ def score(folder, results):
         file = results / f"{len(placement.devices)}-{size}.npz"
         model, data = Net(10), load_data(config.dataset)
         model.load_state_dict(weights(folder))
-        with open_strategy(config.strategy, placement, "fp32", str(file.with_suffix(".store"))) as strategy:
+        with open_strategy(config.strategy, placement, str(file.with_suffix(".store"))) as strategy:
             loader = make_loader(config, data.test, 10, Consumer(shard=strategy.shard), training=False)
-            found = results_of(model, loader, strategy)
+            found = evaluated(model, loader, strategy)
             if strategy.is_main:
-                np.savez(file, loss=found.loss, answers=np.stack([found.rows, found.labels, found.predicted]))
+                answers = np.stack([found.ids, found.columns["labels"], found.columns["predicted"]])
+                np.savez(file, loss=found.scores["loss"], answers=answers)
 
 
 @pytest.mark.slow

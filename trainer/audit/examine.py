@@ -21,7 +21,8 @@ from trainer.inference.scoring import (
     for_model,
     score_warnings,
 )
-from trainer.objectives import Objective, checked_objective
+from trainer.objectives import Objective
+from trainer.training.suitability import checked_objective
 from trainer.training.torch_settings import torch_settings
 
 

@@ -37,12 +37,12 @@ DEVIATIONS_95 = 1.96
 
 
 def finite(value: float) -> float | None:
-    """JSON has no NaN."""
+    """Return the value, or None for NaN and infinity, which JSON lacks."""
     return float(value) if math.isfinite(value) else None
 
 
 def share_interval(share: float, samples: int) -> list[float]:
-    """Wilson's 95% interval for a share of that many samples."""
+    """Return Wilson's 95% interval for a share of that many samples."""
     prior = DEVIATIONS_95**2 / samples
     reach = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
     return [min(1.0, max(0.0, (share + prior / 2 + side * reach) / (1 + prior))) for side in (-1, 1)]
@@ -69,8 +69,15 @@ class Evaluation:
         return {name: finite(value) for name, value in self.scores.items()}
 
 
+def kept_columns(evaluation: Evaluation) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the labels and the predictions, which are the columns that `Objective.keep` gives by default."""
+    return evaluation.columns["labels"], evaluation.columns["predictions"]
+
+
 class Objective(ABC):
-    """A subclass gives `labelling`, `scores` and the three abstract methods. The others only make reports richer.
+    """Owns all that depends on the form of the labels: the scores, the predictions and the reports.
+
+    A subclass gives `labelling`, `scores` and the three abstract methods. The others only make reports richer.
 
     `outputs` are the model's, N×len(classes) in float32, and `classes` names them. `headline_sum`, `for_loss`,
     `calibrate` and `calibrated` get them as they are, and the other methods as `calibrated` has left them.
@@ -78,7 +85,7 @@ class Objective(ABC):
 
     labelling: Labelling
     scores: ClassVar[Mapping[str, Score]]  # besides the loss; the first is the one that sweeps show
-    # For the refusal of what cannot suit it: the kind of loss, as in `suitability.py`, and why a key must stay off.
+    # For the refusal of what cannot suit it: the kind of loss that it takes, and why each of some keys must stay off.
     loss_kind: ClassVar[str | None] = None
     unsuited: ClassVar[Mapping[str, str]] = {}
     fitted: Mapping[str, Any] = {}  # what `prepare` and `calibrate` gave, which checkpoints and exported files keep
@@ -90,46 +97,46 @@ class Objective(ABC):
 
     @abstractmethod
     def headline_sum(self, outputs: Tensor, labels: Tensor) -> Tensor | float:
-        """That score, summed over a training batch. On a GPU it must stay a tensor, or every step would wait."""
+        """Sum the headline score over a training batch. On a GPU it must stay a tensor, or every step would wait."""
 
     @abstractmethod
     def score(self, evaluation: Evaluation) -> dict[str, float]:
-        """A value for each of `scores`, from the columns that `keep` gave."""
+        """Return a value for each of `scores`, from the columns that `keep` gave."""
 
     @abstractmethod
     def answers(self, predictions: Tensor, classes: Sequence[str]) -> dict[str, list[Any]]:
-        """The columns of `task=predict`, with a value for each row of `predictions`."""
+        """Return the columns of `task=predict`, with a value for each row of `predictions`."""
 
     def prepare(self, labels: Tensor) -> dict[str, Any]:
-        """JSON values for `fitted`, from the training labels, before the loss is built."""
+        """Return JSON values for `fitted`, from the training labels, before the loss is built."""
         return {}
 
     def for_loss(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """What any loss is called with."""
+        """Return the outputs and the labels that any loss is called with."""
         return outputs, labels
 
     def for_metrics(self, labels: Tensor) -> Tensor:
-        """The labels as the user's metrics get them."""
+        """Return the labels as the user's metrics get them."""
         return labels
 
     def calibrate(self, outputs: Tensor, labels: Tensor) -> dict[str, Any]:
-        """JSON values for `fitted`, from samples that the weights were not trained on, at each validation."""
+        """Return JSON values for `fitted`, from samples that the weights were not trained on, at each validation."""
         return {}
 
     def calibrated(self, outputs: Tensor) -> Tensor:
-        """The outputs with `fitted` applied, which may be empty. An exported graph ends with this."""
+        """Return the outputs with `fitted` applied, which may be empty. An exported graph ends with this."""
         return outputs
 
     def predictions(self, outputs: Tensor) -> Tensor:
-        """The outputs as users and their metrics see them, such as probabilities for logits."""
+        """Return the outputs as users and their metrics see them, such as probabilities for logits."""
         return outputs
 
     def keep(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """What an evaluation holds of each sample."""
+        """Return what an evaluation holds of each sample."""
         return {"labels": labels, "predictions": self.predictions(outputs)}
 
     def rows(self, evaluation: Evaluation) -> dict[str, list[Any]]:
-        """The columns of `task=evaluate output=x.csv`."""
+        """Return the columns of `task=evaluate output=x.csv`."""
         names = {"labels": "label", "predictions": "predicted"}
         return {
             title: [self.labelling.caption(each, evaluation.classes) for each in evaluation.columns[name]]
@@ -137,30 +144,30 @@ class Objective(ABC):
         }
 
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
-        """Further fields of a split in summary.json. They are None for a split that was not scored."""
+        """Return further fields of a split in summary.json. They are None for a split that was not scored."""
         return {}
 
     def summary_rows(self, splits: Sequence[dict[str, Any]]) -> tuple[list[list[str]], list[list[str]]]:
-        """The rows above and below the loss in a run's closing table, which has a column for each split."""
+        """Return the rows above and below the loss in a run's closing table, which has a column for each split."""
         rows = [[score.title, *(score.shown(split[name]) for split in splits)] for name, score in self.scores.items()]
         return rows, []
 
     def cautions(self, evaluation: Evaluation) -> list[str]:
-        """Sentences on why the result of a run, as its validation or test shows it, is less than it seems."""
+        """Return sentences on why the result of a run, as its validation or test shows it, is less than it seems."""
         return []
 
     def report(self, evaluation: Evaluation) -> dict[str, Any]:
-        """Further fields of `task=evaluate`'s report."""
+        """Return further fields of `task=evaluate`'s report."""
         return {}
 
     def report_tables(self, report: dict[str, Any]) -> list[list[list[str]]]:
-        """That report for people. The loss and the count are added to the first table."""
+        """Return a report as tables for people. The loss and the count are added to the first."""
         return [[[score.title, score.shown(report[name])] for name, score in self.scores.items()]]
 
     def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
-        """For the dashboard, by name. A picture's `info["legend"]` may hold a table of text, the heading first."""
+        """Return the dashboard's pictures by name. One's `info["legend"]` may hold a table of text, heading first."""
         return {}
 
     def curves(self, evaluation: Evaluation) -> Curves | None:
-        """The counts behind the dashboard's precision-recall curves."""
+        """Return the counts behind the dashboard's precision-recall curves."""
         return None

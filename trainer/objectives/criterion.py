@@ -19,10 +19,10 @@ EXTRAS = ("output", "images", "ids")
 
 
 class Criterion:
-    def __init__(self, loss: Callable[..., Tensor], name: str, objective: Objective | None = None) -> None:
-        self.loss, self.bare, self.name, self.objective = loss, loss, name, objective
-        if objective and type(objective).for_loss is not Objective.for_loss:
-            self.loss = partial(_through, objective, loss)
+    """Calls the `bare` loss with the objective's form of the logits and labels, and the extras that it names."""
+
+    def __init__(self, loss: Callable[..., Tensor], name: str, objective: Objective) -> None:
+        self.bare, self.name, self.objective = loss, name, objective
         # What trains, is saved and follows the mode. For a function, that is the modules among its arguments.
         arguments = loss.keywords if isinstance(loss, partial) else {}
         modules = nn.ModuleDict({key: value for key, value in arguments.items() if isinstance(value, nn.Module)})
@@ -38,6 +38,9 @@ class Criterion:
         images = batch.images if "images" in self.extras else None  # which a batch of cached features must load
         offered = {"output": output, "images": images, "ids": ids}
         return self.loss(logits, batch.labels, **{extra: offered[extra] for extra in self.extras})
+
+    def loss(self, logits: Tensor, labels: Tensor, **extras: Any) -> Tensor:
+        return self.bare(*self.objective.for_loss(logits, labels), **extras)
 
     @torch.no_grad()
     def check(self, batch: Batch, output: Any) -> None:
@@ -55,17 +58,8 @@ class Criterion:
             raise UserError(f"The loss {self.name} must return one number as a tensor: the mean over the batch.")
 
 
-def _through(
-    objective: Objective, loss: Callable[..., Tensor], logits: Tensor, labels: Tensor, **extras: Any
-) -> Tensor:
-    return loss(*objective.for_loss(logits, labels), **extras)
-
-
 def build_criterion(
-    config: Component,
-    class_counts: Sequence[int],
-    given: Callable[..., Tensor] | None,
-    objective: Objective | None = None,
+    config: Component, class_counts: Sequence[int], given: Callable[..., Tensor] | None, objective: Objective
 ) -> Criterion:
     if given is not None:
         return Criterion(given, getattr(given, "__name__", type(given).__name__), objective)

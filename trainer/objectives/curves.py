@@ -19,7 +19,7 @@ class Curves:
     false: Indices
 
     def weakest(self, most: int) -> list[int]:
-        """Of the classes that some sample has, those with the least area under their curve."""
+        """Return the classes with the least area under their curve, of those that some sample has."""
         present = np.flatnonzero(self.true[:, 0])
         true, false = self.true[present], self.false[present]
         areas = (-np.diff(true, append=0) * true / np.maximum(true + false, 1)).sum(1) / true[:, 0]
@@ -27,7 +27,7 @@ class Curves:
 
 
 def reaching(classes: NDArray[Any], probabilities: NDArray[Any], num_classes: int) -> Indices:
-    """From pairs of a class and a probability, the number for each class that are at or above each threshold."""
+    """Count, for each class and threshold, the pairs of that class and a probability at or above the threshold."""
     levels = (np.nan_to_num(probabilities).astype(np.float64).clip(0, 1) * STEPS).astype(np.int64)
     counts = np.bincount(classes * (STEPS + 1) + levels, minlength=num_classes * (STEPS + 1))
     return counts.reshape(num_classes, -1)[:, ::-1].cumsum(1)[:, ::-1]

@@ -18,7 +18,7 @@ RESERVED = ("samples", "trained_on", "classes", "run", "weights", "split", "sour
 
 
 class Metric:
-    """It sees a whole split at once, in the order of its ids, so its value cannot depend on the ranks."""
+    """One of the user's metrics. It sees a whole split in the order of its ids, so ranks cannot change its value."""
 
     def __init__(self, name: str, config: Component, num_classes: int, objective: Objective) -> None:
         self.name, self.key, self._objective = name, f"metrics.{name}", objective
@@ -56,6 +56,7 @@ class Metric:
 
 
 def _flattened(name: str, value: Any, classes: Sequence[str]) -> dict[str, float]:
+    """Return a metric's value as numbers by tag, such as `auroc/cat`."""
     if not isinstance(value, Mapping):
         array = np.asarray(torch.as_tensor(value, dtype=torch.float64)) if not isinstance(value, tuple) else None
         if array is None or (array.size > 1 and array.shape != (len(classes),)):
@@ -80,7 +81,7 @@ def known_scores(objective: Objective, metrics: Sequence[Metric]) -> dict[str, S
 
 
 def monitored(name: str, scores: Mapping[str, Score]) -> Score:
-    """The score that `train.monitor` names. `auroc/cat`, one of a metric's values, goes the way that `auroc` does."""
+    """Return the score that `train.monitor` names. `auroc/cat`, a metric's value, goes the way that `auroc` does."""
     if not (score := scores.get(owner := name.partition("/")[0])):
         raise UserError(
             f"train.monitor={name}: must be one of {listed(scores, 20)}.{did_you_mean(name, scores)} "

@@ -17,9 +17,9 @@ CANNOT_COMPILE = "DataParallel cannot replicate a model under torch.compile. Use
 
 
 def split_batch(size: int, devices: int) -> list[int]:
-    """Near-equal shares. Devices sit out rather than take one sample, on which BatchNorm cannot train."""
+    """Return near-equal shares. Devices sit out rather than take one sample, on which BatchNorm cannot train."""
     used = max(1, min(devices, size // 2))
-    return [len(Shard(index, used).span(size)) for index in range(used)]
+    return Shard(ranks=used).shares(size)
 
 
 def check_replicable(model: nn.Module) -> None:
@@ -36,7 +36,7 @@ class _EvenlySplit(nn.DataParallel[Replica]):
 
 
 class DataParallel(Strategy):
-    def __init__(self, devices: Sequence[torch.device], precision: Precision) -> None:
+    def __init__(self, devices: Sequence[torch.device], precision: Precision = "fp32") -> None:
         super().__init__("dp", devices[0], precision)
         self.own_devices = list(devices)
 

@@ -43,9 +43,17 @@ class Machine:
     def why_no_gpu(self) -> str:
         return self.unusable_gpu or next(iter(self.without_kernels.values()), "")
 
+    @property
+    def note(self) -> str:
+        """What to tell the user about a GPU that stays idle, if any does."""
+        return f"not {'every' if self.usable_gpus else 'the'} GPU, as {self.why_no_gpu}" if self.why_no_gpu else ""
+
 
 def has_kernels(capability: tuple[int, int], architectures: Sequence[str]) -> bool:
-    """Machine code (sm_) runs on later GPUs of its own generation, and PTX (compute_) on all later ones."""
+    """Return whether a build of torch for these architectures runs on a GPU of that capability.
+
+    Machine code (sm_) runs on later GPUs of its own generation, and PTX (compute_) on all later ones.
+    """
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(architectures))
     return not built or any(
         (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0])
@@ -54,7 +62,7 @@ def has_kernels(capability: tuple[int, int], architectures: Sequence[str]) -> bo
 
 
 def _without_kernels(gpus: int) -> dict[int, str]:
-    """torch counts such a GPU as available, and fails in the first operation on it."""
+    """Return the GPUs that torch counts as available but has no kernels for, each with what to say."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch's own, a screenful for each such GPU
         return {
@@ -73,39 +81,53 @@ class Placement:
 
 
 def place(config: StrategyConfig, machine: Machine, launched_ranks: int | None = None) -> Placement:
-    """`launched_ranks` is the number of processes that a launcher such as torchrun has started on this machine."""
+    """Choose the strategy and its devices.
+
+    `launched_ranks` is the number of processes that a launcher such as torchrun has started on this machine.
+    """
     name, wanted = config.name, config.devices
     if launched_ranks is not None:
-        if name not in ("auto", "ddp"):
-            raise UserError(f"strategy={name} is one process, but a launcher started this one. Use strategy=ddp.")
-        if isinstance(wanted, list) and len(wanted) != launched_ranks:
-            raise UserError(
-                f"strategy.devices={wanted} does not give one device to each of the launcher's {launched_ranks} "
-                "processes on this machine. Leave strategy.devices out."
-            )
-        name, wanted = "ddp", wanted if isinstance(wanted, list) else launched_ranks
-    has_gpu = bool(machine.usable_gpus)
-    note = f"not {'every' if has_gpu else 'the'} GPU, as {machine.why_no_gpu}" if machine.why_no_gpu else ""
-
+        name, wanted = "ddp", _launched_devices(config, launched_ranks)
     if name == "cpu":
         if wanted not in ("auto", 1):
             raise UserError(f"strategy=cpu is one process. For strategy.devices={wanted}, use strategy=ddp.")
         return Placement("cpu", ("cpu",))
-    if name == "ddp" and not has_gpu and not isinstance(wanted, list):
-        if config.sync_batchnorm:
-            raise UserError("strategy.sync_batchnorm=true needs GPUs, and these ranks run on the CPU. Set it to false.")
-        return Placement("ddp", ("cpu",) * (DEFAULT_CPU_RANKS if wanted == "auto" else wanted), note)
-    if not has_gpu and machine.mps and name in ("auto", "single") and wanted in ("auto", 1, [0]):
-        return Placement("single", ("mps",))
-    if not has_gpu and name == "auto" and wanted in ("auto", 1):
-        return Placement("cpu", ("cpu",), note)
+    if not machine.usable_gpus:
+        if name == "ddp" and not isinstance(wanted, list):
+            return _cpu_ranks(config, DEFAULT_CPU_RANKS if wanted == "auto" else wanted, machine)
+        if machine.mps and name in ("auto", "single") and wanted in ("auto", 1, [0]):
+            return Placement("single", ("mps",))
+        if name == "auto" and wanted in ("auto", 1):
+            return Placement("cpu", ("cpu",), machine.note)
+    return _on_gpus(config, name, wanted, machine)
 
+
+def _launched_devices(config: StrategyConfig, ranks: int) -> int | list[int]:
+    if config.name not in ("auto", "ddp"):
+        raise UserError(f"strategy={config.name} is one process, but a launcher started this one. Use strategy=ddp.")
+    if not isinstance(config.devices, list):
+        return ranks
+    if len(config.devices) != ranks:
+        raise UserError(
+            f"strategy.devices={config.devices} does not give one device to each of the launcher's {ranks} "
+            "processes on this machine. Leave strategy.devices out."
+        )
+    return config.devices
+
+
+def _cpu_ranks(config: StrategyConfig, ranks: int, machine: Machine) -> Placement:
+    if config.sync_batchnorm:
+        raise UserError("strategy.sync_batchnorm=true needs GPUs, and these ranks run on the CPU. Set it to false.")
+    return Placement("ddp", ("cpu",) * ranks, machine.note)
+
+
+def _on_gpus(config: StrategyConfig, name: str, wanted: int | list[int] | str, machine: Machine) -> Placement:
     indices = _gpu_indices(name, wanted, machine)
     if name == "auto":
         name = "dp" if len(indices) > 1 else "single"
     if name == "dp" and config.sync_batchnorm:
         raise UserError("DataParallel cannot keep strategy.sync_batchnorm=true. Use strategy=ddp.")
-    return Placement(name, tuple(f"cuda:{index}" for index in indices), note)
+    return Placement(name, tuple(f"cuda:{index}" for index in indices), machine.note)
 
 
 def _gpu_indices(name: str, wanted: int | list[int] | str, machine: Machine) -> list[int]:
@@ -116,9 +138,12 @@ def _gpu_indices(name: str, wanted: int | list[int] | str, machine: Machine) -> 
             f"{asked} needs a CUDA GPU, and {machine.why_no_gpu or 'this machine has none'}. "
             "Use strategy=cpu, or strategy=ddp with a count of CPU processes."
         )
-    if isinstance(wanted, str):
-        wanted = 1 if name == "single" else len(usable)
-    indices = wanted if isinstance(wanted, list) else usable[:wanted] if wanted <= len(usable) else list(range(wanted))
+    if isinstance(wanted, list):
+        indices = wanted
+    elif isinstance(wanted, str):
+        indices = usable[:1] if name == "single" else usable
+    else:
+        indices = usable[:wanted] if wanted <= len(usable) else list(range(wanted))
     if max(indices) >= machine.gpus:
         raise UserError(
             f"{asked} needs GPU {max(indices)}, and this machine has {machine.gpus}, numbered from 0. "

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
-from trainer.config.schema import Precision, StrategyConfig
+from trainer.config.schema import StrategyConfig
 from trainer.errors import TrainerError, UserError
 from trainer.loading.order import Shard
 from trainer.strategies.replica import batch_norms, running_statistics
@@ -18,12 +18,13 @@ from trainer.strategies.single import Strategy, Value
 
 
 class Distributed(Strategy):
-    """Needs the default process group. `host_group` is Gloo, so that agreeing on a number never waits for a GPU."""
+    """Trains with DDP in the default process group, which must exist.
 
-    def __init__(
-        self, config: StrategyConfig, device: torch.device, precision: Precision, host_group: dist.ProcessGroup | None
-    ) -> None:
-        super().__init__("ddp", device, precision)
+    `host_group` is Gloo, so that agreeing on a number never waits for a GPU.
+    """
+
+    def __init__(self, config: StrategyConfig, device: torch.device, host_group: dist.ProcessGroup | None) -> None:
+        super().__init__("ddp", device)
         self.shard = Shard(dist.get_rank(), dist.get_world_size())
         self._config, self._host_group = config, host_group
 
@@ -92,7 +93,7 @@ class Distributed(Strategy):
 
 
 def synchronized(model: nn.Module) -> nn.Module:
-    """The model with SyncBatchNorm layers. torch would also convert subclasses, and drop what they add."""
+    """Return the model with SyncBatchNorm layers. torch would also convert subclasses, and drop what they add."""
     for layer in batch_norms(model.train()):
         if type(layer).forward not in (nn.BatchNorm2d.forward, nn.SyncBatchNorm.forward):
             raise UserError(
@@ -103,8 +104,10 @@ def synchronized(model: nn.Module) -> nn.Module:
 
 
 def _average_in_rank_order(_state: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
-    """An all-reduce adds in an order that depends on a value's place in its bucket, and DDP rearranges the buckets
-    after a process's first step. With three ranks or more, a resumed run would round differently.
+    """Average a bucket's gradients by adding them in the order of the ranks.
+
+    An all-reduce adds in an order that depends on a value's place in its bucket, and DDP rearranges the buckets after a
+    process's first step. With three ranks or more, a resumed run would round differently.
     """
     gradients = bucket.buffer()
     parts = [torch.empty_like(gradients) for _ in range(dist.get_world_size())]

@@ -11,7 +11,7 @@ from typing import cast
 import torch
 import torch.distributed as dist
 
-from trainer.config.schema import Precision, StrategyConfig
+from trainer.config.schema import StrategyConfig
 from trainer.errors import RunError
 from trainer.strategies.data_parallel import DataParallel
 from trainer.strategies.devices import Placement
@@ -22,17 +22,15 @@ POLL_SECONDS = 0.02
 
 
 def launched_ranks() -> int | None:
-    """How many ranks a launcher such as torchrun has started on this machine; None when there is no launcher."""
+    """Return how many ranks a launcher such as torchrun has started on this machine, or None without a launcher."""
     if not {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
         return None
     return int(os.environ.get("LOCAL_WORLD_SIZE", os.environ["WORLD_SIZE"]))
 
 
 @contextmanager
-def open_strategy(
-    config: StrategyConfig, placement: Placement, precision: Precision = "fp32", store_file: str | None = None
-) -> Iterator[Strategy]:
-    """Ranks meet in `store_file` when it is given, and otherwise where the launcher's environment says."""
+def open_strategy(config: StrategyConfig, placement: Placement, store_file: str | None = None) -> Iterator[Strategy]:
+    """Open the strategy. Ranks meet in `store_file` if it is given, and otherwise where the launcher says."""
     devices = [torch.device(name) for name in placement.devices]
     if placement.name == "ddp":
         devices = [devices[int(os.environ["LOCAL_RANK"])]]
@@ -40,11 +38,11 @@ def open_strategy(
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
         if placement.name == "ddp":
             with _process_group(device, timedelta(minutes=config.timeout_minutes), store_file) as host_group:
-                yield Distributed(config, device, precision, host_group)
+                yield Distributed(config, device, host_group)
         elif placement.name == "dp":
-            yield DataParallel(devices, precision)
+            yield DataParallel(devices)
         else:
-            yield Strategy(placement.name, device, precision)
+            yield Strategy(placement.name, device)
 
 
 @contextmanager
@@ -65,9 +63,10 @@ def _process_group(
 
 
 def _agree_on_fresh_name(store: dist.Store, rank: int, ranks: int, timeout: timedelta) -> str:
-    """torchrun's store outlives a restart, so under the usual keys a rank could find the address of a dead one.
+    """Return a prefix for the store's keys that all ranks share and no earlier attempt has used.
 
-    Each rank posts a new ticket, and rank 0 answers whatever tickets it sees until all have taken its name.
+    torchrun's store outlives a restart, so under the usual keys a rank could find the address of a dead one. Each rank
+    posts a new ticket, and rank 0 answers whatever tickets it sees until all have taken its name.
     """
     ticket = uuid.uuid4().hex
     if rank:

@@ -34,12 +34,12 @@ def support_of(device: torch.device) -> Support:
 
 
 def in_common(supports: list[Support]) -> Support:
-    """Devices that share a run take the precision that the least able of them would."""
+    """Return the support of the least able of the devices that share a run."""
     return min(supports, key=lambda each: ("fp32", "fp16", "bf16").index(each.fastest))
 
 
 def choose_precision(config: TrainConfig, support: Support, *, reopened: bool) -> tuple[Precision, str]:
-    """The precision to compute in, and what the user should know of that choice, if anything."""
+    """Return the precision to compute in, and what the user should know of that choice, if anything."""
     asked, before = config.precision, config.chosen_precision
     if asked in support.lacks and not reopened:
         raise UserError(f"{support.name} has no {asked}. Use train.precision=auto, which takes {support.fastest}.")

@@ -16,7 +16,10 @@ AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Replica(nn.Module):
-    """Autocast is entered inside `forward`, because DataParallel's threads do not inherit its dtype."""
+    """Runs the model in the run's precision, and gives float32 results.
+
+    Autocast is entered inside `forward`, because DataParallel's threads do not inherit its dtype.
+    """
 
     def __init__(self, model: nn.Module, precision: Precision, *, whole: bool = False) -> None:
         """It gives the model's `whole` output, or else the logits alone."""
@@ -27,7 +30,7 @@ class Replica(nn.Module):
         self._compiled: dict[torch.Size, Callable[[Tensor], Any]] = {}
 
     def compile_for(self, shape: torch.Size, mode: str) -> None:
-        """Other shapes, such as an epoch's last batch, stay eager, as each would cost a compilation of its own."""
+        """Compile for one shape. Others, such as an epoch's last batch, stay eager rather than cost a compilation."""
         if not self._compiled:
             # torch stops compiling a function that has met a few models. The caller's own functions keep their code.
             torch._dynamo.reset_code(Replica._output.__code__)
@@ -60,12 +63,13 @@ def replica_in(wrapped: nn.Module) -> Replica:
 
 
 def batch_norms(model: nn.Module) -> list[_BatchNorm]:
+    """Return the BatchNorm layers that are in training mode."""
     return [layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.training]
 
 
 @contextmanager
 def running_statistics(layers: Iterable[_BatchNorm]) -> Iterator[None]:
-    """These layers use their running statistics, and leave them as they are."""
+    """Have these layers use their running statistics, and leave those as they are."""
     with ExitStack() as stack:
         for layer in layers:
             stack.callback(layer.eval().train)
@@ -74,7 +78,7 @@ def running_statistics(layers: Iterable[_BatchNorm]) -> Iterator[None]:
 
 @contextmanager
 def lone_sample_allowed(model: nn.Module) -> Iterator[None]:
-    """A BatchNorm that gets one value per channel, from which no variance follows, uses its running statistics."""
+    """Have a BatchNorm use its running statistics when it gets one value per channel, which has no variance."""
 
     def choose_mode(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         layer.train(inputs[0].numel() > inputs[0].shape[1])

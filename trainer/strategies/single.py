@@ -16,9 +16,11 @@ Value = TypeVar("Value")
 
 
 class Strategy:
+    """Trains on one device. Under DDP, all ranks must call each method together."""
+
     shard = Shard()
 
-    def __init__(self, name: str, device: torch.device, precision: Precision) -> None:
+    def __init__(self, name: str, device: torch.device, precision: Precision = "fp32") -> None:
         self.name, self.device, self.precision = name, device, precision
         self.own_devices = [device]  # that this process drives
 
@@ -28,7 +30,7 @@ class Strategy:
         return self.shard.rank == 0
 
     def devices(self) -> list[str]:
-        """All of the run's devices. Every rank must ask together, as for each method below."""
+        """Return all of the run's devices."""
         return [str(device) for devices in self.gather(self.own_devices) for device in devices]
 
     def support(self) -> Support:
@@ -51,13 +53,13 @@ class Strategy:
             torch.mps.manual_seed(seed)
 
     def generators_restored(self) -> AbstractContextManager[object]:
-        """Undoes `seed_devices` on the devices."""
+        """Return a context that undoes `seed_devices` on the devices."""
         if self.device.type not in ("cuda", "mps"):
             return nullcontext()
         return torch.random.fork_rng(self.own_devices, device_type=self.device.type)
 
     def adapt(self, model: nn.Module) -> nn.Module:
-        """The model on its device, before an optimizer is made for it."""
+        """Return the model on its device, before an optimizer is made for it."""
         return model.to(self.device)
 
     def for_training(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
@@ -67,26 +69,28 @@ class Strategy:
         return Replica(model, self.precision, whole=whole).eval()
 
     def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Any:
-        """The training output for this rank's `images`, out of a batch of `global_size`."""
+        """Return the training output for this rank's `images`, out of a batch of `global_size`."""
         if len(images) > 1:
             return wrapped(images)
         with lone_sample_allowed(wrapped):
             return wrapped(images)
 
     def accumulating(self, wrapped: nn.Module) -> AbstractContextManager[object]:
-        """Encloses each forward and backward pass of a step but the last."""
+        """Return the context for each forward and backward pass of a step but the last."""
         return nullcontext()
 
     def share(self, tensors: Iterable[Tensor]) -> None:
         """Give every rank the main one's values, which are those that a checkpoint holds."""
 
     def average_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
-        """For parameters outside the wrapped model, which sees to its own."""
+        """Average over the ranks the gradients of parameters outside the wrapped model, which sees to its own."""
 
     def gather(self, value: Value) -> list[Value]:
+        """Return every rank's `value`, in the order of the ranks."""
         return [value]
 
     def largest(self, number: int) -> int:
+        """Return the largest `number` of any rank."""
         return number
 
     def from_main(self, action: Callable[[], Value]) -> Value:

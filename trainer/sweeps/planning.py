@@ -12,11 +12,12 @@ from trainer.config.paths import absolute
 from trainer.config.stored import to_store
 from trainer.config.tree import leaves
 from trainer.errors import UserError
-from trainer.objectives import Score, checked_objective
+from trainer.objectives import Score
 from trainer.objectives.metrics import build_metrics, known_scores, monitored
 from trainer.sweeps.engines import check_engines, is_search
 from trainer.sweeps.space import Choices, Space
 from trainer.sweeps.state import Job, Sweep, is_subfolder, job_name, values_of
+from trainer.training.suitability import checked_objective
 
 # Stands in for the number of classes, which is not known before the data is read.
 ANY_CLASSES = 100

@@ -14,10 +14,11 @@ from trainer.datasets.base import Indices
 from trainer.datasets.images.inspection import Inspection, identical_images, inspect_split
 from trainer.errors import UserError
 from trainer.loading.build import Consumer
-from trainer.objectives import Labelling, checked_objective
+from trainer.objectives import Labelling
 from trainer.reporting.text import counted, labelled, table
 from trainer.training.build_loaders import make_loader
 from trainer.training.normalization import with_normalization
+from trainer.training.suitability import checked_objective
 
 MOST_LINES = 20
 SIZES_TRIED = 32

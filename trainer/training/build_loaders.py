@@ -14,10 +14,10 @@ from trainer.errors import UserError
 from trainer.loading.build import Consumer, build_loader
 from trainer.loading.loader import Loader, Loaders
 from trainer.models.build import prefers_channels_last
-from trainer.objectives import checked_objective
 from trainer.reporting.log import log
 from trainer.seeding import host_generators_restored
 from trainer.training.normalization import with_normalization
+from trainer.training.suitability import checked_objective
 from trainer.transforms.build import build_pipeline
 from trainer.transforms.normalization import Normalization
 from trainer.transforms.pipeline import Pipeline
@@ -26,6 +26,7 @@ from trainer.transforms.targets import SizeNeeded
 
 
 def standalone_loaders(config: Config, device: str | torch.device, given: Data | None = None) -> Loaders:
+    """Read the data and build its loaders, for a user's own loop."""
     data = load_data(config.dataset, given, checked_objective(config).labelling)
     config = with_normalization(config, data)
     # A user's model may call .view(), so the layout changes only when the config says so outright.
@@ -51,14 +52,17 @@ def make_loader(config: Config, split: Split, num_classes: int, consumer: Consum
 
 
 def make_loader_in_order(config: Config, split: Split, num_classes: int, consumer: Consumer) -> Loader:
-    """Each of the split's images once in a pass, under the training transform."""
+    """Build a loader that gives each of the split's images once in a pass, under the training transform."""
     once = {"shuffle": False, "drop_last": False, "balanced": False, "persistent_workers": False}
     config = config.model_copy(update={"loader": config.loader.model_copy(update=once)})
     return make_loader(config, split, num_classes, consumer, training=True)
 
 
 def pipeline_for(config: Config, split: Split, num_classes: int, *, training: bool) -> Pipeline:
-    """Files do not tell their size unread. A step that needs it gets the first one's, which all must then have."""
+    """Build the pipeline for a split's images.
+
+    Files do not tell their size unread. A step that needs it gets the first one's, which all must then have.
+    """
     channels, is_float = split.images.channels, stored_as_float(split)
     of_size = partial(make_pipeline, config, num_classes, channels, is_float=is_float, training=training)
     with suppress(SizeNeeded):
@@ -83,7 +87,7 @@ def uses_channels_last(config: Config, device: torch.device) -> bool:
 def make_pipeline(
     config: Config, num_classes: int, channels: int, size: Size | None, *, is_float: bool, training: bool
 ) -> Pipeline:
-    """`config` must have numbers for its normalization."""
+    """Build the training or evaluation pipeline. The config must have numbers for its normalization."""
     normalization = None
     if normalize := config.transform.normalize:
         assert not isinstance(normalize.mean, str) and not isinstance(normalize.std, str)
@@ -109,6 +113,7 @@ def make_pipeline(
 
 
 def array_size(split: Split) -> Size | None:
+    """Return the size of the split's images, if they are one array."""
     images = split.images
     return (images.pixels.shape[1], images.pixels.shape[2]) if isinstance(images, ArrayImages) else None
 
@@ -118,5 +123,6 @@ def stored_as_float(split: Split) -> bool:
 
 
 def peek(split: Split, row: int) -> Pixels:
+    """Read one image, and leave the global generators as they were."""
     with host_generators_restored():
         return split.images.read(int(row))

@@ -17,7 +17,10 @@ WITHOUT_GRAPHS = {"reduce-overhead": "default", "max-autotune": "max-autotune-no
 
 
 def compile_mode(config: TrainConfig, device_type: str, ranks: int) -> str:
-    """CUDA graphs write each pass's gradients over the last one's, and cannot record DDP's communication."""
+    """Return the mode for torch.compile, without CUDA graphs where they cannot be used.
+
+    They write each pass's gradients over the last one's, and cannot record DDP's communication.
+    """
     mode = config.compile if isinstance(config.compile, str) else "reduce-overhead"
     return mode if device_type == "cuda" and config.accumulate == ranks == 1 else WITHOUT_GRAPHS.get(mode, mode)
 

@@ -27,17 +27,18 @@ PROBED_IMAGES = 32
 def with_normalization(
     config: Config, data: Data, recorded: Mapping[str, Any] | None = None, *, quietly: bool = False
 ) -> Config:
-    """The config with numbers in place of whatever it leaves to the data or the model.
+    """Return the config with numbers in place of whatever it leaves to the data or the model.
 
     `recorded` is the `inputs` of the checkpoint that a run resumes from, whose numbers stand.
     """
+    if recorded and recorded["normalize"]:
+        return with_recorded_normalization(config, recorded["normalize"])
     say = log.debug if quietly else log.info
-    if not (recorded and recorded["normalize"]) and _is_normalized(data.train) and _is_default(config):
+    if _is_normalized(data.train) and _is_default(config):
         say("The images are normalized already, as they go below 0, so transform.normalize is left out.")
         return _with(config, None)
-    words = _words(config)
-    if not words or (recorded and recorded["normalize"]):
-        return with_recorded_normalization(config, recorded["normalize"] if recorded else None)
+    if not (words := _words(config)):
+        return config
     sources = {
         word: _of_data(data.train) if word == "auto" else _of_model(config, data.train)
         for word in dict.fromkeys(words.values())
@@ -63,7 +64,7 @@ def _with(config: Config, normalize: NormalizeConfig | None) -> Config:
 
 
 def _is_default(config: Config) -> bool:
-    """Whether the numbers are a shipped transform's or a published model's, and so are meant for pixels in 0..1."""
+    """Return whether the numbers are a shipped transform's or a published model's, and so meant for 0..1."""
     if not (normalize := config.transform.normalize):
         return False
     if normalize.mean == "model":
@@ -82,6 +83,7 @@ def _is_normalized(split: Split) -> bool:
 
 
 def _words(config: Config) -> dict[str, str]:
+    """Return those of `mean` and `std` that are `auto` or `model`, by key."""
     normalize = config.transform.normalize
     return {key: value for key, value in normalize if isinstance(value, str)} if normalize else {}
 
@@ -125,7 +127,7 @@ def _of_run(file: WeightFile, split: Split) -> Normalization:
 
 
 def _rounded(values: list[float]) -> list[float]:
-    """Short enough to paste, and the same on machines that round sums differently."""
+    """Round to five digits, which are short enough to paste and the same on machines that sum differently."""
     return [float(f"{value:.5g}") for value in values]
 
 

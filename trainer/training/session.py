@@ -24,7 +24,6 @@ from trainer.engine.timing import stopwatch_for
 from trainer.errors import Interrupted, TrainerError, UserError
 from trainer.loading.loader import Loaders
 from trainer.objectives import build_objective
-from trainer.objectives.suitability import refuse_unsuited
 from trainer.reporting.log import log, logging_to
 from trainer.runs.files import write_atomically
 from trainer.seeding import host_generators_restored
@@ -42,6 +41,7 @@ from trainer.training.overview import describe_run, describe_schedule_change, fa
 from trainer.training.read import read
 from trainer.training.request import RunRequest
 from trainer.training.resolve import resolve
+from trainer.training.suitability import refuse_unsuited
 from trainer.training.torch_settings import torch_settings
 
 

@@ -13,7 +13,7 @@ from trainer.openmp import giving_way
 
 @contextmanager
 def torch_settings(config: TrainConfig) -> Iterator[None]:
-    """Set them for a run, and put them back for whatever runs next."""
+    """Set torch's threads and algorithms for a run, and put them back for whatever runs next."""
     reuse_freed_memory()
     cudnn, threads = torch.backends.cudnn, torch.get_num_threads()
     with ExitStack() as stack:

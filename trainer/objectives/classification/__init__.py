@@ -92,7 +92,7 @@ class Classification(Objective):
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         if evaluation is None:
             return dict.fromkeys(tables.SUMMARY_FIELDS)
-        return tables.summary_of(ClassResults.of(evaluation), evaluation.classes)
+        return tables.summary_of(ClassResults.of(evaluation))
 
     def summary_rows(self, splits: Sequence[dict[str, Any]]) -> tuple[list[list[str]], list[list[str]]]:
         return tables.headline_rows(splits), [*tables.confidence_rows(splits), *tables.class_rows(splits)]
@@ -107,15 +107,15 @@ class Classification(Objective):
         ]
 
     def report(self, evaluation: Evaluation, unsure_below: float | None = None) -> dict[str, Any]:
-        report = tables.report_of(ClassResults.of(evaluation), evaluation.classes, unsure_below)
+        report = tables.report_of(ClassResults.of(evaluation), unsure_below)
         return {**report, "temperature": self.fitted.get("temperature")}
 
     def report_tables(self, report: dict[str, Any]) -> list[list[list[str]]]:
         return tables.report_tables(report)
 
     def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
-        results, classes = ClassResults.of(evaluation), evaluation.classes
-        chart, grid = pictures.confusion_chart(results, classes), pictures.mistakes_grid(results, images, classes)
+        results = ClassResults.of(evaluation)
+        chart, grid = pictures.confusion_chart(results), pictures.mistakes_grid(results, images)
         return {"confusion_matrix": chart, **({"confident_mistakes": grid} if grid else {})}
 
     def curves(self, evaluation: Evaluation) -> Curves:

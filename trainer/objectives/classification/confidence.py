@@ -17,7 +17,7 @@ THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def fit_temperature(logits: NDArray[np.float32], labels: Indices) -> float:
-    """The divisor of the logits under which the confidences best foretell which answers are right.
+    """Return the divisor of the logits under which the confidences best foretell which answers are right.
 
     Their log loss is used rather than the cross-entropy, which wrong labels pull further. A standard normal prior on
     the logarithm keeps the result near 1 when there are few samples, and finite when all are right or all are wrong.
@@ -47,14 +47,14 @@ def is_unsure(confidence: NDArray[np.float32], threshold: float) -> NDArray[np.b
 
 
 def calibration_error(results: ClassResults) -> float:
-    """The gap between confidence and accuracy in bins of equal width, weighted by their samples."""
+    """Return the gap between confidence and accuracy in bins of equal width, weighted by their samples."""
     confidence = np.nan_to_num(results.confidence.astype(np.float64))
     bins = np.maximum(np.ceil(confidence * BINS).astype(np.int64) - 1, 0)
     return float(np.abs(np.bincount(bins, confidence - results.is_right)).sum() / results.samples)
 
 
 def by_confidence(results: ClassResults, thresholds: Iterable[float]) -> list[dict[str, Any]]:
-    """What is left when answers under each threshold are set aside."""
+    """Return the share of answers that are kept at each threshold of confidence, and their accuracy."""
     kept = {each: results.is_right[~is_unsure(results.confidence, each)] for each in sorted(thresholds)}
     return [
         {

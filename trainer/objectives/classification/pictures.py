@@ -15,21 +15,21 @@ CELL, NAME_WIDTH = 38, 150
 DEEP_BLUE = np.array([8, 69, 148])
 
 
-def mistakes_grid(results: ClassResults, images: Images, classes: Sequence[str]) -> Image.Image | None:
+def mistakes_grid(results: ClassResults, images: Images) -> Image.Image | None:
     def describe(at: int, names: Sequence[str]) -> tuple[str, str]:
         return f"is {names[results.labels[at]]}", f"{results.confidence[at]:.0%} {names[results.predicted[at]]}"
 
-    return mistakes_picture(surest_mistakes(results), results.rows, images, classes, describe)
+    return mistakes_picture(surest_mistakes(results), results.rows, images, results.classes, describe)
 
 
 def surest_mistakes(results: ClassResults) -> Indices:
-    """Where the model was wrong with most confidence, which is where wrong labels show up."""
+    """Return the samples on which the model was wrong with most confidence, which is where wrong labels show up."""
     wrong = np.flatnonzero(results.labels != results.predicted)
     return wrong[np.argsort(-results.confidence[wrong], kind="stable")[:SHOWN_IMAGES]]
 
 
 def most_confused(results: ClassResults) -> tuple[Indices, Indices]:
-    """The classes that take part in most mistakes, in their order, and their part of the confusion matrix."""
+    """Return the classes that take part in most mistakes, in their order, and their part of the confusion matrix."""
     pairs = np.stack([results.labels, results.predicted])
     mistakes = np.bincount(pairs[:, pairs[0] != pairs[1]].ravel(), minlength=results.num_classes)
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])
@@ -38,11 +38,11 @@ def most_confused(results: ClassResults) -> tuple[Indices, Indices]:
     return shown, counts
 
 
-def confusion_chart(results: ClassResults, classes: Sequence[str]) -> Image.Image:
-    """Counts, shaded by their share of the true class."""
+def confusion_chart(results: ClassResults) -> Image.Image:
+    """Draw the confusion matrix's counts, shaded by their share of the true class."""
     shown, counts = most_confused(results)
     depth = np.sqrt(counts / np.maximum(results.class_counts[shown], 1)[:, None])
-    names = [text_mask(drawable_name(classes, each), NAME_WIDTH) for each in shown]
+    names = [text_mask(drawable_name(results.classes, each), NAME_WIDTH) for each in shown]
     edge, side = max(4 * LINE, *(name.width for name in names)) + 2 * GAP, CELL * len(shown)
     chart = Image.new("RGB", (edge + side + GAP, edge + side + GAP), "white")
     shades = Image.fromarray((255 + depth[:, :, None] * (DEEP_BLUE - 255)).astype(np.uint8))

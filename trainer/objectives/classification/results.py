@@ -11,8 +11,7 @@ from trainer.objectives.base import Evaluation, share_interval
 
 @dataclass(frozen=True)
 class ClassResults:
-    loss: float
-    num_classes: int
+    classes: list[str]
     rows: Indices  # of the split's images, ascending
     labels: Indices
     predicted: Indices
@@ -21,9 +20,12 @@ class ClassResults:
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> "ClassResults":
-        loss = evaluation.scores.get("loss", np.nan)
         columns = (evaluation.columns[name] for name in ("labels", "predicted", "confidence", "label_rank"))
-        return cls(loss, len(evaluation.classes), evaluation.ids, *columns)
+        return cls(evaluation.classes, evaluation.ids, *columns)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
 
     @property
     def samples(self) -> int:
@@ -57,7 +59,7 @@ class ClassResults:
 
     @property
     def confusion(self) -> Indices:
-        """Counts, with a row for each true class and a column for each predicted one."""
+        """The confusion matrix, with a row for each true class and a column for each predicted one."""
         classes = self.num_classes
         return np.bincount(self.labels * classes + self.predicted, minlength=classes**2).reshape(classes, classes)
 
@@ -82,7 +84,7 @@ class ClassResults:
 
     @property
     def per_class_accuracy(self) -> NDArray[np.float64]:
-        """NaN for a class that the split lacks."""
+        """Each class's recall, and NaN for a class that the split lacks."""
         with np.errstate(invalid="ignore"):
             return self.class_hits / self.class_counts
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from trainer.objectives.base import finite
 from trainer.objectives.classification.confidence import THRESHOLDS, by_confidence, calibration_error
 from trainer.objectives.classification.results import ClassResults
 
@@ -19,14 +20,14 @@ SUMMARY_FIELDS = (
 )
 
 
-def summary_of(results: ClassResults, classes: list[str]) -> dict[str, Any]:
+def summary_of(results: ClassResults) -> dict[str, Any]:
     return {
         "accuracy_interval": results.accuracy_interval,
         "majority_baseline": results.majority_baseline,
         "calibration_error": calibration_error(results),
         "by_confidence": by_confidence(results, THRESHOLDS),
-        "per_class_accuracy": dict(zip(classes, map(_share, results.class_hits, results.class_counts), strict=True)),
-        "per_class_samples": dict(zip(classes, results.class_counts.tolist(), strict=True)),
+        "per_class_accuracy": dict(zip(results.classes, map(finite, results.per_class_accuracy), strict=True)),
+        "per_class_samples": dict(zip(results.classes, results.class_counts.tolist(), strict=True)),
     }
 
 
@@ -44,14 +45,12 @@ def _interval_row(splits: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def confidence_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
-    return [["Kept by confidence", *["share (accuracy)"] * len(splits)]] + [
-        [
-            f"  {_at_least(rows[0]['threshold'])}",
-            *(f"{row['share_kept']:.1%} ({_percent(row['accuracy'])})" for row in rows),
-        ]
-        for rows in zip(*(split["by_confidence"] for split in splits), strict=True)
-        if rows[0]["threshold"] in CLOSING_THRESHOLDS
-    ]
+    rows = [["Kept by confidence", *["share (accuracy)"] * len(splits)]]
+    for by_split in zip(*(split["by_confidence"] for split in splits), strict=True):
+        if (threshold := by_split[0]["threshold"]) in CLOSING_THRESHOLDS:
+            cells = (f"{each['share_kept']:.1%} ({_percent(each['accuracy'])})" for each in by_split)
+            rows.append([f"  {_at_least(threshold)}", *cells])
+    return rows
 
 
 def class_rows(splits: Sequence[dict[str, Any]]) -> list[list[str]]:
@@ -72,9 +71,9 @@ def _is_skewed(split: dict[str, Any]) -> bool:
     return max(counts) >= SKEW * min(counts)
 
 
-def report_of(results: ClassResults, classes: list[str], unsure_below: float | None) -> dict[str, Any]:
-    """A ratio with nothing to divide by, such as the precision of a class that is never predicted, is None."""
-    columns = zip(classes, results.class_hits, results.class_counts, results.predicted_counts, strict=True)
+def report_of(results: ClassResults, unsure_below: float | None) -> dict[str, Any]:
+    """Return the fields of `task=evaluate`'s report. A ratio with nothing to divide by is None."""
+    columns = zip(results.classes, results.class_hits, results.class_counts, results.predicted_counts, strict=True)
     return {
         "accuracy_interval": results.accuracy_interval,
         "top5_accuracy": float((results.label_rank < 5).mean()),
@@ -91,7 +90,7 @@ def report_of(results: ClassResults, classes: list[str], unsure_below: float | N
             }
             for name, hits, samples, predicted in columns
         },
-        "confusion": results.confusion.tolist() if len(classes) <= MOST_CLASSES_IN_MATRIX else None,
+        "confusion": results.confusion.tolist() if results.num_classes <= MOST_CLASSES_IN_MATRIX else None,
         "mistakes": results.mistakes,
     }
 
@@ -114,7 +113,9 @@ def report_tables(scores: dict[str, Any]) -> list[list[list[str]]]:
 def _by_confidence(scores: dict[str, Any]) -> list[list[str]]:
     rows = [["Confidence", "Share kept", "Their accuracy", "Samples"]]
     for row in scores["by_confidence"]:
-        title = _at_least(row["threshold"]) + " (unsure below)" * (row["threshold"] == scores["unsure_below"])
+        title = _at_least(row["threshold"])
+        if row["threshold"] == scores["unsure_below"]:
+            title += " (unsure below)"
         rows.append([title, _percent(row["share_kept"]), _percent(row["accuracy"]), f"{row['samples']:,}"])
     return rows
 

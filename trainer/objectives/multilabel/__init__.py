@@ -13,11 +13,10 @@ from trainer.config import checked
 from trainer.datasets.base import Images
 from trainer.datasets.targets.lists import LabelList
 from trainer.datasets.targets.tags import Meaning, TagLabelling
-from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score, finite
+from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score, finite, kept_columns
 from trainer.objectives.curves import Curves, reaching
-from trainer.objectives.mistakes import mistakes_picture
+from trainer.objectives.mistakes import largest_errors, mistakes_picture
 from trainer.objectives.multilabel.scores import Array, average_precision, known_columns, ratio, threshold_for
-from trainer.reporting.drawing import SHOWN_IMAGES
 from trainer.reporting.text import listed
 
 SURELY_ABSENT = -100.0  # a logit that costs nothing against a label of 0
@@ -70,20 +69,18 @@ class Multilabel(Objective):
     def score(self, evaluation: Evaluation) -> dict[str, float]:
         labels, said = evaluation.columns["labels"], self._said(evaluation.columns["predictions"])
         by_label, known = self._by_label(evaluation), ~np.isnan(labels)
+        if not known.any():
+            return dict.fromkeys(self.scores, np.nan)
         hits, mentions = (said & (labels == 1)).sum(), (said & known).sum() + (labels == 1).sum()
-        return (
-            {
-                "mean_average_precision": by_label["average_precision"][known.any(0)].mean(),
-                "micro_f1": ratio(2 * hits, mentions),
-                "macro_f1": by_label["f1"][known.any(0)].mean(),
-                "exact_match": ((said == labels) | ~known).all(1)[known.any(1)].mean(),
-            }
-            if known.any()
-            else dict.fromkeys(self.scores, np.nan)
-        )
+        return {
+            "mean_average_precision": by_label["average_precision"][known.any(0)].mean(),
+            "micro_f1": ratio(2 * hits, mentions),
+            "macro_f1": by_label["f1"][known.any(0)].mean(),
+            "exact_match": ((said == labels) | ~known).all(1)[known.any(1)].mean(),
+        }
 
     def answers(self, predictions: Tensor, classes: Sequence[str], probabilities: bool = False) -> dict[str, list[Any]]:
-        """The confidence is that of the least sure of the decisions."""
+        """Return each image's labels, with the confidence of the least sure of its decisions."""
         said = self._said(values := predictions.numpy())
         columns: dict[str, list[Any]] = {
             "label": _names(said, classes),
@@ -94,7 +91,7 @@ class Multilabel(Objective):
         return columns
 
     def rows(self, evaluation: Evaluation) -> dict[str, list[Any]]:
-        labels, values, classes = evaluation.columns["labels"], evaluation.columns["predictions"], evaluation.classes
+        (labels, values), classes = kept_columns(evaluation), evaluation.classes
         answers = self.answers(torch.from_numpy(values), classes)
         columns = {"label": _names(labels == 1, classes), "predicted": answers.pop("label"), **answers}
         if np.isnan(labels).any():
@@ -146,19 +143,18 @@ class Multilabel(Objective):
         return [*super().report_tables(report), rows]
 
     def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
-        labels, values = evaluation.columns["labels"], evaluation.columns["predictions"]
+        labels, values = kept_columns(evaluation)
         misses = np.nan_to_num(np.abs(values - labels) * (self._said(values) != labels))
-        worst = np.argsort(-misses.max(1), kind="stable")[:SHOWN_IMAGES]
 
         def describe(row: int, names: Sequence[str]) -> tuple[str, str]:
             at = int(misses[row].argmax())
             return f"{'has' if labels[row, at] else 'lacks'} {names[at]}", f"said {values[row, at]:.0%}"
 
-        grid = mistakes_picture(worst[misses[worst].any(1)], evaluation.ids, images, evaluation.classes, describe)
+        grid = mistakes_picture(largest_errors(misses), evaluation.ids, images, evaluation.classes, describe)
         return {"confident_mistakes": grid} if grid else {}
 
     def curves(self, evaluation: Evaluation) -> Curves:
-        labels, values = evaluation.columns["labels"], evaluation.columns["predictions"]
+        labels, values = kept_columns(evaluation)
         true, false = (
             reaching(each.nonzero()[1], values[each], labels.shape[1]) for each in (labels == 1, labels == 0)
         )
@@ -171,7 +167,7 @@ class Multilabel(Objective):
         return probabilities >= self._thresholds(probabilities.shape[1])
 
     def _by_label(self, evaluation: Evaluation) -> dict[str, Array]:
-        labels, values = evaluation.columns["labels"], evaluation.columns["predictions"]
+        labels, values = kept_columns(evaluation)
         said = self._said(values) & ~np.isnan(labels)
         hits, positives = (said & (labels == 1)).sum(0), (labels == 1).sum(0)
         return {

@@ -12,7 +12,7 @@ HALF_TRUSTED = 5
 
 
 def average_precision(truth: Array, probabilities: Array) -> float:
-    """The mean, over the images that have the label, of the precision at their probability. 0 if there are none."""
+    """Return the mean, over the images that have the label, of the precision at their probability, or else 0."""
     everyone, positives = np.sort(probabilities), np.sort(probabilities[truth == 1])
     if not len(positives):
         return 0.0
@@ -20,7 +20,7 @@ def average_precision(truth: Array, probabilities: Array) -> float:
 
 
 def threshold_for(truth: Array, probabilities: Array) -> float:
-    """The one with the best F1, drawn towards 0.5 as far as few images leave it in doubt."""
+    """Return the threshold with the best F1, drawn towards 0.5 as far as few images leave it in doubt."""
     everyone, positives = np.sort(probabilities), np.sort(probabilities[truth == 1])
     if not (evidence := min(len(positives), len(everyone) - len(positives))):
         return 0.5
@@ -32,13 +32,14 @@ def threshold_for(truth: Array, probabilities: Array) -> float:
 
 
 def known_columns(labels: Array, probabilities: Array) -> list[tuple[Array, Array]]:
+    """Return each label's truths and probabilities, for the images where it is known."""
     return [
         (truth[~np.isnan(truth)], said[~np.isnan(truth)]) for truth, said in zip(labels.T, probabilities.T, strict=True)
     ]
 
 
 def ratio(part: Any, whole: Any) -> Any:
-    """0 where there is nothing to divide by, as in scikit-learn."""
+    """Divide, and give 0 where there is nothing to divide by, as scikit-learn does."""
     return part / np.maximum(whole, 1)
 
 

@@ -12,10 +12,9 @@ from torch import Tensor
 from trainer.config import checked
 from trainer.datasets.base import Images
 from trainer.datasets.targets.numbers import DecimalMark, NumberLabelling
-from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score, finite
-from trainer.objectives.mistakes import mistakes_picture
+from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score, finite, kept_columns
+from trainer.objectives.mistakes import largest_errors, mistakes_picture
 from trainer.objectives.regression.plot import predicted_against_true
-from trainer.reporting.drawing import SHOWN_IMAGES
 
 Array = NDArray[Any]
 MOST_ROWS = 20
@@ -54,7 +53,7 @@ class Regression(Objective):
         return (self.calibrated(outputs) - labels).abs().nanmean(1).nansum()
 
     def score(self, evaluation: Evaluation) -> dict[str, float]:
-        return self._scores(evaluation.columns["labels"], evaluation.columns["predictions"])
+        return self._scores(*kept_columns(evaluation))
 
     def answers(self, predictions: Tensor, classes: Sequence[str]) -> dict[str, list[Any]]:
         titles = [f"predicted_{name}" if name in TAKEN_COLUMNS else name for name in classes]
@@ -63,7 +62,7 @@ class Regression(Objective):
     def rows(self, evaluation: Evaluation) -> dict[str, list[Any]]:
         columns: dict[str, list[Any]] = {}
         for at, name in enumerate(evaluation.classes):
-            suffix = f"_{name}" * (len(evaluation.classes) > 1)
+            suffix = f"_{name}" if len(evaluation.classes) > 1 else ""
             columns[f"label{suffix}"] = ["" if np.isnan(each) else each for each in evaluation.columns["labels"][:, at]]
             columns[f"predicted{suffix}"] = list(evaluation.columns["predictions"][:, at])
         return columns
@@ -71,7 +70,7 @@ class Regression(Objective):
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         if evaluation is None:
             return dict.fromkeys(("mean_baseline", "per_target"))
-        labels, predictions = evaluation.columns["labels"], evaluation.columns["predictions"]
+        labels, predictions = kept_columns(evaluation)
         means = np.broadcast_to(self.fitted.get("mean", 0.0), labels.shape)
 
         def scores(said: Array, targets: slice) -> dict[str, Any]:
@@ -91,8 +90,8 @@ class Regression(Objective):
             return [[title, *(shown(each[name]) for each in parts)], baseline]
 
         above = [row for name, score in Regression.scores.items() for row in beside_baseline(score.title, splits, name)]
-        below, names = [], list(splits[0]["per_target"])
-        for name in names[:MOST_ROWS] if len(names) > 1 else ():
+        below = []
+        for name in _shown_targets(splits[0]):
             below += beside_baseline(f"MAE of {name}", [each["per_target"][name] for each in splits], "mae")
         return above, below
 
@@ -110,22 +109,22 @@ class Regression(Objective):
 
     def report_tables(self, report: dict[str, Any]) -> list[list[list[str]]]:
         rows = [["Target", *(score.title for score in Regression.scores.values())]]
-        for name, each in list(report["per_target"].items())[:MOST_ROWS] if len(report["per_target"]) > 1 else ():
+        for name in _shown_targets(report):
+            each = report["per_target"][name]
             for title, values in ((name, each), ("  predicting the mean", each["mean_baseline"])):
                 rows.append([title, *(score.shown(values[key]) for key, score in Regression.scores.items())])
         return [self.summary_rows([report])[0], rows]
 
     def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
-        labels, predictions = evaluation.columns["labels"], evaluation.columns["predictions"]
+        labels, predictions = kept_columns(evaluation)
         errors = np.nan_to_num(np.abs(predictions - labels) / self.fitted.get("std", 1.0))  # so that units do not count
-        worst = np.argsort(-errors.max(1), kind="stable")[:SHOWN_IMAGES]
 
         def describe(row: int, names: Sequence[str]) -> tuple[str, str]:
             at = int(errors[row].argmax())
             return f"is {labels[row, at]:.5g} ({names[at]})", f"said {predictions[row, at]:.5g}"
 
         plot = predicted_against_true(labels, predictions, evaluation.classes)
-        grid = mistakes_picture(worst[errors[worst].any(1)], evaluation.ids, images, evaluation.classes, describe)
+        grid = mistakes_picture(largest_errors(errors), evaluation.ids, images, evaluation.classes, describe)
         return {"predicted_against_true": plot, **({"largest_errors": grid} if grid else {})}
 
     def _scale(self, like: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,7 +137,7 @@ class Regression(Objective):
 
     @staticmethod
     def _scores(labels: Array, predictions: Array) -> dict[str, float]:
-        """Each is the mean over the targets that have a known value."""
+        """Return the scores, each as the mean over the targets that have a known value."""
         by_target = []
         for column, said in zip(labels.T.astype(np.float64), predictions.T, strict=True):
             if (known := ~np.isnan(column)).any():
@@ -147,3 +146,9 @@ class Regression(Objective):
                 r2 = 1 - squared / spread if spread else float(squared == 0)  # as scikit-learn has it for a constant
                 by_target.append([np.abs(errors).mean(), np.sqrt(squared), r2 if len(errors) > 1 else np.nan])
         return dict(zip(Regression.scores, np.mean(by_target or [[np.nan] * 3], 0), strict=True))
+
+
+def _shown_targets(split: dict[str, Any]) -> list[str]:
+    """Return the targets that get rows of their own. A lone one would only repeat the overall scores."""
+    names = list(split["per_target"])
+    return names[:MOST_ROWS] if len(names) > 1 else []

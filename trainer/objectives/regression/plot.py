@@ -25,7 +25,7 @@ def predicted_against_true(labels: NDArray[Any], predictions: NDArray[Any], name
 
 
 def _panel(truth: NDArray[Any], predicted: NDArray[Any], name: str) -> Image.Image:
-    """Both axes have the same range, so a perfect model's points lie on the diagonal."""
+    """Plot one target. Both axes have the same range, so a perfect model's points lie on the diagonal."""
     points = np.column_stack([truth, predicted]).astype(np.float64)
     points = points[np.isfinite(points).all(1)]
     low, high = (points.min(), points.max()) if len(points) else (0.0, 1.0)

@@ -8,7 +8,7 @@ from typing import Any
 from trainer.config import Config
 from trainer.config.checking import show
 from trainer.errors import UserError
-from trainer.objectives.base import Objective
+from trainer.objectives import Objective, build_objective
 
 # For each kind of torch's losses and ours: their names, what they are for, and the options to choose from.
 LOSS_KINDS = {
@@ -23,6 +23,13 @@ LOSS_KINDS = {
 }
 
 
+def checked_objective(config: Config) -> Objective:
+    """Build the objective of a run that is about to train, unless its loss or another key cannot suit it."""
+    objective = build_objective(config.objective)
+    refuse_unsuited(objective, config, None)
+    return objective
+
+
 def refuse_unsuited(objective: Objective, config: Config, given_loss: Callable[..., Any] | None) -> None:
     for key, reason in objective.unsuited.items():
         if value := attrgetter(key)(config):
@@ -35,7 +42,7 @@ def refuse_unsuited(objective: Objective, config: Config, given_loss: Callable[.
         if re.search(rf"(^|\.)({names})(_?loss)?$", name, re.IGNORECASE):
             if kind == wanted:
                 return
-            other = f", or set objective={kind}" * bool(kind)
+            other = f", or set objective={kind}" if kind else ""
             raise UserError(
                 f"The loss {name.rpartition('.')[2]} is for {purpose}, and this objective learns "
                 f"{LOSS_KINDS[wanted][1]}. Choose {LOSS_KINDS[wanted][2]}{other}."
