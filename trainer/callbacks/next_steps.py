@@ -14,17 +14,17 @@ RISE = 1.1  # of the validation loss over its lowest, which tells that the model
 SMALL_SIZE, LARGE_SIZE = 168, 224
 
 
-class Step(NamedTuple):
+class Suggestion(NamedTuple):
     reason: str
     command: str
 
 
-def next_steps(run: Run) -> list[Step]:
+def next_steps(run: Run) -> list[Suggestion]:
     """The likeliest gain from the model, and then the audit. Data that came from Python is out of a command's reach."""
     if run.config.dataset.name == "given":
         return []
     audit = command_line("task=audit", f"run={run.folder}")
-    return [*list(_for_the_model(run))[:1], Step("See what it gets wrong, and which labels may be wrong", audit)]
+    return [*list(_for_the_model(run))[:1], Suggestion("See what it gets wrong, and which labels may be wrong", audit)]
 
 
 def photos_command(config: Config, data: Data) -> str | None:
@@ -32,23 +32,25 @@ def photos_command(config: Config, data: Data) -> str | None:
     return command_line("experiment=photos", *overrides) if overrides else None
 
 
-def _for_the_model(run: Run) -> Iterator[Step]:
+def _for_the_model(run: Run) -> Iterator[Suggestion]:
     config, again, losses = run.config, ("task=train", f"run={run.folder}"), run.progress.losses
     model, size = config.model.arguments, config.transform.size
     if command := photos_command(config, run.data):
-        yield Step("Start from a pretrained model", command)
+        yield Suggestion("Start from a pretrained model", command)
     if losses and losses[-1] == min(losses) and not run.progress.stop_reason and run.step:
         key = length_key(run)
         longer = f"train.{key}={2 * getattr(config.train, key):.15g}"
-        yield Step("Train for twice as long, as the loss was lowest at the end", command_line(*again, longer))
+        yield Suggestion("Train for twice as long, as the loss was lowest at the end", command_line(*again, longer))
     if model.get("name") == DEFAULT_BACKBONE and config.train.head_penalty and not config.train.init_from:
         afresh = [*again, "train.time_limit=null", "train.head_penalty=auto"]
         if isinstance(size, int) and size < SMALL_SIZE:
-            yield Step("Show it larger images", command_line(*afresh, f"transform.size={LARGE_SIZE}"))
+            yield Suggestion("Show it larger images", command_line(*afresh, f"transform.size={LARGE_SIZE}"))
         if not model.get("weights_file"):
             command = command_line(*afresh, f"model.name={LARGER_BACKBONE}")
-            yield Step("Try a larger backbone, which takes about four times as long", command)
+            yield Suggestion("Try a larger backbone, which takes about four times as long", command)
     erases = any(each and each.target.endswith("RandomErasing") for each in config.transform.train.values())
     if run.val and losses and losses[-1] > RISE * min(losses) > 0 and not (erases or config.train.head_penalty):
         step = "+transform.train.erase._target_=torchvision.transforms.v2.RandomErasing"
-        yield Step("Hide parts of the training images, as the validation loss has risen", command_line(*again, step))
+        yield Suggestion(
+            "Hide parts of the training images, as the validation loss has risen", command_line(*again, step)
+        )

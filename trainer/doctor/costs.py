@@ -34,7 +34,7 @@ class Cost:
     is_paid: bool = True  # False for a step that the fused pass does more cheaply
 
 
-def measure_costs(loader: Loader, images: Images, device: torch.device, seconds: float) -> list[Cost]:
+def image_costs(loader: Loader, images: Images, device: torch.device, seconds: float) -> list[Cost]:
     """Return the cost of each part of loading. It takes about `seconds`, unless a handful of images take longer."""
     finisher = loader.finisher
     plan, meter = finisher.finishing.plan, _Meter()

@@ -19,7 +19,7 @@ from trainer.config.stored import with_values
 from trainer.console import console
 from trainer.datasets import Data, load_data
 from trainer.doctor.bench import Bench
-from trainer.doctor.costs import measure_costs
+from trainer.doctor.costs import image_costs
 from trainer.doctor.report import Examination, Report, describe_examination
 from trainer.doctor.search import CONFIRMING_ROUNDS, MARGIN, Changes, Knob, OutOfTime, Search, Value, knob_for
 from trainer.errors import UserError
@@ -142,7 +142,7 @@ def _measure(bench: Bench, deadline: float) -> Examination:
         model = f"{type(learner.model).__name__} on {', '.join(bench.placement.devices)}, batch {setup.batch_size}"
         rows = [("Transform", " > ".join(loader.steps)), ("Loader", loader.description), ("Model", model)]
         console.print(labelled([("Data", config.dataset.name), *rows]) + "\n")
-        costs = measure_costs(loader, bench.data.train.images, bench.device, bench.window / 2)
+        costs = image_costs(loader, bench.data.train.images, bench.device, bench.window / 2)
     model_alone, together = bench.model_alone({}), bench.together({})
     bench.deadline, loader_alone = deadline, None
     with suppress(OutOfTime):

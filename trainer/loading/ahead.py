@@ -6,9 +6,10 @@ import numpy as np
 
 from trainer.datasets.base import Indices
 from trainer.datasets.blocks import Blocks
+from trainer.loading.finishing import Staged
 from trainer.loading.lanes import mixed_bytes
 from trainer.loading.order import Chunk, SampleOrder
-from trainer.loading.workers import Itinerary, Result, Workers
+from trainer.loading.workers import Itinerary, Workers
 
 AHEAD_BYTES = 96 << 20  # beyond the batches that the workers are at
 LOOKS = 8  # times that the coming batches are looked up while AHEAD_BYTES go by
@@ -21,12 +22,10 @@ def holding(order: SampleOrder, rows: Indices) -> AbstractContextManager[object]
     return nullcontext(order.blocks.hold(rows, 2 * mixed_bytes(order.blocks, order.batch_size)))
 
 
-class ReadingAhead(Workers[Result]):
+class ReadingAhead(Workers):
     """Wraps workers, and holds the blocks of the batches that they will come to."""
 
-    def __init__(
-        self, workers: Workers[Result], blocks: Blocks, order: SampleOrder, itinerary: Itinerary, queued: int
-    ) -> None:
+    def __init__(self, workers: Workers, blocks: Blocks, order: SampleOrder, itinerary: Itinerary, queued: int) -> None:
         """`queued` is the number of chunks that the workers may be ahead."""
         self.description = workers.description
         self._workers, self._blocks, self._order, self._across_epochs = workers, blocks, order, itinerary.across_epochs
@@ -39,7 +38,7 @@ class ReadingAhead(Workers[Result]):
         self._held: object = None
         self._covered = Chunk(0, range(0))
 
-    def get(self, chunk: Chunk) -> Result:
+    def get(self, chunk: Chunk) -> Staged:
         if chunk.epoch != self._covered.epoch or chunk.batches.start not in self._covered.batches:
             self._look_ahead(chunk.epoch, chunk.batches.start)
         result = self._workers.get(chunk)

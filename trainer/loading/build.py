@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from trainer.host import usable_cores
 from trainer.loading.ahead import ReadingAhead, holding
 from trainer.loading.device import DeviceFinisher, Uplink, can_index, fits_on, resident_copy
 from trainer.loading.device_decoding import device_reader
-from trainer.loading.finishing import Finisher, Finishing, HostFinisher
+from trainer.loading.finishing import Finisher, Finishing, HostFinisher, Staged
 from trainer.loading.lanes import in_stretches
 from trainer.loading.loader import Loader
 from trainer.loading.memory import refuse_huge_batch, refuse_long_queue
@@ -132,7 +131,7 @@ def _checked_reader(
     return reader
 
 
-def _path(plan: Plan, finisher: Finisher[Any]) -> str:
+def _path(plan: Plan, finisher: Finisher) -> str:
     if plan.by_image:
         return "stock" if plan.through_pil else "per-image"
     return "fused" if finisher.fused else "batched"
@@ -148,7 +147,7 @@ def _finished_shape(plan: Plan, reader: Reader) -> tuple[int, int, int]:
     return channels, height, width
 
 
-def _training_warnings(reader: Reader, finisher: Finisher[Any], config: LoaderConfig) -> Iterator[str]:
+def _training_warnings(reader: Reader, finisher: Finisher, config: LoaderConfig) -> Iterator[str]:
     if config.decode_on_device and not device_reader(reader, finisher):
         yield NOT_ON_DEVICE
     if reader.plan.array:
@@ -160,7 +159,7 @@ def _training_warnings(reader: Reader, finisher: Finisher[Any], config: LoaderCo
             )
 
 
-def _host_finisher(finishing: Finishing, reader: Reader) -> Finisher[Any]:
+def _host_finisher(finishing: Finishing, reader: Reader) -> Finisher:
     plan = finishing.plan
     fused = FusedPass(plan.batched, reader.size, reader.shape[2], merges_scales=plan.merges_scales)
     if reader.dtype != np.uint8 or not fused.length:
@@ -169,7 +168,7 @@ def _host_finisher(finishing: Finishing, reader: Reader) -> Finisher[Any]:
     return HostFinisher(finishing, fused)
 
 
-def _device_finisher(finishing: Finishing, config: LoaderConfig, device: torch.device) -> Finisher[Any]:
+def _device_finisher(finishing: Finishing, config: LoaderConfig, device: torch.device) -> Finisher:
     images, resident = finishing.plan.array, None
     if images and not finishing.plan.by_image:
         wanted = fits_on(device, images) if config.resident == "auto" else config.resident
@@ -187,14 +186,14 @@ def _chunk_length(batch_bytes: int, workers: int) -> int:
     return min(max(1, chunk_bytes // batch_bytes), MOST_CHUNK_BATCHES)
 
 
-def _sample_bytes(finisher: Finisher[Any], reader: Reader) -> int:
+def _sample_bytes(finisher: Finisher, reader: Reader) -> int:
     """Return the most that a sample takes in a chunk, which holds it first as it was read and then as floats."""
     if finisher.resident is not None:
         return RESIDENT_SAMPLE_BYTES
     return max(4 * math.prod(finisher.finishing.shape), reader.image_bytes)
 
 
-def _auto_workers(plan: Plan, finisher: Finisher[Any], consumer: Consumer) -> tuple[int, str]:
+def _auto_workers(plan: Plan, finisher: Finisher, consumer: Consumer) -> tuple[int, str]:
     """Return the count that `loader.num_workers=auto` stands for, and the reason if that is 0 for want of cores."""
     if finisher.resident is not None:
         return 0, ""
@@ -214,15 +213,15 @@ def _auto_workers(plan: Plan, finisher: Finisher[Any], consumer: Consumer) -> tu
 def _choose_workers(
     count: int,
     reader: Reader,
-    finisher: Finisher[Any],
+    finisher: Finisher,
     itinerary: Itinerary,
     config: LoaderConfig,
     consumer: Consumer,
-) -> tuple[Workers[Any], list[str]]:
+) -> tuple[Workers, list[str]]:
     order, prefetch = finisher.finishing.order, config.prefetch_factor or 2
     read = device_reader(reader, finisher) if config.decode_on_device else None
 
-    def job(chunk: Chunk) -> Any:
+    def job(chunk: Chunk) -> Staged:
         selection = order.select(chunk)
         with holding(order, selection.rows):
             return finisher.stage(selection, (read or reader)(selection))

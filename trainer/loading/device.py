@@ -116,7 +116,7 @@ class InTransit:
     sent: torch.cuda.Event | None
 
 
-class DeviceFinisher(Finisher[InTransit]):
+class DeviceFinisher(Finisher):
     """Sends images to the device, and runs the batched steps there.
 
     With `resident` pixels, only rows and parameters travel, and once for a whole chunk of batches.

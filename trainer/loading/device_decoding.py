@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +19,7 @@ from trainer.transforms.step import Noise
 MOST_PIXELS = 1 << 26  # that are whole on the device at a time
 
 
-def device_reader(reader: Reader, finisher: Finisher[Any]) -> "DeviceReader | None":
+def device_reader(reader: Reader, finisher: Finisher) -> "DeviceReader | None":
     """Return a reader that decodes on the device, unless the device, the images or the transform rule it out."""
     if not isinstance(finisher, DeviceFinisher) or finisher.uplink.device.type not in ("cuda", "cpu"):
         return None

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from trainer.transforms.fused import FusedPass
 from trainer.transforms.mixing import Mix
 from trainer.transforms.step import Size, Step
 
-Staged = TypeVar("Staged")
+Staged = Any  # what a finisher's `stage` gives and its `deliver` takes. The workers only pass it on.
 
 
 class Batch(NamedTuple):
@@ -61,7 +61,7 @@ class Finishing:
         return Batch(images.float().contiguous(memory_format=layout), labels, ids)
 
 
-class Finisher(ABC, Generic[Staged]):
+class Finisher(ABC):
     """Turns gathered images into batches, partly in a worker and partly in the consumer's thread."""
 
     finishing: Finishing
@@ -80,7 +80,7 @@ class Finisher(ABC, Generic[Staged]):
         """Do the work that belongs in the consumer's thread."""
 
 
-class HostFinisher(Finisher[list[Batch]]):
+class HostFinisher(Finisher):
     """Runs one fused pass over the whole chunk where the steps allow it, and torch operations for the rest."""
 
     def __init__(self, finishing: Finishing, fused: FusedPass | None) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from operator import itemgetter
-from typing import Any
 
 from torch import Tensor
 
@@ -19,8 +18,8 @@ class Loader:
 
     order: SampleOrder
     itinerary: Itinerary
-    workers: Workers[Any]
-    finisher: Finisher[Any]
+    workers: Workers
+    finisher: Finisher
     persistent: bool
     shape: tuple[int, int, int]  # of one image
     steps: list[str]  # the transform's, in their final order

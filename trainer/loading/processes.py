@@ -18,7 +18,7 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 from time import perf_counter
 from types import TracebackType
-from typing import Any, Generic
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -32,9 +32,10 @@ from trainer.datasets.base import Pixels
 from trainer.errors import TrainerError, UserError
 from trainer.host import local_ranks
 from trainer.loading.ahead import holding
+from trainer.loading.finishing import Staged
 from trainer.loading.order import Chunk, SampleOrder, Selection
 from trainer.loading.reading import Effort, Gathered, Reader
-from trainer.loading.workers import Itinerary, Result, Workers
+from trainer.loading.workers import Itinerary, Workers
 from trainer.polling import end_with
 from trainer.reporting.text import counted
 from trainer.signals import STOP_SIGNALS, held_back
@@ -117,13 +118,13 @@ class _Route:
         return ((chunk, self.source.delivery(chunk)) for chunk in self.chunks())
 
 
-class Processes(Workers[Result], Generic[Result]):
+class Processes(Workers):
     """Reads chunks in DataLoader's worker processes, and stages them in the consumer's thread."""
 
     def __init__(
         self,
         source: ChunkReader,
-        stage: Callable[[Selection, Gathered], Result],
+        stage: Callable[[Selection, Gathered], Staged],
         itinerary: Itinerary,
         count: int,
         config: LoaderConfig,
@@ -141,7 +142,7 @@ class Processes(Workers[Result], Generic[Result]):
         self._workers: set[BaseProcess] = set()
         self._stop: Callable[[], object] | None = None
 
-    def get(self, chunk: Chunk) -> Result:
+    def get(self, chunk: Chunk) -> Staged:
         try:
             if next(self._upcoming, None) != chunk:
                 self._start(chunk)

@@ -7,13 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from threading import Event
-from typing import Generic, TypeVar
 
+from trainer.loading.finishing import Staged
 from trainer.loading.order import Chunk
 from trainer.openmp import torch_threads_here
 from trainer.reporting.text import counted
 
-Result = TypeVar("Result")
+Job = Callable[[Chunk], Staged]
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ class Itinerary:
             yield from self.epoch_from(epoch, 0)
 
 
-class Workers(ABC, Generic[Result]):
+class Workers(ABC):
     """Runs the job for each chunk that is asked for."""
 
     description: str
 
     @abstractmethod
-    def get(self, chunk: Chunk) -> Result:
+    def get(self, chunk: Chunk) -> Staged:
         """Return the result for any chunk. It is quickest for the next one on the itinerary."""
 
     @abstractmethod
@@ -50,15 +50,15 @@ class Workers(ABC, Generic[Result]):
         """Stop the workers. A later `get` starts new ones."""
 
 
-class Inline(Workers[Result]):
+class Inline(Workers):
     """Runs each job in the consumer's thread, when it is asked for."""
 
     description = "inline"
 
-    def __init__(self, job: Callable[[Chunk], Result]) -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
 
-    def get(self, chunk: Chunk) -> Result:
+    def get(self, chunk: Chunk) -> Staged:
         # As in a worker, because a float sum depends on how many threads share it.
         with torch_threads_here(1):
             return self._job(chunk)
@@ -67,21 +67,19 @@ class Inline(Workers[Result]):
         pass
 
 
-class Threads(Workers[Result]):
+class Threads(Workers):
     """Runs jobs in a pool of threads, up to `prefetch` for each ahead of the consumer."""
 
-    def __init__(
-        self, job: Callable[[Chunk], Result], itinerary: Itinerary, count: int, prefetch: int, *, joins: bool = True
-    ) -> None:
+    def __init__(self, job: Job, itinerary: Itinerary, count: int, prefetch: int, *, joins: bool = True) -> None:
         """Unless it `joins`, closing leaves the jobs under way to end by themselves."""
         self._joins = joins
         self.description = counted(count, "thread")
         self._job, self._itinerary, self._count, self._depth = job, itinerary, count, count * prefetch
         self._executor: ThreadPoolExecutor | None = None
         self._upcoming: Iterator[Chunk] = iter(())
-        self._pending: deque[tuple[Chunk, Future[Result]]] = deque()
+        self._pending: deque[tuple[Chunk, Future[Staged]]] = deque()
 
-    def get(self, chunk: Chunk) -> Result:
+    def get(self, chunk: Chunk) -> Staged:
         if not self._pending or self._pending[0][0] != chunk:
             self._cancel()
             self._upcoming = self._itinerary.starting_at(chunk)
