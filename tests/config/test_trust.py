@@ -167,6 +167,7 @@ def test_an_own_run_opens_from_anywhere_also_as_a_copy_a_checkpoint_or_an_export
     trainer.load("run").export("model.safetensors")
     assert trainer.load("model.safetensors").classes
     copy, alone = shutil.copytree("run", tmp_path / "copy"), shutil.copy("run/checkpoints/best.pt", tmp_path)
+    shutil.rmtree("run")
     monkeypatch.chdir(tmp_path)
     for path in (copy, alone):
         sys.modules.pop("my_net")
@@ -177,13 +178,14 @@ def test_without_its_marks_a_run_is_known_where_it_was_written_and_a_copy_needs_
     fit("run", *OWN)
     become_another_user(tmp_path)
     shutil.copytree("run", "copy")
+    assert trainer.compose(["task=evaluate", "run=copy"]).working_dir == str(Path.cwd())  # its original vouches for it
+    Path("run").rename(tmp_path / "moved")
     assert "my_net.Net" in refused(capsys, "task=evaluate", "run=copy")
     assert "my_net" not in sys.modules
     assert cli.main(["task=evaluate", "run=copy", "trust=true"]) == 0
     refused(capsys, "task=evaluate", "run=copy")
     assert trainer.load("copy", model=sys.modules["my_net"].Net(10)).classes
 
-    Path("run").rename(tmp_path / "moved")
     monkeypatch.chdir(tmp_path)
     sys.modules.pop("my_net")
     assert cli.main(["task=resume", "run=moved", "train.epochs=3"]) == 0
@@ -193,6 +195,7 @@ def test_a_copy_of_a_released_run_may_name_the_users_own_module(tmp_path):
     fit("run", *OWN)
     become_another_user(tmp_path)
     edit(shutil.copytree("run", Path("copy")), record=None)
+    shutil.rmtree("run")
     assert cli.main(["task=evaluate", "run=copy"]) == 0
 
 
@@ -283,5 +286,6 @@ def test_trust_reaches_a_teacher(tmp_path, capsys):
     fit("run", *OWN, "train.epochs=1")
     become_another_user(tmp_path)
     student = [*TINY, "train.epochs=1", f"distill.teacher={shutil.copytree('run', 'copy')}"]
+    shutil.rmtree("run")
     refused(capsys, *student)
     assert cli.main([*student, "trust=true"]) == 0

@@ -1,7 +1,8 @@
 """Tells the user's own runs from other people's, whose code is not run without trust=true.
 
 Starting a run leaves a mark for each piece of code that it names in a folder of the user's, which a file from
-elsewhere cannot bring along. A run that still lies where it was written is known without those marks.
+elsewhere cannot bring along. A run that still lies where it was written is known without those marks, and so
+are its copies.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ from typing import Any
 import platformdirs
 
 from trainer.config.harmless import Risk, is_defined_by_user, risks_in
+from trainer.config.stored import read_summary
 from trainer.config.tree import Tree
 from trainer.errors import UserError
 
@@ -38,6 +40,16 @@ def remember_config(tree: Tree) -> None:
 
 def is_remembered(content: Any) -> bool:
     return os.path.exists(_mark_of(content))  # noqa: PTH110, as Path.exists raises on a folder that is closed to us
+
+
+def is_own_file(file: Path) -> bool:
+    """Tell whether a file in a run's folder was written by the user's own run, there or in the folder's original."""
+    if is_written_here(file, file.parent):
+        return True
+    with suppress(OSError, KeyError, TypeError):
+        original = Path(read_summary(file.parent)["run_dir"], file.name)
+        return is_written_here(original, original.parent) and original.read_bytes() == file.read_bytes()
+    return False
 
 
 def is_written_here(file: Path, run: Path) -> bool:
@@ -63,7 +75,7 @@ def vouch_for(tree: Tree, stored: Tree, source: Path) -> None:
 
     A stranger's `working_dir` is dropped from `tree`, since a module there could stand in for a library.
     """
-    if tree.get("trust") is True or is_written_here(source, source.parent):
+    if tree.get("trust") is True or is_own_file(source):
         return
     if tree.get("working_dir") == stored.get("working_dir") and not is_remembered(stored.get("working_dir")):
         tree["working_dir"] = None

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from trainer.config import Component, Config
 from trainer.config.stored import STAND_IN
-from trainer.config.trust import is_remembered, is_written_here, refuse_foreign, remember
+from trainer.config.trust import is_own_file, is_remembered, refuse_foreign, remember
 from trainer.datasets import Data
 from trainer.engine.callback import Callback
 from trainer.engine.checkpoints import Checkpoint, load_weights
@@ -71,7 +71,7 @@ class Given:
         if not (missing and folder and folder.given.exists()):
             return self
         content = folder.given.read_bytes()
-        if not (config.trust or is_remembered(content) or is_written_here(folder.given, folder.path)):
+        if not (config.trust or is_remembered(content) or is_own_file(folder.given)):
             refuse_foreign((f"a pickled {role}" for role in missing), folder.given)
         stored = _read(folder.given, content)
         return replace(self, **{role: stored[role] for role in missing})
