@@ -14,7 +14,8 @@ from trainer.config.paths import absolute
 from trainer.datasets.base import Data, Split
 from trainer.datasets.labels import Labelling
 from trainer.datasets.names import Names, Place
-from trainer.datasets.sources.table.rows import open_sheets, trim
+from trainer.datasets.sources.table.formats import open_sheets
+from trainer.datasets.sources.table.rows import trim
 from trainer.errors import UserError
 from trainer.reporting.spreadsheet import as_text, from_text, looks_like_a_formula
 from trainer.reporting.text import counted, listed

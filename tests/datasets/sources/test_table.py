@@ -10,7 +10,8 @@ import pytest
 from tests.datasets.image_files import all_pixels, noise, workbook, write_files
 from trainer.config import compose, validate
 from trainer.datasets import load_data
-from trainer.datasets.sources.table import rows as table_rows
+from trainer.datasets.sources.table.formats import workbook as workbook_format
+from trainer.datasets.sources.table.rows import MAX_ROW_BYTES
 from trainer.datasets.sources.table.samples import TableReader
 from trainer.errors import UserError
 
@@ -329,13 +330,13 @@ def test_a_row_may_be_long_up_to_the_limit(folder):
     notes = lines("{name},{label},", "image,label,notes")
     assert read(save(folder, notes.rstrip() + "x" * 2**18))[0] == PAIRS
     with pytest.raises(UserError, match="row 9 is longer than the limit of 16,777,216 bytes"):
-        read(save(folder, notes.rstrip() + "x" * table_rows.MAX_ROW_BYTES))
+        read(save(folder, notes.rstrip() + "x" * MAX_ROW_BYTES))
 
 
 def test_a_workbook_that_unpacks_past_the_limit_is_refused(folder, monkeypatch):
     file = save(folder, FORMS["workbook"], "labels.xlsx")
     with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("padding", bytes(2**20))
-    monkeypatch.setattr(table_rows, "MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(workbook_format, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(UserError, match="more than the limit of 1,048,576"):
         read(file)
