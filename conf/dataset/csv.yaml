@@ -1,4 +1,4 @@
-# A table (CSV, TSV, JSON Lines or .xlsx) with a row for each image: its file and its label, or its pixels and its label.
+# A table (CSV, TSV, JSON, JSON Lines or .xlsx) with a row for each image: its file or its pixels, and its label.
 defaults:
   - override /transform@_global_.transform: imagenet
   - override /model@_global_.model: convnet

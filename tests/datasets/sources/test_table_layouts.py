@@ -246,6 +246,30 @@ def test_json_lines(tmp_path, record):
     assert (labels(data), data.warnings) == (KIND, [])
 
 
+@pytest.mark.parametrize(("indent", "encoding"), [(None, "utf-8"), (2, "utf-8-sig"), (2, "utf-16")])
+def test_a_json_list_of_rows(tmp_path, indent, encoding):
+    place(tmp_path, "{n}.png")
+    rows = [{"image": {"path": f"{n}.png"}, "label": [KIND[n]], **({"note": None} if n > 5 else {})} for n in IDS]
+    data = load(save(tmp_path, json.dumps(rows, indent=indent).encode(encoding), "export.json"))
+    assert (labels(data), data.warnings) == (KIND, [])
+
+
+@pytest.mark.parametrize(
+    ("rest", "problem"),
+    [
+        (b', {"id": 2, "label": "b"}', "Expecting ',' delimiter: line 1"),
+        (b", 7]", "one JSON object for each row"),
+        (b', {"id": 2, "label": "\xff"}]', "not utf-8-sig text, so set dataset.encoding"),
+        (b', {"id": 99, "label": "b"}]', r"'99' \(row 2\)"),
+    ],
+    ids=["cut short", "no object", "other encoding", "missing image"],
+)
+def test_a_faulty_json_list_is_refused(tmp_path, rest, problem):
+    place(tmp_path, "{n}.png")
+    with pytest.raises(UserError, match=problem):
+        load(save(tmp_path, b'[{"id": 1, "label": "a"}' + rest, "a.json"), "dataset.encoding=utf-8")
+
+
 @pytest.mark.parametrize(
     ("rest", "problem"),
     [
