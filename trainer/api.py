@@ -33,7 +33,10 @@ _KEPT_KEYS = {*DatasetConfig.model_fields, "layout", "download"} - {"name", "sta
 
 @contextmanager
 def _random_kept() -> Iterator[None]:
-    """The first call imports rich, which draws from the caller's generator."""
+    """Keep the caller's `random` generator as it was.
+
+    The first call imports rich, which draws from the caller's generator.
+    """
     state = random.getstate()
     try:
         yield
@@ -121,7 +124,7 @@ def build_loaders(
     classes: Sequence[str] | None = None,
     device: "str | torch.device" = "cpu",
 ) -> "Loaders":
-    """The loaders alone, for your own loop: `.train`, `.val` and `.test`, with batches on `device`.
+    """Return the loaders alone, for your own loop: `.train`, `.val` and `.test`, with batches on `device`.
 
     Data may be given as it is to `fit`.
     """
@@ -156,7 +159,7 @@ def _check_parts(model: Any, loss: Any, callbacks: Any) -> None:
 
 
 def _with_data(tree: Tree, splits: dict[str, Any], classes: Sequence[str] | None) -> tuple[DictConfig, "Data | None"]:
-    """The data that was passed, if any, and a config that says so in place of naming another data set."""
+    """Return the data that was passed, if any, and a config that says so in place of naming another data set."""
     splits = {name: each for name, each in splits.items() if each is not None}
     if "train" not in splits:
         if splits or classes is not None:

@@ -79,7 +79,7 @@ Every key, default and file is described in docs/reference/.
 
 
 def command() -> int:
-    """`main` as a whole process, which may change the interpreter's settings."""
+    """Run `main` as a whole process, which may change the interpreter's settings."""
     collect_garbage_rarely()
     # After `>&-`, the next file to be opened would become the standard output.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -106,7 +106,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _outcome(error: BaseException) -> tuple[str | None, int]:
-    """The message, unless it is a bug, and the exit status."""
+    """Return the message, unless it is a bug, and the exit status."""
     if isinstance(error, TrainerError):
         return f"Error: {error}", error.exit_status
     if isinstance(error, Interrupted):

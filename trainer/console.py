@@ -23,7 +23,7 @@ _NO_READER = (errno.EPIPE, errno.EINVAL, errno.ECONNRESET, errno.EIO)
 
 
 def printable(text: str, keep: str = "\n\t") -> str:
-    """`text` with whatever a terminal would obey, rather than show, written as Python writes it."""
+    """Return `text` with whatever a terminal would obey, rather than show, written as Python writes it."""
     return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
@@ -41,7 +41,10 @@ console = _Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 @contextmanager
 def surviving_closed_output() -> Iterator[None]:
-    """Once the reader is gone, as after `| head`, whatever anyone prints is dropped, a user's callback included."""
+    """Keep going when standard output is closed.
+
+    Once the reader is gone, as after `| head`, whatever anyone prints is dropped, a user's callback included.
+    """
     with ExitStack() as stack:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper) and "write" not in vars(stream):

@@ -22,7 +22,7 @@ class Contention(NamedTuple):
     throttled: bool  # the container ran into its quota for most of the time
 
     def crowds(self, threads: int) -> bool:
-        """Whether other programs leave too few cores for this many threads."""
+        """Tell whether other programs leave too few cores for this many threads."""
         return self.others - max(0, self.cores - threads) >= NOTABLE_CORES
 
 

@@ -48,7 +48,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def file_failure(error: BaseException) -> RunError | None:
-    """What to say when the system refuses a file. None for any other error."""
+    """Return what to say when the system refuses a file. None for any other error."""
     if not (isinstance(error, OSError) and error.filename and errno.errorcode.get(error.errno or 0) in _FILE_FAULTS):
         return None
     return RunError(
@@ -58,6 +58,6 @@ def file_failure(error: BaseException) -> RunError | None:
 
 
 def did_you_mean(name: str, valid: Iterable[str]) -> str:
-    """A sentence to append that offers the valid name nearest to `name`; empty when none is near."""
+    """Return a sentence to append that offers the valid name nearest to `name`; empty when none is near."""
     nearest = get_close_matches(name, list(valid), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""

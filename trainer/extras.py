@@ -7,7 +7,7 @@ from trainer.errors import UserError
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
-    """The module, or a UserError with the command that installs it."""
+    """Return the module, or a UserError with the command that installs it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

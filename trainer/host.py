@@ -15,7 +15,7 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def cache_dir() -> Path:
-    """The folder for everything that can be rebuilt. It may not exist yet."""
+    """Return the folder for everything that can be rebuilt. It may not exist yet."""
     if base := os.environ.get("XDG_CACHE_HOME"):
         return Path(base) / "trainer"
     return platformdirs.user_cache_path("trainer", appauthor=False)
@@ -31,7 +31,7 @@ def allowed_cpus() -> set[int]:
 
 
 def usable_cores() -> int:
-    """This process's share of the cores that its affinity and its cgroups' quotas allow."""
+    """Return this process's share of the cores that its affinity and its cgroups' quotas allow."""
     cores = len(allowed_cpus())
     for group in _cgroups("cpu"):
         match _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
@@ -51,7 +51,7 @@ def throttled_periods() -> tuple[int, int]:
 
 
 def cpu_has_bf16() -> bool:
-    """Whether torch's CPU kernels have bfloat16 instructions to train with. On Arm it has none for gradients."""
+    """Tell whether torch's CPU kernels have bfloat16 instructions to train with. On Arm it has none for gradients."""
     from llvmlite.binding import get_host_cpu_features  # a config may ask, and must not import torch
 
     cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT")
@@ -60,7 +60,7 @@ def cpu_has_bf16() -> bool:
 
 
 def total_memory() -> int:
-    """The machine's bytes, or fewer where a cgroup sets a limit."""
+    """Return the machine's bytes, or fewer where a cgroup sets a limit."""
     limits = [psutil.virtual_memory().total]
     for group in _cgroups("memory"):
         limits += _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes")
@@ -74,7 +74,7 @@ def available_memory() -> int:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """The folders of this process's cgroup and of its ancestors, whose limits hold too.
+    """Return the folders of this process's cgroup and of its ancestors, whose limits hold too.
 
     A container may see its own cgroup as the root, and then the folders below that do not exist.
     """
@@ -87,7 +87,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """The numbers in these control files; none where they are absent or say "unlimited"."""
+    """Return the numbers in these control files; none where they are absent or say "unlimited"."""
     words = [word for name in names for line in _lines(group / name) for word in line.split()]
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
 

@@ -17,7 +17,7 @@ def noted() -> Iterator[None]:
 
 
 def began() -> float:
-    """The `perf_counter` time at which a task began: the command's for its first task, and otherwise now."""
+    """Return the `perf_counter` time at which a task began: the command's for its first task, and otherwise now."""
     return _unclaimed.pop() if _unclaimed else time.perf_counter()
 
 

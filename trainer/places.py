@@ -25,7 +25,10 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def watching(folder: Path, landmark: Path | None = None) -> Iterator[None]:
-    """In here, `accessing` a file in the folder fails unless that is still this folder, and still has `landmark`."""
+    """Watch that a folder stays in place.
+
+    In here, `accessing` a file in the folder fails unless that is still this folder, and still has `landmark`.
+    """
     with ExitStack() as stack:
         # Open, it keeps its number even on a network drive. Windows lets nobody move a folder with an open lock file.
         opened = os.open(folder, os.O_RDONLY) if os.name == "posix" else None
@@ -53,7 +56,10 @@ def watching(folder: Path, landmark: Path | None = None) -> Iterator[None]:
 
 @contextmanager
 def accessing(path: Path) -> Iterator[None]:
-    """An OSError raised in here names `path`, which those of a write or of a draft do not."""
+    """Check that a file's folder is in place, and name the file in errors.
+
+    An OSError raised in here names `path`, which those of a write or of a draft do not.
+    """
     for folder, is_in_place in list(_watched):
         if path.is_relative_to(folder) and not is_in_place():
             raise FolderLost(folder)

@@ -19,7 +19,10 @@ def interruption(number: int, when: str) -> Interrupted:
 
 @contextmanager
 def held_back() -> Iterator[None]:
-    """A process started in here inherits the block, so no stop signal reaches it before it can ignore them."""
+    """Block the stop signals for a while.
+
+    A process started in here inherits the block, so no stop signal reaches it before it can ignore them.
+    """
     with ExitStack() as stack:
         if hasattr(signal, "pthread_sigmask"):
             previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)

@@ -9,13 +9,16 @@ _FOLDER_ATTRIBUTE = 0x10
 
 
 def is_zip(path: Path) -> bool:
-    """Judged by its start, since `zipfile.is_zipfile` looks at the end and so denies one that is cut short."""
+    """Tell whether a file is a zip archive.
+
+    Judged by its start, since `zipfile.is_zipfile` looks at the end and so denies one that is cut short.
+    """
     with path.open("rb") as file:
         return file.read(len(MAGIC)) == MAGIC
 
 
 def members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    """The list of contents, which no checksum covers."""
+    """Return the list of contents, which no checksum covers."""
     for member in archive.infolist():
         hides_later_entries = _ENTRY_MAGIC in member.comment
         # torch's reader skips a folder, and hands out uninitialised memory in place of its bytes.

@@ -40,7 +40,7 @@ _EXPECTED = {
 
 
 def check(value: Any, expected: type[T], key: str = "") -> T:
-    """`value` converted to the `expected` type, or a UserError with a line for each key at fault."""
+    """Return `value` converted to the `expected` type, or a UserError with a line for each key at fault."""
     # pydantic takes settings for a dataclass only from a container around it.
     adapter = TypeAdapter(tuple[expected], config=_SETTINGS)  # type: ignore[valid-type]
     try:
@@ -52,7 +52,7 @@ def check(value: Any, expected: type[T], key: str = "") -> T:
 
 
 def field_types(annotation: Any) -> dict[str, Any]:
-    """The keys of a model or dataclass, or of an optional one or a container of them, with their types."""
+    """Return the keys of a model or dataclass, or of an optional one or a container of them, with their types."""
     if get_origin(annotation) is None and isinstance(annotation, type):
         if issubclass(annotation, BaseModel):
             return {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
@@ -62,7 +62,7 @@ def field_types(annotation: Any) -> dict[str, Any]:
 
 
 def show(value: Any) -> str:
-    """A value as it is typed on the command line."""
+    """Return a value as it is typed on the command line."""
     if isinstance(value, str) and value:
         return value
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
@@ -94,7 +94,7 @@ def _explain(error: ValidationError, value: Any, expected: Any, key: str) -> Ite
 
 
 def _path_in(value: Any, detail: ErrorDetails) -> tuple[str | int, ...]:
-    """The keys and indices that lead to the fault, without pydantic's labels for the members of unions."""
+    """Return the keys and indices that lead to the fault, without pydantic's labels for the members of unions."""
     path = []
     for part in detail["loc"][1:]:
         if isinstance(value, dict | list) and part in (value if isinstance(value, dict) else range(len(value))):
@@ -121,7 +121,10 @@ def _requirement(details: list[ErrorDetails]) -> str:
 
 
 def _refuse_booleans_as_numbers(given: Any, result: Any, key: str) -> None:
-    """pydantic reads true as 1, and its strict mode would also refuse 1e3 steps or a path given as text."""
+    """Refuse true or false where a number is wanted.
+
+    pydantic reads true as 1, and its strict mode would also refuse 1e3 steps or a path given as text.
+    """
     if isinstance(given, bool) and not isinstance(result, bool):
         raise UserError(f"{key}={show(given)}: must be a number, not true or false.")
     if isinstance(given, dict):

@@ -17,7 +17,7 @@ def command_line(*overrides: str) -> str:
 
 
 def data_overrides(config: Config) -> list[str] | None:
-    """Those that give a new run this config's data and objective. None if they come from no shipped option."""
+    """Return the overrides that give a new run this config's data and objective, or None if no shipped option does."""
     objective = config.objective.target.rpartition(".")[2].lower()
     words = [f"dataset={config.dataset.name}", *[f"objective={objective}"] * (objective != "classification")]
     try:
@@ -28,7 +28,7 @@ def data_overrides(config: Config) -> list[str] | None:
 
 
 def changed_data_overrides(config: Config, stored: Config) -> list[str] | None:
-    """As `data_overrides`, for a new run that starts from a stored config."""
+    """Return the overrides that give this config's data to a new run that starts from a stored one."""
     if config.dataset.name != stored.dataset.name:
         return data_overrides(config)
     return _departures(config, stored.model_dump(by_alias=True))
@@ -46,7 +46,7 @@ def _departures(config: Config, usual: dict[str, Any]) -> list[str]:
 
 
 def _written(value: Any) -> str:
-    """In Hydra's grammar."""
+    """Write a value in Hydra's grammar."""
     if isinstance(value, dict):
         return "{" + ",".join(f"{name}:{_written(each)}" for name, each in value.items()) + "}"
     if isinstance(value, list | tuple):

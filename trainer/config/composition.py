@@ -34,7 +34,7 @@ RESOLVERS: dict[str, Callable[..., object]] = {
 
 
 def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None) -> DictConfig:
-    """The checked config for these command-line overrides. It writes nothing and leaves no global state.
+    """Return the checked config for these command-line overrides. It writes nothing and leaves no global state.
 
     Args:
         overrides: Such as `["dataset=cifar10", "train.epochs=3"]`.
@@ -47,7 +47,7 @@ def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None)
 
 
 def with_option(config: DictConfig, group: str, option: str) -> Tree:
-    """What `config` would hold had it been composed with this option, which may select other defaults.
+    """Return what `config` would hold had it been composed with this option, which may select other defaults.
 
     Whatever was assigned to it since it was composed is kept.
     """
@@ -83,7 +83,7 @@ def assemble(
 
 
 def assemble_job(overrides: Sequence[str], config_dir: str | Path | None) -> tuple[DictConfig, Tree]:
-    """A config and Hydra's own settings for it, of which only the folders under `run` and `sweep` are filled in."""
+    """Return a config and Hydra's settings for it, in which only `run` and `sweep` are filled in."""
     tree = _combine(overrides, config_dir, None, None)
     values = _resolve(tree | {f"hydra.{name}": tree["hydra"][name] for name in ("run", "sweep")})
     folders = {name: values.pop(f"hydra.{name}") for name in ("run", "sweep")}
@@ -91,7 +91,7 @@ def assemble_job(overrides: Sequence[str], config_dir: str | Path | None) -> tup
 
 
 def run_named_in(overrides: Sequence[str]) -> Path | None:
-    """The folder that `run=` names, without reading anything in it."""
+    """Return the folder that `run=` names, without reading anything in it."""
     return _path_named("run", overrides)
 
 
@@ -101,7 +101,10 @@ def _path_named(key: str, overrides: Sequence[str]) -> Path | None:
 
 
 def _refuse_expanded_braces(tree: Tree, overrides: list[Override]) -> None:
-    """A shell makes an override of each shard in a bare pattern, and the last one alone would be read."""
+    """Refuse a pattern of shards that the shell has expanded.
+
+    A shell makes an override of each shard in a bare pattern, and the last one alone would be read.
+    """
     is_repeated = any(first.key == second.key == "dataset.root" for first, second in pairwise(overrides))
     if is_repeated and isinstance(tree["dataset"], dict) and tree["dataset"].get("name") == "shards":
         example = shell_word("dataset.root=train-{0000..0099}.tar")
@@ -149,14 +152,19 @@ def _combine(
         vouch_for(tree, {key: first_run[key] for key in ("model", "record")}, folder_of(first_weights) / "config.yaml")
     refuse_changed(tree)
 
+    _apply_hydra_settings(tree, parsed)
+    return tree
+
+
+def _apply_hydra_settings(tree: Tree, overrides: Sequence[Override]) -> None:
     hydra = tree["hydra"]
     _refuse_unsupported(hydra)
     if hydra["job"]["num"] == MISSING:
         hydra["job"]["num"] = 0
-    hydra["job"]["override_dirname"] = escape(",".join(sorted(str(o) for o in parsed if not o.key.startswith("hydra"))))
-    if hydra["run"]["dir"] and not any(edit.key == "output_dir" for edit in edits):
+    typed = sorted(str(each) for each in overrides if not each.key.startswith("hydra"))
+    hydra["job"]["override_dirname"] = escape(",".join(typed))
+    if hydra["run"]["dir"] and not any(each.key == "output_dir" for each in overrides):
         tree["output_dir"] = hydra["run"]["dir"]
-    return tree
 
 
 def _refuse_unsupported(hydra: Tree) -> None:
@@ -173,7 +181,7 @@ def _refuse_unsupported(hydra: Tree) -> None:
 
 
 def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tree:
-    """The stored values, except for the task and the groups that are chosen again."""
+    """Return the stored values, except for the task and the groups that are chosen again."""
     tree = unresolved(stored)
     groups = [choice.key for choice in choices if not choice.key.startswith("hydra/")]
     for group in groups:
@@ -205,7 +213,7 @@ def _as_asked(stored: DictConfig) -> DictConfig:
 
 
 def _with_model(tree: Tree, model: Tree, loader: ConfigLoader, choices: Sequence[Override]) -> Tree:
-    """With an earlier run's model, and what goes with its kind, such as an optimizer and a precision."""
+    """Put in an earlier run's model, and what goes with its kind, such as an optimizer and a precision."""
     target = model["_target_"]
     if target == STAND_IN:
         return tree

@@ -79,7 +79,7 @@ def _unknown_key(tree: Tree, override: Override, groups: Iterable[str], node: An
 
 
 def _nearest_keys(tree: Tree, parts: list[str], depth: int, siblings: list[str]) -> list[str]:
-    """A slip of the finger among the siblings, else the same name in another section, else anything alike."""
+    """Return the keys that may be meant: a misspelt sibling, the same name in another section, or anything alike."""
     keys = [key for key, _ in leaves(tree) if key.startswith("hydra.") == (parts[0] == "hydra")]
 
     def respelt(cutoff: float) -> list[str]:

@@ -56,7 +56,10 @@ def read_facts(path: Path) -> dict[str, Any]:
 
 
 def exported_config(path: Path) -> DictConfig:
-    """It stands in for the run's stored config, and has only what predicting and scoring need."""
+    """Return a config for an exported file.
+
+    It stands in for the run's stored config, and has only what predicting and scoring need.
+    """
     facts = read_facts(path)
     with reading(path):
         decoding = {"channels": facts["inputs"]["channels"], **(facts["inputs"].get("decoding") or {})}
@@ -97,7 +100,7 @@ def _metadata(path: Path) -> dict[str, str]:
 
 
 def _eval_steps(facts: dict[str, Any], path: Path) -> Iterator[tuple[str, Tree]]:
-    """The recorded steps as torchvision's, without the first ones, which follow from `inputs`."""
+    """Return the recorded steps as torchvision's, without the first ones, which follow from `inputs`."""
     inputs = facts["inputs"]
     is_float = inputs["dtype"] == "float32"
     steps = facts["preprocessing"]["steps"][bool(inputs["downscale"]) + bool(inputs["size"]) + is_float :]

@@ -27,7 +27,7 @@ PLUGINS = {"joblib": "hydra-joblib-launcher", "submitit": "hydra-submitit-launch
 
 @contextmanager
 def open_loader(config_dir: str | Path | None = None) -> Iterator[ConfigLoader]:
-    """A loader for the shipped options and those in `config_dir`, which win when the names are the same."""
+    """Yield a loader for the shipped options and those in `config_dir`, which win when the names are the same."""
     own = None if config_dir is None else absolute(config_dir)
     if own and not own.is_dir():
         raise UserError(f"--config-dir {config_dir}: there is no folder {own}.")
@@ -44,14 +44,14 @@ def open_loader(config_dir: str | Path | None = None) -> Iterator[ConfigLoader]:
 
 
 def list_options(loader: ConfigLoader) -> dict[str, list[str]]:
-    """The options of each group. Files that start with an underscore are only parts of other options."""
+    """Return the options of each group. Files that start with an underscore are only parts of other options."""
     groups = (group for group in loader.list_groups("") if not group.startswith(("_", ".", "hydra")))
     options = {group: _options_of(loader, group) for group in groups}
     return {group: names for group, names in options.items() if names}
 
 
 def selects_option(loader: ConfigLoader, override: Override) -> bool:
-    """Whether the override chooses a file of a group, rather than sets a value."""
+    """Tell whether the override chooses a file of a group, rather than sets a value."""
     group = override.key.partition("@")[0]
     if isinstance(override.value, dict) or group == "hydra":
         return False
@@ -59,7 +59,7 @@ def selects_option(loader: ConfigLoader, override: Override) -> bool:
 
 
 def load_options(loader: ConfigLoader, choices: Sequence[Override]) -> Tree:
-    """The values that the chosen options give together, with Hydra's own under `hydra`."""
+    """Return the values that the chosen options give together, with Hydra's own under `hydra`."""
     selections = tuple(_for_hydra(choice) for choice in choices)
     if has_own_options(loader):
         tree = _combine(loader, selections)
@@ -77,7 +77,10 @@ def explain_options(topic: str, overrides: Sequence[Override], config_dir: str |
 
 @lru_cache
 def _combine_shipped(selections: tuple[str, ...], _texts: tuple[bytes, ...]) -> Tree:
-    """Hydra is slow, and a sweep asks again for every job. The files' texts are in the key, so an edit is seen."""
+    """Combine shipped options, and remember the result.
+
+    Hydra is slow, and a sweep asks again for every job. The files' texts are in the key, so an edit is seen.
+    """
     with open_loader() as loader:
         return _combine(loader, selections)
 
@@ -105,7 +108,10 @@ def _combine(loader: ConfigLoader, selections: Sequence[str]) -> Tree:
 
 
 def _substitutes(merged: DictConfig, choices: Tree, selections: Sequence[str]) -> list[str]:
-    """What an option's `in_place_of` takes instead of the options that other files selected. The user's own stay."""
+    """Return what an option's `in_place_of` takes instead of the options that other files selected.
+
+    The user's own stay.
+    """
     chosen = {text.lstrip("+~").partition("=")[0] for text in selections}
     wishes = merged.get("in_place_of") or {}
     return [

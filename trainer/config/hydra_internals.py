@@ -45,7 +45,7 @@ def has_own_options(loader: ConfigLoader) -> bool:
 
 
 def merge_options(loader: ConfigLoader, selections: Sequence[str]) -> tuple[DictConfig, dict[str, Any]]:
-    """The merged files, and the option of each group.
+    """Return the merged files, and the option of each group.
 
     These are the first two steps of load_configuration, whose rest fails in a folder with ${ in its name.
     """

@@ -19,7 +19,7 @@ _LIBRARY_FOLDERS = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("std
 
 @contextmanager
 def importing_from(folders: Iterable[str | Path | None] = ()) -> Iterator[None]:
-    """In here, the modules in `folders` and then those in the current folder can be imported."""
+    """Make the modules in `folders`, and then those in the current folder, importable for a while."""
     added = [str(Path(folder).expanduser().absolute()) for folder in (*folders, Path.cwd()) if folder]
     sys.path[:0] = added
     importlib.invalidate_caches()
@@ -32,7 +32,7 @@ def importing_from(folders: Iterable[str | Path | None] = ()) -> Iterator[None]:
 
 
 def import_target(target: str, key: str) -> Any:
-    """The object with the dotted name `target`, which the config gives as `<key>._target_`."""
+    """Return the object with the dotted name `target`, which the config gives as `<key>._target_`."""
     setting = f"{key}._target_={target}"
     parts = target.split(".")
     if len(parts) < 2 or not all(parts) or parts[1:2] == ["py"] or {"/", "\\", ":"} & set(target):
@@ -54,7 +54,7 @@ def import_target(target: str, key: str) -> Any:
 
 
 def _import_module(name: str, setting: str) -> ModuleType | None:
-    """The module, or None when there is none by that name."""
+    """Return the module, or None when there is none by that name."""
     try:
         return importlib.import_module(name)
     except TrainerError:
@@ -67,7 +67,7 @@ def _import_module(name: str, setting: str) -> ModuleType | None:
 
 
 def place_in_own_code(error: Exception) -> str:
-    """The file and line of the user's own code that the error came through last, if any."""
+    """Return the file and line of the user's own code that the error came through last, if any."""
     frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno))

@@ -31,7 +31,10 @@ BUILT_IN_LIMITS = {
 
 
 def refuse_excess(tree: Tree) -> None:
-    """Apart from the schema, so that a stored run that is past a limit still opens with a lower value."""
+    """Refuse a value that is past its limit.
+
+    The limits are not in the schema, so that a stored run that is past a limit still opens with a lower value.
+    """
     for key, value in leaves(tree):
         section = tree.get(key.partition(".")[0])
         is_built_in = isinstance(section, dict) and str(section.get("_target_")).startswith("trainer.")

@@ -55,17 +55,20 @@ def parse_override(text: str) -> Override:
 
 
 def is_pattern(key: str, typed: str) -> bool:
-    """A regular expression is taken as it is typed, since Hydra's grammar has its own use for brackets and commas."""
+    """Tell whether an override's value is a regular expression.
+
+    A regular expression is taken as it is typed, since Hydra's grammar has its own use for brackets and commas.
+    """
     return key == "dataset.label_pattern" and typed != "null" and not typed.startswith(("'", '"'))
 
 
 def quote(text: str) -> str:
-    """`text` as a string in Hydra's grammar."""
+    """Return `text` as a string in Hydra's grammar."""
     return QuotedString(text, Quote.double).with_quotes()
 
 
 def shell_word(text: str) -> str:
-    """`text` as one argument in this system's shell."""
+    """Return `text` as one argument in this system's shell."""
     return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)
 
 
@@ -99,7 +102,10 @@ def _read_value(key: str, typed: str) -> Any:
 
 
 def _read_beyond_grammar(key: str, typed: str) -> Any:
-    """Hydra refuses letters outside ASCII, `=` and more. They are text, unless they look like an attempt at a list."""
+    """Read a value that Hydra's grammar refuses.
+
+    Hydra refuses letters outside ASCII, `=` and more. They are text, unless they look like an attempt at a list.
+    """
     if not typed.startswith(("[", "{", "(", "'", '"')):
         return typed if _interpolates(typed) else escape(typed)
     if not typed.startswith("["):

@@ -26,12 +26,15 @@ def is_url(path: object) -> bool:
 
 
 def located(path: str | Path) -> str:
-    """A URL as it is, or an absolute path."""
+    """Return a URL as it is, or an absolute path."""
     return str(path if is_url(path) else absolute(path))
 
 
 def refuse_credentials(key: str, path: object) -> None:
-    """Before the config is shown or stored. The message must not repeat the URL."""
+    """Refuse a URL that holds a secret.
+
+    Call it before the config is shown or stored. The message must not repeat the URL.
+    """
     if isinstance(path, str) and _CREDENTIALS.search(path):
         raise UserError(
             f"The URL in {key} holds a user name, a password or a query, which would be stored with the run. Leave "

@@ -65,7 +65,7 @@ class Component(Section):
         return dict(self.model_extra or {})
 
     def without(self, *keys: str) -> "Component":
-        """For keys that are meant for trainer, and are no arguments of the target."""
+        """Return the component without keys that are meant for trainer, and are no arguments of the target."""
         kept = {name: value for name, value in self.arguments.items() if name not in keys}
         return Component.model_validate({"_target_": self.target, **kept})
 

@@ -29,7 +29,7 @@ def at_size(steps: Steps, side: int) -> Steps:
 
 
 def with_decode_size(config: Config) -> Config:
-    """The config with a number, or None, in place of dataset.decode_size=auto."""
+    """Return the config with a number, or None, in place of dataset.decode_size=auto."""
     dataset, transform = config.dataset, config.transform
     if dataset.arguments.get("decode_size") != "auto" or not dataset.target.startswith("trainer."):
         return config
@@ -41,7 +41,10 @@ def with_decode_size(config: Config) -> Config:
 
 
 def _usable_side(steps: Steps) -> float:
-    """The shorter side beyond which a photo gives these steps nothing more. Infinite unless they begin by resizing."""
+    """Return the shorter side beyond which a photo gives these steps nothing more.
+
+    Infinite unless they begin by resizing.
+    """
     first = next((step for step in steps.values() if step and not step.target.endswith(_FLIPS)), None)
     if not first or not first.target.startswith("torchvision.") or first.target.rpartition(".")[2] not in RESIZES:
         return math.inf

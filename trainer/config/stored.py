@@ -26,7 +26,7 @@ _ORDERED = ("transform.train", "transform.eval", "optimizer.groups")
 
 
 def load_stored(folder: str | Path) -> DictConfig:
-    """The config of the run in `folder`, with defaults for the keys that are newer than the run."""
+    """Load the config of the run in `folder`, in today's format."""
     file = absolute(folder) / "config.yaml"
     try:
         if not file.parent.is_dir():
@@ -56,7 +56,10 @@ def read_summary(folder: Path) -> Tree:
 
 
 def stored_with(weights: Path) -> DictConfig | None:
-    """The config of the run whose folder or checkpoint this is. Weights from elsewhere are judged when loaded."""
+    """Return the config of the run whose folder or checkpoint this is.
+
+    Weights from elsewhere are judged when loaded.
+    """
     with suppress(UserError):
         return load_stored(folder_of(weights))
     return None
@@ -114,7 +117,7 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
 
 
 def changed_keys(a: Config, b: Config) -> dict[str, tuple[Any, Any]]:
-    """The old and new value of each dotted key that differs. Reordered steps show as two lists of names."""
+    """Return the old and new value of each dotted key that differs. Reordered steps show as two lists of names."""
     old, new = (each.model_dump(by_alias=True, exclude={"record"}) for each in (a, b))
     return _differences(old, new, "")
 

@@ -48,7 +48,7 @@ def build(component: Component, key: str, /, *args: Any, **offered: Any) -> Any:
 
 
 def build_sharing(shared: Mapping[str, Any], component: Component, key: str, /, *args: Any, **offered: Any) -> Any:
-    """As `build`, and the `shared` keywords are offered to nested targets too."""
+    """Build a component as `build` does, and offer the `shared` keywords to nested targets too."""
     target, call = _import_callable(component, key), _call_of(component, key, shared)
     args, arguments = (*args, *call.args), call.keywords
     if call.is_partial:
@@ -70,7 +70,9 @@ def build_sharing(shared: Mapping[str, Any], component: Component, key: str, /, 
 
 
 def build_comparison(component: Component, key: str, later: Collection[str] = (), /, **offered: Any) -> Any:
-    """A loss or a metric. The target makes one, or is one: a function with two arguments left open for the outputs
+    """Build a loss or a metric.
+
+    The target makes one, or is one: a function with two arguments left open for the outputs
     and the labels. Arguments with a name in `later` may follow those two, and stay open as well.
     """
     target = _import_callable(component, key)
@@ -163,7 +165,7 @@ def _match(
     offered: dict[str, Any],
     check_types: bool,
 ) -> dict[str, Any]:
-    """The keywords to call with, after refusing unknown and (if asked) mistyped ones."""
+    """Return the keywords to call with, after refusing unknown and (if asked) mistyped ones."""
     takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
     named = _named(signature, positional)
     arguments = {name: value for name, value in offered.items() if name in named or (takes_any and name in configured)}

@@ -19,7 +19,7 @@ class Reference(str):
 
 
 def escape(text: str) -> str:
-    """`text` written so that OmegaConf finds no interpolation in it."""
+    """Return `text` written so that OmegaConf finds no interpolation in it."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
@@ -32,7 +32,7 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def leaves(tree: Tree, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value that is not a mapping, with its dotted key."""
+    """Yield every value that is not a mapping, with its dotted key."""
     for name, value in tree.items():
         if isinstance(value, dict):
             yield from leaves(value, join_key(key, name))
@@ -57,13 +57,13 @@ def unresolved(config: DictConfig) -> Tree:
 
 
 def resolved(config: DictConfig) -> Tree:
-    """The values with interpolations filled in and `???` kept. Hydra's own settings are left out."""
+    """Return the values with interpolations filled in and `???` kept. Hydra's own settings are left out."""
     vet_interpolations(unresolved(config))
     return {str(name): _resolve(config, name, str(name)) for name in config if name != "hydra"}
 
 
 def to_config(tree: Tree) -> DictConfig:
-    """The inverse of `resolved`. Assigning to a key that the result lacks is an error."""
+    """Make a config of resolved values. Assigning to a key that the result lacks is an error."""
     config = DictConfig(map_text(tree, lambda text: str(text) if isinstance(text, Reference) else escape(text)))
     OmegaConf.set_struct(config, True)
     return config

@@ -98,7 +98,10 @@ def refuse_foreign(names: Iterable[object], source: Path) -> None:
 
 
 def _is_users_code(risk: Risk, stored: Tree, source: Path) -> bool:
-    """An exported file, or a run from before the marks, has none to show. It may name the user's own modules."""
+    """Tell whether a risk is a module of the user's own, in a file that may name one.
+
+    An exported file, or a run from before the marks, has none to show. It may name the user's own modules.
+    """
     folder = source.parent if source.suffix in (".yaml", ".json") else source
     is_marked = (stored.get("record") or {}).get("is_marked")
     return not is_marked and risk.key.endswith("_target_") and is_defined_by_user(risk.name, folder)

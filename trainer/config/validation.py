@@ -15,7 +15,7 @@ from trainer.errors import UserError
 
 
 def validate(config: DictConfig) -> Config:
-    """The typed values, or one UserError that names each key at fault."""
+    """Return the typed values, or one UserError that names each key at fault."""
     keep_secret(unresolved(config))
     tree = resolved(config)
     if unset := unset_keys(tree):
@@ -45,7 +45,7 @@ def validate(config: DictConfig) -> Config:
 
 
 def unset_keys(tree: Tree) -> list[str]:
-    """The keys that are still `???`."""
+    """Return the keys that are still `???`."""
     return [key for key, value in leaves(tree) if value == MISSING]
 
 

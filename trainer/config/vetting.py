@@ -32,7 +32,10 @@ class _Extent:
 
 
 def vet_yaml(text: str, source: object) -> None:
-    """Call it before `text` is loaded. `source` names it in the message. Bad syntax is left to the loader."""
+    """Refuse YAML that is too long, too deep or expands too far.
+
+    Call it before `text` is loaded. `source` names it in the message. Bad syntax is left to the loader.
+    """
     if len(text) > MOST_CHARACTERS:
         raise UserError(f"{source} is longer than {MOST_CHARACTERS:,} characters, which is the limit for a config.")
     anchors: dict[str | None, _Extent] = {}
@@ -68,13 +71,16 @@ def vet_yaml(text: str, source: object) -> None:
 
 
 def vet_brackets(text: str, source: object) -> None:
-    """For Hydra's and OmegaConf's grammars, whose parsers recurse."""
+    """Refuse brackets that are nested too deeply for Hydra's and OmegaConf's parsers."""
     if max(accumulate(1 if each in "([{" else -1 for each in re.findall(r"[][(){}]", text)), default=0) > MOST_LEVELS:
         raise UserError(f"{source} {_TOO_DEEP}. Use fewer brackets.")
 
 
 def vet_interpolations(tree: dict[str, Any]) -> None:
-    """OmegaConf works out a `${...}` anew wherever it is used, so ten lines that each use the next can take years."""
+    """Refuse interpolations that multiply one another.
+
+    OmegaConf works out a `${...}` anew wherever it is used, so ten lines that each use the next can take years.
+    """
     known: dict[tuple[Any, ...], int] = {}
 
     def values_at(path: tuple[Any, ...], node: Any, level: int) -> int:
@@ -105,7 +111,7 @@ def _children(node: Any) -> dict[Any, Any]:
 
 
 def _follow(node: Any, names: list[str]) -> tuple[tuple[Any, ...], Any]:
-    """As far as the names lead: to the value, or to an interpolation on the way. An empty path if they lead nowhere."""
+    """Follow the names to a value or an interpolation, and return its path and itself. The path is empty if none."""
     path: list[Any] = []
     for name in names:
         if not isinstance(node, dict | list):

@@ -55,7 +55,7 @@ class Learner:
         return self.average.module if self.average else self.model
 
     def taking_features(self, model: nn.Module) -> nn.Module:
-        """`model` or `result`, in a form that takes any batch's `inputs`."""
+        """Return `model` or `result`, in a form that takes any batch's `inputs`."""
         return self.division.with_shortcut(model) if self.division else model
 
     @property
@@ -113,7 +113,10 @@ class Learner:
         return [*self.model.buffers(), *self.criterion.module.buffers()]
 
     def _share_loss_buffers(self) -> None:
-        """As DDP does for a model's, so that the main rank's checkpoint is every rank's."""
+        """Copy the main rank's buffers of the loss to the others.
+
+        As DDP does for a model's, so that the main rank's checkpoint is every rank's.
+        """
         if self.strategy.shard.ranks > 1:
             saved = self.criterion.module.state_dict(keep_vars=True).values()
             self.strategy.share(each for each in saved if type(each) is Tensor)
@@ -131,12 +134,15 @@ class Learner:
         return nn.utils.clip_grad_norm_(self._parameters, self.config.clip_norm, self.config.clip_norm_type)
 
     def weights_are_finite(self) -> bool:
-        """Every rank calls this, and gets the same answer, though each has buffers of its own."""
+        """Tell whether all weights and buffers are finite.
+
+        Every rank calls this, and gets the same answer, though each has buffers of its own.
+        """
         are_finite = torch.stack([parameter.isfinite().all() for parameter in self._parameters]).all()
         return not self.strategy.largest(int(not are_finite or not self._buffer_flaws() <= self._flaws_by_design))
 
     def _buffer_flaws(self) -> set[tuple[str, str]]:
-        """Which of the buffers that a checkpoint holds have a NaN, and which an infinity."""
+        """Return which of the buffers that a checkpoint holds have a NaN, and which an infinity."""
         saved = self.model.state_dict(keep_vars=True) | self.criterion.module.state_dict(prefix="loss ", keep_vars=True)
         return {
             (name, flaw)
@@ -173,5 +179,8 @@ def load_loss(criterion: Criterion, checkpoint: Mapping[str, Any]) -> None:
 
 
 def _sum_of_all(output: Any) -> Tensor:
-    """Stands in for the loss on a rank without samples, whose backward pass must still reach every parameter."""
+    """Sum every output that has a gradient.
+
+    Stands in for the loss on a rank without samples, whose backward pass must still reach every parameter.
+    """
     return torch.stack([each.sum() for each in tree_leaves(output) if getattr(each, "requires_grad", False)]).sum()

@@ -65,7 +65,7 @@ class Meter:
         self._score_sum += self._headline_sum(logits, labels)
 
     def read(self) -> Tally:
-        """What was added since the last reading."""
+        """Return what was added since the last reading."""
         tally = Tally(float(self._loss_sum), float(self._score_sum), self._samples)
         self._loss_sum, self._score_sum, self._samples = 0.0, 0.0, 0
         return tally
@@ -91,7 +91,7 @@ class Progress:
             self.seconds[phase] = self.seconds.get(phase, 0.0) + duration
 
     def record_score(self, value: float, score: Score, loss: float) -> None:
-        """Of the validation at this step. Any number beats NaN. The lower loss wins a tie, but renews no patience."""
+        """Record this step's validation. Any number beats NaN. The lower loss wins a tie, but renews no patience."""
         if self.best_score is None or score.beats(value, self.best_score) or math.isnan(self.best_score):
             self.best_score, self.best_step, self.best_loss, self.stale_epochs = value, self.step, loss, 0
             return

@@ -32,7 +32,10 @@ class Checkpointer:
         return {**self.lasting_facts, **steps, "fitted": dict(self.run.objective.fitted)}
 
     def save(self) -> None:
-        """Every rank calls this, and none goes on, or exits, before the files are whole."""
+        """Write both checkpoints.
+
+        Every rank calls this, and none goes on, or exits, before the files are whole.
+        """
         strategy = self.run.learner.strategy
         states = {name: state for name, callback in self.run.callbacks.items() if (state := callback.state_dict())}
         own = _generator_states(), tree_map_only(Tensor, Tensor.cpu, states)
@@ -40,7 +43,7 @@ class Checkpointer:
         strategy.from_main(lambda: self._write({"generators": generators, "callbacks": callbacks}))
 
     def save_best(self) -> None:
-        """If these weights are the best so far. A resume calls it too, for a run killed between its two files."""
+        """Write best.pt if these weights are the best so far."""
         run, learner = self.run, self.run.learner
         if run.is_main and run.is_best:
             weights = {"model": bare_weights(learner.result), "loss": learner.criterion.module.state_dict()}
@@ -104,6 +107,9 @@ def lost_best(folder: RunFolder, checkpoint: Mapping[str, Any]) -> str | None:
 
 
 def _generator_states() -> dict[str, Any]:
-    """For models that draw from `random` or NumPy. torch's generators are seeded afresh at each step."""
+    """Return the states of the `random` and NumPy generators.
+
+    For models that draw from `random` or NumPy. torch's generators are seeded afresh at each step.
+    """
     numpy_state = tuple(part.tolist() if isinstance(part, np.ndarray) else part for part in np.random.get_state())
     return {"python": random.getstate(), "numpy": numpy_state}

@@ -68,7 +68,7 @@ class Trained:
         return {"file": name, "step": self.checkpoint["step"], "ema": bool(self.config.train.ema_decay)}
 
     def pipeline(self) -> Pipeline:
-        """The evaluation transform, for images that are made like `inputs`."""
+        """Return the evaluation transform, for images that are made like `inputs`."""
         inputs = self.inputs
         size = (inputs.size[0], inputs.size[1]) if inputs.size else None
         is_float = inputs.dtype == "float32"
@@ -96,7 +96,7 @@ class Trained:
 
 @contextmanager
 def one_device(config: Config) -> Iterator[Strategy]:
-    """The config's first device where this machine has it, and otherwise the best there is."""
+    """Open the config's first device where this machine has it, and otherwise the best there is."""
     machine = Machine.detect()
     listed = config.strategy.devices[:1] if isinstance(config.strategy.devices, list) else []
     wanted = StrategyConfig(name="cpu" if config.strategy.name == "cpu" else "auto", devices=1)
@@ -155,7 +155,10 @@ def open_for_task(config: Config) -> Trained:
 
 
 def for_graph(config: Config) -> Config:
-    """A graph has its views inside it, and runs in float32 on the CPU."""
+    """Return the config for running an exported graph.
+
+    A graph has its views inside it, and runs in float32 on the CPU.
+    """
     train = config.train.model_copy(update={"precision": "fp32", "channels_last": False})
     return config.model_copy(update={"tta": "none", "train": train, "strategy": StrategyConfig(name="cpu")})
 

@@ -12,7 +12,10 @@ RETRY_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4) if os.name == "nt" else ()
 
 
 def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
-    """The caller must be the only writer of `path`. That way a killed write leaves one stray file at most."""
+    """Replace a file with new content, whole or not at all.
+
+    The caller must be the only writer of `path`. That way a killed write leaves one stray file at most.
+    """
     partial = path.with_name(f".{path.name}.partial")
     with accessing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -113,7 +113,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator["RunFolder"]:
-        """The system releases the lock when the process ends, so a killed run never leaves a stale one."""
+        """Lock the folder for this process.
+
+        The system releases the lock when the process ends, so a killed run never leaves a stale one.
+        """
         lock = FileLock(self.path / LOCK)
         with ExitStack() as stack:
             with _writing_to(self.path):
@@ -129,7 +132,10 @@ class RunFolder:
             yield self
 
     def watched(self) -> AbstractContextManager[None]:
-        """In here, nothing is written to the folder once it has been removed, moved, emptied or replaced."""
+        """Watch that the folder stays in place.
+
+        In here, nothing is written to the folder once it has been removed, moved, emptied or replaced.
+        """
         return watching(self.path, self.config if self.config.exists() else None)
 
     def _try_writing(self) -> None:
@@ -203,7 +209,10 @@ def folder_mode(config: Config) -> int:
 
 
 def fresh_folder(parent: Path, label: str, mode: int = 0o777) -> Path:
-    """Making a folder is atomic, so runs that start in the same second each get their own."""
+    """Make a new folder that is named after the time and `label`.
+
+    Making a folder is atomic, so runs that start in the same second each get their own.
+    """
     parent.mkdir(parents=True, exist_ok=True)
     name = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{re.sub(r'[^A-Za-z0-9_]+', '-', label)[:60]}"
     for attempt in count(1):

@@ -33,7 +33,10 @@ def read_first_weights(source: str) -> WeightFile:
 def load_first_weights(
     model: nn.Module, file: WeightFile, config: Config, classes: list[str], shape: Sequence[int], *, is_float: bool
 ) -> None:
-    """`shape` is that of the images which the model takes, and `is_float` tells how they are stored."""
+    """Load the weights of train.init_from into the model, and say what changed.
+
+    `shape` is that of the images which the model takes, and `is_float` tells how they are stored.
+    """
     source, saved = config.train.init_from, {name: row for row, name in enumerate(file.facts.get("classes", ()))}
     rows = [saved.get(name) for name in classes] if saved else None
     fix = _how_to_fit(file, config, shape)
@@ -65,7 +68,7 @@ def load_first_weights(
 
 
 def _how_to_fit(file: WeightFile, config: Config, shape: Sequence[int]) -> str | None:
-    """From what a file of trainer's says about its model. That is not built unasked, as it may name any code."""
+    """Advise on the model that the weights are for, without building it, as it may name any code."""
     model = file.facts.get("model_config") or yaml.safe_load(file.facts.get("config") or "model:")["model"]
     own = config.model.model_dump(by_alias=True)
     if model and model["_target_"] != STAND_IN and _architecture(model) != _architecture(own):

@@ -23,7 +23,10 @@ from trainer.runs.folder import RunFolder
 
 
 def from_python(name: str) -> NoReturn:
-    """The `_target_` that a stored config has for a given model or loss. It is reached only when that is missing."""
+    """Refuse to build a model or a loss that came from Python.
+
+    The `_target_` that a stored config has for a given model or loss. It is reached only when that is missing.
+    """
     raise UserError(
         f"This run's {name} came from Python, and there is no copy of it here. Pass it again, as in "
         "trainer.fit(config, model=..., loss=...) or trainer.load(folder, model=...)."
@@ -66,7 +69,7 @@ class Given:
         return []
 
     def completed(self, config: Config, folder: RunFolder | None, *roles: str) -> "Given":
-        """With the stored copy of each of `roles` that came from Python and has not been passed again."""
+        """Add the stored copy of each of `roles` that came from Python and has not been passed again."""
         missing = [role for role in roles if getattr(config, role).target == STAND_IN and getattr(self, role) is None]
         if not (missing and folder and folder.given.exists()):
             return self

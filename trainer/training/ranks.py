@@ -200,7 +200,9 @@ def serve(exchange: str) -> NoReturn:
 
 
 def _take_stdin() -> int:
-    """The launcher's pipe, under another number. On Windows, a pending read of standard input blocks whatever else
+    """Move the launcher's pipe away from standard input.
+
+    The launcher's pipe, under another number. On Windows, a pending read of standard input blocks whatever else
     looks at it, as a library does when it is loaded and Python does when it starts a worker.
     """
     pipe = os.dup(0)

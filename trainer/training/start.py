@@ -32,7 +32,10 @@ def start(config: DictConfig, given: Given) -> dict[str, Any]:
 
 
 def execute(config: DictConfig, open_folder: OpenFolder, given: Given) -> dict[str, Any]:
-    """`open_folder` gets the typed config and the text to store, and locks the run's folder."""
+    """Start or resume a run, and return its summary.
+
+    `open_folder` gets the typed config and the text to store, and locks the run's folder.
+    """
     began = launch.began()
     pinned = pin_paths(config)
     typed = validate(pinned)
@@ -66,7 +69,10 @@ def _claim(config: Config, text: str) -> AbstractContextManager[RunFolder]:
 
 
 def _claim_or_continue(config: Config, text: str, strategy: Strategy, stack: ExitStack) -> tuple[RunFolder, bool]:
-    """torchrun restarts its workers with the command they began with. That counts as a resume."""
+    """Lock a new folder, or the one that these workers had before.
+
+    torchrun restarts its workers with the command they began with. That counts as a resume.
+    """
     note = RestartNote(text)
     noted = strategy.gather(note.read())  # rank 0 may be on another machine this time
 
