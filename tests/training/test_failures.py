@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import time
+from importlib.util import find_spec
 from multiprocessing import reduction
 
 import pytest
@@ -16,7 +17,7 @@ from trainer import cli, compose
 from trainer.config import validate
 from trainer.errors import RunError, UserError
 from trainer.runs.folder import RunFolder
-from trainer.training.failures import explained
+from trainer.training.failures import ACTIVITIES, explained
 
 
 def assert_failed(folder, output, *advice):
@@ -44,6 +45,10 @@ def test_out_of_memory(tmp_path, monkeypatch, capsys):
 def test_out_of_memory_in_other_words_and_with_no_batch_to_halve(error):
     with pytest.raises(RunError, match="a smaller model"), explained(validate(compose(["loader.batch_size=1"]))):
         raise error
+
+
+def test_the_modules_that_choose_the_advice_exist():
+    assert [name for owners in ACTIVITIES.values() for name in owners if not find_spec(name.rstrip("."))] == []
 
 
 def with_file_limit(size, arguments):

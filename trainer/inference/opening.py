@@ -72,7 +72,9 @@ class Trained:
         inputs = self.inputs
         size = (inputs.size[0], inputs.size[1]) if inputs.size else None
         is_float = inputs.dtype == "float32"
-        return make_pipeline(self.config, len(self.classes), inputs.channels, size, is_float=is_float, training=False)
+        return make_pipeline(
+            self.config.transform, len(self.classes), inputs.channels, size, is_float=is_float, training=False
+        )
 
     def layout(self, device: torch.device) -> torch.memory_format:
         return torch.channels_last if uses_channels_last(self.config, device) else torch.contiguous_format

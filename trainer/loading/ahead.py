@@ -26,7 +26,7 @@ class ReadingAhead(Workers):
     """Wraps workers, and holds the blocks of the batches that they will come to."""
 
     def __init__(self, workers: Workers, blocks: Blocks, order: SampleOrder, itinerary: Itinerary, queued: int) -> None:
-        """`queued` is the number of chunks that the workers may be ahead."""
+        """Wrap `workers`, which may be `queued` chunks ahead of the consumer."""
         self.description = workers.description
         self._workers, self._blocks, self._order, self._across_epochs = workers, blocks, order, itinerary.across_epochs
         batch_bytes = (blocks.sizes.sum() / blocks.starts[-1]) * max(1, order.own_batch_size) + 1

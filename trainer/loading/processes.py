@@ -130,7 +130,7 @@ class Processes(Workers):
         config: LoaderConfig,
         ignored_signals: tuple[int, ...],
     ) -> None:
-        """Workers outlive `ignored_signals`, so that the run can save a checkpoint."""
+        """Prepare for `count` workers. They outlive `ignored_signals`, so that the run can save a checkpoint."""
         self.description = counted(count, "process")
         self._source, self._stage, self._count, self._config = source, stage, count, config
         self._ignored_signals = ignored_signals

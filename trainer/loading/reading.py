@@ -55,7 +55,7 @@ class Reader:
     """Reads images into one array, through the plan's steps that work image by image."""
 
     def __init__(self, images: Images, plan: Plan, rows: Indices, key: str) -> None:
-        """`key` names the transform in messages. A few of `rows` are read at once, so that mistakes show early."""
+        """Read a few of `rows` at once, so that mistakes show early. `key` names the transform in messages."""
         self.images, self.plan, self.key = images, plan, key
         self._pool = BufferPool()
         probed = rows[:: -(-len(rows) // PROBED_SAMPLES)]

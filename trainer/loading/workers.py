@@ -71,7 +71,7 @@ class Threads(Workers):
     """Runs jobs in a pool of threads, up to `prefetch` for each ahead of the consumer."""
 
     def __init__(self, job: Job, itinerary: Itinerary, count: int, prefetch: int, *, joins: bool = True) -> None:
-        """Unless it `joins`, closing leaves the jobs under way to end by themselves."""
+        """Prepare for `count` threads. Unless it `joins`, closing leaves the jobs under way to end by themselves."""
         self._joins = joins
         self.description = counted(count, "thread")
         self._job, self._itinerary, self._count, self._depth = job, itinerary, count, count * prefetch

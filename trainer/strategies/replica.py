@@ -22,7 +22,7 @@ class Replica(nn.Module):
     """
 
     def __init__(self, model: nn.Module, precision: Precision, *, whole: bool = False) -> None:
-        """It gives the model's `whole` output, or else the logits alone."""
+        """Wrap the model, to give its `whole` output or else the logits alone."""
         super().__init__()
         self.model, self.whole = model, whole
         self.dtype = AUTOCAST.get(precision)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from trainer.config import Config
+from trainer.config.schema import TransformConfig
 from trainer.config.sizing import at_size
 from trainer.datasets import ArrayImages, Data, Split, load_data
 from trainer.datasets.base import Pixels
@@ -64,7 +65,7 @@ def pipeline_for(config: Config, split: Split, num_classes: int, *, training: bo
     Files do not tell their size unread. A step that needs it gets the first one's, which all must then have.
     """
     channels, is_float = split.images.channels, stored_as_float(split)
-    of_size = partial(make_pipeline, config, num_classes, channels, is_float=is_float, training=training)
+    of_size = partial(make_pipeline, config.transform, num_classes, channels, is_float=is_float, training=training)
     with suppress(SizeNeeded):
         return of_size(array_size(split))
     height, width, _ = peek(split, split.rows[0]).shape
@@ -85,15 +86,15 @@ def uses_channels_last(config: Config, device: torch.device) -> bool:
 
 
 def make_pipeline(
-    config: Config, num_classes: int, channels: int, size: Size | None, *, is_float: bool, training: bool
+    config: TransformConfig, num_classes: int, channels: int, size: Size | None, *, is_float: bool, training: bool
 ) -> Pipeline:
     """Build the training or evaluation pipeline. The config must have numbers for its normalization."""
     normalization = None
-    if normalize := config.transform.normalize:
+    if normalize := config.normalize:
         assert not isinstance(normalize.mean, str) and not isinstance(normalize.std, str)
         normalization = Normalization(normalize.mean, normalize.std)
-    key, side = "transform.train" if training else "transform.eval", config.transform.size
-    steps = config.transform.train if training else config.transform.eval
+    key, steps = ("transform.train", config.train) if training else ("transform.eval", config.eval)
+    side = config.size
     pipeline = build_pipeline(
         at_size(steps, side) if isinstance(side, int) else steps,
         normalization,

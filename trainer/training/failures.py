@@ -18,6 +18,7 @@ LOST_RANK = re.compile(r"gloo.*(closed by peer|reset by peer|broken pipe)", re.I
 
 READING, BATCHING = "reading the data", "preparing batches"
 HOLDING, RUNNING = "building, updating or saving the model", "running the model on a batch"
+# Memory can run out at any line, so the layer that the error came from tells what the run was doing.
 ACTIVITIES = {
     READING: ("trainer.datasets.",),
     BATCHING: ("trainer.loading.", "trainer.transforms."),
@@ -28,6 +29,7 @@ ACTIVITIES = {
 
 @contextmanager
 def explained(config: Config) -> Iterator[None]:
+    """Replace a failure that has a known fix with an error that names it."""
     try:
         yield
     except (RuntimeError, MemoryError, OSError) as error:
@@ -69,17 +71,21 @@ def _explain(error: Exception, config: Config) -> TrainerError | None:
 
 
 def _activity(error: Exception) -> str:
-    """Going by the innermost of the modules that the error came through."""
+    """Return the activity of the innermost module that the error came through and that has one."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    found = (name for module in reversed(modules) for name, owners in ACTIVITIES.items() if module.startswith(owners))
-    return next(found, RUNNING)
+    for module in reversed(modules):
+        for activity, owners in ACTIVITIES.items():
+            if module.startswith(owners):
+                return activity
+    return RUNNING
 
 
 def _memory_advice(activity: str, config: Config) -> str:
     size, trains = config.loader.batch_size, config.task in ("train", "resume", "doctor")
     if activity == READING:
-        shrink = "Shrink the images with dataset.downscale=256" if "downscale" in config.dataset.arguments else ""
-        return f"{shrink or 'Use fewer or smaller images'}, or free some memory. The batch size is not the cause."
+        can_shrink = "downscale" in config.dataset.arguments
+        fix = "Shrink the images with dataset.downscale=256" if can_shrink else "Use fewer or smaller images"
+        return f"{fix}, or free some memory. The batch size is not the cause."
     if activity == HOLDING:
         return "Choose a smaller model, or free some memory. The batch size is not the cause."
     smaller = f"loader.batch_size={size // 2}" if size > 1 else "a smaller model or images"

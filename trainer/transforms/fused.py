@@ -17,7 +17,10 @@ class FusedPass:
     """Runs the first `length` steps on stored uint8 images in one pass: windows, then scales, then one erasure."""
 
     def __init__(self, steps: Sequence[Step], size: Size, channels: int, *, merges_scales: bool = True) -> None:
-        """Unless it `merges_scales`, it rounds after each of them as torch's operations do, and takes two at most."""
+        """Take the leading steps that fit in one pass.
+
+        Unless it `merges_scales`, it rounds after each scale as torch's operations do, and takes two at most.
+        """
         self.size = self.out_size = size
         self.channels, self.merges_scales = channels, merges_scales
         self.factor: float | None = None  # a first scale that was not merged

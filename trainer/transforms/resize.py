@@ -86,7 +86,7 @@ def as_image(pixels: Pixels) -> Tensor:
 
 
 def _cubic(distance: Tensor) -> Tensor:
-    """The Catmull-Rom kernel, which PIL and torch's antialiased bicubic use."""
+    """Evaluate the Catmull-Rom kernel, which PIL and torch's antialiased bicubic use."""
     near, far = distance.clamp(max=1), distance.clamp(1, 2)
     return (1.5 * near - 2.5) * near * near + 1 - 0.5 * (far - 1) * (far - 2) * (far - 2)
 
