@@ -50,6 +50,7 @@ def readers_folder(tmp_path_factory):
 @pytest.mark.slow
 def test_a_command_of_this_manual_or_a_released_one_composes(command, readers_folder, monkeypatch, capsys):
     monkeypatch.chdir(readers_folder)
+    monkeypatch.setenv("TRACKING_URI", "sqlite:///mlflow.db")
     command = command.replace("task=resume run=SWEEP_FOLDER", "-m hydra/sweeper=search")
     stored = f"run={ROOT / 'tests' / 'runs' / 'format_1'}"
     arguments = [stored if word.startswith("run=") else word for word in shlex.split(command)]
@@ -77,7 +78,7 @@ def test_the_keys_that_the_guides_name_are_in_the_reference():
 
 def test_every_make_target_that_is_named_exists():
     targets = set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(encoding="utf-8"), re.MULTILINE))
-    text = "\n".join(page.read_text(encoding="utf-8") for page in MANUAL)
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
     assert set(re.findall(r"(?:^|`)make ([a-z-]+)(?=`| ARGS| +#|$)", text, re.MULTILINE)) <= targets
 
 
@@ -101,6 +102,12 @@ def test_the_pages_that_the_source_names_exist():
     patterns = ("trainer/**/*.py", "conf/**/*.yaml", "benchmarks/*.py", "examples/*.py", "Makefile")
     text = "\n".join(file.read_text(encoding="utf-8") for pattern in patterns for file in ROOT.glob(pattern))
     assert [page for page in re.findall(r"(?<!/)docs/[\w/-]+\.md", text) if not (ROOT / page).is_file()] == []
+
+
+def test_the_files_that_the_architecture_names_exist():
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"))
+    assert len(paths) > 40
+    assert [path for path in paths if not (ROOT / "trainer" / path).exists() and not (ROOT / path).exists()] == []
 
 
 def test_the_readme_lists_every_page():

@@ -23,7 +23,6 @@ def test_every_key_has_a_meaning():
 
 
 def test_a_default_is_what_a_command_gets():
-    """The schema's own defaults are those of stored runs that lack the key, and may differ."""
     defaults = {key.strip("`"): default.strip("`") for key, _, default, _ in SCRIPT["key_rows"]()}
     config = trainer.compose(["model=custom", "model._target_=my_file.Net"])
     for section in ("train", "loader", "predict", "export"):
