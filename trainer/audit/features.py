@@ -16,22 +16,22 @@ from trainer.config.stored import with_values
 from trainer.console import progress_bar
 from trainer.datasets import Data, Split
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB
-from trainer.datasets.cache.features import Key
 from trainer.datasets.cache.store import GB
 from trainer.errors import RunError, UserError
+from trainer.features.backbone import CachingFront, Front
+from trainer.features.cache import Key
+from trainer.features.model_split import Division, Indivisible, divide
 from trainer.host import available_memory
 from trainer.inference.forward import Embedding
 from trainer.inference.graph_parts import Graph
 from trainer.inference.opening import Trained, one_device
 from trainer.loading.build import Consumer
 from trainer.models.build import build_model
-from trainer.models.division import Division, Indivisible, divide
 from trainer.models.patches import refuse_lost_edge
 from trainer.reporting.text import counted
 from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import array_size, make_loader, uses_channels_last
 from trainer.training.choosing import PATCH, USUAL_SIZE, choose
-from trainer.training.front import CachingFront, Front
 from trainer.training.normalization import with_normalization
 
 OWN = "run"

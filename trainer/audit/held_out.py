@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from trainer.datasets.base import Indices
+from trainer.features.ridge import batch_groups, held_out_errors
 from trainer.models.kernel_head import standardization
-from trainer.optim.ridge import batch_groups, held_out_errors
 
 MOST_LANDMARKS = 2000
 PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from trainer.features.last_layer import as_embeddings, last_layer
 from trainer.models.build import check_model
-from trainer.models.last_layer import as_embeddings, last_layer
 
 
 class Head(NamedTuple):

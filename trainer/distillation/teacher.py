@@ -20,12 +20,12 @@ from trainer.datasets.cache.store import GB
 from trainer.distillation.embeddings import Tap, find_head
 from trainer.distillation.lessons import Lessons, directions_of, read_table, write_table
 from trainer.errors import UserError
+from trainer.features.model_split import plain_attention
 from trainer.host import available_memory
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import open_trained
 from trainer.inference.preprocessing import needed_inputs
 from trainer.loading.build import Consumer
-from trainer.models.division import plain_attention
 from trainer.models.tta import with_views
 from trainer.reporting.text import counted, listed
 from trainer.seeding import host_generators_restored

@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainer.config.schema import TrainConfig
 from trainer.engine.checkpoints import bare_weights, load_weights
+from trainer.features.model_split import Division
 from trainer.loading.finishing import Batch
 from trainer.models.build import logits_of
-from trainer.models.division import Division
 from trainer.models.transfer import hold_frozen_statistics
 from trainer.objectives.criterion import Criterion
 from trainer.optim.ema import MovingAverage

@@ -10,11 +10,11 @@ from trainer.config import importing_from
 from trainer.datasets.base import Images, Pixels
 from trainer.datasets.images.threads import map_rows
 from trainer.errors import UserError
+from trainer.features.last_layer import last_layer
 from trainer.inference.graph_parts import Graph
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.inference.preprocessing import needed_inputs
-from trainer.models.last_layer import last_layer
 from trainer.seeding import seed_host
 from trainer.transforms.per_image import as_tensor
 from trainer.transforms.pipeline import Pipeline

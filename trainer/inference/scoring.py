@@ -17,14 +17,14 @@ from trainer.datasets.sources.torch_dataset import class_names
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.learner import load_loss
 from trainer.errors import UserError
+from trainer.features.loader import FeatureLoader, Features
+from trainer.features.model_split import Division
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.inference.options import checked_options, with_options
 from trainer.inference.output_file import TABLE_SUFFIXES, output_path, refuse_input, table_rows, write_table, writing
 from trainer.inference.preprocessing import needed_inputs
 from trainer.loading.build import Consumer
-from trainer.loading.cached import FeatureLoader, Features
-from trainer.models.division import Division
 from trainer.objectives import Evaluation, Objective
 from trainer.objectives.base import LOSS
 from trainer.objectives.criterion import build_criterion

@@ -17,11 +17,11 @@ from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
 from trainer.engine.resizing import scaled_size
 from trainer.errors import UserError
+from trainer.features.model_split import Division, Indivisible, divide
 from trainer.loading.build import Consumer
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loaders
 from trainer.models.build import build_model, check_model, is_from_library
-from trainer.models.division import Division, Indivisible, divide
 from trainer.models.kernel_faults import avoid_faulty_kernels
 from trainer.models.patches import refuse_lost_edge
 from trainer.models.weight_files import WeightFile

@@ -15,6 +15,8 @@ from trainer.config.stored import with_values
 from trainer.datasets import Data
 from trainer.datasets.cache.values import recall, remember
 from trainer.errors import UserError
+from trainer.features.backbone import Front
+from trainer.features.feature_pass import MEMORY_SHARE
 from trainer.host import available_memory, usable_cores
 from trainer.loading.build import Consumer
 from trainer.models.build import build_model
@@ -25,8 +27,6 @@ from trainer.reporting.log import log
 from trainer.reporting.text import duration
 from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import make_loader_in_order, uses_channels_last
-from trainer.training.features import MEMORY_SHARE
-from trainer.training.front import Front
 from trainer.training.normalization import with_normalization
 
 WIDTHS = {DEFAULT_BACKBONE: 384, LARGER_BACKBONE: 768}  # their cost goes with its square

@@ -34,10 +34,10 @@ from trainer.training.changes import refuse_edits
 from trainer.training.compiling import compile_training
 from trainer.training.failures import explained
 from trainer.training.given import Given
-from trainer.training.groundwork import Groundwork
 from trainer.training.inputs import describe_inputs
 from trainer.training.length import fit_length
 from trainer.training.overview import describe_run, describe_schedule_change, facts_of
+from trainer.training.precompute import Groundwork
 from trainer.training.read import read
 from trainer.training.request import RunRequest
 from trainer.training.resolve import resolve

@@ -7,11 +7,11 @@ from torch import nn
 
 import trainer
 from trainer.datasets.base import ArrayImages, Split
+from trainer.features import head_solver
+from trainer.features.head_solver import DIRECTION_SCALE, HeadSolver
 from trainer.models.kernel_head import FourierHead
 from trainer.objectives import build_objective
 from trainer.objectives.criterion import build_criterion
-from trainer.training import head_solver
-from trainer.training.head_solver import DIRECTION_SCALE, HeadSolver
 
 REGRESSION, MULTILABEL = "objective=regression", "objective=multilabel"
 GOLDEN = [-0.3694, 0.6684, 0.2209, 0.0781, 0.2115, 0.65]

@@ -17,8 +17,10 @@ from trainer.engine.evaluation import Evaluator
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Tally
 from trainer.errors import RunError, UserError
+from trainer.features.feature_pass import count_views, has_fixed_views
+from trainer.features.head_solver import CHUNK, STEPS, HeadSolver
+from trainer.features.loader import FeatureLoader
 from trainer.loading.build import Consumer
-from trainer.loading.cached import FeatureLoader
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader
 from trainer.models.build import logits_of
@@ -28,8 +30,6 @@ from trainer.reporting.log import log
 from trainer.reporting.text import counted
 from trainer.strategies.replica import Replica
 from trainer.training.build_loaders import make_loader_in_order
-from trainer.training.features import count_views, has_fixed_views
-from trainer.training.head_solver import CHUNK, STEPS, HeadSolver
 
 
 @dataclass(frozen=True)

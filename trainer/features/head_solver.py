@@ -11,14 +11,14 @@ from trainer.config import Config
 from trainer.datasets import Split
 from trainer.datasets.base import Indices
 from trainer.datasets.holdout import deal_folds
+from trainer.features.components import Components, Solution
+from trainer.features.lbfgs import CURVATURE, solve_iteratively
+from trainer.features.ridge import LARGEST_GROUP, as_class_logits, as_label_logits, solve_ridge
 from trainer.models.kernel_head import FourierHead, standardization
 from trainer.objectives.classification import Classification
 from trainer.objectives.criterion import Criterion
 from trainer.objectives.multilabel import Multilabel
 from trainer.objectives.regression import Regression
-from trainer.optim.components import Components, Solution
-from trainer.optim.linear import CURVATURE, solve_iteratively
-from trainer.optim.ridge import LARGEST_GROUP, as_class_logits, as_label_logits, solve_ridge
 
 PENALTIES = (1e5, 3e4, 1e4, 3e3, 1e3, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
 UNTESTED_PENALTY, MOST_PENALTY = 10.0, 1e6  # when nothing can be held out, and that a user may ask for

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trainer.optim.components import Components, Solution
+from trainer.features.components import Components, Solution
 
 # The mean loss of some outputs, given the positions of their samples.
 Loss = Callable[[Tensor, Tensor], Tensor]

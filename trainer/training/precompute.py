@@ -11,11 +11,11 @@ from trainer.engine.milestones import Milestones
 from trainer.engine.run import Run
 from trainer.engine.timing import Lap
 from trainer.errors import UserError
+from trainer.features.feature_pass import FeaturePass
+from trainer.features.head import Head
+from trainer.features.head_solver import MOST_PENALTY
 from trainer.loading.build import Consumer
 from trainer.loading.loader import Loaders
-from trainer.training.features import FeaturePass
-from trainer.training.head import Head
-from trainer.training.head_solver import MOST_PENALTY
 
 
 class Groundwork:

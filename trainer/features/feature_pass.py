@@ -16,20 +16,20 @@ from trainer.config import Config
 from trainer.console import progress_bar
 from trainer.datasets import Data
 from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB
-from trainer.datasets.cache.features import Key
 from trainer.datasets.cache.store import GB
 from trainer.engine.checkpoints import Checkpoint
 from trainer.engine.learner import Learner
 from trainer.engine.timing import Lap, Stopwatch, Throughput, totals, waits
+from trainer.features.backbone import CachingFront, Watch
+from trainer.features.cache import Key
+from trainer.features.loader import FeatureLoader, Features
+from trainer.features.model_split import Division
 from trainer.host import available_memory
 from trainer.loading.build import Consumer
-from trainer.loading.cached import FeatureLoader, Features
 from trainer.loading.loader import Loader, Loaders
-from trainer.models.division import Division
 from trainer.reporting.log import log
 from trainer.reporting.text import counted
 from trainer.training.build_loaders import make_loader_in_order
-from trainer.training.front import CachingFront, Watch
 
 MEMORY_SHARE = 0.4
 TIME_SHARE = 0.7  # of what a limit has left, so that there are steps to use the features

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from trainer.datasets.base import Indices
-from trainer.optim.components import Components, Solution
-from trainer.optim.linear import BIAS_PENALTY, Loss, minimize
+from trainer.features.components import Components, Solution
+from trainer.features.lbfgs import BIAS_PENALTY, Loss, minimize
 
 LARGEST_GROUP = 2048  # holding one out takes the cube of its size
 BATCH = 128  # samples, whose rows stay in the CPU's caches

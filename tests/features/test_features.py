@@ -10,9 +10,9 @@ from tests.running import identical, weights
 from tests.strategies import simulated
 from tests.strategies.processes import Child, posix_only
 from tests.training.frozen import NET, Net, StopAt, fit, resume, write_colours
-from trainer.datasets.cache.features import FEATURES
 from trainer.datasets.cache.folder import store_dir
-from trainer.training.front import Front
+from trainer.features.backbone import Front
+from trainer.features.cache import FEATURES
 
 SHORT = (*NET, "train.epochs=3")
 AUGMENTED = (*SHORT[:2], "transform=imagenet", "transform.size=24", "train.epochs=4")

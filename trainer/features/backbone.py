@@ -11,10 +11,10 @@ import xxhash
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trainer.datasets.cache.features import FeatureFile, Key, key_of
 from trainer.datasets.cache.store import NoRoom
+from trainer.features.cache import FeatureFile, Key, key_of
+from trainer.features.model_split import Division, plain_attention
 from trainer.models.build import ImageShape
-from trainer.models.division import Division, plain_attention
 from trainer.reporting.log import log
 from trainer.strategies.replica import Replica
 from trainer.strategies.single import Strategy
