@@ -11,7 +11,7 @@ from tests.strategies import simulated
 from tests.strategies.processes import Child, posix_only
 from tests.training.frozen import NET, Net, StopAt, fit, resume, write_colours
 from trainer.datasets.cache.folder import store_dir
-from trainer.features.backbone import Front
+from trainer.features.backbone import FrozenBackbone
 from trainer.features.cache import FEATURES
 
 SHORT = (*NET, "train.epochs=3")
@@ -205,8 +205,8 @@ def test_dropout_is_not_lost_where_the_code_cannot_be_traced(photos, tmp_path):
 
 
 def test_the_speed_counts_images_that_do_not_fill_a_batch(photos, tmp_path, monkeypatch):
-    compute = Front.__call__
-    monkeypatch.setattr(Front, "__call__", lambda *given: time.sleep(0.1) or compute(*given))
+    compute = FrozenBackbone.__call__
+    monkeypatch.setattr(FrozenBackbone, "__call__", lambda *given: time.sleep(0.1) or compute(*given))
     features = fit(photos, tmp_path / "run", *SHORT)["features"]
     assert features["throughput"]["samples_per_sec"] < features["computed"] / 0.1
 

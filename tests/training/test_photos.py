@@ -11,7 +11,7 @@ from tests.training.frozen import NET, StopAt, fit, resume, write_colours, write
 from trainer.models.from_timm import DEFAULT_BACKBONE
 from trainer.tasks import doctor
 from trainer.training import choosing
-from trainer.training.choosing import LARGER_BACKBONE, Choice
+from trainer.training.choosing import LARGER_BACKBONE, Candidate
 
 STATIC = "+model.dynamic_img_size=false"  # as DINOv2 is, so that the forward pass can be traced
 
@@ -157,7 +157,7 @@ class Machine:
     def __call__(self, chooser, choice):
         if choice.name == LARGER_BACKBONE and not self.has_larger:
             return False
-        cost = self.seconds * choice.work / Choice(DEFAULT_BACKBONE, 112, 0).work
+        cost = self.seconds * choice.work / Candidate(DEFAULT_BACKBONE, 112, 0).work
         chooser.measured[choice._replace(tuned_blocks=0)] = cost, 0.0, 0.0
         return True
 

@@ -70,7 +70,9 @@ def examine(subject: Subject) -> Audit:
             splits = [replace(each, images=LikeTraining(each.images, needed_inputs(trained))) for each in splits]
     features = features_of(config, data, trained, splits)
     if trained:
-        known = (features.division, features.values[catalogue.is_in(name).tolist()]) if features.division else None
+        known = (
+            (features.model_split, features.values[catalogue.is_in(name).tolist()]) if features.model_split else None
+        )
         evaluation, _ = evaluate_split(trained, scored, f"Evaluating the {name} split", known)
         reviewed = review(trained, name, scored, evaluation, catalogue.numbers(name, evaluation.ids))
     judge = judge_for(subject.objective)

@@ -2,12 +2,9 @@
 
 import re
 import time
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,18 +12,18 @@ from trainer.config import Config, compose, validate
 from trainer.config.stored import with_values
 from trainer.console import progress_bar
 from trainer.datasets import Data, Split
-from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB
 from trainer.datasets.cache.store import GB
-from trainer.errors import RunError, UserError
-from trainer.features.backbone import CachingFront, Front
-from trainer.features.cache import Key
-from trainer.features.model_split import Division, Indivisible, divide
+from trainer.errors import UserError
+from trainer.features.backbone import FrozenBackbone
+from trainer.features.cache import cache_limit
+from trainer.features.model_split import CannotSplit, ModelSplit, split_model
+from trainer.features.table import compute_table, refuse_non_finite
 from trainer.host import available_memory
 from trainer.inference.forward import Embedding
 from trainer.inference.graph_parts import Graph
 from trainer.inference.opening import Trained, one_device
 from trainer.loading.build import Consumer
-from trainer.models.build import build_model
+from trainer.models.build import ImageShape, build_model
 from trainer.models.patches import refuse_lost_edge
 from trainer.reporting.text import counted
 from trainer.strategies.single import Strategy
@@ -35,20 +32,20 @@ from trainer.training.choosing import PATCH, USUAL_SIZE, choose
 from trainer.training.normalization import with_normalization
 
 OWN = "run"
-WIDEST = 16_384  # beyond which a front ends in a feature map
+WIDEST = 16_384  # beyond which a backbone ends in a feature map
 ENLARGEMENT = 3  # of tiny images, beyond which a backbone sees little more
 
 
 @dataclass(frozen=True)
-class Features:
+class AuditFeatures:
     values: Tensor  # in the catalogue's order
     source: str  # for people
     computed: int  # the others came from the cache
-    division: Division | None  # of the run's model, if these are what its front gives
+    model_split: ModelSplit | None  # of the run's model, if these are what its backbone gives
 
 
-def features_of(config: Config, data: Data, trained: Trained | None, for_model: list[Split]) -> Features:
-    """`for_model` are the splits as the run's model takes them."""
+def features_of(config: Config, data: Data, trained: Trained | None, for_model: list[Split]) -> AuditFeatures:
+    """Compute the features of all splits. `for_model` are the splits as the run's model takes them."""
     audit = config.audit
     if audit.backbone == OWN and not trained:
         raise UserError("audit.backbone=run takes the features from a run's model. Add run=FOLDER")
@@ -89,7 +86,7 @@ def _is_untaught(trained: Trained) -> bool:
 
 
 def _of_backbone(config: Config, data: Data, strategy: Strategy) -> Config:
-    """The config's own frozen model, or else that of experiment=photos, so that both find the other's features."""
+    """Return a config with its own frozen model, or else that of experiment=photos, whose cache it shares."""
     audit, photos = config.audit, validate(compose(["experiment=photos"]))
     if audit.backbone != "auto" or not (_is_frozen(config) and config.model.target == photos.model.target):
         config = config.model_copy(update={"model": photos.model, "transform": photos.transform, "train": photos.train})
@@ -108,50 +105,33 @@ def _of_backbone(config: Config, data: Data, strategy: Strategy) -> Config:
 
 def _computed(
     config: Config, model: nn.Module, splits: list[Split], classes: int, strategy: Strategy, source: str, is_run: bool
-) -> Features:
+) -> AuditFeatures:
     consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device))
     loaders = [make_loader(config, split, classes, consumer, training=False) for split in splits]
     shape, count = loaders[0].shape, sum(map(len, splits))
     if any(loader.shape != shape for loader in loaders):
         raise UserError("The splits' images differ in size, so their features cannot be compared. Set transform.size.")
-    front, division = _front(config, model, shape, strategy, consumer.channels_last)
-    width = division.width if division else front([front.noise[0]]).shape[1]
+    backbone, model_split = _backbone(config, model, shape, strategy, consumer.channels_last)
+    width = model_split.width if model_split else backbone().shape[1]
     if (needed := 4 * count * width) > available_memory():
         raise UserError(
             f"The features of {count:,} images need {needed / GB:,.1f} GB, which is more memory than is free. Audit a "
             "part of the data, or choose a narrower audit.backbone."
         )
-    values, computed = torch.empty((count, width)), 0
-
-    def missing() -> Iterator[tuple[int, Key, Tensor]]:
-        start = 0
-        for loader in loaders:
-            rows = np.sort(loader.order.rows)
-            with closing(loader):
-                for batch in loader.read(0):
-                    yield from front.missing(batch.images, (start + np.searchsorted(rows, batch.ids)).tolist(), values)
-                    advance(len(batch.ids))
-            start += len(rows)
-
     with progress_bar(f"Reading the features of {counted(count, 'image')}, from {source}", count) as advance:
-        images = missing()
-        while part := list(islice(images, front.size)):
-            places, keys, pixels = map(list, zip(*part, strict=True))
-            values[places] = front.compute(keys, pixels)
-            computed += len(part)
-    front.write()
-    if not values.sum().isfinite():
-        raise RunError("The model gives NaN or infinite features. Check the images, or try train.precision=fp32.")
-    return Features(values, source, computed, division if is_run else None)
+        values = compute_table(loaders, backbone.features, strategy, advance)
+    refuse_non_finite(values)
+    return AuditFeatures(values, source, backbone.computed, model_split if is_run else None)
 
 
-def _front(
-    config: Config, model: nn.Module, shape: tuple[int, int, int], strategy: Strategy, channels_last: bool
-) -> tuple[Front, Division | None]:
-    """The frozen part, whose features are cached. Failing that, all but the last layer."""
-    noise = torch.randn((2, *shape), generator=torch.Generator().manual_seed(0)).to(strategy.device)
-    with suppress(Indivisible):
-        if config.audit.backbone != OWN and (division := divide(model, noise)).width <= WIDEST:
-            limit = config.dataset.arguments.get("cache_limit_gb", DEFAULT_LIMIT_GB) * GB
-            return CachingFront(model, division, shape, strategy, limit, channels_last=channels_last), division
-    return Front(Embedding(model), shape, strategy, channels_last=channels_last), None
+def _backbone(
+    config: Config, model: nn.Module, shape: ImageShape, strategy: Strategy, channels_last: bool
+) -> tuple[FrozenBackbone, ModelSplit | None]:
+    """Return the model's frozen part, whose features are cached, or failing that all but its last layer."""
+    blank = torch.zeros((2, *shape), device=strategy.device)
+    with suppress(CannotSplit):
+        if config.audit.backbone != OWN and (model_split := split_model(model, blank)).width <= WIDEST:
+            backbone = FrozenBackbone(model_split.backbone(model), shape, strategy, channels_last=channels_last)
+            backbone.open_cache(model_split.frozen, cache_limit(config))
+            return backbone, model_split
+    return FrozenBackbone(Embedding(model), shape, strategy, channels_last=channels_last), None

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from trainer.audit.held_out import HeldOut
 from trainer.audit.outliers import deviations, doubt_of
 from trainer.datasets.base import Labels
+from trainer.features.lbfgs import minimize
 from trainer.objectives import Objective
 
 FEWEST_EXAMPLES = 4  # of a class, or the others cannot speak for it
@@ -87,15 +88,11 @@ def _truth(scores: Tensor, given: Tensor) -> Tensor:
     fitted = torch.randperm(len(given), generator=torch.Generator().manual_seed(0))
     fitted = fitted[: max(FEWEST_FITTED, MOST_FITTED // scores.shape[1])]
     sample = scores[fitted], given[fitted]
-    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=60, history_size=10, line_search_fn="strong_wolfe")
 
     def cost() -> Tensor:
-        optimizer.zero_grad()
-        value = sum(each.square().sum() for each in model.parameters()) / 2 - model(*sample).logsumexp(1).sum()
-        value.backward()
-        return value.detach()
+        return sum(each.square().sum() for each in model.parameters()) / 2 - model(*sample).logsumexp(1).sum()
 
-    optimizer.step(cost)
+    minimize(cost, *model.parameters(), tolerance=1e-7, iterations=60)
     with torch.no_grad():
         return model(scores, given).softmax(1)
 

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import nn
 
 from trainer.config import checked
-from trainer.distillation.embeddings import find_head
+from trainer.distillation.embeddings import find_last_layer
 from trainer.distillation.loss import Distilling, Imitation
 from trainer.distillation.teacher import Teacher
 from trainer.errors import UserError
@@ -27,6 +27,7 @@ def distill(
     output_weight: Weight = 0.5,
     temperature: Annotated[float, Field(ge=0.01, le=100)] = 4.0,
 ) -> Criterion:
+    """Return `criterion` with the distance from the teacher added to it."""
     data, loader, strategy = builder.data, builder.loaders.train, builder.strategy
     if not isinstance(builder.objective, Classification):
         output_weight = 0.0  # only class probabilities mean the same in any two runs
@@ -36,9 +37,10 @@ def distill(
                 "much of an image is its own. Leave them out."
             )
     opened = Teacher(builder, with_outputs=bool(output_weight), with_embeddings=bool(embedding_weight))
-    head = find_head(student, loader.shape, len(data.classes), strategy.device) if embedding_weight else None
+    head = find_last_layer(student, loader.shape, len(data.classes), strategy.device) if embedding_weight else None
     if embedding_weight and not (head and opened.head):
-        head, whose = None, "teacher" if head else "model"
+        whose = "teacher" if head else "model"
+        head = None
         loader.warnings.append(
             f"The {whose} ends in no Linear or Conv2d layer with an output for each class, so it has no embedding, "
             "and distill.embedding_weight has no effect."

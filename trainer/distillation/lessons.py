@@ -19,7 +19,7 @@ MOST_DECOMPOSED = 2048  # images
 
 
 class Lessons(NamedTuple):
-    """A row for each of `ids`. What is not taught has no columns."""
+    """The teacher's answers, with a row for each of `ids`. What is not taught has no columns."""
 
     ids: Indices  # ascending
     logits: Tensor  # calibrated, and in the student's order
@@ -31,7 +31,7 @@ class Lessons(NamedTuple):
 
 
 def directions_of(embeddings: Tensor) -> Tensor:
-    """Unit vectors from the mean, half whitened, so that a few strong axes do not drown out the others."""
+    """Return unit vectors from the mean, half whitened, so that a few strong axes do not drown out the others."""
     centred = embeddings - embeddings.mean(0)
     _, spreads, axes = torch.linalg.svd(centred[:: -(-len(centred) // MOST_DECOMPOSED)], full_matrices=False)
     shrinkage = 1 - (1 + spreads / spreads.mean().clamp(1e-12)).rsqrt()
@@ -39,7 +39,7 @@ def directions_of(embeddings: Tensor) -> Tensor:
 
 
 def read_table(key: str) -> Tensor | None:
-    """None when it is absent or damaged."""
+    """Return the cached table, or None if it is absent or damaged."""
     with suppress(OSError, KeyError, UserError), open_npz(place_of(key) / INDEX) as arrays:
         return torch.from_numpy(arrays["table"]())
     return None

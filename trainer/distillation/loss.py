@@ -8,37 +8,37 @@ import torch
 from torch import Tensor, nn
 
 from trainer.datasets import Split
-from trainer.distillation.embeddings import Head, Tap
+from trainer.distillation.embeddings import Tap
 from trainer.distillation.lessons import Lessons
 from trainer.engine.checkpoints import IMITATION, LABEL_LOSS
 from trainer.errors import UserError
+from trainer.features.last_layer import Call
 from trainer.loading.finishing import Batch
 from trainer.objectives.criterion import Criterion
 
 
 class Imitation(nn.Module):
-    """A mean over samples that do not affect each other, so ranks and accumulation leave a step as it is."""
+    """The student's distance from the teacher.
+
+    It is a mean over samples that do not affect each other, so ranks and accumulation leave a step as it is.
+    """
 
     def __init__(
         self, teacher: str, ask: Callable[[], Lessons], train: Split, output_weight: float, temperature: float
     ) -> None:
         """`teacher` is its identity. Once `ask` has been called, nothing here holds its weights."""
         super().__init__()
-        self._teacher, self._labels, self._output_weight, self._temperature = (
-            teacher,
-            train.labels,
-            output_weight,
-            temperature,
-        )
+        self._teacher, self._labels = teacher, train.labels
+        self._output_weight, self._temperature = output_weight, temperature
         self._lessons: Lessons | Callable[[], Lessons] = ask
         self._tap: Tap | None = None
 
-    def follow(self, head: Head, teacher_width: int, weight: float, devices: Sequence[torch.device]) -> None:
+    def follow(self, head: Call, teacher_width: int, weight: float, devices: Sequence[torch.device]) -> None:
         """Also learn to project what the student's `head` is given onto the teacher's embedding."""
         # From zero, so that no random gradient disturbs pretrained layers in the first steps.
         self.projection = nn.Parameter(torch.zeros(teacher_width, head.width))
         self.offset = nn.Parameter(torch.zeros(teacher_width))
-        self._tap, self._embedding_weight = Tap(devices, training=True), weight
+        self._tap, self._embedding_weight = Tap(devices), weight
         weakref.finalize(self, head.layer.register_forward_pre_hook(self._tap).remove)
 
     def fetch_lessons(self) -> Lessons:
@@ -80,7 +80,7 @@ class Imitation(nn.Module):
 
 class _Both(nn.ModuleDict):
     def named_parameters(self, prefix: str = "", *args: Any, **options: Any) -> Iterator[tuple[str, nn.Parameter]]:
-        """`optimizer.groups` select the label loss's by the names that they have without a teacher."""
+        """Yield the label loss's parameters by the names that `optimizer.groups` know without a teacher."""
         yield from self[LABEL_LOSS].named_parameters(prefix, *args, **options)
         yield from self[IMITATION].named_parameters(f"{prefix}.{IMITATION}".lstrip("."), *args, **options)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +14,13 @@ from trainer.config import importing_from
 from trainer.config.paths import absolute
 from trainer.config.schema import LoaderConfig, Precision
 from trainer.console import progress_bar
-from trainer.datasets.base import Indices
-from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB
-from trainer.datasets.cache.store import GB
-from trainer.distillation.embeddings import Tap, find_head
+from trainer.distillation.embeddings import find_last_layer
 from trainer.distillation.lessons import Lessons, directions_of, read_table, write_table
 from trainer.errors import UserError
-from trainer.features.model_split import plain_attention
+from trainer.features.backbone import digest_of, fastest_attention
+from trainer.features.cache import cache_limit
+from trainer.features.last_layer import record_calls
+from trainer.features.table import batch_by_batch, compute_table
 from trainer.host import available_memory
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import open_trained
@@ -41,7 +41,7 @@ MEMORY_SHARE = 0.25  # the table is briefly held more than once
 
 
 class Teacher:
-    """Every rank makes one, and calls each method."""
+    """An earlier run, opened to teach this one. Every rank makes one, and calls each method."""
 
     def __init__(self, builder: LearnerBuilder, *, with_outputs: bool, with_embeddings: bool) -> None:
         self._path = path = str(builder.config.distill.teacher)
@@ -57,7 +57,7 @@ class Teacher:
             self._columns = columns if with_outputs else []
             self._images = LikeTraining(self._data.train.images, needed_inputs(trained))
             with importing_from([trained.config.working_dir]):
-                head = find_head(trained.model, trained.inputs.shape, len(trained.classes), torch.device("cpu"))
+                head = find_last_layer(trained.model, trained.inputs.shape, len(trained.classes), torch.device("cpu"))
         self.file, self.head = trained.file, head if with_embeddings else None
         self.identity = self._digest()
 
@@ -91,47 +91,41 @@ class Teacher:
                 )
             key = strategy.from_main(cache_key)
             if (table := strategy.from_main(lambda: read_table(key) if key else None)) is None:
-                table = torch.empty(shape)
-                for ids, found in (part for share in strategy.gather([*self._asked(precision)]) for part in share):
-                    table[np.searchsorted(rows, ids)] = found
+                table = self._asked(precision)
                 if not table.isfinite().all():
                     raise UserError("it gives NaN or infinity for some training images. Choose another.")
                 if key and strategy.is_main:
-                    write_table(key, table, dataset.get("cache_limit_gb", DEFAULT_LIMIT_GB) * GB)
+                    write_table(key, table, cache_limit(self._builder.config))
         logits = trained.objective.calibrated(table[:, :outputs])[:, self._columns] if outputs else table[:, :0]
         return Lessons(rows, logits, directions_of(table[:, outputs:]))
 
-    @torch.no_grad()
-    def _asked(self, precision: Precision) -> Iterator[tuple[Indices, Tensor]]:
-        """For each of this rank's batches, the ids, and a row of the outputs and the embedding for each."""
+    def _asked(self, precision: Precision) -> Tensor:
+        """Return a row of the teacher's outputs and its embedding for each training image."""
         trained, device, shard = self._trained, self._strategy.device, self._strategy.shard
         batches = LoaderConfig(batch_size=min(trained.config.loader.batch_size, MOST_AT_ONCE) * shard.ranks)
-        config, split = trained.config.model_copy(update={"loader": batches}), self._data.train
-        consumer, tap = Consumer(device, uses_channels_last(config, device), shard), Tap([device], training=False)
-        with importing_from([config.working_dir]), ExitStack() as stack:
-            split = replace(split, images=self._images)
-            loader = stack.enter_context(
-                closing(make_loader(config, split, len(trained.classes), consumer, training=False))
-            )
+        config = trained.config.model_copy(update={"loader": batches})
+        consumer = Consumer(device, uses_channels_last(config, device), shard)
+        replica = Replica(trained.model, precision)
+        forward = with_views(replica.eval(), config.tta)
+
+        def answers(images: Tensor) -> Tensor:
+            if not self.head:
+                return forward(images)
+            logits, calls = record_calls(forward, images, [self.head.layer])
+            return torch.cat([logits, calls[-1].embeddings], 1) if self._columns else calls[-1].embeddings
+
+        with importing_from([config.working_dir]), fastest_attention(replica, device):
+            split = replace(self._data.train, images=self._images)
+            loader = make_loader(config, split, len(trained.classes), consumer, training=False)
             trained.model.to(device)
             if consumer.channels_last:
                 trained.model.to(memory_format=torch.channels_last)
             trained.check(loader.shape, device)
-            if self.head:
-                stack.enter_context(self.head.layer.register_forward_pre_hook(tap))
-            if device.type == "cpu" and precision == "bf16":
-                stack.enter_context(plain_attention(trained.model))
-            forward = with_views(Replica(trained.model, precision).eval(), config.tta)
-            title = f"Showing the teacher {counted(len(split), 'training image')}"
-            advance = stack.enter_context(progress_bar(title, len(loader)))
-            for batch in loader.read(0):
-                if len(batch.ids):
-                    parts = [forward(batch.images), *([tap.take(device)] if self.head else [])]
-                    yield batch.ids, torch.cat(parts if self._columns else parts[1:], 1).float().cpu()
-                advance(1)
+            with progress_bar(f"Showing the teacher {counted(len(split), 'training image')}", len(split)) as advance:
+                return compute_table([loader], batch_by_batch(answers), self._strategy, advance)
 
     def _matched_classes(self) -> list[int]:
-        """The teacher's number for each of the student's classes."""
+        """Return the teacher's number for each of the student's classes."""
         if type(self._trained.objective.labelling) is not type(self._builder.objective.labelling):
             raise UserError("it has another objective. Train it with the objective of this run.")
         theirs, ours = {name: number for number, name in enumerate(self._trained.classes)}, self._data.classes
@@ -141,19 +135,16 @@ class Teacher:
         return [theirs[name] for name in ours]
 
     def _digest(self) -> str:
-        """Of all that decides what it says, and not of where it lies."""
+        """Return a digest of all that decides what the teacher says, and not of where it lies."""
         trained, config = self._trained, self._trained.config
         steps = [step.model_dump() for step in config.transform.eval.values() if step]
         facts = trained.classes, dict(trained.objective.fitted), trained.inputs.normalize, steps, config.tta
-        digest = xxhash.xxh3_128(json.dumps(facts, sort_keys=True).encode())
-        for each in trained.model.state_dict().values():
-            if isinstance(each, Tensor):
-                digest.update(each.to_dense().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        weights = (each for each in trained.model.state_dict().values() if isinstance(each, Tensor))
+        return digest_of(weights, json.dumps(facts, sort_keys=True))
 
     @contextmanager
     def _named(self) -> Iterator[None]:
-        """Errors say that they are about the teacher, and the student's random numbers are left as they were."""
+        """Name the teacher in any UserError, and leave the student's random numbers as they were."""
         try:
             with host_generators_restored():
                 yield

@@ -10,7 +10,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from trainer.config.schema import TrainConfig
 from trainer.engine.checkpoints import bare_weights, load_weights
-from trainer.features.model_split import Division
 from trainer.loading.finishing import Batch
 from trainer.models.build import logits_of
 from trainer.models.transfer import hold_frozen_statistics
@@ -27,15 +26,8 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 class Learner:
     def __init__(
-        self,
-        model: nn.Module,
-        criterion: Criterion,
-        rates: Rates,
-        strategy: Strategy,
-        config: TrainConfig,
-        division: Division | None = None,
+        self, model: nn.Module, criterion: Criterion, rates: Rates, strategy: Strategy, config: TrainConfig
     ) -> None:
-        self.division = division  # where the model's front is frozen, and its features may be cached
         self.model, self.criterion, self.rates, self.strategy, self.config = model, criterion, rates, strategy, config
         self.optimizer = as_one(rates.groups)
         self.scaler = torch.amp.GradScaler(strategy.device.type, enabled=strategy.precision == "fp16")
@@ -56,7 +48,7 @@ class Learner:
 
     def taking_features(self, model: nn.Module) -> nn.Module:
         """Return `model` or `result`, in a form that takes any batch's `inputs`."""
-        return self.division.with_shortcut(model) if self.division else model
+        return model
 
     @property
     def rate(self) -> float:

@@ -26,12 +26,14 @@ Lap = tuple[Phase, float]
 
 # The wall time of the training passes, over which throughput is taken.
 TRAINING: tuple[Phase, ...] = ("data_wait", "transfer", "compute", "logging")
-GROUNDWORK: tuple[Phase, ...] = ("feature_wait", "features", "head")
+PRECOMPUTING: tuple[Phase, ...] = ("feature_wait", "features", "head")
 
 
 def in_order(seconds: dict[Phase, float]) -> dict[Phase, float]:
     """Return the seconds of every phase in order, leaving out the optional ones that the run did not have."""
-    return {phase: seconds.get(phase, 0.0) for phase in get_args(Phase) if phase in seconds or phase not in GROUNDWORK}
+    return {
+        phase: seconds.get(phase, 0.0) for phase in get_args(Phase) if phase in seconds or phase not in PRECOMPUTING
+    }
 
 
 def training_seconds(seconds: dict[Phase, float]) -> float:

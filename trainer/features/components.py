@@ -20,7 +20,10 @@ class Solution:
 
 
 class Components:
-    """`rows` are the features, centred, divided by `scale` and rotated, with a last column of ones for the bias."""
+    """Features on their principal axes.
+
+    `rows` are the features, centred, divided by `scale` and rotated, with a last column of ones for the bias.
+    """
 
     def __init__(self, features: Tensor, scale: Tensor | float) -> None:
         self._mean, self._scale = features.mean(0), scale

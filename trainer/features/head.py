@@ -1,9 +1,7 @@
 """train.head_penalty: solves a model's last layer before the first step."""
 
 from collections.abc import Callable
-from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import torch
@@ -16,25 +14,23 @@ from trainer.datasets.base import Digests, Indices
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.learner import Learner
 from trainer.engine.progress import Tally
-from trainer.errors import RunError, UserError
-from trainer.features.feature_pass import count_views, has_fixed_views
+from trainer.errors import UserError
+from trainer.features.components import Solution
+from trainer.features.feature_pass import has_fixed_views
 from trainer.features.head_solver import CHUNK, STEPS, HeadSolver
-from trainer.features.loader import FeatureLoader
-from trainer.loading.build import Consumer
-from trainer.loading.finishing import Batch
+from trainer.features.last_layer import record_calls
+from trainer.features.table import batch_by_batch, compute_table, count_views, refuse_non_finite
 from trainer.loading.loader import Loader
-from trainer.models.build import logits_of
 from trainer.models.kernel_head import FourierHead
 from trainer.objectives import Evaluation
 from trainer.reporting.log import log
 from trainer.reporting.text import counted
 from trainer.strategies.replica import Replica
-from trainer.training.build_loaders import make_loader_in_order
 
 
 @dataclass(frozen=True)
-class Head:
-    """Every rank calls each method."""
+class HeadFitter:
+    """Solves a run's last layer on the training images. Every rank calls each method."""
 
     config: Config
     data: Data
@@ -56,20 +52,20 @@ class Head:
 
     @property
     def is_all_that_trains(self) -> bool:
-        """And so, on views that are fixed, steps could add nothing."""
+        """Whether steps could add nothing, as only the head trains and the views are fixed."""
         trained = {each for each in self.learner.model.parameters() if each.requires_grad}
         return trained == set(self._candidates()[-1].parameters()) and has_fixed_views(self.config, self.loader)
 
-    def fit(self, train: Loader, consumer: Consumer, evaluator: Evaluator) -> tuple[float, Tally, Evaluation | None]:
-        """The penalty, the training results and the out-of-fold ones, on which the objective is calibrated."""
+    def fit(self, loader: Loader, evaluator: Evaluator) -> tuple[float, Tally, Evaluation | None]:
+        """Set the head's weights, and return the penalty, the training results and the out-of-fold ones.
+
+        `loader` gives each training image once in a pass.
+        """
         learner, split, layer = self.learner, self.data.train, self._candidates()[-1]
-        source = make_loader_in_order(self.config, split, len(self.data.classes), consumer)
-        loader = FeatureLoader(source, train.features) if isinstance(train, FeatureLoader) else source
-        bar = progress_bar("Solving the head", count_views(loader) * len(loader) + STEPS)
-        with bar if learner.strategy.is_main else nullcontext(lambda _: None) as advance:
-            with closing(loader):
-                ids, inputs = self._inputs(loader, layer, advance)
-            labels = torch.from_numpy(split.labels[ids]).to(consumer.device)
+        ids, device = np.tile(np.sort(split.rows), count_views(loader)), learner.strategy.device
+        labels = torch.from_numpy(split.labels[ids]).to(device)
+        with progress_bar("Solving the head", count_views(loader) * len(loader) + STEPS) as advance:
+            inputs = self._inputs(loader, layer, lambda _: advance(1))
             if isinstance(layer, FourierHead):
                 layer.standardize_like(inputs)
             solver = HeadSolver(self.config, learner.criterion, split, ids, labels, advance)
@@ -79,45 +75,44 @@ class Head:
             layer.bias.copy_(solution.bias)
             if learner.average:
                 learner.average.module.load_state_dict(learner.model.state_dict())
-            outputs = torch.cat([layer(rows.to(consumer.device)) for rows in inputs.split(CHUNK)])
+            outputs = torch.cat([layer(rows.to(device)) for rows in inputs.split(CHUNK)])
             score = float(evaluator.objective.headline_sum(outputs, labels))
             tally = Tally(float(learner.criterion.loss(outputs, labels)) * len(ids), score, len(ids))
-        if not len(held_out := solution.held_out.numpy()):
-            return solution.penalty, tally, None
+        return solution.penalty, tally, self._out_of_fold(solution, ids, evaluator)
+
+    def _out_of_fold(self, solution: Solution, ids: Indices, evaluator: Evaluator) -> Evaluation | None:
+        """Calibrate the objective on the held-out outputs and score them, unless there are none to be believed."""
+        split, objective, ids = self.data.train, evaluator.objective, ids[solution.held_out.numpy()]
+        if not len(ids):
+            return None
         if count := split.among(self.taught).sum():
             log.info(
                 f"The weights of train.init_from were trained on {counted(count, 'training image')}, which would "
                 "flatter the folds. They choose only the penalty."
             )
-            return solution.penalty, tally, None
+            return None
+        labels = torch.from_numpy(split.labels[ids])
         if self.config.train.calibrate:
-            evaluator.calibrate(solution.outputs, labels.cpu()[held_out])
-        objective, classes = evaluator.objective, self.data.classes
-        kept = objective.keep(objective.calibrated(solution.outputs), labels.cpu()[held_out])
-        evaluation = Evaluation(classes, ids[held_out], {name: column.numpy() for name, column in kept.items()})
+            evaluator.calibrate(solution.outputs, labels)
+        kept = objective.keep(objective.calibrated(solution.outputs), labels)
+        evaluation = Evaluation(self.data.classes, ids, {name: column.numpy() for name, column in kept.items()})
         evaluation.scores.update({name: float(value) for name, value in objective.score(evaluation).items()})
-        return solution.penalty, tally, evaluation
+        return evaluation
 
-    @torch.no_grad()
-    def _inputs(self, loader: Loader, layer: nn.Linear, advance: Callable[[int], None]) -> tuple[Indices, Tensor]:
-        """Return the id of each view of an image and what the layer is given for it, in one order for any ranks."""
-        forward, calls = Replica(self.learner.taking_features(self.learner.model), self.learner.strategy.precision), []
+    def _inputs(self, loader: Loader, layer: nn.Linear, advance: Callable[[int], None]) -> Tensor:
+        """Return what the layer is given for each view of each image."""
+        learner = self.learner
+        forward = Replica(learner.taking_features(learner.model), learner.strategy.precision).eval()
 
-        def given(batch: Batch) -> Tensor:
-            with layer.register_forward_hook(lambda _, inputs, output: calls.append((inputs[0], output))):
-                logits = logits_of(forward.eval()(batch.inputs))
-            if not calls or not torch.equal(calls[-1][1].float().nan_to_num(), logits.nan_to_num()):
+        def given(inputs: Tensor) -> Tensor:
+            logits, calls = record_calls(forward, inputs, [layer])
+            if not calls or not torch.equal(calls[-1].output.float().nan_to_num(), logits.nan_to_num()):
                 self._refuse("needs a model whose logits come straight from its last Linear layer. Choose another")
-            advance(1)
-            return calls.pop()[0].float().cpu()
+            return calls[-1].embeddings
 
-        batches = ((view, batch) for view in range(count_views(loader)) for batch in loader.read(view))
-        own = [(batch.ids, np.full_like(batch.ids, view), given(batch)) for view, batch in batches if len(batch.ids)]
-        ids, views, inputs = zip(*chain.from_iterable(self.learner.strategy.gather(own)), strict=True)
-        if not all(each.isfinite().all() for each in inputs):
-            raise RunError("The model gives NaN or infinite features. Check the images, or try train.precision=fp32.")
-        order = np.lexsort((np.concatenate(ids), np.concatenate(views)))
-        return np.concatenate(ids)[order], torch.cat(inputs)[order]
+        table = compute_table([loader], batch_by_batch(given), learner.strategy, advance)
+        refuse_non_finite(table)
+        return table
 
     def _candidates(self) -> list[nn.Linear]:
         layers = (each for each in self.learner.model.modules() if isinstance(each, nn.Linear))

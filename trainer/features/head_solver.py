@@ -38,7 +38,10 @@ SQUARED = {
 
 @dataclass(frozen=True)
 class HeadSolver:
-    """A sample is one view of a training image. All but the loss and L-BFGS runs on the host, which has `eigh`."""
+    """Solves one layer for samples that are each one view of a training image.
+
+    All but the loss and L-BFGS runs on the host, which has `eigh`.
+    """
 
     config: Config
     criterion: Criterion
@@ -61,7 +64,7 @@ class HeadSolver:
         return solve_iteratively(components, layer.out_features, self._loss, folds, penalties, self.advance)
 
     def _in_closed_form(self, components: Components, width: int) -> Solution | None:
-        """Return None for a user's loss or objective, and for labels or groups that ridge regression cannot take."""
+        """Solve by ridge regression, or return None for a loss, labels or groups that it cannot take."""
         objective, labels = self.criterion.objective, self.labels.cpu()
         groups = self.ids if self.split.groups is None else self.split.groups[self.ids]
         if (type(objective), self.criterion.name) not in SQUARED or labels.isnan().any():

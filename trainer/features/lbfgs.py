@@ -38,11 +38,13 @@ def solve_iteratively(
     return Solution(*components.layer(found), penalty, held_out.cpu(), outputs.cpu())
 
 
-def minimize(cost: Callable[[], Tensor], *values: Tensor, tolerance: float = TOLERANCE) -> None:
+def minimize(
+    cost: Callable[[], Tensor], *values: Tensor, tolerance: float = TOLERANCE, iterations: int = MOST_ITERATIONS
+) -> None:
     """Change `values` in place, until the cost's gradient is within the tolerance."""
     optimizer = torch.optim.LBFGS(
         [each.requires_grad_() for each in values],
-        max_iter=MOST_ITERATIONS,
+        max_iter=iterations,
         history_size=10,
         tolerance_grad=tolerance,
         line_search_fn="strong_wolfe",
@@ -64,7 +66,10 @@ class _Problem:
     loss: Loss
 
     def minimum(self, samples: Tensor, trains: Tensor, penalty: float, start: Tensor | None = None) -> Tensor:
-        """Fits × outputs × inputs. `trains` is fits × samples, and all fits are one problem, which is quicker."""
+        """Return the best weights of several fits, as fits × outputs × inputs.
+
+        `trains` is fits × samples. All fits are one problem, which is quicker.
+        """
         inputs, (fit, sample) = self.inputs[samples], trains.nonzero().T
         positions, shape = samples[sample], (len(trains), self.width, inputs.shape[1])
         penalties = torch.full_like(inputs[0], penalty)
@@ -82,14 +87,17 @@ class _Problem:
 
 
 def _outputs(weights: Tensor, inputs: Tensor) -> Tensor:
-    """Fits × outputs × samples. With the thin matrix first, the product takes half the time."""
+    """Return fits × outputs × samples. With the thin matrix first, the product takes half the time."""
     return (weights.flatten(0, 1) @ inputs.T).unflatten(0, weights.shape[:2])
 
 
 def _cross_validate(
     problem: _Problem, folds: Tensor, held_out: Tensor, penalties: Sequence[float], advance: Callable[[int], None]
 ) -> tuple[float, Tensor]:
-    """From the strongest penalty down, each starting where the last ended, until the held-out loss stops falling."""
+    """Return the best penalty and its held-out outputs.
+
+    They are tried from the strongest down, each starting where the last ended, until the held-out loss stops falling.
+    """
     samples, numbers = (folds >= -1).nonzero()[:, 0], torch.arange(int(folds.max()) + 1, device=folds.device)
     tried: list[tuple[float, float, Tensor]] = []
     weights = None

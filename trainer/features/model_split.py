@@ -1,8 +1,8 @@
-"""Divides a model into a frozen front, whose outputs can be kept, and the rest."""
+"""Splits a model into a frozen backbone, whose outputs can be cached, and the rest."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,16 +11,18 @@ from torch import Tensor, fx, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.dropout import _DropoutNd
 
+from trainer.features.last_layer import record_calls
 from trainer.models.build import logits_of
 from trainer.models.transfer import hold_frozen_statistics
+from trainer.seeding import host_generators_restored, seed_host
 
 # Generated code, which finds its layers by name in the `Part` that it is given. So it suits any copy of the model.
 Code = Callable[..., Any]
 TOLERANCE = 1e-2  # a GPU may multiply in TF32
 
 
-class Indivisible(Exception):
-    """The message says why, as a clause."""
+class CannotSplit(Exception):
+    """The model cannot be split. The message says why, as a clause."""
 
 
 class Part(nn.Module):
@@ -35,17 +37,16 @@ class Part(nn.Module):
 
 
 @dataclass(frozen=True)
-class Division:
-    """An image's features are one row: all the tensors that the rest takes from the front, end to end."""
+class ModelSplit:
+    """A model's two halves, as code that runs on its layers.
 
-    front_code: Code
+    An image's features are one row: all the tensors that the rest takes from the backbone, end to end.
+    """
+
+    backbone_code: Code
     rest_code: dict[bool, Code]  # in training mode, and not
     shapes: list[tuple[int, ...]]  # of those tensors
-    frozen: list[Tensor]  # the front's parameters and buffers
-
-    @property
-    def is_thawed(self) -> bool:
-        return any(each.requires_grad for each in self.frozen)
+    frozen: list[Tensor]  # the backbone's parameters and buffers
 
     @property
     def width(self) -> int:
@@ -53,18 +54,18 @@ class Division:
 
     @torch.no_grad()
     def suits(self, model: nn.Module, images: Tensor) -> bool:
-        """Images of another size may give features of other shapes, which the rest could not tell apart."""
-        return [tuple(each.shape[1:]) for each in self.front_code(Part(model).eval(), images)] == self.shapes
+        """Tell whether these images, of another size, give features of the shapes that the rest expects."""
+        return [tuple(each.shape[1:]) for each in self.backbone_code(Part(model).eval(), images)] == self.shapes
 
-    def front(self, model: nn.Module) -> nn.Module:
+    def backbone(self, model: nn.Module) -> nn.Module:
         return Part(model, self._features)
 
     def with_shortcut(self, model: nn.Module) -> nn.Module:
-        """The model, or a copy such as its moving average, taking the front's features as well as images."""
+        """Wrap the model, or a copy such as its moving average, to take features as well as images."""
         return Part(model, self._either)
 
     def _features(self, part: Part, images: Tensor) -> Tensor:
-        return _joined(self.front_code(part, images))
+        return _joined(self.backbone_code(part, images))
 
     def _either(self, part: Part, inputs: Tensor) -> Any:
         if inputs.ndim != 2:
@@ -74,57 +75,60 @@ class Division:
 
 
 class _Halves(NamedTuple):
-    front: Code
+    backbone: Code
     rest: dict[bool, Code]
-    layers: list[nn.Module]  # that the front runs
+    layers: list[nn.Module]  # that the backbone runs
     frozen: list[Tensor]
 
 
 @torch.no_grad()
-def divide(model: nn.Module, images: Tensor) -> Division:
-    """Checked on two `images`. The model is left in evaluation mode."""
-    try:
-        return _checked(model, images, _by_tracing)
-    except Indivisible as reason:
-        with suppress(Indivisible):
-            return _checked(model, images, _at_last_layer)
-        raise reason
+def split_model(model: nn.Module, blank: Tensor) -> ModelSplit:
+    """Split the model, and check the halves on noise like the two `blank` images. It is left in evaluation mode."""
+    with host_generators_restored():
+        seed_host(0)
+        images = blank + torch.randn(blank.shape).to(blank.device)
+        try:
+            return _checked(model, images, _by_tracing)
+        except CannotSplit as reason:
+            with suppress(CannotSplit):
+                return _checked(model, images, _at_last_layer)
+            raise reason
 
 
-def _checked(model: nn.Module, images: Tensor, cut: Callable[[Part], _Halves]) -> Division:
+def _checked(model: nn.Module, images: Tensor, cut: Callable[[Part], _Halves]) -> ModelSplit:
     root = Part(model)
     try:
         halves = cut(root)
         hold_frozen_statistics(model.train())
         if any(isinstance(each, _NormBase) and each.training and each.track_running_stats for each in halves.layers):
-            raise Indivisible("its frozen BatchNorm layers still update their statistics")
+            raise CannotSplit("its frozen BatchNorm layers still update their statistics")
         if cut is _at_last_layer and not torch.allclose(
-            _joined(halves.front(root, images)), _joined(halves.front(root, images))
+            _joined(halves.backbone(root, images)), _joined(halves.backbone(root, images))
         ):
-            raise Indivisible("this cut would lose the dropout before its last layer")
-        crossing = halves.front(root.eval(), images)
+            raise CannotSplit("this cut would lose the dropout before its last layer")
+        crossing = halves.backbone(root.eval(), images)
         if not all(
             isinstance(each, Tensor) and each.is_floating_point() and each.shape[:1] == (2,) for each in crossing
         ):
-            raise Indivisible("the layers that train take more from the frozen ones than features of each image")
+            raise CannotSplit("the layers that train take more from the frozen ones than features of each image")
         shapes = [tuple(each.shape[1:]) for each in crossing]
-        division = Division(halves.front, halves.rest, shapes, halves.frozen)
-        found = division.with_shortcut(model).eval()(_joined(crossing))
+        model_split = ModelSplit(halves.backbone, halves.rest, shapes, halves.frozen)
+        found = model_split.with_shortcut(model).eval()(_joined(crossing))
         wanted = model(images[:1])
         is_same = type(found) is type(wanted) and torch.allclose(
             logits_of(found)[:1], logits_of(wanted), TOLERANCE, TOLERANCE
         )
-    except (Indivisible, torch.OutOfMemoryError):
+    except (CannotSplit, torch.OutOfMemoryError):
         raise
     except Exception as error:  # tracing runs the model's own code on stand-ins
-        raise Indivisible(f"its forward pass cannot be followed ({str(error).partition(chr(10))[0]})") from error
+        raise CannotSplit(f"its forward pass cannot be followed ({str(error).partition(chr(10))[0]})") from error
     finally:
         model.eval()
     if not is_same:
-        raise Indivisible("what its frozen layers give depends on more than one image")
-    if division.width > sum(map(Tensor.numel, division.frozen)):
-        raise Indivisible("its frozen layers do too little for the size of what they give")
-    return division
+        raise CannotSplit("what its frozen layers give depends on more than one image")
+    if model_split.width > sum(map(Tensor.numel, model_split.frozen)):
+        raise CannotSplit("its frozen layers do too little for the size of what they give")
+    return model_split
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -132,31 +136,29 @@ def _joined(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def _at_last_layer(root: Part) -> _Halves:
-    """For a forward pass that cannot be traced, if one layer trains and gives the logits."""
+    """Split a forward pass that cannot be traced, if one layer trains and gives the logits."""
     owners = {name.rpartition(".")[0] for name, parameter in root.named_parameters() if parameter.requires_grad}
     (name,) = owners
 
-    def front(part: Part, images: Tensor) -> Sequence[Tensor]:
-        given: list[Tensor] = []
-        with part.get_submodule(name).register_forward_pre_hook(lambda _, inputs: given.extend(inputs)):
-            part.model(images)
-        return given
+    def backbone(part: Part, images: Tensor) -> Sequence[Tensor]:
+        _, calls = record_calls(part.model, images, [part.get_submodule(name)])
+        return [each for call in calls for each in call.inputs]
 
     def rest(part: Part, *features: Tensor) -> Any:
         return part.get_submodule(name)(*features)
 
     own = set(root.get_submodule(name).buffers())
     frozen = [each for each in (*root.parameters(), *root.buffers()) if not each.requires_grad and each not in own]
-    return _Halves(front, {True: rest, False: rest}, list(root.modules()), frozen)
+    return _Halves(backbone, {True: rest, False: rest}, list(root.modules()), frozen)
 
 
 def _by_tracing(root: Part) -> _Halves:
-    (training_front, training_rest), (front, rest) = (_graphs(root.train(mode)) for mode in (True, False))
-    if front.code != training_front.code:
-        raise Indivisible("its frozen layers run differently in training")
+    (training_backbone, training_rest), (backbone, rest) = (_graphs(root.train(mode)) for mode in (True, False))
+    if backbone.code != training_backbone.code:
+        raise CannotSplit("its frozen layers run differently in training")
     rests = {True: type(training_rest).forward, False: type(rest).forward}
-    layers, frozen = list(front.modules()), [*front.parameters(), *front.buffers()]
-    return _Halves(type(front).forward, rests, layers, frozen)
+    layers, frozen = list(backbone.modules()), [*backbone.parameters(), *backbone.buffers()]
+    return _Halves(type(backbone).forward, rests, layers, frozen)
 
 
 class _Tracer(fx.Tracer):
@@ -180,28 +182,17 @@ def _graphs(root: Part) -> tuple[fx.GraphModule, fx.GraphModule]:
 
     early = [node for node in graph.nodes if node not in late]
     crossing = [node for node in early if not late.isdisjoint(node.users)]
-    front, rest, copies = fx.Graph(), fx.Graph(), dict[fx.Node, fx.Node]()
+    backbone, rest, copies = fx.Graph(), fx.Graph(), dict[fx.Node, fx.Node]()
     for node in early:
-        copies[node] = front.node_copy(node, copies.__getitem__)
-    front.output(tuple(copies[node] for node in crossing))
+        copies[node] = backbone.node_copy(node, copies.__getitem__)
+    backbone.output(tuple(copies[node] for node in crossing))
     copies |= {node: rest.placeholder(f"features_{number}") for number, node in enumerate(crossing)}
     for node in filter(late.__contains__, graph.nodes):
         copies[node] = rest.node_copy(node, copies.__getitem__)
 
-    return fx.GraphModule(root, front), fx.GraphModule(root, rest)
+    return fx.GraphModule(root, backbone), fx.GraphModule(root, rest)
 
 
 def _is_dropout(root: Part, node: fx.Node) -> bool:
     is_layer = node.op == "call_module" and isinstance(root.get_submodule(str(node.target)), _DropoutNd)
     return is_layer or node.target is nn.functional.dropout
-
-
-@contextmanager
-def plain_attention(model: nn.Module) -> Iterator[None]:
-    """For timm's transformers. On a CPU in bf16, two products beat torch's fused kernel, which oneDNN does not run."""
-    with ExitStack() as restore:
-        for layer in model.modules():
-            if vars(layer).get("fused_attn"):
-                restore.callback(setattr, layer, "fused_attn", True)
-                vars(layer)["fused_attn"] = False
-        yield

@@ -7,14 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from trainer.config import importing_from
+from trainer.config.schema import Views
 from trainer.datasets.base import Images, Pixels
 from trainer.datasets.images.threads import map_rows
 from trainer.errors import UserError
-from trainer.features.last_layer import last_layer
+from trainer.features.last_layer import call_last_layer
 from trainer.inference.graph_parts import Graph
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.inference.preprocessing import needed_inputs
+from trainer.models.tta import with_views
 from trainer.seeding import seed_host
 from trainer.transforms.per_image import as_tensor
 from trainer.transforms.pipeline import Pipeline
@@ -25,7 +27,7 @@ OnUnusable = Callable[[UserError], None] | None
 def outputs_in_batches(
     trained: Trained, images: Images, wrap: Callable[[nn.Module], nn.Module], on_unusable: OnUnusable
 ) -> Iterator[tuple[list[int], Tensor]]:
-    """The rows of each batch, and what the wrapped model gives for them. Between batches the process is as it was."""
+    """Yield the rows of each batch and the wrapped model's outputs. Between batches the process is as it was."""
     ready = prepared(trained, images, on_unusable)
     checked: set[torch.Size] = set()
     while True:
@@ -95,8 +97,31 @@ class Embedding(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> Tensor:
-        if not (found := last_layer(self.model, images)):
+        return self._with_logits(images)[1]
+
+    def _with_logits(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        logits, call = call_last_layer(self.model, images)
+        if not call:
             raise UserError(
                 "The model ends in no Linear or Conv2d layer with an output for each class to embed before."
             )
-        return found[1]
+        return logits, call.embeddings
+
+
+class WithEmbedding(Embedding):
+    """Gives rows of the logits, averaged over the views, followed by the embedding of the plain image."""
+
+    def __init__(self, model: nn.Module, views: Views) -> None:
+        super().__init__(model)
+        self.views = views
+
+    def forward(self, images: Tensor) -> Tensor:
+        embeddings = []
+
+        def model(view: Tensor) -> Tensor:
+            logits, of_view = self._with_logits(view)
+            embeddings.append(of_view)
+            return logits
+
+        logits = with_views(model, self.views)(images)
+        return torch.cat([logits, embeddings[0]], 1)  # the plain view comes first

@@ -15,12 +15,11 @@ from torch import nn
 from trainer.config import importing_from
 from trainer.errors import UserError
 from trainer.inference.export import export
-from trainer.inference.forward import Embedding, outputs_in_batches
+from trainer.inference.forward import Embedding, WithEmbedding, outputs_in_batches
 from trainer.inference.new_images import NewImages
 from trainer.inference.opening import Trained
 from trainer.inference.options import checked_options, with_options
 from trainer.inference.scoring import score
-from trainer.inference.with_embedding import WithEmbedding
 from trainer.models.tta import with_views
 
 EMBEDDING = "embedding"

@@ -18,7 +18,7 @@ from trainer.engine.evaluation import Evaluator
 from trainer.engine.learner import load_loss
 from trainer.errors import UserError
 from trainer.features.loader import FeatureLoader, Features
-from trainer.features.model_split import Division
+from trainer.features.model_split import ModelSplit
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.inference.options import checked_options, with_options
@@ -106,9 +106,9 @@ def describe_report(report: dict[str, Any], objective: Objective, own_metrics: l
 
 
 def evaluate_split(
-    trained: Trained, split: Split, title: str, known: tuple[Division, Tensor] | None = None
+    trained: Trained, split: Split, title: str, known: tuple[ModelSplit, Tensor] | None = None
 ) -> tuple[Evaluation, str]:
-    """`known` is what the model's frozen front gives for the split's rows, in ascending order."""
+    """`known` is what the model's frozen backbone gives for the split's rows, in ascending order."""
     config, classes = trained.config, trained.classes
     with trained.on_one_device() as strategy:
         given = trained.given.completed(config, trained.folder, "loss")
@@ -128,9 +128,7 @@ def evaluate_split(
             model, batches = trained.model, loader
             if known:
                 model = known[0].with_shortcut(model).eval()
-                batches = FeatureLoader(
-                    loader, Features(known[1][None], split.labels, strategy.device, lambda _: False)
-                )
+                batches = FeatureLoader(loader, Features(known[1], split.labels, strategy.device))
             return evaluator.evaluate(model, batches, lambda: advance(1)), strategy.precision
 
 

@@ -1,14 +1,19 @@
 """Test-time augmentation: a model's logits, averaged over views of each image."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
 from torch import Tensor, nn
 
 from trainer.config.schema import Views
 from trainer.models.build import logits_of
 
+Model = TypeVar("Model", bound=Callable[[Tensor], Any])
+
 
 class Averaged(nn.Module):
-    def __init__(self, model: nn.Module, *, shift: bool) -> None:
+    def __init__(self, model: Callable[[Tensor], Any], *, shift: bool) -> None:
         super().__init__()
         self.model, self.shift = model, shift
 
@@ -28,6 +33,6 @@ class Averaged(nn.Module):
         return (plain + mirrored) / 2
 
 
-def with_views(model: nn.Module, views: Views) -> nn.Module:
-    """`model` must be in evaluation mode."""
+def with_views(model: Model, views: Views) -> Model | Averaged:
+    """Return `model`, which must be in evaluation mode, with its logits averaged over the views."""
     return model if views == "none" else Averaged(model, shift=views == "flip_shift").eval()

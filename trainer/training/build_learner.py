@@ -17,7 +17,8 @@ from trainer.engine.learner import Learner
 from trainer.engine.progress import Timeline
 from trainer.engine.resizing import scaled_size
 from trainer.errors import UserError
-from trainer.features.model_split import Division, Indivisible, divide
+from trainer.features.learner import SplitLearner
+from trainer.features.model_split import CannotSplit, ModelSplit, split_model
 from trainer.loading.build import Consumer
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loaders
@@ -31,7 +32,7 @@ from trainer.objectives.criterion import build_criterion
 from trainer.optim.groups import Group, build_groups
 from trainer.optim.rates import Rates
 from trainer.reporting.log import log
-from trainer.seeding import Stream, derive_seed, host_generators_restored, seed_host
+from trainer.seeding import Stream, derive_seed, seed_host
 from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import make_loader, stored_as_float, uses_channels_last
 from trainer.training.first_weights import load_first_weights, read_first_weights
@@ -44,7 +45,7 @@ WHITENING_PIXELS = WHITENING_IMAGES * 32 * 32
 
 
 def blank_batch(split: Split, shape: tuple[int, ...], device: torch.device, *, channels_last: bool) -> Batch:
-    """Two black images with real labels."""
+    """Return a batch of two black images with real labels."""
     ids, layout = np.resize(split.rows, 2), torch.channels_last if channels_last else torch.contiguous_format
     images = torch.zeros((2, *shape), device=device).contiguous(memory_format=layout)
     return Batch(images, torch.from_numpy(split.labels[ids]).to(device), ids)
@@ -62,7 +63,7 @@ class LearnerBuilder:
     first_weights: WeightFile | None = None  # those of train.init_from, if they have been read
 
     def build(self, stack: ExitStack, *, higher_is_better: bool = True) -> Learner:
-        """Closing `stack` undoes what was done to the model for the sake of this run."""
+        """Build the learner. Closing `stack` undoes what was done to the model for the sake of this run."""
         config, model = self.config, self._model(stack)
         objective, train = self.objective, self.data.train
         objective.fitted = {**objective.prepare(torch.from_numpy(train.labels[train.rows])), **objective.fitted}
@@ -79,18 +80,17 @@ class LearnerBuilder:
         timeline = Timeline.of(config.train, len(self.loaders.train))
         rates = Rates(config.scheduler, groups, timeline.steps_per_epoch, higher_is_better)
         rates.lay(timeline.total_steps)
-        division = self._division(model, batch.images) if config.train.cache_features else None
-        return Learner(model.train(), criterion, rates, self.strategy, config.train, division)
+        model_split = self._split(model, batch.images) if config.train.cache_features else None
+        parts = model.train(), criterion, rates, self.strategy, config.train
+        return SplitLearner(model_split, *parts) if model_split else Learner(*parts)
 
-    def _division(self, model: nn.Module, blank: Tensor) -> Division | None:
+    def _split(self, model: nn.Module, blank: Tensor) -> ModelSplit | None:
         sizes = [(parameter.numel(), parameter.requires_grad) for parameter in model.parameters()]
         if sum(size for size, trains in sizes if not trains) < LEAST_FROZEN * sum(size for size, _ in sizes):
             return None
         try:
-            with host_generators_restored():
-                seed_host(0)
-                return divide(model, blank + torch.randn(blank.shape).to(blank.device))
-        except Indivisible as reason:
+            return split_model(model, blank)
+        except CannotSplit as reason:
             log.info(f"The model's features are not cached, as {reason}.")
             return None
 
@@ -109,7 +109,9 @@ class LearnerBuilder:
             model.to(memory_format=torch.channels_last)
         if strategy.device.type == "cpu":
             stack.enter_context(avoid_faulty_kernels(model, bf16=strategy.precision == "bf16"))
-        for layer in model.modules() if not (self.restoring or init_from) else ():
+        if self.restoring or init_from:
+            return model
+        for layer in model.modules():
             if isinstance(layer, Whitening) and not layer.is_fitted:
                 layer.weight.copy_(strategy.from_main(partial(self._whitening_filters, layer)))
         return model
@@ -170,7 +172,7 @@ class LearnerBuilder:
             )
 
     def _whitening_filters(self, layer: Whitening) -> Tensor:
-        """From training images, evenly spaced since a folder lists them by class, under the evaluation transform."""
+        """Fit the filters to training images under the evaluation transform, evenly spaced as they lie by class."""
         channels, height, width = self.loaders.train.shape
         if layer.in_channels != channels:
             raise UserError(
@@ -191,6 +193,6 @@ class LearnerBuilder:
 
 
 def _return_when_done(module: nn.Module, stack: ExitStack) -> None:
-    """A caller's module goes back to the device that it came on."""
+    """Have `stack` move a caller's module back to the device that it came on."""
     if (first := next(chain(module.parameters(), module.buffers()), None)) is not None:
         stack.callback(module.to, first.device)

@@ -7,15 +7,15 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from trainer.config import Config
 from trainer.config.stored import with_values
 from trainer.datasets import Data
 from trainer.datasets.cache.values import recall, remember
+from trainer.engine.timing import time_calls
 from trainer.errors import UserError
-from trainer.features.backbone import Front
+from trainer.features.backbone import FrozenBackbone
 from trainer.features.feature_pass import MEMORY_SHARE
 from trainer.host import available_memory, usable_cores
 from trainer.loading.build import Consumer
@@ -42,14 +42,16 @@ TRIAL_SHARE, TRIAL_SECONDS = 0.015, 5.0
 SAFETY = 1.15  # a machine's speed drifts, and a pass cannot be cut short
 
 
-class Choice(NamedTuple):
+class Candidate(NamedTuple):
+    """Values for `KEYS`: a backbone, an image size and how many blocks to tune."""
+
     name: str | None
     size: int
     tuned_blocks: int
 
     @property
     def work(self) -> float:
-        """For one image, in no unit."""
+        """The backbone's work for one image, in no unit."""
         return (WIDTHS.get(self.name or "", 1) * self.size) ** 2
 
 
@@ -57,7 +59,7 @@ KEYS = ("model.name", "transform.size", "model.tuned_blocks")
 
 
 def choose(config: Config, data: Data, strategy: Strategy, began: float, first: WeightFile | None) -> dict[str, Any]:
-    """The values by key, for the main rank to find. Empty if the config leaves nothing open."""
+    """Return a value for each key that the config leaves open. Only the main rank calls it."""
     arguments, values = config.model.arguments, dict[str, Any]()
     if arguments.get("pooled_blocks") == "auto":  # what is counted or measured shows best in the earlier blocks
         is_measuring = build_objective(config.objective).loss_kind == "regression"
@@ -88,17 +90,20 @@ class _Chooser:
     given: tuple[Any, Any, Any]
     first: WeightFile | None
     # Seconds for each image in the model and in the loader, and to build the model.
-    measured: dict[Choice, tuple[float, float, float]] = field(default_factory=dict)
+    measured: dict[Candidate, tuple[float, float, float]] = field(default_factory=dict)
 
-    def usual(self) -> Choice:
+    def usual(self) -> Candidate:
         ladder = list(self._ladder())
         if self.strategy.device.type == "cuda":
             return next(each for each in reversed(ladder) if each.name == ladder[0].name or self._measure(each))
         plain = [each for each in ladder if (each.name, each.tuned_blocks) == (ladder[0].name, ladder[0].tuned_blocks)]
         return min(plain, key=lambda each: abs(each.size - USUAL_SIZE))
 
-    def remembered(self) -> Choice:
-        """A second measurement could choose another size, whose features would all have to be computed."""
+    def remembered(self) -> Candidate:
+        """Return what fitted this time limit before, or else measure what does.
+
+        A second measurement could choose another size, whose features would all have to be computed.
+        """
         config, strategy, parts = self.config, self.strategy, self.data.splits.values()
         setting = (
             config.train.time_limit,
@@ -114,27 +119,27 @@ class _Chooser:
         ]
         if before := recall(key):
             new = len(set(digests) - set(before["digests"]))
-            if new < min(len(digests), len(before["digests"])) / 2 and Choice(*before["choice"]) in self._ladder():
+            if new < min(len(digests), len(before["digests"])) / 2 and Candidate(*before["choice"]) in self._ladder():
                 log.info("The model and the image size are those that fitted this limit before, on these images.")
-                return Choice(*before["choice"])
+                return Candidate(*before["choice"])
         choice = self._fitted()
         remember(key, {"choice": choice, "digests": digests})
         return choice
 
-    def _ladder(self) -> Iterator[Choice]:
-        """From the least accurate to the most."""
+    def _ladder(self) -> Iterator[Candidate]:
+        """Yield the candidates, from the least accurate to the most."""
         name, size, blocks = self.given
-        names = [name] if name != "auto" else [DEFAULT_BACKBONE] if self._has_own_weights else list(WIDTHS)
+        names = [name]
+        if name == "auto":
+            names = [DEFAULT_BACKBONE] if self._has_own_weights else list(WIDTHS)
         if size == "auto" and self.first and self.first.inputs:
             size = max(self.first.inputs["shape"][1:])  # a transformer's weights fit no other
         sizes = SIZES if f"patch{PATCH}" in str(names[0]) else OTHER_SIZES
         sizes = sizes if size == "auto" else [size or sizes[-1]]
         for each in names:
-            yield from (
-                Choice(each, side, 0 if blocks == "auto" else blocks)
-                for side in (sizes if each == names[0] else sizes[-1:])
-            )
-            if blocks == "auto" and self._may_tune(tuned := Choice(each, sizes[-1], TUNED_BLOCKS)):
+            for side in sizes if each == names[0] else sizes[-1:]:
+                yield Candidate(each, side, 0 if blocks == "auto" else blocks)
+            if blocks == "auto" and self._may_tune(tuned := Candidate(each, sizes[-1], TUNED_BLOCKS)):
                 yield tuned
 
     @property
@@ -146,13 +151,13 @@ class _Chooser:
         views = self.config.loader.views or 1
         return sum(map(len, self.data.splits.values())) + (views - 1) * len(self.data.train)
 
-    def _may_tune(self, choice: Choice) -> bool:
-        """Validation must judge it, and a CPU cannot do without cached features."""
+    def _may_tune(self, choice: Candidate) -> bool:
+        """Tell whether blocks can be tuned: validation must judge it, and a CPU needs the features in memory."""
         needed = 4 * self._images * (choice.size // PATCH) ** 2 * WIDTHS.get(choice.name or "", max(WIDTHS.values()))
         fits = self.strategy.device.type == "cuda" or needed < 0.8 * MEMORY_SHARE * available_memory()
         return bool(self.data.val and fits and self.config.model.arguments.get("freeze_backbone"))
 
-    def _fitted(self) -> Choice:
+    def _fitted(self) -> Candidate:
         log.info("Timing the model here, to choose what fits in train.time_limit.")
         ladder = list(self._ladder())
         self._measure(
@@ -173,11 +178,11 @@ class _Chooser:
     def _left(self) -> float:
         return (self.config.train.time_limit or math.inf) - (time.perf_counter() - self.began)
 
-    def _best(self, ladder: list[Choice]) -> Choice:
+    def _best(self, ladder: list[Candidate]) -> Candidate:
         return next((each for each in reversed(ladder) if self._seconds(each) <= self._left), ladder[0])
 
-    def _seconds(self, choice: Choice) -> float:
-        """From now to the end of the command, going by the nearest measurement."""
+    def _seconds(self, choice: Candidate) -> float:
+        """Estimate the time from now to the end of the command, going by the nearest measurement."""
         nearest = min(self.measured, key=lambda each: abs(math.log(each.work / choice.work)))
         model, loading, building = self.measured[nearest]
         model *= choice.work / nearest.work
@@ -187,7 +192,7 @@ class _Chooser:
         rest = 1 + 5 * building + self._solving_seconds(choice)
         return SAFETY * features + rest + DOWNLOAD_SECONDS * (choice.name != nearest.name)
 
-    def _solving_seconds(self, choice: Choice) -> float:
+    def _solving_seconds(self, choice: Candidate) -> float:
         """Estimate the head's time on two laptop cores: the principal axes, and the products with the weights."""
         samples, arguments = len(self.data.train), self.config.model.arguments
         pooled, added = min(arguments.get("pooled_blocks") or 1, BLOCKS), arguments.get("random_features")
@@ -195,8 +200,8 @@ class _Chooser:
         rank, products = min(samples, width), 500 if added is None or choice.name not in WIDTHS else 1
         return 2e-10 * rank**3 + samples * rank * (4e-11 * width + 1.6e-10 * products * len(self.data.classes))
 
-    def _measure(self, choice: Choice, *, must: bool = False) -> bool:
-        """False if its weights cannot be had."""
+    def _measure(self, choice: Candidate, *, must: bool = False) -> bool:
+        """Time a candidate on this machine. Return False if its weights cannot be had."""
         values = {key: value for key, value, given in zip(KEYS, choice, self.given, strict=True) if given == "auto"}
         config, strategy = with_values(self.config, values | {"loader.num_workers": 0}), self.strategy
         config, classes = with_normalization(config, self.data, quietly=True), len(self.data.classes)
@@ -219,11 +224,11 @@ class _Chooser:
         started = time.perf_counter()
         model = build_model(config.model, classes, loader.shape, restoring=True).to(strategy.device)
         building = time.perf_counter() - started
-        front = Front(model, loader.shape, strategy, channels_last=consumer.channels_last)
-        front([])  # chooses kernels
-        laps, end = [time.perf_counter()], time.perf_counter() + min(TRIAL_SECONDS, TRIAL_SHARE * self._left)
-        while len(laps) < 3 or laps[-1] < end:
-            front([front.noise[0]])
-            laps.append(time.perf_counter())
-        self.measured[choice._replace(tuned_blocks=0)] = float(np.mean(np.diff(laps))) / front.size, loading, building
+        backbone = FrozenBackbone(model, loader.shape, strategy, channels_last=consumer.channels_last)
+        backbone()  # chooses kernels
+        budget = min(TRIAL_SECONDS, TRIAL_SHARE * self._left)
+        timed = time_calls(
+            lambda: len(backbone()), strategy.device, lambda done: done.calls > 1 and done.seconds > budget
+        )
+        self.measured[choice._replace(tuned_blocks=0)] = timed.seconds / timed.samples, loading, building
         return True

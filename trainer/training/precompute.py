@@ -1,7 +1,9 @@
 """What a run may do between building its model and its first step: compute features, and solve the head."""
 
+import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from trainer.datasets.base import Digests
@@ -9,17 +11,20 @@ from trainer.engine.checkpoints import Checkpoint
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.milestones import Milestones
 from trainer.engine.run import Run
-from trainer.engine.timing import Lap
+from trainer.engine.timing import Lap, waits
 from trainer.errors import UserError
 from trainer.features.feature_pass import FeaturePass
-from trainer.features.head import Head
+from trainer.features.head import HeadFitter
 from trainer.features.head_solver import MOST_PENALTY
+from trainer.features.learner import SplitLearner
+from trainer.features.loader import FeatureLoader
 from trainer.loading.build import Consumer
 from trainer.loading.loader import Loaders
+from trainer.training.build_loaders import make_loader_in_order
 
 
-class Groundwork:
-    """Every rank calls each method."""
+class Precomputation:
+    """Computes a run's features and solves its head, where it asks for those. Every rank calls each method."""
 
     def __init__(
         self,
@@ -29,10 +34,10 @@ class Groundwork:
         checkpoint: Checkpoint | None,
         taught: Digests | None,
     ) -> None:
-        """Refuses what cannot work, and takes the steps out of a run that needs none."""
+        """Refuse what cannot work, and take the steps out of a run that needs none."""
         self._run, self._loaders, self._checkpoint = run, loaders, checkpoint
         solves = run.config.train.head_penalty
-        self._head = Head(run.config, run.data, run.learner, loaders.train, taught) if solves else None
+        self._head = HeadFitter(run.config, run.data, run.learner, loaders.train, taught) if solves else None
         if isinstance(solves, float) and solves > MOST_PENALTY and not checkpoint:
             raise UserError(
                 f"train.head_penalty={solves:g} is so strong that the head would learn nothing. "
@@ -45,15 +50,22 @@ class Groundwork:
         self.facts: dict[str, Any] = {key: (checkpoint or {}).get(key, value) for key, value in fresh.items()}
         self.laps: list[Lap] = []
 
-    def lay(self, consumer: Consumer, evaluator: Evaluator, began: float, after_batch: Callable[[], None]) -> Loaders:
+    def precompute(
+        self, consumer: Consumer, evaluator: Evaluator, began: float, after_batch: Callable[[], None]
+    ) -> Loaders:
+        """Do the work, and return the loaders to go on with. The run's time limit counts from `began`."""
         run, loaders = self._run, self._loaders
-        if division := run.learner.division:
-            features = FeaturePass(run.config, run.data, run.learner, division, consumer, after_batch)
-            loaders, self.facts["features"] = features.run(loaders, run.timeline.total_steps, self._checkpoint, began)
-            self.laps += features.laps
+        in_order = partial(make_loader_in_order, run.config, run.data.train, len(run.data.classes), consumer)
+        if isinstance(learner := run.learner, SplitLearner):
+            features = FeaturePass(
+                run.config, run.data, learner, loaders, in_order, consumer.channels_last, after_batch
+            )
+            loaders = self._compute_features(features, began)
         if self._head and not self._checkpoint:
-            started = time.perf_counter()
-            penalty, run.progress.epoch_tally, held_out = self._head.fit(loaders.train, consumer, evaluator)
+            started, loader = time.perf_counter(), in_order()
+            if isinstance(loaders.train, FeatureLoader):
+                loader = FeatureLoader(loader, loaders.train.features)
+            penalty, run.progress.epoch_tally, held_out = self._head.fit(loader, evaluator)
             if held_out:  # which has each image in all its views
                 self.facts["cross_validation"] = {**held_out.finite_scores, "samples": len(set(held_out.ids.tolist()))}
             if run.config.train.head_penalty == "auto":
@@ -61,8 +73,21 @@ class Groundwork:
             self.laps.append(("head", time.perf_counter() - started))
         return loaders
 
+    def _compute_features(self, features: FeaturePass, began: float) -> Loaders:
+        limit, started, deadline = self._run.config.train.time_limit, time.perf_counter(), math.inf
+        if self._checkpoint:  # which decides, as features round differently from the whole model
+            names = self.facts["features"]["splits"] if self.facts["features"] else []
+        else:
+            names = features.suitable_splits(self._run.timeline.total_steps)
+            if limit and not self._head:
+                deadline = began + limit
+        loaders, self.facts["features"] = features.run(names, deadline)
+        waited = sum(waits(features.laps))
+        self.laps += [("feature_wait", waited), ("features", time.perf_counter() - started - waited)]
+        return loaders
+
     def validate(self, milestones: Milestones) -> None:
-        """A solved head is epoch 0, which training must then beat."""
+        """Validate a solved head as epoch 0, which training must then beat."""
         if self._head and not milestones.progress.losses:
             if features := self.facts["features"]:
                 self._run.log({f"throughput/{name}": value for name, value in features["throughput"].items()})

@@ -37,7 +37,7 @@ from trainer.training.given import Given
 from trainer.training.inputs import describe_inputs
 from trainer.training.length import fit_length
 from trainer.training.overview import describe_run, describe_schedule_change, facts_of
-from trainer.training.precompute import Groundwork
+from trainer.training.precompute import Precomputation
 from trainer.training.read import read
 from trainer.training.request import RunRequest
 from trainer.training.resolve import resolve
@@ -60,9 +60,9 @@ class Session:
                 with explained(self.config), torch_settings(self.config.train), ExitStack() as stack:
                     stack.enter_context(host_generators_restored())
                     stack.enter_context(self.strategy.generators_restored())
-                    milestones, loaders, groundwork = self._prepare(stack)
+                    milestones, loaders, precomputation = self._prepare(stack)
                     with self.signals.deferred():
-                        groundwork.validate(milestones)
+                        precomputation.validate(milestones)
                         Loop(milestones.run, loaders.train, milestones).train()
                     self._conclude(milestones, loaders)
             except BaseException as error:
@@ -72,7 +72,7 @@ class Session:
                 raise
             return self.strategy.from_main(self.folder.read_summary)
 
-    def _prepare(self, stack: ExitStack) -> tuple[Milestones, Loaders, Groundwork]:
+    def _prepare(self, stack: ExitStack) -> tuple[Milestones, Loaders, Precomputation]:
         strategy = self.strategy
         record = self.record = Record(self.folder.path, build_objective(self.config.objective))
         checkpoint = strategy.from_main(lambda: load_last(self.folder)) if self.request.resumes else None
@@ -90,20 +90,22 @@ class Session:
         record.warnings += [*sources.data.warnings, *parts.loaders.train.warnings]
 
         run = parts.run
-        groundwork = Groundwork(run, parts.loaders, resolved.chosen, checkpoint, sources.taught)
-        loaders, pacer = self._precompute(parts, groundwork, record, checkpoint, note)
+        precomputation = Precomputation(run, parts.loaders, resolved.chosen, checkpoint, sources.taught)
+        loaders, pacer = self._precompute(parts, precomputation, record, checkpoint, note)
         record.progress, record.classes, record.train_samples = run.progress, run.data.classes, len(run.data.train)
         inputs = describe_inputs(run.config, run.data, loaders, run.objective.labelling)
-        checkpointer = self._start(run, resolved.stored, {"inputs": inputs, **sources.facts, **groundwork.facts}, stack)
+        checkpointer = self._start(
+            run, resolved.stored, {"inputs": inputs, **sources.facts, **precomputation.facts}, stack
+        )
         if pacer:
             checkpointer.save()  # a resume must find the steps that were chosen
-        startup = launch.seconds_since(request.began) - sum(seconds for _, seconds in groundwork.laps)
-        run.progress.add_time([("startup", startup), *groundwork.laps])
+        startup = launch.seconds_since(request.began) - sum(seconds for _, seconds in precomputation.laps)
+        run.progress.add_time([("startup", startup), *precomputation.laps])
         accountant = Accountant(run.learner, run.objective, run.progress, stopwatch_for(strategy.device))
         milestones = Milestones(
             run, accountant, parts.evaluator, loaders.val, parts.monitor, checkpointer, self.signals, pacer
         )
-        return milestones, loaders, groundwork
+        return milestones, loaders, precomputation
 
     def _gather_given(self, record: Record, checkpoint: Checkpoint | None) -> Given:
         """Store the objects that came from Python, or on a resume fetch those that were not passed again."""
@@ -118,16 +120,16 @@ class Session:
         return given
 
     def _precompute(
-        self, parts: Parts, groundwork: Groundwork, record: Record, checkpoint: Checkpoint | None, note: str
+        self, parts: Parts, precomputation: Precomputation, record: Record, checkpoint: Checkpoint | None, note: str
     ) -> tuple[Loaders, Pacer | None]:
         """Do the slow work before the first step, and fix the run's length."""
         run, train, began = parts.run, self.config.train, self.request.began
-        record.facts = facts_of(run, parts.loaders.train) | groundwork.facts
+        record.facts = facts_of(run, parts.loaders.train) | precomputation.facts
         has_length = not (checkpoint or (train.time_limit and run.timeline.total_steps))
         if has_length:  # so the overview need not wait
             self._announce(run, record, parts.loaders, note)
-        loaders = groundwork.lay(parts.consumer, parts.evaluator, began, parts.neighbours.look)
-        record.facts |= groundwork.facts
+        loaders = precomputation.precompute(parts.consumer, parts.evaluator, began, parts.neighbours.look)
+        record.facts |= precomputation.facts
         if train.compile and run.timeline.total_steps:
             compile_training(run.learner, loaders.train)
         pacer, lateness = fit_length(run.config, run.learner, loaders, run.timeline, checkpoint, began)
