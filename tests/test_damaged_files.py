@@ -11,6 +11,7 @@ import torch
 
 from tests.datasets.image_files import all_pixels, encode, noise, workbook, write_files
 from tests.datasets.published_files import archive_bytes, cifar10_files, samples
+from trainer.datasets.assembly import assemble
 from trainer.datasets.builtin.cifar import load_cifar10
 from trainer.datasets.cache.format import INDEX, open_images, write_images
 from trainer.datasets.images.decode import decode_image
@@ -47,7 +48,7 @@ def numbers(tensors):
 
 def npz(folder):
     np.savez(path := folder / "data.npz", x=IMAGES, y=LABELS, x_test=IMAGES, y_test=LABELS)
-    return path, b"y.npy", lambda: (data := load_arrays(path)).warnings or content(data)
+    return path, b"y.npy", lambda: (data := assemble(load_arrays(path))).warnings or content(data)
 
 
 def xlsx(folder):
@@ -101,17 +102,17 @@ def test_an_array_is_not_read_by_a_damaged_header(tmp_path, name):
         np.save(tmp_path / stem, array)
     npz(tmp_path)
     path = tmp_path / name
-    expected, start = content(load_arrays(path)), path.read_bytes().index(b"\x93NUMPY")
+    expected, start = content(assemble(load_arrays(path))), path.read_bytes().index(b"\x93NUMPY")
     for flip in flips(path, range(start, start + 80)):
         with suppress(UserError):
-            assert content(load_arrays(path)) == expected, flip
+            assert content(assemble(load_arrays(path))) == expected, flip
 
 
 def test_text_labels_that_are_no_characters_are_refused(tmp_path):
     np.save(tmp_path / "x", IMAGES)
     np.save(tmp_path / "y", np.full(4, 2**31, np.uint32).view("U1"))
     with pytest.raises(UserError, match=r"Cannot read .*y\.npy"):
-        load_arrays(tmp_path)
+        assemble(load_arrays(tmp_path))
 
 
 @pytest.mark.parametrize("packing", ["gz", "bz2", "xz"])
@@ -130,7 +131,7 @@ def test_a_parquet_label_is_refused_by_its_files_name(tmp_path, checksums, cause
     pq.write_table(table, path := tmp_path / "train.parquet", compression=None, write_page_checksum=checksums)
     for _ in flips(path, [path.read_bytes().index(label.tobytes())]):
         with pytest.raises(UserError, match=rf"train\.parquet.*{cause}"):
-            load_parquet(path, cache=False)
+            assemble(load_parquet(path, cache=False))
 
 
 def test_an_absurd_width_is_not_taken_for_a_lack_of_memory(tmp_path):

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from trainer.config import build, import_target
 from trainer.config.schema import DatasetConfig
 from trainer.config.targets import parameter_names
+from trainer.datasets.assembly import assemble
 from trainer.datasets.base import ArrayImages, Data, Digests, Images, Split
 from trainer.datasets.cache.values import limit_gb
 from trainer.datasets.corrections import corrected
 from trainer.datasets.holdout import hold_out, hold_out_fold
 from trainer.datasets.images.copies import with_copies_grouped
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
+from trainer.datasets.manifest import Manifest
 from trainer.datasets.readers import as_reader
 from trainer.errors import UserError
 
@@ -40,8 +43,16 @@ def load_data(
     return hold_out(data, config.val_fraction, config.split_seed, stable=config.stable_split, seen=seen)
 
 
-def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequence[str] = ()) -> Data:
-    """`known_classes` are those of the run that the data is read for, if that has begun."""
+def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequence[str] = (), **offered: Any) -> Data:
+    """Read and label the data. `known_classes` are those of the run that it is read for, if that has begun."""
+    found = call_reader(config, labelling, known_classes, **offered)
+    return assemble(found, labelling, known_classes) if isinstance(found, Manifest) else found
+
+
+def call_reader(
+    config: DatasetConfig, labelling: Labelling, known_classes: Sequence[str], **offered: Any
+) -> Manifest | Data:
+    """Call the configured target. It gets those of the `offered` arguments that it names."""
     if not (call := as_reader(config)):
         from trainer.datasets.sources.custom import load_custom
 
@@ -52,4 +63,5 @@ def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequen
             "Use dataset=csv, arrays, parquet or custom, or set objective=classification."
         )
     limit_gb.set(call.arguments.get("cache_limit_gb", math.inf))
-    return build(call, "dataset", labelling=labelling, known_classes=known_classes)
+    labelling = for_known_classes(labelling, known_classes)
+    return build(call, "dataset", labelling=labelling, known_classes=known_classes, **offered)

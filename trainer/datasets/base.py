@@ -80,17 +80,13 @@ class Split:
     strata: Indices | None = None  # like `labels`; what holding out and balancing keep even, if not the labels
     digests: Digests | None = None  # like `labels`; of each image's content, whatever its name, label or position
     group_digests: Digests | None = None  # like `labels`; of each row's group name, or 0 where it has none
+    group_names: NDArray[np.object_] | None = None  # like `labels`
 
     @classmethod
     def whole(
-        cls,
-        images: Images,
-        labels: Labels,
-        groups: Indices | None = None,
-        digests: Digests | None = None,
-        group_digests: Digests | None = None,
+        cls, images: Images, labels: Labels, groups: Indices | None = None, digests: Digests | None = None
     ) -> "Split":
-        return cls(images, labels, np.arange(len(images), dtype=np.int64), groups, None, digests, group_digests)
+        return cls(images, labels, np.arange(len(images), dtype=np.int64), groups, digests=digests)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -33,6 +33,7 @@ from trainer.reporting.text import counted, table
 from trainer.training.build_learner import blank_batch
 from trainer.training.build_loaders import array_size, make_loader, peek, uses_channels_last
 from trainer.training.seen import EARLIER, HOLDOUT_KEYS, OWN, PARTIAL, is_same_data, own_digests, seen_in
+from trainer.training.unrecorded import read_for_classes
 
 FORMAT_VERSION = 1
 SUFFIXES = (".json", *TABLE_SUFFIXES)
@@ -135,7 +136,7 @@ def evaluate_split(
 def configured_data(trained: Trained) -> tuple[Data, bool]:
     """The data, and whether it is the run's own. Only that has rows held out, as it had in training."""
     config, stored, labelling = trained.config.dataset, trained.stored.dataset, trained.objective.labelling
-    data = load_data(config.unsplit, None, labelling, trained.classes)
+    data = load_data(config.unsplit, read_for_classes(config, labelling, trained.classes), labelling)
     is_same = is_same_data(trained.checkpoint, data)
     if not is_same and config != stored:
         return data, False

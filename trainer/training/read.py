@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from trainer.datasets import Data, Labelling, load_data, read_data
+from trainer.datasets import Data, Labelling, load_data
 from trainer.datasets.base import Digests
 from trainer.datasets.team import Team, reading_together
 from trainer.engine.checkpoints import Checkpoint
@@ -12,7 +12,8 @@ from trainer.strategies.single import Strategy
 from trainer.training.data_identity import identify, refuse_other_data
 from trainer.training.first_weights import read_first_weights
 from trainer.training.request import RunRequest
-from trainer.training.seen import EARLIER, Seen, leak_warnings, record_seen, seen_by, seen_in, taught_by
+from trainer.training.seen import EARLIER, Seen, leak_warnings, record_seen, seen_in, taught_by
+from trainer.training.unrecorded import read_for_classes, seen_by
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def read(request: RunRequest, labelling: Labelling, checkpoint: Checkpoint | Non
     known_classes = checkpoint["data"]["class names"] if checkpoint else ()
     first_weights = read_first_weights(config.train.init_from) if config.train.init_from and not checkpoint else None
     with reading_together(Team(*strategy.shard, strategy.gather)):
-        whole = request.given.data or read_data(config.dataset, labelling, known_classes)
+        whole = request.given.data or read_for_classes(config.dataset, labelling, known_classes)
     seen = Seen(seen_in(checkpoint, (EARLIER,)), checkpoint["trained_unrecorded"]) if checkpoint else Seen(None, False)
     if first_weights:
         seen = strategy.from_main(lambda: seen_by(first_weights.facts, whole, config, labelling))

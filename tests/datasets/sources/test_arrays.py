@@ -3,6 +3,7 @@ import pytest
 
 from trainer.config import compose, validate
 from trainer.datasets import load_data
+from trainer.datasets.assembly import assemble
 from trainer.datasets.sources import arrays
 from trainer.datasets.sources.arrays import load_arrays
 from trainer.datasets.sources.pixels import channels_last
@@ -14,7 +15,7 @@ LABELS = np.array([0, 1, 2, 2, 1, 0])
 
 def load(folder, **named):
     np.savez_compressed(folder / "data.npz", **named)
-    return load_arrays(folder / "data.npz")
+    return assemble(load_arrays(folder / "data.npz"))
 
 
 @pytest.mark.parametrize("names", [("x_{}", "y_{}"), ("{}_images", "{}_labels"), ("{}X", "{}Y")])
@@ -118,10 +119,12 @@ def test_npy_files_by_their_names_or_as_a_pair(tmp_path):
     for name, array in {"X_train": COLOUR, "y_train": LABELS, "photos": COLOUR[::-1]}.items():
         np.save(tmp_path / name, array)
     for place in (tmp_path, tmp_path / "X_train.npy"):
-        assert (load_arrays(place).train.images.pixels == COLOUR).all()
-    assert (load_arrays(tmp_path / "photos.npy", tmp_path / "y_train.npy").train.images.pixels == COLOUR[::-1]).all()
+        assert (assemble(load_arrays(place)).train.images.pixels == COLOUR).all()
+    assert (
+        assemble(load_arrays(tmp_path / "photos.npy", tmp_path / "y_train.npy")).train.images.pixels == COLOUR[::-1]
+    ).all()
     with pytest.raises(UserError, match=r"dataset\.labels_file"):
-        load_arrays(tmp_path / "photos.npy")
+        assemble(load_arrays(tmp_path / "photos.npy"))
 
 
 @pytest.mark.parametrize("name", ["data.npz", "x.npy"])
@@ -133,7 +136,7 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, name):
     for end in range(0, len(whole), 37):
         (tmp_path / name).write_bytes(whole[:end])
         with pytest.raises(UserError, match=name):
-            load_arrays(tmp_path / name)
+            assemble(load_arrays(tmp_path / name))
 
 
 def test_an_archive_that_unpacks_past_the_limit_or_the_memory_is_refused(tmp_path, monkeypatch):

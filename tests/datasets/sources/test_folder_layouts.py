@@ -53,11 +53,11 @@ def load(root, *overrides, known=()):
 
 
 def sizes(scan):
-    return " ".join(f"{split}={len(files.paths)}" for split, files in scan.splits.items())
+    return " ".join(f"{split}={len(files.sources)}" for split, files in scan.splits.items())
 
 
 def files(scan):
-    return {split: (list(each.paths), each.labels.tolist()) for split, each in scan.splits.items()}
+    return {split: (list(each.sources), each.labels.tolist()) for split, each in scan.splits.items()}
 
 
 def advice(message):
@@ -284,7 +284,7 @@ def test_a_class_called_test_among_others_is_pointed_out(tmp_path):
 
 def test_stored_runs_keep_the_reading_that_they_had(tmp_path):
     root = build(tmp_path, "{cat,dog}/images/#.png !{cat,dog}/masks/#.png")
-    assert [len(load(root, *each).train) for each in ([], ["~dataset.infer_layout"])] == [8, 16]
+    assert [len(load(root, *each).train) for each in ([], ["dataset.infer_layout=false"])] == [8, 16]
 
 
 @posix

@@ -34,13 +34,13 @@ def test_order_and_labels_are_image_folders(tmp_path):
     found = scan(tmp_path, *names)
     expected = ImageFolder(tmp_path)
     assert found.classes == expected.classes and list(found.splits) == ["train"]
-    assert list(zip(found.splits["train"].paths, found.splits["train"].labels, strict=True)) == expected.samples
+    assert list(zip(found.splits["train"].sources, found.splits["train"].labels, strict=True)) == expected.samples
 
 
 @pytest.mark.parametrize("folders", ["train val test", "Train VALID Test", "TRAINING Validation testing"])
 def test_split_names(tmp_path, folders):
     found = scan(tmp_path, *(f"{folder}/{name}/1.png" for folder in folders.split() for name in ("cat", "dog")))
-    assert {split: Path(files.paths[0]).parts[-3] for split, files in found.splits.items()} == dict(
+    assert {split: Path(files.sources[0]).parts[-3] for split, files in found.splits.items()} == dict(
         zip(["train", "val", "test"], folders.split(), strict=True)
     )
     assert found.classes == ["cat", "dog"] and not found.warnings
@@ -54,7 +54,7 @@ def test_a_class_may_be_named_like_a_split(tmp_path, classes):
 def test_system_litter_changes_nothing(tmp_path):
     litter = [".ipynb_checkpoints/1.png", "__MACOSX/cat/1.png", "cat/._1.png", "cat/Thumbs.db", "cat/.old/2.png"]
     found = scan(tmp_path, *TRAIN, ".DS_Store", "__MACOSX/train/1.png", *(f"train/{name}" for name in litter))
-    assert found.classes == ["cat", "dog"] and len(found.splits["train"].paths) == 2
+    assert found.classes == ["cat", "dog"] and len(found.splits["train"].sources) == 2
     assert not found.warnings and not found.passed_over
 
 

@@ -10,6 +10,7 @@ from tests.datasets.image_files import all_pixels, encode, noise, photo
 from trainer import host
 from trainer.config import compose, validate
 from trainer.datasets import load_data
+from trainer.datasets.assembly import assemble
 from trainer.datasets.sources import parquet_size
 from trainer.datasets.sources.parquet import load_parquet
 from trainer.errors import UserError
@@ -116,7 +117,7 @@ def test_one_class_is_enough_for_a_run_that_has_begun(tmp_path, names, labels):
     file = write(tmp_path / "a.parquet", [0, 1], names, label=labels)
     with pytest.raises(UserError, match="two or more"):
         load(file)
-    assert load_parquet(file, cache=False, known_classes=["fern", "moss"]).classes == ["moss"]
+    assert assemble(load_parquet(file, cache=False), known_classes=["fern", "moss"]).classes == ["moss"]
 
 
 @pytest.mark.parametrize("form", ["image", "struct", "label", "list"])

@@ -3,10 +3,13 @@
 import shlex
 
 import pytest
+from omegaconf import OmegaConf
 
 from tests.datasets.sources.shards.making import load, write_shard
 from tests.datasets.sources.test_parquet import load as load_parquet
 from trainer.config import compose, validate
+from trainer.config.migration import upgrade_config
+from trainer.config.tree import unresolved
 from trainer.datasets import load_data
 from trainer.errors import UserError
 
@@ -74,4 +77,5 @@ def test_a_stored_config_without_the_key_keeps_its_rows(tmp_path, source):
     with pytest.raises(UserError, match="look like 2 data sets"):
         (load if source == "shards" else load_parquet)(tmp_path)
     stored = compose([f"dataset={source}", f"dataset.root={tmp_path}", WHOLE, "~dataset.merge_configs"])
+    stored = OmegaConf.create(upgrade_config(unresolved(stored) | {"record": None}, {}))
     assert len(load_data(validate(stored).dataset).train) == 4

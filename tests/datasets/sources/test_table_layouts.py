@@ -75,7 +75,7 @@ def test_images_in_several_folders_are_all_read_even_when_skipping(tmp_path, fir
 def test_a_stored_run_still_skips_what_lies_in_subfolders(tmp_path):
     place(tmp_path, "{n}.png", IDS[:6])
     place(tmp_path, "two/{n}.png", IDS[6:])
-    assert len(load(table(tmp_path), "dataset.skip_unreadable=true", "~dataset.infer_layout").train) == 6
+    assert len(load(table(tmp_path), "dataset.skip_unreadable=true", "dataset.infer_layout=false").train) == 6
 
 
 @pytest.mark.parametrize("other", ["test", "test1", "TestImages", "testset/deep", "valid", "train_masks"])

@@ -9,6 +9,7 @@ import pytest
 from tests.datasets.image_files import workbook, write_files
 from tests.datasets.sources.test_table import load, save
 from tests.datasets.sources.test_table_layouts import advised, refusal
+from trainer.datasets.assembly import assemble
 from trainer.datasets.labels import Labelling
 from trainer.datasets.sources.table.load import load_table
 
@@ -29,7 +30,7 @@ def test_different_numbers_stay_different(tmp_path, pair):
 
 def test_a_stored_run_keeps_its_reading(tmp_path):
     rows = [f"{label},s{n // 3}" for n, label in enumerate(["1", "1.000", "a", "b", "a b", "a b"])]
-    data = load(table(tmp_path, "label,subject", rows), "~dataset.infer_layout")
+    data = load(table(tmp_path, "label,subject", rows), "dataset.infer_layout=false")
     assert data.classes == ["1", "a", "a b", "b"] and "group" not in data.details["columns"]
 
 
@@ -84,8 +85,8 @@ def test_another_objective_gets_the_cells_unchecked(tmp_path):
 
     file = table(tmp_path, "target,depth", [f"{n}.37,2" for n in range(12)])
     options = {"labelling": Cells(), "infer_layout": True, "cache": False}
-    assert load_table(file, **options).train.labels[1] == 1.37
-    both = load_table(file, label_column=["target", "depth"], **options)
+    assert assemble(load_table(file, **options), Cells()).train.labels[1] == 1.37
+    both = assemble(load_table(file, label_column=["target", "depth"], **options), Cells())
     assert (both.classes, both.train.labels[1].tolist()) == (["target", "depth"], [1.37, 2])
 
 
@@ -107,7 +108,7 @@ def test_people_who_are_the_classes_are_no_groups(tmp_path, header, row):
 def test_one_class_is_enough_for_a_run_that_has_begun(tmp_path):
     file = table(tmp_path, "label", ["moss", "moss"])
     assert "two or more" in refusal(file)
-    assert names(load_table(file, cache=False, known_classes=["fern", "moss"])) == ["moss", "moss"]
+    assert names(assemble(load_table(file, cache=False), known_classes=["fern", "moss"])) == ["moss", "moss"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trainer.datasets.assembly import assemble
 from trainer.datasets.base import ArrayImages, Data, Images, Split
 from trainer.datasets.builtin.download import file_digest
 from trainer.datasets.builtin.published import NotThisData, Published, checked_labels, complete
@@ -71,7 +72,8 @@ def read_class_folders(place: Path, dataset: Published) -> Data | None:
         if train:
             raise
         return None
-    data = load_folder(place, channels=1 if dataset.shape[2] == 1 else 3, infer_layout=False, colour_profiles=False)
+    channels = 1 if dataset.shape[2] == 1 else 3
+    data = assemble(load_folder(place, infer_layout=False, channels=channels, colour_profiles=False))
     relabel = dataset.labels_for(data.classes, place)
 
     def convert(split: Split) -> Split:

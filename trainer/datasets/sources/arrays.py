@@ -1,7 +1,6 @@
 """Images and labels in NumPy's .npz and .npy files."""
 
 import re
-from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from trainer.config.paths import absolute
-from trainer.datasets.base import ArrayImages, Data, Images, Split
+from trainer.datasets.base import ArrayImages
 from trainer.datasets.damage import check_unpacked_size
-from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
+from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.numpy_files import Readers, is_npz, open_npz, read_npy
 from trainer.datasets.sources.pixels import Layout, as_pixels
@@ -37,8 +37,8 @@ def load_arrays(
     layout: Layout = "auto",
     classes: list[str | int] | None = None,
     labelling: Labelling = CLASSES,
-    known_classes: Sequence[str] = (),
-) -> Data:
+) -> Manifest:
+    """It names `labelling` to declare that its labels need not be classes."""
     path = absolute(file)
     if not path.exists():
         raise UserError(f"{path} does not exist. Set dataset.file to an .npz file, an .npy file or a folder of them.")
@@ -55,27 +55,8 @@ def load_arrays(
     stored_names = found.get(("train", "classes"))
     names = classes or (None if stored_names is None else CLASSES.plain(stored_names, "class name"))
     pixels = as_pixels({split: each for (split, role), each in found.items() if role == "images"}, layout, warnings)
-    images = {split: ArrayImages(each) for split, each in pixels.items()}
-    labels = {split: labelling.plain(found[split, "labels"], split) for split in images}
-    return labelled_data(images, labels, names, str(path), warnings, for_known_classes(labelling, known_classes))
-
-
-def labelled_data(
-    images: Mapping[str, Images],
-    labels: Mapping[str, list[Any]],
-    names: Sequence[Any] | None,
-    source: str,
-    warnings: list[str],
-    labelling: Labelling,
-) -> Data:
-    """From each split's `Images` and plain labels."""
-    for split, each in images.items():
-        if len(each) != len(labels[split]):
-            raise UserError(f"There are {len(each):,} {split} images and {len(labels[split]):,} labels. Give one each.")
-    classes, numbers = labelling.numbered(labels, None if names is None else [str(name) for name in names], warnings)
-    return Data.of(
-        classes, {split: Split.whole(images[split], each) for split, each in numbers.items()}, source, warnings
-    )
+    splits = {split: Rows(ArrayImages(each), found[split, "labels"]) for split, each in pixels.items()}
+    return Manifest(splits, str(path), warnings, names)
 
 
 def _read_npy_files(path: Path, warnings: list[str]) -> dict[Key, NDArray[Any]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from trainer.config.paths import absolute
 from trainer.datasets.images.files import PathArray
-from trainer.datasets.images.labelled_files import LabelledFiles
+from trainer.datasets.manifest import Rows
 from trainer.datasets.sources.layouts.advice import unpack_file, unpack_files_in
 from trainer.datasets.sources.layouts.inference import LAYOUT, Inference
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern
@@ -29,7 +29,7 @@ _NOT_A_CLASS = re.compile(
 class FolderScan:
     root: Path  # absolute, as are all the paths
     classes: list[str]
-    splits: dict[str, LabelledFiles]  # those with labelled images; "train" among them, unless the classes were known
+    splits: dict[str, Rows]  # those with labelled images; "train" among them, unless the classes were known
     passed_over: dict[str, int]  # how many files of each extension are not images
     warnings: list[str]
 
@@ -157,10 +157,10 @@ class _Scanner:
             self.warnings.append(f"Passed over images in {folder.path} that are in no class folder: {count:,}.")
 
 
-def _labelled(by_class: dict[str, list[str]], classes: list[str]) -> LabelledFiles:
+def _labelled(by_class: dict[str, list[str]], classes: list[str]) -> Rows:
     counts = [len(by_class.get(name, ())) for name in classes]
     paths = PathArray(path for name in classes for path in by_class.get(name, ()))
-    return LabelledFiles(paths, np.repeat(np.arange(len(classes), dtype=np.int64), counts))
+    return Rows(paths, np.repeat(np.arange(len(classes), dtype=np.int64), counts))
 
 
 def _counts(extensions: Counter[str]) -> str:

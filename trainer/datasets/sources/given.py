@@ -1,17 +1,17 @@
 """Arrays, tensors and Datasets that are handed over as Python objects."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
+from trainer.datasets.assembly import assemble
 from trainer.datasets.base import ArrayImages, Data, Images
 from trainer.datasets.labels import CLASSES, Labelling, as_array
+from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.arrays import labelled_data
 from trainer.datasets.sources.pixels import Layout, as_pixels
 from trainer.datasets.sources.torch_dataset import UserImages, class_names, file_digests, image_array, is_map_style
 from trainer.errors import UserError
@@ -51,9 +51,11 @@ def from_objects(
     if len({each.channels for each in images.values()}) > 1:
         counts = ", ".join(f"{split} has {each.channels}" for split, each in images.items())
         raise UserError(f"The splits must have the same number of channels, and {counts}.")
-    data = labelled_data(images, labels, names, source, warnings, labelling)
-    digested = {name: replace(each, digests=file_digests(splits[name])) for name, each in data.splits.items()}
-    return replace(data, **digested)  # type: ignore[arg-type]
+    rows = {
+        split: Rows(images[split], labels[split], are_plain=True, digests=file_digests(given))
+        for split, given in splits.items()
+    }
+    return assemble(Manifest(rows, source, warnings, names), labelling)
 
 
 @reader

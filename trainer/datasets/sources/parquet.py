@@ -1,22 +1,22 @@
 """An image data set in Parquet files, laid out as Hugging Face publishes them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
-from pydantic import PositiveFloat, PositiveInt
 
 from trainer import host
 from trainer.config.paths import absolute
-from trainer.datasets.base import Data
+from trainer.datasets.base import Digests, Images
 from trainer.datasets.builtin.download import file_digest
-from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
 from trainer.datasets.cache.store import GB, NoRoom
-from trainer.datasets.images.decode import Decoding, ValueRangeSetting
+from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.survey import survey_pixels
-from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
+from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.manifest import Manifest, Rows
+from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.parquet_files import (
     TableImages,
@@ -40,54 +40,48 @@ MEMORY_SHARE = 0.5  # of what is free, beyond which the images are better read f
 
 
 @reader
+@flattened("options")
 def load_parquet(
     root: Path,
     image_column: str = "auto",
     label_column: LabelChoice = "auto",
-    channels: PositiveInt = 3,
-    cache: CacheMode = "auto",
-    cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB,
-    downscale: PositiveInt | None = None,
-    value_range: ValueRangeSetting = None,
-    colour_profiles: bool = False,
+    check_labels: bool = True,
+    merge_configs: bool = False,
     labelling: Labelling = CLASSES,
-    known_classes: Sequence[str] = (),
-    check_labels: bool = False,
-    decode_size: PositiveInt | None = None,
-    merge_configs: bool = True,
-) -> Data:
+    *,
+    options: ImageOptions,
+) -> Manifest:
     root, warnings = absolute(root), list[str]()
     shards, surveys, rows = _find_shards(root, warnings, merge_configs), {}, {}
     for path in (path for paths in shards.values() for path in paths):
         with opened(path, ADVICE) as file:
             surveys[path], rows[path] = survey_of(file.schema_arrow), file.metadata.num_rows
-    first, labelling = surveys[shards["train"][0]], for_known_classes(labelling, known_classes)
+    first = surveys[shards["train"][0]]
     image = choose_column("image", image_column, first.image_columns, first.columns, str(root))
     cells = partial(_first_cells, shards["train"][0])
-    columns = LabelColumns(
-        first, cells, label_column, labelling, str(root), warnings, check=check_labels and not known_classes
-    )
+    columns = LabelColumns(first, cells, label_column, labelling, str(root), warnings)
     sizes = checked_sizes(list(surveys), [image, *columns.columns], ADVICE)
 
-    decoded_cache = DecodedCache(cache, cache_limit_gb, downscale)
-    decoding = Decoding(channels, value_range, colour_profiles, decode_size)
-    images, digests = {}, {}
+    def open_images(split: str, filled: dict[Path, int]) -> tuple[Images, Digests]:
+        decoding, size = options.decoding, sum(map(sizes.__getitem__, filled))
+        files = f"parquet {' '.join(file_digest(path, 'sha256') for path in shards[split])}, {image}"
+        encoded = _images(filled, image, decoding, files, size, options.cache_limit_gb * GB)
+        if split == "train":
+            warnings.extend(survey_pixels(encoded, encoded.encoded, decoding, encoded.fingerprint()))
+        images, cache_warnings = options.decoded_cache.apply(encoded, f"{files}, {decoding.cache_key}", split)
+        warnings.extend(cache_warnings)
+        return images, encoded.digests()
+
+    splits = {}
     for split, paths in shards.items():
         if not columns.are_in({path: surveys[path] for path in paths}, split):
             continue
         if not (filled := {path: rows[path] for path in paths if rows[path]}):
             raise UserError(f"{paths[0]} has no rows. {ADVICE}")
         found = [FileLabels(path, surveys[path], _read_labels(path, columns.columns)) for path in filled]
-        if not columns.add(found, split):
-            continue
-        files = f"parquet {' '.join(file_digest(path, 'sha256') for path in paths)}, {image}"
-        encoded = _images(filled, image, decoding, files, sum(map(sizes.__getitem__, filled)), cache_limit_gb * GB)
-        if split == "train":
-            warnings += survey_pixels(encoded, encoded.encoded, decoding, encoded.fingerprint())
-        images[split], cache_warnings = decoded_cache.apply(encoded, f"{files}, {decoding.cache_key}", split)
-        digests[split] = encoded.digests()
-        warnings += cache_warnings
-    return columns.data(images, digests, image, **decoded_cache.details, **decoding.details)
+        if labels := columns.labels(found, split):
+            splits[split] = Rows(partial(open_images, split, filled), shards=labels)
+    return columns.manifest(splits, image, options, check=check_labels)
 
 
 def _find_shards(root: Path, warnings: list[str], merge_configs: bool) -> dict[str, list[Path]]:

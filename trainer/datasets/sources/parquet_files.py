@@ -18,7 +18,7 @@ from trainer.datasets.damage import DOWNLOAD_AGAIN, check_fits_in_memory, readin
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.encoded import EncodedImages
 from trainer.datasets.sources.parquet_size import STREAMING, checked_sizes
-from trainer.datasets.sources.shard_columns import Survey
+from trainer.datasets.sources.shard_columns import Schema
 from trainer.datasets.sources.table.rows import HEAD_ROWS
 
 KIND = "a Parquet file"
@@ -52,9 +52,9 @@ def read_table(path: Path, label_column: str) -> ImageTable | None:
         return ImageTable(path, images, labels, found.classes.get(label_column))
 
 
-def survey_of(schema: Any) -> Survey:
+def survey_of(schema: Any) -> Schema:
     images = [column.name for column in schema if _holds_images(column.type)]
-    return Survey(schema.names, images, *_class_names(schema))
+    return Schema(schema.names, images, *_class_names(schema))
 
 
 def cells_of(file: Any) -> dict[str, list[str]]:

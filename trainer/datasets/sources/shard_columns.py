@@ -1,18 +1,17 @@
 """Chooses the image and label columns of a sharded data set, and reads the labels for the objective."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from trainer.datasets.base import Data, Digests, Images
-from trainer.datasets.label_checks import check_classes
 from trainer.datasets.labels import Labelling
-from trainer.datasets.sources.arrays import labelled_data
+from trainer.datasets.manifest import Manifest, Rows, ShardLabels
+from trainer.datasets.options import ImageOptions
 from trainer.datasets.sources.table.columns import USUAL_NAMES, plain
 from trainer.datasets.sources.table.labels import other_objective
 from trainer.datasets.targets.columns import is_bookkeeping
@@ -24,7 +23,7 @@ FirstCells = Callable[[], dict[str, list[str]]]  # the first values of each colu
 
 
 @dataclass(frozen=True)
-class Survey:
+class Schema:
     """What a file tells before its rows are read."""
 
     columns: list[str]
@@ -35,31 +34,27 @@ class Survey:
 
 class FileLabels(NamedTuple):
     place: object
-    survey: Survey
+    survey: Schema
     values: NDArray[Any]  # with several label columns, a tuple for each row
 
 
 class LabelColumns:
-    """Collects each split's labels, and joins them with the images at the end."""
+    """The label columns of a sharded data set, chosen by its first training file."""
 
     def __init__(
         self,
-        first: Survey,
+        first: Schema,
         cells: FirstCells,
         choice: LabelChoice,
         labelling: Labelling,
         root: str,
         warnings: list[str],
-        *,
-        check: bool,
     ) -> None:
-        """`first` and `cells` are of the first training file. `check` refuses labels that do not look like classes."""
-        self._first, self._root, self._warnings, self._check = first, root, warnings, check
-        self._labels: dict[str, list[Any]] = {}
+        self._first, self._labelling, self._root, self._warnings = first, labelling, root, warnings
         self.columns = _label_columns(first, cells, choice, labelling, root, warnings)
-        self.title, self.labelling = listed(self.columns), labelling.told(headings=self.columns)
+        self.title = listed(self.columns)
 
-    def are_in(self, surveys: dict[Any, Survey], split: str) -> bool:
+    def are_in(self, surveys: dict[Any, Schema], split: str) -> bool:
         """Whether all of a split's files have them. If not, there is a warning, or for training an error."""
         lacking = [place for place, survey in surveys.items() if not {*self.columns} <= {*survey.columns}]
         if lacking and split == "train":
@@ -68,40 +63,31 @@ class LabelColumns:
             self._warnings.append(f"Passed over the {split} split: {lacking[0]} has no column {self.title}.")
         return not lacking
 
-    def add(self, files: list[FileLabels], split: str) -> bool:
-        """Read a split's labels. A held-out split that has only nulls is passed over, and gives False."""
+    def labels(self, files: list[FileLabels], split: str) -> list[ShardLabels]:
+        """Return a split's raw labels. A held-out split that has only nulls is passed over, and gives none."""
         if split != "train" and all(_is_null(each) for file in files for each in file.values):
             count = sum(len(file.values) for file in files)
             self._warnings.append(f"Passed over the {split} split: its {count:,} images have no labels.")
-            return False
-        if self.labelling.are_classes:
+            return []
+        if self._labelling.are_classes:
             files = [file._replace(values=_with_lists_as_text(file.values)) for file in files]
-            if self._check and split == "train" and self.title not in self._first.classes:
-                texts = (_text(each) for file in files for each in file.values)
-                check_classes(texts, self.title, self._root, self._warnings)
-        self._labels[split] = [each for file in files for each in self._plain(file, split)]
-        return True
+        return [ShardLabels(place, values, self._names_in(schema)) for place, schema, values in files]
 
-    def data(
-        self, images: dict[str, Images], digests: Mapping[str, Digests | None], image_column: str, **details: Any
-    ) -> Data:
-        names = self.columns if len(self.columns) > 1 else self._names_in(self._first)
-        data = labelled_data(images, self._labels, names, self._root, self._warnings, self.labelling)
-        splits = {name: replace(split, digests=digests[name]) for name, split in data.splits.items()}
-        columns = {"image": image_column, "label": self.title}
-        return Data.of(data.classes, splits, data.source, data.warnings, **details, columns=columns)
+    def manifest(self, splits: dict[str, Rows], image: str, options: ImageOptions, *, check: bool) -> Manifest:
+        return Manifest(
+            splits,
+            self._root,
+            self._warnings,
+            names=self.columns if len(self.columns) > 1 else self._names_in(self._first),
+            headings=self.columns,
+            check_labels=check and self.title not in self._first.classes,
+            details={**options.details, "columns": {"image": image, "label": self.title}},
+        )
 
-    def _names_in(self, survey: Survey) -> list[str] | None:
-        if self.labelling.takes_lists:
-            return (survey.classes | survey.listed_classes).get(self.title)
-        return survey.classes.get(self.title) if self.labelling.are_classes else None
-
-    def _plain(self, file: FileLabels, split: str) -> list[Any]:
-        try:
-            labels, names = self.labelling.plain(file.values.tolist(), split), self._names_in(file.survey)
-            return self.labelling.named(labels, names, split) if names else labels
-        except UserError as error:
-            raise UserError(f"{file.place}: {error}") from error
+    def _names_in(self, schema: Schema) -> list[str] | None:
+        if self._labelling.takes_lists:
+            return (schema.classes | schema.listed_classes).get(self.title)
+        return schema.classes.get(self.title) if self._labelling.are_classes else None
 
 
 def choose_column(role: str, choice: str, candidates: list[str], columns: list[str], root: str) -> str:
@@ -120,7 +106,7 @@ def _usual_labels(columns: list[str]) -> list[str]:
 
 
 def _label_columns(
-    first: Survey, first_cells: FirstCells, choice: LabelChoice, labelling: Labelling, root: str, warnings: list[str]
+    first: Schema, first_cells: FirstCells, choice: LabelChoice, labelling: Labelling, root: str, warnings: list[str]
 ) -> list[str]:
     usual = list(first.listed_classes if labelling.takes_lists else ()) or list(first.classes)
     usual = usual or _usual_labels(first.columns)
@@ -157,7 +143,3 @@ def _is_null(label: Any) -> bool:
     if isinstance(label, tuple):
         return all(map(_is_null, label))
     return label is None or (isinstance(label, float | np.floating) and np.isnan(label))
-
-
-def _text(label: Any) -> str:
-    return "" if isinstance(label, np.ndarray) else str(label).removesuffix(".0")

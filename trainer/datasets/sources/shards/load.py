@@ -1,23 +1,23 @@
 """Reads the labels of tar or Parquet shards, and leaves their images where they are."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 
 from trainer.config.paths import located, refuse_credentials
-from trainer.datasets.base import Data
-from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
+from trainer.datasets.base import Digests, Images
+from trainer.datasets.cache.decoded import CacheMode, DecodedCache
 from trainer.datasets.cache.store import GB, NoRoom
 from trainer.datasets.cache.values import remembered
-from trainer.datasets.images.decode import Decoding, ValueRangeSetting
 from trainer.datasets.images.survey import survey_pixels
-from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
+from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.manifest import Manifest, Rows
+from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.shard_columns import LabelChoice, LabelColumns, Survey
+from trainer.datasets.sources.shard_columns import LabelChoice, LabelColumns, Schema
 from trainer.datasets.sources.shards.finding import TAR, find_shards
 from trainer.datasets.sources.shards.hub import open_storage
 from trainer.datasets.sources.shards.images import FirstImages, ShardImages
@@ -34,24 +34,19 @@ MOST_SHARD_WARNINGS = 3
 
 
 @reader
+@flattened("options")
 def load_shards(
     root: str | Path,
     image_column: str = "auto",
     label_column: LabelChoice = "auto",
     check_labels: bool = True,
-    channels: PositiveInt = 3,
-    value_range: ValueRangeSetting = None,
-    colour_profiles: bool = True,
-    decode_size: PositiveInt | None = None,
+    merge_configs: bool = False,
     shuffle_mb: PositiveFloat = 256,
-    cache: CacheMode = "auto",
-    cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB,
-    downscale: PositiveInt | None = None,
     timeout: PositiveFloat = 120,
     labelling: Labelling = CLASSES,
-    known_classes: Sequence[str] = (),
-    merge_configs: bool = True,
-) -> Data:
+    *,
+    options: ImageOptions,
+) -> Manifest:
     refuse_credentials("dataset.root", root)
     root, warnings = located(root), list[str]()
     storage = open_storage(root, timeout)
@@ -61,14 +56,22 @@ def load_shards(
 
     first, cells = _survey(kind, files["train"][0])
     image = kind.image_column(first, image_column, root)
-    labelling, choice = for_known_classes(labelling, known_classes), kind.label_choice(first, label_column)
-    columns = LabelColumns(
-        first, lambda: cells, choice, labelling, root, warnings, check=check_labels and not known_classes
-    )
+    columns = LabelColumns(first, lambda: cells, kind.label_choice(first, label_column), labelling, root, warnings)
 
-    decoding = Decoding(channels, value_range, colour_profiles, decode_size)
-    shrinking = DecodedCache(False, downscale=downscale)
-    images, digests = {}, {}
+    def open_images(split: str, shards: list[Shard]) -> tuple[Images, Digests | None]:
+        warnings.extend([each for shard in shards for each in shard.warnings][:MOST_SHARD_WARNINGS])
+        encoded = ShardImages(shards, options.decoding, round(shuffle_mb * MB))
+        if options.cache and not storage.is_local:
+            _keep_on_disk(encoded, options.cache, options.cache_limit_gb, split)
+        if split == "train":
+            start = FirstImages(encoded)
+            warnings.extend(survey_pixels(start, start.encoded, start.decoding, start.fingerprint()))
+            warnings.extend(_poor_mixing(encoded))
+        images, _ = DecodedCache(False, downscale=options.downscale).apply(encoded, encoded.fingerprint(), split)
+        digests = [shard.digests for shard in shards if shard.digests is not None]
+        return images, np.concatenate(digests) if digests else None
+
+    splits = {}
     for split, own in files.items():
         if not columns.are_in({own[0].name: _survey(kind, own[0])[0]}, split):
             continue
@@ -79,29 +82,18 @@ def load_shards(
                 found.append(shards[-1].labels(index, columns.columns))
         if not shards:
             raise UserError(f"{own[0].name} has no rows. Fetch or write it again.")
-        if not columns.add(found, split):
-            continue
-        warnings += [each for shard in shards for each in shard.warnings][:MOST_SHARD_WARNINGS]
-        encoded = ShardImages(shards, decoding, round(shuffle_mb * MB))
-        if cache and not storage.is_local:
-            _keep_on_disk(encoded, cache, cache_limit_gb, split)
-        if split == "train":
-            start = FirstImages(encoded)
-            warnings += survey_pixels(start, start.encoded, decoding, start.fingerprint()) + _poor_mixing(encoded)
-        images[split], _ = shrinking.apply(encoded, encoded.fingerprint(), split)
-        known = [shard.digests for shard in shards if shard.digests is not None]
-        digests[split] = np.concatenate(known) if known else None
-
-    return columns.data(images, digests, image, **shrinking.details, **decoding.details)
+        if labels := columns.labels(found, split):
+            splits[split] = Rows(partial(open_images, split, shards), shards=labels)
+    return columns.manifest(splits, image, options, check=check_labels)
 
 
-def _survey(kind: type[Shard], file: File) -> tuple[Survey, dict[str, list[str]]]:
+def _survey(kind: type[Shard], file: File) -> tuple[Schema, dict[str, list[str]]]:
     def look() -> tuple[dict[str, object], dict[str, list[str]]]:
         survey, cells = kind.survey(file)
         return asdict(survey), cells
 
     fields, cells = remembered(f"columns of {file.key}, version {INDEX_VERSION}", look)
-    return Survey(**fields), cells  # type: ignore[arg-type]
+    return Schema(**fields), cells  # type: ignore[arg-type]
 
 
 def _keep_on_disk(images: ShardImages, mode: CacheMode, limit_gb: float, split: str) -> None:

@@ -11,7 +11,7 @@ import xxhash
 
 from trainer.datasets.sources.parquet_files import KIND, cells_of, image_batches, image_leaf, labels_of, survey_of
 from trainer.datasets.sources.parquet_size import expansion_limit
-from trainer.datasets.sources.shard_columns import FileLabels, Survey, choose_column
+from trainer.datasets.sources.shard_columns import FileLabels, Schema, choose_column
 from trainer.datasets.sources.shards.shard import Block, Shard
 from trainer.datasets.sources.shards.storage import File, Ranges
 
@@ -22,13 +22,13 @@ class ParquetShard(Shard):
         self.footer, self.image = index.schema.metadata[b"footer"], index.schema.metadata[b"image"].decode()
 
     @staticmethod
-    def survey(file: File) -> tuple[Survey, dict[str, list[str]]]:
+    def survey(file: File) -> tuple[Schema, dict[str, list[str]]]:
         with file.blamed(KIND):
             opened = pq.ParquetFile(file.open(), pre_buffer=False)
             return survey_of(opened.schema_arrow), cells_of(opened)
 
     @staticmethod
-    def image_column(survey: Survey, choice: str, root: str) -> str:
+    def image_column(survey: Schema, choice: str, root: str) -> str:
         return choose_column("image", choice, survey.image_columns, survey.columns, root)
 
     @staticmethod

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trainer.datasets.base import Digests
-from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Survey
+from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Schema
 from trainer.datasets.sources.shards.storage import File
 
 
@@ -30,15 +30,15 @@ class Shard(ABC):
 
     @staticmethod
     @abstractmethod
-    def survey(file: File) -> tuple[Survey, dict[str, list[str]]]:
+    def survey(file: File) -> tuple[Schema, dict[str, list[str]]]:
         """And the first cells of each column that could hold labels."""
 
     @staticmethod
     @abstractmethod
-    def image_column(survey: Survey, choice: str, root: str) -> str: ...
+    def image_column(survey: Schema, choice: str, root: str) -> str: ...
 
     @staticmethod
-    def label_choice(survey: Survey, choice: LabelChoice) -> LabelChoice:
+    def label_choice(survey: Schema, choice: LabelChoice) -> LabelChoice:
         """`choice`, unless the format has a custom that settles `auto`."""
         return choice
 

@@ -16,7 +16,7 @@ import xxhash
 
 from trainer.datasets.base import Digests
 from trainer.datasets.images.decode import IMAGE_EXTENSIONS
-from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Survey, choose_column
+from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Schema, choose_column
 from trainer.datasets.sources.shards.finding import HIDDEN, compressed_tar
 from trainer.datasets.sources.shards.indexes import index_file_of
 from trainer.datasets.sources.shards.shard import Block, Shard
@@ -73,7 +73,7 @@ class TarShard(Shard):
         self.index_file = index_file_of(index)
 
     @staticmethod
-    def survey(file: File) -> tuple[Survey, dict[str, list[str]]]:
+    def survey(file: File) -> tuple[Schema, dict[str, list[str]]]:
         samples, whole = defaultdict[str, _Sample](_Sample), dict[str, _Sample]()
         cells, images = defaultdict[str, list[str]](list), dict[str, None]()
         with file.blamed(KIND):
@@ -90,10 +90,10 @@ class TarShard(Shard):
         if not images:
             raise UserError(f"{file.name} holds no images. Move it away, or narrow dataset.root with a pattern.")
         numbers = {name: each for name, each in cells.items() if all(map(_IS_VALUE, each))}
-        return Survey([*images, *cells], list(images)), numbers
+        return Schema([*images, *cells], list(images)), numbers
 
     @staticmethod
-    def image_column(survey: Survey, choice: str, root: str) -> str:
+    def image_column(survey: Schema, choice: str, root: str) -> str:
         """`auto` stays, as one sample may have a JPEG where the next has a PNG."""
         if survey.columns == survey.image_columns:
             raise UserError(
@@ -103,7 +103,7 @@ class TarShard(Shard):
         return choice if choice == "auto" else choose_column("image", choice, [], survey.image_columns, root)
 
     @staticmethod
-    def label_choice(survey: Survey, choice: LabelChoice) -> LabelChoice:
+    def label_choice(survey: Schema, choice: LabelChoice) -> LabelChoice:
         return "cls" if choice == "auto" and "cls" in survey.columns else choice
 
     @staticmethod
@@ -136,7 +136,7 @@ class TarShard(Shard):
     def labels(self, index: Any, columns: list[str]) -> FileLabels:
         texts = index["labels"].combine_chunks()
         distinct = np.fromiter((_as_in_a_table(json.loads(text)) for text in texts.dictionary.to_pylist()), object)
-        return FileLabels(self.file.name, Survey(columns, []), distinct[texts.indices.to_numpy()])
+        return FileLabels(self.file.name, Schema(columns, []), distinct[texts.indices.to_numpy()])
 
     def fingerprint(self) -> bytes:
         return xxhash.xxh3_128_digest(self.digests.astype("<u8").tobytes())

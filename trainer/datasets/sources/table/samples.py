@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.datasets.label_checks import check_classes, is_flag, truth_of
+from trainer.datasets.label_checks import is_flag, truth_of
 from trainer.datasets.labels import CLASSES, Cells, Labelling
 from trainer.datasets.sources.table.columns import Choices, Columns, plain
 from trainer.datasets.sources.table.formats import open_sheets
@@ -34,13 +34,14 @@ class Samples:
     labels: list[Any]  # text, or a tuple of it when several columns are not classes
     groups: list[str] | None
     numbers: list[int]  # of their rows in the table
+    table: Path
 
     def take(self, chosen: list[int]) -> "Samples":
         if len(chosen) == len(self.images):
             return self
         groups = None if self.groups is None else [self.groups[at] for at in chosen]
         images, labels = [self.images[at] for at in chosen], [self.labels[at] for at in chosen]
-        return Samples(images, labels, groups, [self.numbers[at] for at in chosen])
+        return Samples(images, labels, groups, [self.numbers[at] for at in chosen], self.table)
 
 
 @dataclass
@@ -54,9 +55,7 @@ class TableReader:
     labelling: Labelling = CLASSES
     infer_layout: bool = False
     check_labels: bool = True
-    is_new_run: bool = True  # a run that has begun has had its labels accepted
     guess: str | None = None  # at the encoding, in place of the detector's
-    has_guessed: bool = False
     warnings: list[str] = field(default_factory=list)
     columns_used: dict[str, str] = field(default_factory=dict)
     label_names: list[str] | None = None  # of several columns that are not classes
@@ -66,7 +65,6 @@ class TableReader:
     def read(self, path: Path, default_split: str) -> dict[str, Samples]:
         finder = ImageFinder([self.root, path.parent] if self.root else [path.parent])
         with open_sheets(path, self.encoding, self.sheet, self.guess, self.infer_layout) as sheets:
-            self.has_guessed |= bool(sheets[0].guessed_encoding)
             choices = replace(self.choices, labelling=self.labelling.told(headings=self.headings))
             columns = find_columns(path, sheets, choices, finder, self.infer_layout)
             samples, split_cells = self._collect(path, columns, finder)
@@ -102,9 +100,6 @@ class TableReader:
         if columns.split is not None:
             splits = read_splits(path, [split_cells[at] for at in labelled], samples.numbers, columns.split_values)
         if self.labelling.are_classes:
-            is_checked = self.infer_layout and self.check_labels and self.is_new_run and default_split == "train"
-            if is_checked and len(columns.labels) == 1:
-                check_classes(samples.labels, heading, path, self.warnings)
             samples.labels[:] = merge_spellings(
                 path, samples.labels, samples.numbers, self.similar_labels, self.warnings
             )
@@ -167,7 +162,9 @@ class TableReader:
             self.warnings.append(f"{path}: left out {row_list(comments)}, for starting as a comment does.")
         clean = partial(clean_cells, keep_thousands=self.infer_layout)
         labels = labels if len(columns.labels) > 1 else clean(labels, keep_numbers=self.labelling.reads_numbers_itself)
-        return Samples(images, labels, None if columns.group is None else clean(groups), numbers), clean_cells(splits)
+        return Samples(images, labels, None if columns.group is None else clean(groups), numbers, path), clean_cells(
+            splits
+        )
 
     def _present(self, subject: str, labels: list[str], cells: list[str]) -> list[str]:
         """The labels of repeated rows, without those that a further column denies."""

@@ -1,0 +1,131 @@
+"""Turns a manifest into `Data`. Labels are checked and numbered here, in one way for every source."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from trainer.datasets.base import Data, Images, Labels, Split, digests_of
+from trainer.datasets.images.files import PathArray
+from trainer.datasets.images.opening import open_files, readable
+from trainer.datasets.label_checks import check_classes
+from trainer.datasets.labels import CLASSES, BadLabel, Labelling, for_known_classes
+from trainer.datasets.manifest import Manifest, Rows
+from trainer.errors import UserError
+from trainer.reporting.text import listed, row_list
+
+
+def assemble(manifest: Manifest, labelling: Labelling = CLASSES, known_classes: Sequence[str] = ()) -> Data:
+    """Label the manifest's rows and open their images. `known_classes` are those of a run that has begun."""
+    classes, labels = number_labels(manifest, labelling, known_classes)
+    _warn_of_leaks(manifest)
+    splits, files, skipped = {}, {}, {}
+    warnings, details = manifest.warnings, manifest.details
+    for name, each in labels.items():
+        rows, kept = manifest.splits[name], np.ones(len(each), bool)
+        if isinstance(sources := rows.sources, PathArray):
+            if manifest.skip_unreadable:
+                sources, kept = readable(sources, each, classes, name, manifest.options, warnings)
+            if not kept.all():
+                skipped[name] = int((~kept).sum())
+            is_surveyed = name == "train" or "train" not in labels
+            images, files[name] = open_files(sources, manifest.options, name, warnings, survey=is_surveyed)
+            digests: Any = files[name].digests()
+        else:
+            images, digests = (sources, rows.digests) if isinstance(sources, Images) else sources()
+        splits[name] = _grouped(Split.whole(images, each[kept], digests=digests), rows, kept)
+    if files:
+        details = {**details, **manifest.options.details, "skipped_unreadable": skipped}
+    if "train" not in splits:  # data to evaluate on may have no training images
+        other = next(iter(splits.values()))
+        splits["train"] = replace(other, rows=other.rows[:0])
+    return Data.of(classes, splits, manifest.source, warnings, **details)
+
+
+def number_labels(
+    manifest: Manifest, labelling: Labelling, known_classes: Sequence[str]
+) -> tuple[list[str], dict[str, Labels]]:
+    """Return the classes, and the labels of each split that has any."""
+    labelling = for_known_classes(labelling, known_classes)
+    labelling = labelling.told(headings=manifest.headings, similar=manifest.similar_labels)
+    splits = manifest.splits
+    if labelling.are_classes:
+        if manifest.check_labels and not known_classes:  # a run that has begun has had its labels accepted
+            _check_classes(manifest)
+        _refuse_unseen_classes(splits)
+    try:
+        plain = {name: _plain(rows, name, labelling) for name, rows in splits.items()}
+        names = None if manifest.names is None else [str(name) for name in manifest.names]
+        return labelling.numbered(plain, names, manifest.warnings)
+    except BadLabel as error:
+        if not ((rows := splits.get(error.split)) and rows.table):
+            raise
+        raise UserError(f"{rows.table}, row {rows.numbers[error.at]}: {error.problem}") from error
+
+
+def _plain(rows: Rows, split: str, labelling: Labelling) -> list[Any]:
+    labels = []
+    for place, values, names in rows.shards:
+        try:
+            own = labelling.plain(values.tolist(), split)
+            labels += labelling.named(own, names, split) if names else own
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from error
+    if not rows.shards:
+        labels = rows.labels if rows.are_plain else labelling.plain(rows.labels, split)
+    if isinstance(rows.sources, Images) and len(rows.sources) != len(labels):
+        raise UserError(f"There are {len(rows.sources):,} {split} images and {len(labels):,} labels. Give one each.")
+    return labels
+
+
+def _check_classes(manifest: Manifest) -> None:
+    train = manifest.splits["train"]
+    if train.table:
+        texts = (label for rows in manifest.splits.values() if rows.table == train.table for label in rows.labels)
+    else:
+        values = (value for shard in train.shards for value in shard.values)
+        texts = ("" if isinstance(value, np.ndarray) else str(value).removesuffix(".0") for value in values)
+    check_classes(texts, manifest.details["columns"]["label"], train.table or manifest.source, manifest.warnings)
+
+
+def _refuse_unseen_classes(splits: dict[str, Rows]) -> None:
+    """Name a table's rows whose class has no training image."""
+    for name, rows in splits.items():
+        if rows.table and name != "train" and (unknown := set(rows.labels).difference(splits["train"].labels)):
+            where = row_list(
+                number for number, label in zip(rows.numbers, rows.labels, strict=True) if label in unknown
+            )
+            raise UserError(
+                f"{rows.table} has {name} labels that no training row has: {listed(map(repr, sorted(unknown)))} in "
+                f"{where}. Correct them, or add training images for them."
+            )
+
+
+def _warn_of_leaks(manifest: Manifest) -> None:
+    for (first, a), (second, b) in combinations(manifest.splits.items(), 2):
+        for kind, ours, theirs in (("images", a.sources, b.sources), ("groups", a.groups, b.groups)):
+            if not (b.table and isinstance(ours, PathArray | list) and isinstance(theirs, PathArray | list)):
+                continue
+            if shared := set(theirs).intersection(ours) - {""}:
+                where = row_list(number for number, each in zip(b.numbers, theirs, strict=True) if each in shared)
+                manifest.warnings.append(
+                    f"Some {kind} are in both {first} and {second}, which flatters the scores: {where}."
+                )
+
+
+def _grouped(split: Split, rows: Rows, kept: Any) -> Split:
+    """Number the groups by name, and a file without one by its path, so that sorting a table changes no split."""
+    if rows.groups is None:
+        return split
+    alone = rows.sources if isinstance(rows.sources, PathArray) else rows.numbers
+    keys = [group.casefold() or f"\0{own}" for group, own in zip(rows.groups, alone, strict=True)]
+    numbers = {key: number for number, key in enumerate(sorted(set(keys)))}
+    split = replace(split, groups=np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))[kept])
+    if not any(rows.groups):
+        return split
+    names = np.array(rows.groups, object)[kept]
+    digests = digests_of(name.casefold().encode() for name in names)
+    digests[names == ""] = 0
+    return replace(split, group_digests=digests, group_names=names)

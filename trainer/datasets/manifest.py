@@ -1,0 +1,53 @@
+"""What a reader finds: a row of source, raw label, split and group for each sample."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from trainer.datasets.base import Digests, Images
+from trainer.datasets.images.files import PathArray
+from trainer.datasets.options import ImageOptions
+
+# Gives numbered images and their digests. It may be slow, so it is called only once the labels are accepted.
+Opener = Callable[[], tuple[Images, Digests | None]]
+
+
+class ShardLabels(NamedTuple):
+    """The raw labels in one of a split's files, each of which may number its classes in its own way."""
+
+    place: object
+    values: NDArray[Any]
+    names: list[str] | None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The samples of one split, as columns."""
+
+    sources: PathArray | Images | Opener  # a file for each row, or images whose numbers are the rows
+    labels: Any = None  # as they were found: an array, a list, or the text of a table's cells
+    shards: Sequence[ShardLabels] = ()  # in place of `labels`
+    are_plain: bool = False  # the labels have been through `Labelling.plain`
+    groups: list[str] | None = None  # a row whose name is empty is a group of its own
+    digests: Digests | None = None
+    table: Path | None = None  # that lists the rows
+    numbers: Sequence[int] = ()  # of the rows in that table
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The samples of a data set, before an objective has said what their labels mean."""
+
+    splits: dict[str, Rows]
+    source: str  # where they were found
+    warnings: list[str]
+    names: Sequence[Any] | None = None  # of the classes or outputs, if the source has a list of them
+    headings: Sequence[str] = ()  # of the label columns
+    check_labels: bool = False  # refuse labels that do not look like classes
+    similar_labels: str = "keep"
+    options: ImageOptions = field(default_factory=ImageOptions)  # for sources that are files
+    skip_unreadable: bool = False
+    details: dict[str, Any] = field(default_factory=dict)  # JSON facts to record with the run
