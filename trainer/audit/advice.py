@@ -31,7 +31,7 @@ def most_worth_doing(audit: Audit) -> list[Advice]:
 
 
 def retraining(audit: Audit, *overrides: str) -> str:
-    """The command for a new run on this data, or else the overrides alone."""
+    """Return the command for a new run on this data, or failing that the overrides alone."""
     config, trained = audit.subject.config, audit.subject.trained
     if audit.subject.is_own and trained and trained.folder:
         start = ["task=train", f"run={trained.folder.path}"]
@@ -63,9 +63,8 @@ def _on_suspects(audit: Audit) -> Iterator[Advice]:
         yield Advice(2 * wrong / len(catalogue), f"Check {counted(wrong, 'likely wrong label')}", reason, LABEL)
     if extra := sum(len(each.images) for each in suspects[DUPLICATE]):
         reason = "Copies can fall on both sides of the validation split. Remove them, or keep them together."
-        command = (
-            "" if audit.subject.config.dataset.group_duplicates else retraining(audit, "dataset.group_duplicates=true")
-        )
+        is_grouped = audit.subject.config.dataset.group_duplicates
+        command = "" if is_grouped else retraining(audit, "dataset.group_duplicates=true")
         yield Advice(extra / len(catalogue), f"Deal with {counted(extra, 'duplicate')}", reason, DUPLICATE, command)
     if strays := sum(each.score >= LIKELY for each in suspects[OUTLIER]):
         reason = "They are unlike all others. Remove those that the model will never be shown."

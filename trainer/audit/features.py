@@ -66,8 +66,9 @@ def features_of(config: Config, data: Data, trained: Trained | None, for_model: 
                 model = strategy.adapt(build_model(config.model, classes, loader.shape, download=download))
             except UserError as error:
                 advice = re.sub(r"model\.(?=weights_file)|transform\.(?=size)", "audit.", str(error))
-                other = "\nOr let the run's own model give the features: audit.backbone=run" * bool(trained)
-                raise UserError(f"The audit compares images with a pretrained model. {advice}{other}") from error
+                if trained:
+                    advice += "\nOr let the run's own model give the features: audit.backbone=run"
+                raise UserError(f"The audit compares images with a pretrained model. {advice}") from error
         if audit.size != "auto":
             refuse_lost_edge(model, loader.shape, "audit.size")
         if uses_channels_last(config, strategy.device):

@@ -13,7 +13,7 @@ NORMS = 3  # of a transformer: the two in its last block, and the one after it
 
 
 def traced(model: nn.Module, image: Tensor) -> tuple[Tensor, list[tuple[Tensor, bool]]]:
-    """The outputs for one image, and each layer's activations, with whether they come from a LayerNorm."""
+    """Return the outputs for one image, and each layer's activations with whether a LayerNorm gave them."""
     seen: list[tuple[Tensor, bool]] = []
 
     def note(layer: nn.Module, _: object, output: object) -> None:
@@ -28,7 +28,7 @@ def traced(model: nn.Module, image: Tensor) -> tuple[Tensor, list[tuple[Tensor, 
 
 
 def heat_map(score: Tensor, seen: list[tuple[Tensor, bool]], size: tuple[int, int]) -> Tensor | None:
-    """Rows × columns from 0 to 1, for what raises `score`. None if no layer keeps the image's layout."""
+    """Return rows × columns from 0 to 1 for what raises `score`, or None if no layer keeps the layout."""
     tokens = [each for each, is_norm in seen if is_norm and each.ndim == 3 and _as_grid(each, size) is not None]
     maps = [each for each, _ in seen if each.ndim == 4 and _as_grid(each, size) is not None]
     layers = [each for each in tokens if each.shape == tokens[-1].shape][-NORMS:] or maps[-1:]
@@ -46,7 +46,7 @@ def heat_map(score: Tensor, seen: list[tuple[Tensor, bool]], size: tuple[int, in
 
 
 def _as_grid(activations: Tensor, size: tuple[int, int]) -> Tensor | None:
-    """Channels × rows × columns, from that, from channels last, or from tokens."""
+    """Return activations as channels × rows × columns, from that, from channels last, or from tokens."""
     (height, width), values = size, activations[0]
 
     def fits(rows: int, columns: int) -> bool:

@@ -13,7 +13,7 @@ CHUNK, LARGEST_GROUP = 4096, 512
 
 
 def to_directions(features: Tensor) -> Tensor:
-    """Standardized and of length 1, in place, as they are the largest thing that an audit holds."""
+    """Standardize the features and scale them to length 1, in place, as an audit holds nothing larger."""
     mean, deviation = standardization(features)
     for rows in features.split(CHUNK):
         rows.copy_(nn.functional.normalize((rows - mean) / deviation, dim=1))
@@ -21,14 +21,13 @@ def to_directions(features: Tensor) -> Tensor:
 
 
 class HeldOut:
-    """An image is held out together with its group, or its copies would vouch for it."""
+    """Predicts for each image without its whole group, or its copies would vouch for it."""
 
     def __init__(self, directions: Tensor, groups: Indices) -> None:
         count = len(directions)
         landmarks = directions[torch.randperm(count, generator=torch.Generator().manual_seed(0))[:MOST_LANDMARKS]]
-        kernel = _similarities(
-            landmarks.double(), landmarks.double()
-        )  # or rounding could outweigh the small term below
+        # In float32, rounding could outweigh the small term below.
+        kernel = _similarities(landmarks.double(), landmarks.double())
         root = torch.linalg.cholesky(kernel + 1e-4 * torch.eye(len(kernel))).float()
         self._rows = directions.new_empty((count, len(landmarks)))
         for rows, given in zip(self._rows.split(CHUNK), directions.split(CHUNK), strict=True):
@@ -36,7 +35,7 @@ class HeldOut:
         self._batches = batch_groups(groups, LARGEST_GROUP)
 
     def predict(self, targets: Tensor, weights: Tensor) -> Tensor:
-        """Under the penalty that predicts them best. Each image teaches the others as much as its weight says."""
+        """Predict each target from the others, under the best penalty. Each image counts by its weight."""
         weights = weights[:, None].clamp(min=1e-3)
         parts = zip(self._rows.split(CHUNK), weights.split(CHUNK), strict=True)
         variances, axes = torch.linalg.eigh(sum(rows.T @ (rows * each) for rows, each in parts))

@@ -33,7 +33,7 @@ Judge = Callable[[Predict, Tensor, int], tuple[Tensor, Tensor]]
 
 
 def judge_for(objective: Objective) -> Judge | None:
-    """None for an objective of the user's, whose labels could mean anything."""
+    """Return the judge of an objective's labels, or None for a user's, whose labels could mean anything."""
     if objective.labelling.are_classes:
         return judge_classes
     return {"multilabel": judge_tags, "regression": judge_numbers}.get(objective.loss_kind or "")
@@ -42,7 +42,7 @@ def judge_for(objective: Objective) -> Judge | None:
 def verdicts_of(
     judge: Judge, held_out: HeldOut, labels: Labels, outputs: int, advance: Callable[[int], None] = lambda _: None
 ) -> Verdicts:
-    """In a second pass, the labels that were doubted no longer mislead their neighbours."""
+    """Judge the labels twice, so that those which were doubted no longer mislead their neighbours."""
     doubt = torch.zeros(len(labels))
     for _ in range(PASSES):
         doubt, suggested = judge(partial(held_out.predict, weights=1 - doubt), torch.from_numpy(labels), outputs)
@@ -57,7 +57,7 @@ def judge_classes(predict: Predict, given: Tensor, classes: int) -> tuple[Tensor
 
 
 def judge_tags(predict: Predict, given: Tensor, _: int) -> tuple[Tensor, Tensor]:
-    """Each label is a question of two classes, and an image is as doubtful as its worst answer."""
+    """Judge each tag as a question of two classes. An image is as doubtful as its worst answer."""
     scores, doubts = predict(_filled(given)), torch.zeros_like(given)
     for at, known in enumerate(~given.isnan().T):
         answers, said = (given[known, at] >= 0.5).long(), scores[known, at]
@@ -83,7 +83,7 @@ def _filled(labels: Tensor) -> Tensor:
 
 
 def _truth(scores: Tensor, given: Tensor) -> Tensor:
-    """The chance of each class being the true one, from an image's scores and the label that it was given."""
+    """Return the chance of each class being the true one, from an image's scores and its given label."""
     model = _Labellers(scores.shape[1])
     fitted = torch.randperm(len(given), generator=torch.Generator().manual_seed(0))
     fitted = fitted[: max(FEWEST_FITTED, MOST_FITTED // scores.shape[1])]
@@ -98,7 +98,7 @@ def _truth(scores: Tensor, given: Tensor) -> Tensor:
 
 
 class _Labellers(nn.Module):
-    """The scores tell an image's true class, which is then given the right label or, at some rate, each other one.
+    """A model of label noise: the scores tell the true class, which is mislabelled as each other at some rate.
 
     Every parameter is a departure from the usual, with a standard normal prior.
     """
@@ -111,7 +111,7 @@ class _Labellers(nn.Module):
         self.confusions = nn.Parameter(torch.zeros(classes, classes))
 
     def forward(self, scores: Tensor, given: Tensor) -> Tensor:
-        """For each class, the log of the chance that it is the true one and that this label was given."""
+        """Return the log of the chance, for each class, that it is the true one and this label was given."""
         slopes = USUAL_SLOPE * (self.sharpness / 2 + self.slopes / 4).clamp(max=5).exp()
         odds = math.log(USUAL_NOISE / max(1, len(slopes) - 1)) + self.noise + self.confusions
         rates = (-nn.functional.softplus(-odds)).masked_fill(torch.eye(len(slopes), dtype=torch.bool), 0)

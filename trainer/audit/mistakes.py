@@ -69,7 +69,7 @@ def review(trained: Trained, name: str, split: Split, evaluation: Evaluation, im
 
 
 def _errors(trained: Trained, evaluation: Evaluation) -> NDArray[Any]:
-    """Samples × outputs, for labels that are a number for each output. 0 where the answer was right or is unknown."""
+    """Return samples × outputs, for labels with a number for each output. A right or unknown answer has 0."""
     labels, said = (evaluation.columns.get(name) for name in ("labels", "predictions"))
     if labels is None or said is None or labels.shape != said.shape or said.ndim != 2:
         return np.zeros((evaluation.samples, 0))

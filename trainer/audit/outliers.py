@@ -15,7 +15,7 @@ FAR = 3.0  # in standard deviations of the distances
 
 
 def deviations(values: Tensor) -> Tensor:
-    """From each column's median, in standard deviations that the odd values themselves do not inflate."""
+    """Return the offsets from each column's median, in standard deviations that odd values do not inflate."""
     offsets = values - values.nanmedian(0).values
     spread = torch.maximum(1.4826 * offsets.abs().nanmedian(0).values, 0.3 * offsets.abs().nanmean(0))
     return offsets / spread.clamp(min=1e-6)
@@ -26,7 +26,10 @@ def doubt_of(oddness: Tensor, even_odds: float) -> Tensor:
 
 
 def strangeness(features: Tensor, groups: Indices) -> NDArray[np.float32]:
-    """From 0 to 1. Its copies are no company for an image. Standardizing the features first would hide strays."""
+    """Return how far each image is from all but its copies, from 0 to 1.
+
+    Standardizing the features first would hide strays.
+    """
     distinct = np.flatnonzero(groups == np.arange(len(groups)))
     if len(distinct) < FEWEST_IMAGES:
         return np.zeros(len(groups), np.float32)

@@ -25,7 +25,7 @@ def thumbnail(pixels: Pixels) -> str:
 
 
 def under_heat(seen: Tensor, heat: Tensor) -> Pixels:
-    """The model's input in grey, glowing where it found its reasons."""
+    """Return the model's input in grey, glowing where it found its reasons."""
     grey = np.nan_to_num(seen.mean(0).numpy())
     grey = (grey - grey.min()) / (np.ptp(grey) or 1) * 200
     glow = Image.fromarray(heat.numpy()).resize(grey.shape[::-1], Image.Resampling.BICUBIC)

@@ -28,7 +28,7 @@ BINS = 10
 
 
 class _Gallery:
-    """Each image is held once, however often it is shown."""
+    """Numbers the page's pictures, so that each is held once however often it is shown."""
 
     def __init__(self, audit: Audit) -> None:
         self._catalogue, self._numbers = audit.catalogue, dict[int, int]()
@@ -88,7 +88,9 @@ def page(audit: Audit, advice: Sequence[Advice]) -> str:
 
 
 def _card(suspect: Suspect, audit: Audit, gallery: _Gallery) -> dict[str, Any]:
-    actions = {"accept": suspect.action, "reject": KEEP, **({"remove": REMOVE} if suspect.issue == LABEL else {})}
+    actions = {"accept": suspect.action, "reject": KEEP}
+    if suspect.issue == LABEL:
+        actions["remove"] = REMOVE
     shown, kept = suspect.images[:COPIES_SHOWN], suspect.kept[:1]
     return {
         "suspect": suspect,
@@ -124,7 +126,7 @@ def _model(review: Review, audit: Audit, gallery: _Gallery) -> dict[str, Any]:
 
 
 def _confusion(results: ClassResults, review: Review, gallery: _Gallery) -> dict[str, Any]:
-    """Of many classes, those of the commonest mistakes."""
+    """Return the confusion matrix. Of many classes, it has those of the commonest mistakes."""
     confused = chain((each for mistake in results.mistakes for each in mistake[:2]), range(results.num_classes))
     classes = sorted(islice(dict.fromkeys(confused), MOST_CLASSES))
     cells: dict[tuple[int, int], list[int]] = defaultdict(list)

@@ -42,7 +42,7 @@ Suspects = dict[str, list[Suspect]]  # by issue, the surest first
 
 
 def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *, test_labels: bool) -> Suspects:
-    """It overwrites `features`."""
+    """Find wrong labels, leaks, duplicates and outliers. This overwrites `features`."""
     matches = find_copies(catalogue.read, len(catalogue), in_threads=not catalogue.runs_user_code)
     groups = matches.groups(len(catalogue))
     doubts = strangeness(features, groups)
@@ -66,7 +66,7 @@ def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *
 
 
 def _copies(catalogue: Catalogue, matches: Matches, groups: Indices, doubted: set[int]) -> Iterator[Suspect]:
-    """Of a leak, the last split keeps its images, so that scores on it stay comparable."""
+    """Yield the leaks and duplicates. Of a leak the last split keeps its images, so its scores stay comparable."""
     likeness = np.zeros(len(groups), np.float32)
     for side in (matches.copies, matches.originals):
         np.maximum.at(likeness, side, matches.likeness)
@@ -83,7 +83,7 @@ def _copies(catalogue: Catalogue, matches: Matches, groups: Indices, doubted: se
 
 
 def undecided(suspects: Suspects, catalogue: Catalogue, earlier: Iterable[Correction]) -> Suspects:
-    """Without those that the user has already ruled on."""
+    """Return the suspects that the user has not already ruled on."""
     decided = {
         (place, issue)
         for each in earlier
@@ -98,14 +98,14 @@ def undecided(suspects: Suspects, catalogue: Catalogue, earlier: Iterable[Correc
 
 
 def suggestions(suspects: Suspects, catalogue: Catalogue) -> Iterator[Correction]:
-    """Only a person may change the test split, or tell whether an unusual image is also an unwanted one."""
+    """Yield the likely corrections. Only a person may change the test split, or remove an unusual image."""
     for each in (*suspects[LABEL], *suspects[LEAK], *suspects[DUPLICATE]):
         if each.score >= LIKELY and catalogue.split(each.images[0]) != "test":
             yield from each.corrections(catalogue, each.action)
 
 
 def table_rows(suspects: Suspects, catalogue: Catalogue) -> Iterator[tuple[int, Suspect, str]]:
-    """Each image that suspects.csv lists, with its suggestion. For a copy, that is the image that it matches."""
+    """Yield each image that suspects.csv lists, with its suggestion: for a copy, the image that it matches."""
     for each in (each for found in suspects.values() for each in found):
         suggested = catalogue.path(each.kept[0]) if each.kept else each.suggested
         yield from ((image, each, suggested) for image in each.images)

@@ -96,22 +96,19 @@ def split_model(model: nn.Module, blank: Tensor) -> ModelSplit:
 
 
 def _checked(model: nn.Module, images: Tensor, cut: Callable[[Part], _Halves]) -> ModelSplit:
+    """Split the model with `cut`, and make sure that the halves together give what the whole does."""
     root = Part(model)
     try:
         halves = cut(root)
         hold_frozen_statistics(model.train())
         if any(isinstance(each, _NormBase) and each.training and each.track_running_stats for each in halves.layers):
             raise CannotSplit("its frozen BatchNorm layers still update their statistics")
-        if cut is _at_last_layer and not torch.allclose(
-            _joined(halves.backbone(root, images)), _joined(halves.backbone(root, images))
-        ):
-            raise CannotSplit("this cut would lose the dropout before its last layer")
+        if cut is _at_last_layer:
+            once, again = (_joined(halves.backbone(root, images)) for _ in range(2))
+            if not torch.allclose(once, again):
+                raise CannotSplit("this cut would lose the dropout before its last layer")
         crossing = halves.backbone(root.eval(), images)
-        if not all(
-            isinstance(each, Tensor) and each.is_floating_point() and each.shape[:1] == (2,) for each in crossing
-        ):
-            raise CannotSplit("the layers that train take more from the frozen ones than features of each image")
-        shapes = [tuple(each.shape[1:]) for each in crossing]
+        shapes = list(map(_shape_for_one_image, crossing))
         model_split = ModelSplit(halves.backbone, halves.rest, shapes, halves.frozen)
         found = model_split.with_shortcut(model).eval()(_joined(crossing))
         wanted = model(images[:1])
@@ -129,6 +126,12 @@ def _checked(model: nn.Module, images: Tensor, cut: Callable[[Part], _Halves]) -
     if model_split.width > sum(map(Tensor.numel, model_split.frozen)):
         raise CannotSplit("its frozen layers do too little for the size of what they give")
     return model_split
+
+
+def _shape_for_one_image(value: object) -> tuple[int, ...]:
+    if isinstance(value, Tensor) and value.is_floating_point() and value.shape[:1] == (2,):
+        return tuple(value.shape[1:])
+    raise CannotSplit("the layers that train take more from the frozen ones than features of each image")
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -169,17 +172,9 @@ class _Tracer(fx.Tracer):
 
 
 def _graphs(root: Part) -> tuple[fx.GraphModule, fx.GraphModule]:
-    graph, late = _Tracer().trace(root), set[fx.Node]()
-    trained = {name for name, parameter in root.named_parameters(remove_duplicate=False) if parameter.requires_grad}
-    for node in graph.nodes:
-        is_own = node.op in ("call_module", "get_attr")
-        trains = is_own and any(f"{name}.".startswith(f"{node.target}.") for name in trained)
-        if trains or node.op == "output" or not late.isdisjoint(node.all_input_nodes):
-            late.add(node)
-    for node in reversed(graph.nodes):
-        if (node.op == "get_attr" or _is_dropout(root, node)) and late.issuperset(node.users):
-            late.add(node)
-
+    """Trace the model, and return the graphs of its backbone and of the rest."""
+    graph = _Tracer().trace(root)
+    late = _late_nodes(root, graph)
     early = [node for node in graph.nodes if node not in late]
     crossing = [node for node in early if not late.isdisjoint(node.users)]
     backbone, rest, copies = fx.Graph(), fx.Graph(), dict[fx.Node, fx.Node]()
@@ -191,6 +186,21 @@ def _graphs(root: Part) -> tuple[fx.GraphModule, fx.GraphModule]:
         copies[node] = rest.node_copy(node, copies.__getitem__)
 
     return fx.GraphModule(root, backbone), fx.GraphModule(root, rest)
+
+
+def _late_nodes(root: Part, graph: fx.Graph) -> set[fx.Node]:
+    """Return the nodes that train or follow one that does, with the dropout and the constants that only they use."""
+    late = set[fx.Node]()
+    trained = {name for name, parameter in root.named_parameters(remove_duplicate=False) if parameter.requires_grad}
+    for node in graph.nodes:
+        is_own = node.op in ("call_module", "get_attr")
+        trains = is_own and any(f"{name}.".startswith(f"{node.target}.") for name in trained)
+        if trains or node.op == "output" or not late.isdisjoint(node.all_input_nodes):
+            late.add(node)
+    for node in reversed(graph.nodes):
+        if (node.op == "get_attr" or _is_dropout(root, node)) and late.issuperset(node.users):
+            late.add(node)
+    return late
 
 
 def _is_dropout(root: Part, node: fx.Node) -> bool:

@@ -43,7 +43,7 @@ TOLERANCE, RESIZED_TOLERANCE = 1e-3, 3e-2  # of the largest output. Resizing may
 
 
 def export_path(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
-    """Refuses a wrong name or a missing library before any work."""
+    """Return the output's path, refusing a wrong name or a missing library before any work."""
     output = output_path(path, tuple(LIBRARIES), overwrite=overwrite)
     for library in LIBRARIES[output.suffix.lower()]:
         import_extra(library, "export", f"Writing {output.name}")
@@ -51,19 +51,10 @@ def export_path(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
 
 
 def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, **options: bool) -> Path:
+    """Write the model in the format of the path's suffix, and say what the file takes."""
     output = export_path(path, overwrite=overwrite)
     suffix, chosen = output.suffix.lower(), check(trained.config.export.model_dump() | options, ExportConfig, "export")
-    if isinstance(trained.model, Graph):
-        raise UserError(
-            f"{trained.file} is a finished graph, and cannot be exported again. Export from its run's folder."
-        )
-    if chosen.int8 and suffix != ".onnx":
-        raise UserError(f"export.int8=true is for .onnx files, not {output.name}. Change one or the other.")
-    refuse_input(output, trained.config, trained.stored)
-    if output.exists() and output.samefile(trained.file):
-        raise UserError(f"{output} is the file being exported, so it is not replaced. Choose another output.")
-    if not chosen.landmarks:
-        _refuse_landmarks(trained)
+    _refuse_export(trained, output, chosen)
     console.print(f"Exporting to {output}")
     trained.model.eval().cpu().to(memory_format=torch.contiguous_format)  # torch.export warns of others
     inputs = needed_inputs(trained)
@@ -105,8 +96,17 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
     return output
 
 
-def _refuse_landmarks(trained: Trained) -> None:
-    if any(isinstance(part, KernelHead) for part in trained.model.modules()):
+def _refuse_export(trained: Trained, output: Path, chosen: ExportConfig) -> None:
+    if isinstance(trained.model, Graph):
+        raise UserError(
+            f"{trained.file} is a finished graph, and cannot be exported again. Export from its run's folder."
+        )
+    if chosen.int8 and output.suffix.lower() != ".onnx":
+        raise UserError(f"export.int8=true is for .onnx files, not {output.name}. Change one or the other.")
+    refuse_input(output, trained.config, trained.stored)
+    if output.exists() and output.samefile(trained.file):
+        raise UserError(f"{output} is the file being exported, so it is not replaced. Choose another output.")
+    if not chosen.landmarks and any(isinstance(part, KernelHead) for part in trained.model.modules()):
         again = command_line("task=train", f"run={trained.folder.path if trained.folder else 'ITS_RUN'}")
         raise UserError(
             "This model's head holds the features of single training photos, so whoever has the file could tell "
@@ -124,7 +124,7 @@ def _obstacle_to_preprocessing(trained: Trained, own_steps: str) -> str:
 
 
 def _noise(trained: Trained, size: Any) -> tuple[Tensor, Tensor]:
-    """Three images as uint8 N×H×W×C, and as `predict` would prepare them."""
+    """Return three random images as uint8 N×H×W×C, and as `predict` would prepare them."""
     with host_generators_restored():
         seed_host(trained.config.seed)
         pixels = torch.randint(256, (3, *size, trained.inputs.channels), dtype=torch.uint8)
@@ -163,7 +163,7 @@ class _Tracing:
         self._compare(lambda: pt2_file.open_whole(path))
 
     def write_onnx(self, facts: dict[str, Any], path: Path, int8: Int8 | None) -> dict[str, Any]:
-        """Return the facts as they were written."""
+        """Write the graph, and return the facts as they were written."""
         from trainer.inference import onnx_file
 
         with _expressed_in("ONNX"):
@@ -177,7 +177,7 @@ class _Tracing:
         return facts
 
     def _compare(self, open_graph: Callable[[], Callable[[Tensor], list[Tensor]]]) -> None:
-        """On sizes of batch and of image that the exporter has not seen."""
+        """Compare the graph with the model, on sizes of batch and of image that the exporter has not seen."""
         console.print("Checking the graph's answers against the model's")
         given, images = _noise(self.trained, OTHER_SIZES[1]) if self.front else (self.examples, self.examples)
         with torch.no_grad():
@@ -213,7 +213,7 @@ def _expressed_in(form: str) -> Iterator[None]:
 
 @contextmanager
 def _libraries_hushed() -> Iterator[None]:
-    """They warn of their own internals, which a user can do nothing about."""
+    """Silence the exporters' warnings about their own internals, which a user can do nothing about."""
     with warnings.catch_warnings(), ExitStack() as restore:
         warnings.simplefilter("ignore", FutureWarning)
         # onnxruntime logs to the root, which would gain a lasting handler if it had none.

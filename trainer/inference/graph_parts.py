@@ -21,7 +21,7 @@ class Answering(nn.Module):
     def __init__(self, network: nn.Module, objective: Objective, *, predicts: bool) -> None:
         super().__init__()
         self.network, self.objective = network, objective
-        self.names = [UNCALIBRATED, "logits", *["probabilities"] * predicts]
+        self.names = [UNCALIBRATED, "logits", "probabilities"] if predicts else [UNCALIBRATED, "logits"]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         outputs = self.network(images)
@@ -55,7 +55,7 @@ class Preprocessing(nn.Module):
 
 
 def _sides(images: Tensor) -> Tensor:
-    """Sizes are worked out in tensors. As nested symbolic expressions, a few steps take minutes to trace."""
+    """Return the height and width in a tensor. As nested symbolic expressions, they take minutes to trace."""
     return torch.stack([torch.scalar_tensor(side, dtype=torch.int64) for side in images.shape[2:]])
 
 
@@ -83,7 +83,7 @@ def _resize(images: Tensor, size: Sequence[int] | int | None, max_size: int | No
 
 
 def _stretch(images: Tensor, axis: int, length: int, interpolation: str = "bilinear", antialias: bool = True) -> Tensor:
-    """One axis at a time, since torch and Pillow round 8-bit pixels after each."""
+    """Resize one axis, since torch and Pillow round 8-bit pixels after each."""
     if interpolation.startswith("nearest"):
         step = torch.scalar_tensor(images.shape[axis]) / torch.scalar_tensor(length)
         places = (torch.arange(length).float() + 0.5 * (interpolation == "nearest-exact")) * step
@@ -111,7 +111,7 @@ def _pad(images: Tensor, padding: list[list[int]], mode: str, fill: list[float])
 
 
 def _window(images: Tensor, axis: int, places: Tensor, mode: str, fill: list[float]) -> Tensor:
-    """The lines at these `places`, which may lie outside the image."""
+    """Return the lines at these `places`, which may lie outside the image."""
     inside, last = places, images.shape[axis] - 1
     if mode in ("reflect", "symmetric"):
         repeated = int(mode == "symmetric")

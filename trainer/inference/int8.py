@@ -27,7 +27,7 @@ POINT = 0.01
 
 
 class Int8:
-    """The data is read at once, so that its absence is known before the long work."""
+    """Quantizes a run's graph. It reads the data at once, so that its absence is known before the long work."""
 
     def __init__(self, trained: Trained) -> None:
         self.trained, self.data, self.absence = trained, None, ""
@@ -46,7 +46,7 @@ class Int8:
         console.print("Quantizing to int8")
         with tempfile.TemporaryDirectory() as folder:
             files = {"float": path, "int8": Path(folder, "int8.onnx")}
-            head_layers = 1 + any(isinstance(each, DirectionHead) for each in self.trained.model.modules())
+            head_layers = 2 if any(isinstance(each, DirectionHead) for each in self.trained.model.modules()) else 1
             report = quantize(path, files["int8"], self._training_images, head_layers)
             graphs = {name: open_network(file) for name, file in files.items()}
             console.print("Timing both graphs")
@@ -68,12 +68,14 @@ class Int8:
             for name, each in (("float", plain), ("int8", int8))
         ]
         speedup = plain["milliseconds"] / int8["milliseconds"]
-        scored = f" Scored on {counted(report['samples'], 'validation image')}." * bool(report["samples"])
+        scored = f" Scored on {counted(report['samples'], 'validation image')}." if report["samples"] else ""
         console.print(
             f"\n{table(rows)}\n\nint8 is {speedup:.2f} times as fast, for one image on "
             f"{counted(report['threads'], 'thread')} of this CPU.{scored}"
         )
-        warnings = ["int8 is no faster here. Time it where it will run, or keep the float file."] * (speedup <= 1)
+        warnings = []
+        if speedup <= 1:
+            warnings.append("int8 is no faster here. Time it where it will run, or keep the float file.")
         if not report["samples"]:
             warnings.append(
                 f"The int8 file was not scored, because {self.absence or 'the run has no validation split.'}"
@@ -106,7 +108,7 @@ class Int8:
 
 
 def _latencies(graphs: dict[str, Any], image: Tensor) -> dict[str, float]:
-    """Medians in milliseconds. The graphs take turns, so that whatever else the machine does slows them alike."""
+    """Return median milliseconds. The graphs take turns, so that a busy machine slows them alike."""
     times: dict[str, list[float]] = {name: [] for name in graphs}
     for _ in range(TIMED_ROUNDS):
         for name, graph in graphs.items():

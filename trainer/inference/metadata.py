@@ -46,7 +46,7 @@ def as_metadata(facts: dict[str, Any]) -> dict[str, str]:
 
 
 def _shareable(value: Any) -> Any:
-    """Arguments without credentials, and with only the file's name of a path or an address."""
+    """Return arguments without credentials, and with only the file's name of a path or an address."""
     if isinstance(value, dict):
         return {key: _shareable(each) for key, each in value.items() if not _is_secret(str(key), each)}
     if isinstance(value, list):
@@ -57,5 +57,5 @@ def _shareable(value: Any) -> Any:
 
 
 def _is_secret(key: str, value: Any) -> bool:
-    """Numbers and switches are none, as in class_token: true."""
+    """Tell whether an argument is a credential. Numbers and switches are none, as in class_token: true."""
     return bool(SECRET_KEY.search(key) and any(texts({key: value})))

@@ -97,21 +97,7 @@ class NewImages(Images):
         return decoding.from_stored(stored, name)
 
     def _from_array(self, array: Pixels) -> Pixels:
-        channels, shape, (black, white) = self.channels, array.shape, self._inputs.value_range
-        if (
-            array.ndim == 3
-            and array.shape[2] != channels
-            and (array.shape[0] == channels or array.shape[0] < array.shape[2] > 4)
-        ):
-            array = array.transpose(1, 2, 0)
-        pixels = array[:, :, None] if array.ndim == 2 else array
-        if (
-            pixels.ndim != 3
-            or not pixels.size
-            or not (pixels.shape[2] == channels or {pixels.shape[2], channels} == {1, 3})
-        ):
-            hint = " Give a stack of grey images as list(images)." * (len(shape) == 3)
-            raise ValueError(f"it has the shape {shape}, and the model takes H×W×{channels} or {channels}×H×W.{hint}")
+        pixels, (black, white) = _channels_last(array, self.channels), self._inputs.value_range
         if self._decoding.value_range:
             return Stored.of(pixels).eight_bits(self._decoding.value_range)
         found = ValueRange.of([pixels])
@@ -121,6 +107,19 @@ class NewImages(Images):
         if found.warning and found.white == 1:
             raise ValueError("its values are outside 0..1 and 0..255. Give plain pixels, which the model normalizes.")
         return ValueRange(found.white, eight_bit=found.eight_bit or self._inputs.dtype == "uint8").apply(pixels)
+
+
+def _channels_last(array: Pixels, channels: int) -> Pixels:
+    """Return an image of H×W, H×W×C or C×H×W as H×W×C. Raise ValueError if a model of `channels` cannot take it."""
+    shape = array.shape
+    if array.ndim == 2:
+        array = array[:, :, None]
+    elif array.ndim == 3 and shape[2] != channels and (shape[0] == channels or shape[2] > max(shape[0], 4)):
+        array = array.transpose(1, 2, 0)
+    if array.ndim == 3 and array.size and (array.shape[2] == channels or {array.shape[2], channels} == {1, 3}):
+        return array
+    hint = " Give a stack of grey images as list(images)." if len(shape) == 3 else ""
+    raise ValueError(f"it has the shape {shape}, and the model takes H×W×{channels} or {channels}×H×W.{hint}")
 
 
 def _flat(given: Any) -> list[Any]:

@@ -17,7 +17,7 @@ PREFIX = "preprocessing/"
 def trace(
     module: nn.Module | torch.export.ExportedProgram, example: Tensor, free: dict[int, Any], outputs: Sequence[str]
 ) -> Any:
-    """An ONNXProgram from `images`, whose `free` axes take any length."""
+    """Trace an ONNXProgram whose input is `images`, of which the `free` axes take any length."""
     program = torch.onnx.export(
         module, (example,), input_names=["images"], output_names=list(outputs), dynamic_shapes=(free,), verbose=False
     )
@@ -40,7 +40,7 @@ def finish(path: Path, front: onnx.ModelProto | None, metadata: dict[str, str]) 
 
 
 def open_whole(path: Path, front: onnx.ModelProto | None) -> Callable[[Tensor], list[Tensor]]:
-    """The graph as `finish` would leave it."""
+    """Open the graph as `finish` would leave it."""
     session = _session(_joined(path, front), path)
     return lambda images: list(map(torch.from_numpy, session.run(None, {"images": images.numpy()})))
 
@@ -64,7 +64,7 @@ def open_network(path: Path) -> Graph:
 
 
 def _joined(path: Path, front: onnx.ModelProto | None) -> onnx.ModelProto:
-    """The traced graph in `path`, with `front` before it and with its uncalibrated outputs kept inside."""
+    """Return the graph in `path`, with `front` before it and with its uncalibrated outputs kept inside."""
     model = _load(path)
     graph = model.graph
     graph.value_info.append(graph.output.pop(0))

@@ -28,5 +28,5 @@ def checked_options(config: PredictConfig, changes: Mapping[str, Any], objective
 
 
 def with_options(method: Callable[..., T], options: PredictConfig) -> Callable[..., T]:
-    """A method of an objective, given the options that it names and that are not at their defaults."""
+    """Bind to an objective's method the options that it names and that are not at their defaults."""
     return partial(method, **options.model_dump(include=set(parameter_names(method)), exclude_defaults=True))

@@ -34,7 +34,7 @@ RECORDS = {
 
 
 def output_path(output: str | os.PathLike[str], suffixes: tuple[str, ...], *, overwrite: bool) -> Path:
-    """Refuses a wrong name or a taken one now, rather than after the work."""
+    """Return the output's path, refusing a wrong name or a taken one before the work."""
     path = absolute(Path(output))
     if path.is_dir():
         raise UserError(f"output={output} is a folder. Name a file in it, ending in {' or '.join(suffixes)}.")
@@ -103,9 +103,8 @@ def is_csv(path: Path) -> bool:
 
 def write_table(path: Path, rows: Iterable[Row], *, overwrite: bool, titles: Iterable[str] = ()) -> None:
     """Write a CSV or JSON Lines file. A CSV file has the `titles`, and after them any others that a row brings."""
-    encoding = (
-        "utf-8-sig" if is_csv(path) else "utf-8"
-    )  # without the mark, Excel reads a file in the system's code page
+    # Without the mark, Excel reads a file in the system's code page.
+    encoding = "utf-8-sig" if is_csv(path) else "utf-8"
     with (
         writing(path, overwrite=overwrite) as draft,
         draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
@@ -118,7 +117,7 @@ def write_table(path: Path, rows: Iterable[Row], *, overwrite: bool, titles: Ite
 
 
 def _write_csv(file: IO[str], titles: dict[str, None], rows: Iterable[Row], scratch: Path) -> None:
-    """The rows wait on the disk, as the heading is known only after the last of them."""
+    """Write the rows, which wait on the disk, as the heading is known only after the last of them."""
     with tempfile.TemporaryFile("w+", dir=scratch) as waiting:
         for name, row in rows:
             cells = {title: _cell(value) for title, value in flattened(row).items()}
@@ -132,7 +131,7 @@ def _write_csv(file: IO[str], titles: dict[str, None], rows: Iterable[Row], scra
 
 
 def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
-    """A mapping or an array becomes a cell for each of its values, such as probability_cat or embedding_0."""
+    """Give each value of a mapping or an array a cell of its own, such as probability_cat or embedding_0."""
     cells: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, Mapping) or (isinstance(value, np.ndarray) and value.ndim):
@@ -144,7 +143,7 @@ def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN, and none of NumPy's types."""
+    """Convert a value for JSON, which has no NaN and none of NumPy's types."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, np.ndarray | np.generic):
@@ -163,7 +162,7 @@ def _cell(value: Any) -> str:
 
 
 def _path_cell(path: str) -> str:
-    """Starting from the current folder keeps the path valid, where an apostrophe would not."""
+    """Keep a path from looking like a formula. A leading ./ leaves it valid, as an apostrophe would not."""
     return os.curdir + os.sep + path if looks_like_a_formula(path) else path
 
 

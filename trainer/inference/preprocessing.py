@@ -34,7 +34,7 @@ def needed_inputs(trained: Trained) -> Inputs:
 
 
 def describe_preprocessing(inputs: Inputs, pipeline: Pipeline) -> dict[str, Any]:
-    """The steps from an upright 8-bit image to the model's input. docs/reference/files.md has each `op`."""
+    """Describe the steps from an upright 8-bit image to the model's input. docs/reference/files.md has each `op`."""
     steps: list[dict[str, Any]] = []
     if inputs.downscale:
         steps.append({"op": "downscale", "shorter_side": inputs.downscale})
@@ -70,5 +70,5 @@ def _describe_resize(resize: Resize) -> dict[str, Any]:
 
 
 def _short(values: Any) -> list[float]:
-    """Without the noise that float32 has added to the configured numbers."""
+    """Round away the noise that float32 has added to the configured numbers."""
     return [float(f"{value:.6g}") for value in np.ravel(values)]

@@ -39,7 +39,7 @@ def open_whole(path: Path) -> Callable[[Tensor], list[Tensor]]:
 
 
 def open_network(path: Path) -> Graph:
-    """`Preprocessing` ends in a copy, and `Answering` calibrates one. The network lies between those."""
+    """Open the network alone: between the copy that `Preprocessing` ends in and the one that is calibrated."""
     zips.verify(path)
     whole, network = _load(path), fx.Graph()
     copies = whole.graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default)
@@ -56,7 +56,7 @@ def open_network(path: Path) -> Graph:
 
 
 def _owner(node: fx.Node) -> str:
-    """The path of the innermost module that the node was traced in."""
+    """Return the path of the innermost module that the node was traced in."""
     return ["", *(path for path, _ in node.meta.get("nn_module_stack", {}).values())][-1]
 
 

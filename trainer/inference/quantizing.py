@@ -26,7 +26,7 @@ GOOD_ERROR = 0.15  # of the outputs, against how much they vary between images
 
 
 def quantize(source: Path, target: Path, training_images: Callable[[], Tensor], head_layers: int) -> dict[str, Any]:
-    """Return how it was done. The head and what follows it stay in float."""
+    """Write the int8 graph, and return how it was made. The head and what follows it stay in float."""
     model = onnx.load(source)
     layers, depths = _layers(model.graph)
     if len(layers) <= head_layers:
@@ -57,7 +57,7 @@ def quantize(source: Path, target: Path, training_images: Callable[[], Tensor], 
 
 
 def _layers(graph: onnx.GraphProto) -> tuple[list[str], dict[str, int]]:
-    """The kind of each layer with weights, and for each node the number of the latest. Views of tta share layers."""
+    """Return the kind of each layer with weights, and the number of each node's latest. Views of tta share layers."""
     stored = {tensor.name for tensor in graph.initializer}
     kinds: dict[str, str] = {}
     depths, depth = {}, 0
@@ -70,7 +70,7 @@ def _layers(graph: onnx.GraphProto) -> tuple[list[str], dict[str, int]]:
 
 
 def _untranspose(graph: onnx.GraphProto) -> None:
-    """onnxruntime would transpose a Gemm's weights once for each node that shares them."""
+    """Transpose each Gemm's weights now, as onnxruntime would do so once for each node that shares them."""
     names = set()
     for node in graph.node:
         for attribute in node.attribute:

@@ -25,7 +25,7 @@ LIBRARIES: dict[object, Callable[..., Normalization]] = {
 def build_model(
     config: Component, num_classes: int, shape: ImageShape, *, restoring: bool = False, download: bool = True
 ) -> nn.Module:
-    """With `restoring`, saved weights are about to replace the model's own, so it need fetch none."""
+    """Build the model. With `restoring`, saved weights are about to replace its own, so it need fetch none."""
     offered = {"num_classes": num_classes, "in_channels": shape[0], "image_size": shape[1:]}
     model = build(config, "model", **offered, restoring=restoring, download=download)
     if not isinstance(model, nn.Module):
@@ -34,7 +34,7 @@ def build_model(
 
 
 def published_normalization(config: Component) -> Normalization | None:
-    """None for a model that is not from a library."""
+    """Return the normalization of a model's published weights, or None if it is not from a library."""
     look_up = LIBRARIES.get(import_target(config.target, "model"))
     return look_up(**{"name": None, **config.arguments}) if look_up else None
 
@@ -48,7 +48,7 @@ def prefers_channels_last(config: Component) -> bool:
 
 
 def logits_of(output: Any) -> Tensor:
-    """A model may return a tuple with the logits first, or a dict that has them under "logits" or else first."""
+    """Return the logits in a model's output: a tensor, a tuple's first item, or a dict's "logits" or first value."""
     if isinstance(output, Tensor):
         return output
     if isinstance(output, Mapping) and output:
@@ -57,7 +57,7 @@ def logits_of(output: Any) -> Tensor:
 
 
 def check_model(model: nn.Module, images: Tensor, num_classes: int) -> Any:
-    """The model's output for `images` in evaluation mode, which also gives lazy layers their shapes."""
+    """Check and return the model's output in evaluation mode, which also gives lazy layers their shapes."""
     name = type(model).__name__
     try:
         with torch.no_grad():

@@ -50,41 +50,59 @@ def timm_model(
     name, published = _look_up(name)
     if published.fixed_input_size:
         options = {"img_size": image_size, **options}
-    fetches = pretrained and not restoring
-    if fetches and weights_file:
-        options = {**options, "pretrained_cfg_overlay": {"file": _existing(weights_file), "custom_load": False}}
-    elif fetches and not published.has_weights:
-        raise UserError(f"timm has no pretrained weights for {name}. Choose another, or set model.pretrained=false.")
-    try:
-        with _offline(not download):
-            model = _timm().create_model(name, fetches, num_classes=num_classes, in_chans=in_channels, **options)
-    except Exception as error:  # timm and the hub's client share no base class
-        if isinstance(error, TypeError | AssertionError) or not fetches:
-            raise UserError(f"timm cannot make {name} with the arguments {options}: {error}") from error
-        # Fitting the weights to an image smaller than a patch fails too.
-        refuse_lost_edge(timm_model(num_classes, in_channels, image_size, name, **options), (in_channels, *image_size))
-        cause = str(error).strip().partition("\n")[0]
-        if weights_file:
-            raise UserError(
-                f"model.weights_file={weights_file} does not hold the weights of {name}: {cause}"
-            ) from error
-        remedy = "Check the network" if download else "They are not cached, so set dataset.download=true"
-        raise UserError(
-            f"The weights of {name} cannot be fetched: {cause}\n{remedy}, or copy model.safetensors from "
-            f"{published.hf_hub_id or name} on the Hugging Face hub to this machine and add model.weights_file=PATH"
-        ) from error
-    if fetches and weights_file:
-        _refuse_other_weights(model, weights_file, name)
+    shape = (in_channels, *image_size)
+    with _offline(not download):
+        if pretrained and not restoring:
+            model = _pretrained(name, num_classes, shape, options, weights_file, download=download)
+        else:
+            model = _untrained(name, num_classes, in_channels, options)
     tuned = _last_blocks(model, tuned_blocks) if freeze_backbone and isinstance(tuned_blocks, int) else []
     if pooled_blocks and type(model) is _timm().models.VisionTransformer:
         blocks = POOLED_BLOCKS if pooled_blocks == "auto" else pooled_blocks
         count = RANDOM_FEATURES if random_features == "auto" else random_features
         model = PooledTransformer(model, blocks, num_classes, count, 0 if landmarks == "auto" else landmarks)
     heads = list(head) if isinstance(head := model.get_classifier(), tuple) else [head]
-    for parameter in nn.ModuleList(heads).parameters() if zero_head else ():
-        nn.init.zeros_(parameter)
+    if zero_head:
+        for parameter in nn.ModuleList(heads).parameters():
+            nn.init.zeros_(parameter)
     if freeze_backbone:
         freeze_all_but(model, [*tuned, *heads])
+    return model
+
+
+def _untrained(name: str, num_classes: int, in_channels: int, options: dict[str, Any]) -> Any:
+    try:
+        return _timm().create_model(name, False, num_classes=num_classes, in_chans=in_channels, **options)
+    except Exception as error:
+        raise UserError(f"timm cannot make {name} with the arguments {options}: {error}") from error
+
+
+def _pretrained(
+    name: str, num_classes: int, shape: tuple[int, ...], options: dict[str, Any], file: str | None, *, download: bool
+) -> Any:
+    """Make the model with the weights in `file`, or else with those that timm publishes."""
+    _, published = _look_up(name)
+    if file:
+        options = {**options, "pretrained_cfg_overlay": {"file": _existing(file), "custom_load": False}}
+    elif not published.has_weights:
+        raise UserError(f"timm has no pretrained weights for {name}. Choose another, or set model.pretrained=false.")
+    try:
+        model = _timm().create_model(name, True, num_classes=num_classes, in_chans=shape[0], **options)
+    except (TypeError, AssertionError) as error:
+        raise UserError(f"timm cannot make {name} with the arguments {options}: {error}") from error
+    except Exception as error:  # timm and the hub's client share no base class
+        # Fitting the weights to an image smaller than a patch fails too.
+        refuse_lost_edge(_untrained(name, num_classes, shape[0], options), shape)
+        cause = str(error).strip().partition("\n")[0]
+        if file:
+            raise UserError(f"model.weights_file={file} does not hold the weights of {name}: {cause}") from error
+        remedy = "Check the network" if download else "They are not cached, so set dataset.download=true"
+        raise UserError(
+            f"The weights of {name} cannot be fetched: {cause}\n{remedy}, or copy model.safetensors from "
+            f"{published.hf_hub_id or name} on the Hugging Face hub to this machine and add model.weights_file=PATH"
+        ) from error
+    if file:
+        _refuse_other_weights(model, file, name)
     return model
 
 
@@ -95,7 +113,7 @@ def _existing(file: str) -> str:
 
 
 def _refuse_other_weights(model: nn.Module, file: str, name: str) -> None:
-    """When the head is new, timm passes over whatever else a file lacks."""
+    """Refuse a file that lacks more than the head. When the head is new, timm passes over the rest too."""
     names, found = {each for each, _ in model.named_parameters()}, read_weight_file(absolute(file)).weights
     if len(lacking := sorted(names - found.keys())) > MOST_HEAD_TENSORS:
         raise UserError(
@@ -104,7 +122,7 @@ def _refuse_other_weights(model: nn.Module, file: str, name: str) -> None:
 
 
 def _last_blocks(model: Any, count: int) -> list[nn.Module]:
-    """Their layers, and any after them, as timm groups a model's parameters. The first group is the stem."""
+    """Return the layers of the last `count` blocks and any after them, as timm groups them after the stem."""
     if not count:
         return []
     grouped = _timm().models.group_parameters(model, model.group_matcher(coarse=False))
@@ -130,14 +148,10 @@ def _timm() -> Any:
 
 
 def _look_up(given: str) -> tuple[str, Any]:
-    """timm's own name and record for the model. Only its registry is asked, which needs no network."""
+    """Return timm's own name and record for the model. Only its registry is asked, which needs no network."""
     timm = _timm()
-    name = (
-        (DEFAULT_BACKBONE if given == "auto" else str(given))
-        .removeprefix("hf-hub:")
-        .removeprefix("hf_hub:")
-        .removeprefix("timm/")
-    )
+    name = DEFAULT_BACKBONE if given == "auto" else str(given)
+    name = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
     architecture = name.partition(".")[0]
     if not timm.is_model(architecture):
         raise UserError(
@@ -153,7 +167,7 @@ def _look_up(given: str) -> tuple[str, Any]:
 
 @contextmanager
 def _offline(wanted: bool) -> Iterator[None]:
-    """The hub's client reads its environment variable only once, when it is imported."""
+    """Keep the hub's client offline if `wanted`. It reads its environment variable only when it is imported."""
     from huggingface_hub import constants
 
     with ExitStack() as restore:

@@ -27,7 +27,7 @@ def torchvision_model(
     download: bool = True,
     **options: Any,
 ) -> nn.Module:
-    """The architecture is always made bare, so that it is the same whether or not its weights are fetched."""
+    """Build a classifier. It is always made bare, so that it is the same whether or not its weights are fetched."""
     from torchvision.models import get_model
 
     refuse_frozen_noise(freeze_backbone=freeze_backbone, has_weights=pretrained or restoring)
@@ -72,7 +72,7 @@ def _look_up(name: str, weights: str) -> Any:
 
 
 def _fetch(name: str, published: Any, download: bool) -> nn.Module:
-    """Through the builder, which knows how to rename the keys of old files."""
+    """Fetch the pretrained model through its builder, which knows how to rename the keys of old files."""
     from torchvision.models import get_model
 
     local_copy = f"or name a local copy of {published.url} with train.init_from"

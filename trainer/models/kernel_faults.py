@@ -16,7 +16,7 @@ AVX2_FLOATS = 8
 
 
 def avoid_faulty_kernels(model: nn.Module, *, bf16: bool) -> ExitStack:
-    """The model computes the same function of the same weights. Closing the result puts its layers back."""
+    """Route the affected layers around the faults, with the same function and weights, until the result is closed."""
     undo = ExitStack()
     for layer in model.modules():
         if not isinstance(layer, nn.Conv2d) or layer.stride == (1, 1):

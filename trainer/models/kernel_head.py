@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 def standardization(features: Tensor) -> tuple[Tensor, Tensor]:
-    """Each column's mean and deviation. A unit that is nearly dead must not be blown up."""
+    """Return each column's mean and deviation. The deviation has a floor, so a nearly dead unit is not blown up."""
     deviation = features.std(0, correction=0)
     return features.mean(0), deviation + 0.05 * deviation.mean() + 1e-12
 

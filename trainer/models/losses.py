@@ -39,7 +39,7 @@ def cross_entropy(
 def binary_cross_entropy(
     objective: Any, num_classes: int, class_weights: Literal["balanced"] | list[NonNegativeFloat] | None = None
 ) -> Loss:
-    """A weight says how much more an image with that label counts than one without."""
+    """Return the loss for multilabel data. A weight says how much more an image with that label counts."""
     if class_weights is None:
         return nn.functional.binary_cross_entropy_with_logits
     if class_weights == "balanced":
@@ -58,8 +58,9 @@ def huber(delta: PositiveFloat = 1.0) -> Loss:
 
 
 class WeightedCrossEntropy(nn.Module):
-    """A plain mean over the samples. torch's own divides by the batch's total weight, so its gradient depends on how
-    ranks and accumulation divide a step.
+    """Cross-entropy with class weights, as a plain mean over the samples.
+
+    torch's own divides by the batch's total weight, so its gradient depends on how a step is divided.
     """
 
     weights: Tensor

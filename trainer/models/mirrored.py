@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class MirroredConv2d(nn.Conv2d):
-    """`weight` holds half of the filters, and the others are their mirror images.
+    """A convolution whose `weight` holds half of the filters. The others are their mirror images.
 
     A channel's partner shows of the mirrored image what the channel shows of the image. It may be its own partner.
     """

@@ -9,7 +9,7 @@ from trainer.models.kernel_head import FourierHead, KernelHead
 
 
 class PooledTransformer(nn.Module):
-    """The last block keeps mostly what an image shows, and earlier ones more of its texture, colour and layout."""
+    """Pools several blocks: the last keeps mostly what an image shows, and earlier ones its texture and layout."""
 
     def __init__(
         self, backbone: Any, blocks: int, num_classes: int, random_features: int | None, landmarks: int

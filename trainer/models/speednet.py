@@ -57,8 +57,11 @@ class SpeedNet(nn.Sequential):
                 start_as_identity(conv)
             norm = nn.BatchNorm2d(width, norm_eps, norm_momentum)
             norm.weight.requires_grad_(False)  # the next convolution can scale its inputs
-            body += [conv, *[nn.MaxPool2d(2, ceil_mode=keep_edges)] * halves, norm, ACTIVATIONS[activation]()]
-            side = (side - (halving_kernel == 2) + keep_edges) // 2 if halves else side
+            body.append(conv)
+            if halves:
+                body.append(nn.MaxPool2d(2, ceil_mode=keep_edges))
+                side = (side - (halving_kernel == 2) + keep_edges) // 2
+            body += [norm, ACTIVATIONS[activation]()]
 
         by_quadrant = pool == "quadrants" and side > 1
         head = nn.Linear(widths[-1] * (4 if by_quadrant else 1), num_classes, bias=False)
@@ -81,7 +84,7 @@ class GlobalMax(nn.Module):
 
 
 class QuadrantMeans(nn.Module):
-    """Keeps roughly where a feature is, which a shallow network has no other way to know."""
+    """Averages each quadrant, which keeps roughly where a feature is. A shallow network cannot know otherwise."""
 
     def forward(self, features: Tensor) -> Tensor:
         if 1 in features.shape[2:]:  # of an image smaller than the model was built for
@@ -92,6 +95,6 @@ class QuadrantMeans(nn.Module):
 
 
 def start_as_identity(conv: nn.Conv2d) -> None:
-    """The first filters pass their input through, so that a deep network starts out as a shallow one."""
+    """Make the first filters pass their input through, so that a deep network starts out as a shallow one."""
     passing = -(-conv.in_channels // 2) if isinstance(conv, MirroredConv2d) else conv.in_channels
     nn.init.dirac_(conv.weight.detach()[:passing])

@@ -28,35 +28,33 @@ def transfer_weights(
     rows: Sequence[int | None] | None = None,
     fix: str | None = None,
 ) -> Transfer:
-    """Only the head and first convolution may differ. `source` names the weights in messages, which end in `fix`.
+    """Load weights into a model from which they differ at most in the head and the first convolution.
 
+    `source` names the weights in messages, which end in `fix`.
     `rows` gives each class's row in the saved head, or None for a new class, if the saved classes are known.
     """
-    own = model.state_dict()
-    names = {uncompiled(name): name for name in own}
-    weights = _without_prefix({uncompiled(name): value for name, value in weights.items()}, names)
-    last_layer = _layers(uncompiled(name) for name, _ in model.named_parameters())[-1]
-    if _is_other_head(last_layer, {name: own[full] for name, full in names.items()}, weights):
-        weights, rows = {name: value for name, value in weights.items() if _layers([name]) != [last_layer]}, None
-    first_kernel = next((name for name, full in names.items() if own[full].ndim == 4), None)
-
-    head = _head({name: own[full] for name, full in names.items()}, num_classes) if rows else []
+    full_names = {uncompiled(name): name for name in model.state_dict()}
+    own = {uncompiled(name): value for name, value in model.state_dict().items()}
+    weights = _without_prefix({uncompiled(name): value for name, value in weights.items()}, full_names)
+    last_layer = _layer_of(uncompiled([*dict(model.named_parameters())][-1]))
+    if _is_other_head(last_layer, own, weights):
+        weights, rows = {name: value for name, value in weights.items() if _layer_of(name) != last_layer}, None
+    first_kernel = next((name for name, value in own.items() if value.ndim == 4), None)
+    head = _head(own, num_classes) if rows else []
 
     taken, new, adapted, misfits = {}, [], [], []
-    for name, full in names.items():
-        wanted, found = own[full].shape, weights[name].shape if name in weights else None
+    for name, full in full_names.items():
+        wanted, found = own[name].shape, weights[name].shape if name in weights else None
         is_head = found is not None and wanted == (num_classes, *found[1:]) and (found != wanted or name in head)
         if rows and is_head:
-            taken[full] = own[full].clone()
-            for row, saved_row in enumerate(rows):
-                if saved_row is not None:
-                    taken[full][row] = weights[name][saved_row]
-            new += [name] * (None in rows)
+            taken[full] = _with_rows(own[name], weights[name], rows)
+            if None in rows:
+                new.append(name)
         elif found == wanted:
             taken[full] = weights[name]
         elif found is None and name.endswith("num_batches_tracked"):
             continue
-        elif (_layers([name]) == [last_layer]) if found is None else is_head:
+        elif is_head or (found is None and _layer_of(name) == last_layer):
             new.append(name)
         elif found and name == first_kernel and (found[0], found[2:]) == (wanted[0], wanted[2:]):
             taken[full] = for_channels(weights[name], wanted[1])
@@ -69,7 +67,16 @@ def transfer_weights(
             + (fix or "Choose the model, with the same arguments, that these weights come from.")
         )
     model.load_state_dict(taken, strict=False)
-    return Transfer(_layers(new), _layers(adapted), _layers(name for name in weights if name not in names))
+    return Transfer(_layers(new), _layers(adapted), _layers(name for name in weights if name not in own))
+
+
+def _with_rows(own: Tensor, saved: Tensor, rows: Sequence[int | None]) -> Tensor:
+    """Return a copy of a head's weight or bias, with the saved row for each class that has one."""
+    merged = own.clone()
+    for row, saved_row in enumerate(rows):
+        if saved_row is not None:
+            merged[row] = saved[saved_row]
+    return merged
 
 
 def _is_other_head(layer: str, own: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> bool:
@@ -83,7 +90,10 @@ def _is_other_head(layer: str, own: Mapping[str, Tensor], saved: Mapping[str, Te
 
 
 def _head(own: Mapping[str, Tensor], num_classes: int) -> list[str]:
-    """The last layer with a row for each class, its twins, and any after them. Others may be that wide by chance."""
+    """Return the names in the last layer with a row for each class, in its twins, and in any after them.
+
+    Earlier layers may be that wide by chance.
+    """
     per_class = [name for name, value in own.items() if isinstance(value, Tensor) and value.shape[:1] == (num_classes,)]
     linear, convolutions = ([at for at, name in enumerate(per_class) if own[name].ndim == ndim] for ndim in (2, 4))
     if not (layers := linear or convolutions):
@@ -94,7 +104,7 @@ def _head(own: Mapping[str, Tensor], num_classes: int) -> list[str]:
 
 
 def for_channels(kernel: Tensor, channels: int) -> Tensor:
-    """A first layer's kernel that answers a grey image of `channels` about as it did one of its own channels."""
+    """Adapt a first layer's kernel to `channels`, so that it answers a grey image about as it did."""
     known = kernel.shape[1]
     if channels < known and channels == 1:
         return kernel.sum(1, keepdim=True)
@@ -136,8 +146,12 @@ def _without_prefix(weights: dict[str, Tensor], names: Mapping[str, str]) -> dic
     return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
 
 
+def _layer_of(name: str) -> str:
+    return name.rpartition(".")[0] or name
+
+
 def _layers(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(name.rpartition(".")[0] or name for name in names))
+    return list(dict.fromkeys(map(_layer_of, names)))
 
 
 def uncompiled(name: str) -> str:

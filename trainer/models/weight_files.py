@@ -33,7 +33,7 @@ class WeightFile:
 
     @property
     def takes_pixels(self) -> bool:
-        """False if its run's data came normalized."""
+        """Whether the weights take plain pixels. They do not if their run's data came normalized."""
         return not self.inputs or self.inputs["value_range"][0] >= -OVERSHOOT
 
 

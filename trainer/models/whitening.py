@@ -38,7 +38,7 @@ class Whitening(nn.Conv2d):
         return torch.equal(self.weight[: self.components], -self.weight[self.components :])
 
     def filters_for(self, batches: Iterable[Tensor]) -> Tensor:
-        """The weight that whitens these images."""
+        """Return the weight that whitens these images."""
         width = self.weight[0].numel()
         moments, count = torch.zeros(width, width, dtype=torch.float64), 0
         for images in batches:
@@ -55,7 +55,7 @@ class Whitening(nn.Conv2d):
 
 
 class MirroredWhitening(Whitening):
-    """Fitted to the images and their mirror images, so each component is odd or even from left to right.
+    """Whitening fitted to the images and their mirror images, so each component is odd or even from left to right.
 
     The odd ones come first. A mirror turns each into its negative, which gives `MirroredConv2d` its `partners`.
     """

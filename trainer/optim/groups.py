@@ -34,11 +34,28 @@ class _Owner:
 
 
 def build_groups(config: OptimizerConfig, model: nn.Module, loss: nn.Module | None = None) -> list[Group]:
-    """A parameter belongs to the last group that selects it. A group that gets none is left out."""
+    """Build an optimizer for each group that gets any parameters, and with layer_decay for each depth."""
+    loss = nn.Module() if loss is None else loss
     parameters = _trainable(model, loss)
     if not parameters:
         raise UserError(f"The model {type(model).__name__} has no parameters to train.")
-    kinds = _kinds(parameters, [*model.modules(), *(loss.modules() if loss is not None else ())])
+    kinds = _kinds(parameters, [*model.modules(), *loss.modules()])
+    groups, depths = [], depths_below_head(model) if config.layer_decay else {}
+    for owner, owned in _by_owner(config, kinds).items():
+        for depth in sorted({depths.get(name, 0) for name in owned}):
+            names = [name for name in owned if depths.get(name, 0) == depth]
+            optimizer = build(owner.component, owner.key, [parameters[name] for name in names])
+            if not isinstance(optimizer, torch.optim.Optimizer):
+                raise UserError(f"{owner.key}._target_={owner.component.target} must give a torch.optim.Optimizer.")
+            if config.layer_decay:
+                for each in optimizer.param_groups:
+                    each["lr"] = each["lr"] * config.layer_decay**depth
+            groups.append(Group(owner.key, optimizer, owner.until, names))
+    return groups
+
+
+def _by_owner(config: OptimizerConfig, kinds: Mapping[str, str]) -> dict[_Owner, list[str]]:
+    """Return the names of each group's parameters. A parameter belongs to the last group that selects it."""
     everyone = [_Owner("optimizer", config)]
     owners = dict.fromkeys(kinds, everyone[0])
     for key, group in config.keyed_groups().items():
@@ -49,26 +66,14 @@ def build_groups(config: OptimizerConfig, model: nn.Module, loss: nn.Module | No
             heir = _Owner(key, group.based_on(owners[name].component), group.until)
             owners[name] = heirs.setdefault(None if group.target else owners[name], heir)
         everyone += heirs.values()
-
-    groups, depths = [], depths_below_head(model) if config.layer_decay else {}
-    for owner in everyone:
-        owned = [name for name in kinds if owners[name] is owner]
-        for depth in sorted({depths.get(name, 0) for name in owned}):
-            names = [name for name in owned if depths.get(name, 0) == depth]
-            optimizer = build(owner.component, owner.key, [parameters[name] for name in names])
-            if not isinstance(optimizer, torch.optim.Optimizer):
-                raise UserError(f"{owner.key}._target_={owner.component.target} must give a torch.optim.Optimizer.")
-            for each in optimizer.param_groups if config.layer_decay else ():
-                each["lr"] = each["lr"] * config.layer_decay**depth  # type: ignore[operator]
-            groups.append(Group(owner.key, optimizer, owner.until, names))
-    return groups
+    return {owner: [name for name in kinds if owners[name] is owner] for owner in everyone}
 
 
-def _trainable(model: nn.Module, loss: nn.Module | None) -> dict[str, nn.Parameter]:
-    """By name. Those that the loss has to itself start with "loss."."""
+def _trainable(model: nn.Module, loss: nn.Module) -> dict[str, nn.Parameter]:
+    """Return the parameters that train, by name. Those that the loss has to itself start with "loss."."""
     named = dict(model.named_parameters())
     shared = set(named.values())
-    for name, parameter in loss.named_parameters("loss") if loss is not None else ():
+    for name, parameter in loss.named_parameters("loss"):
         if parameter not in shared and named.setdefault(name, parameter) is not parameter:
             raise UserError(f"The model and the loss each have a parameter named {name}. Rename one of them.")
     return {name: parameter for name, parameter in named.items() if parameter.requires_grad}
@@ -180,7 +185,7 @@ class _States(MutableMapping[Tensor, Any]):
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
-    """torch would also restore which kernels to use, and the memory layout. Those belong to the device that saved."""
+    """Load an optimizer's state, but not its choice of kernels or its memory layout, which belong to the device."""
     if "param_groups" not in state:
         optimizer.load_state_dict(state)
         return
@@ -188,7 +193,9 @@ def load_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> N
     groups = [saved | own for saved, own in zip(state["param_groups"], kernels, strict=True)]
     optimizer.load_state_dict(state | {"param_groups": groups})
     for parameter, values in optimizer.state.items():
-        for name, value in values.items() if isinstance(parameter, Tensor) else ():
+        if not isinstance(parameter, Tensor):
+            continue
+        for name, value in values.items():
             # A fused update walks a parameter and its state in the order of their memory.
             if isinstance(value, Tensor) and value.ndim > 1 and value.shape == parameter.shape:
                 values[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)

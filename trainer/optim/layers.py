@@ -6,7 +6,7 @@ from torch import nn
 
 
 def depths_below_head(model: nn.Module) -> dict[str, int]:
-    """By name. The last layer is at 0, in the order that the model defines them.
+    """Return each parameter's depth by name. The last layer is at 0, in the order that the model defines them.
 
     A block counts as one layer. A norm layer goes with the one before it, and a transformer's tokens with the first.
     """

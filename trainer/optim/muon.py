@@ -18,7 +18,7 @@ TINY = 1e-20
 
 @checked
 class Muon(torch.optim.Optimizer):
-    """A weight counts as a matrix with a row for each output. torch's own Muon takes no convolutions."""
+    """Muon, for which any weight is a matrix with a row for each output. torch's own takes no convolutions."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalized(matrix: Tensor, iterations: int) -> Tensor:
-    """The matrix with its singular values moved toward 1 by Newton-Schulz iterations."""
+    """Return the matrix with its singular values moved toward 1 by Newton-Schulz iterations."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalized(matrix.T, iterations).T.contiguous()
     matrix = matrix / matrix.norm().clamp_min(TINY)

@@ -22,8 +22,9 @@ SCHEDULED = ("lr", "momentum", "betas")  # torch's cyclic schedulers move the la
 
 
 class Rates:
-    """The rates are a function of the step and of the validation scores so far, so those are all that a resume needs,
-    and the run's length may change on the way.
+    """The learning rates of all groups, as a function of the step and of the validation scores so far.
+
+    So those are all that a resume needs, and the run's length may change on the way.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Rates:
                 group.optimizer.param_groups[index].update(settings if step < end else {"lr": 0.0})
 
     def main_rate(self, step: int, total_steps: int) -> float:
-        """What the first optimizer's rate would be in a run of that length."""
+        """Return what the first optimizer's rate would be in a run of that length."""
         _, end, plan = self._plan(self.groups[0], self.starts[0], total_steps)
         return plan(min(step, end - 1))[0]["lr"]
 
@@ -106,9 +107,11 @@ class _Replayed:
         if step // self.stride < self._position:
             self._restart()
         while self._position < step // self.stride:
-            on_plateau = isinstance(self._scheduler, lr_scheduler.ReduceLROnPlateau)
             self._optimizer.step()
-            self._scheduler.step(*[self.scores[self._position]] if on_plateau else [])
+            if isinstance(self._scheduler, lr_scheduler.ReduceLROnPlateau):
+                self._scheduler.step(self.scores[self._position])
+            else:
+                self._scheduler.step()
             self._position += 1
         return [_settings_of(group) | {"lr": float(group["lr"])} for group in self._optimizer.param_groups]
 

@@ -12,7 +12,7 @@ NEGLIGIBLE_MOMENTUM, STEPS_BETWEEN_CLEARINGS = 1e-30, 64
 
 
 def take_step(optimizer: torch.optim.Optimizer, step: int) -> None:
-    """Gives the weights that `optimizer.step()` does."""
+    """Take a step, with the result of `optimizer.step()`."""
     if not _is_plain_sgd(optimizer):
         optimizer.step()
         return
@@ -27,7 +27,7 @@ def take_step(optimizer: torch.optim.Optimizer, step: int) -> None:
 
 
 def _is_plain_sgd(optimizer: torch.optim.Optimizer) -> bool:
-    """Fused, with all of its momenta made, and with nobody who listens to its steps."""
+    """Tell whether it is fused SGD with all of its momenta made, and with no hook on its steps."""
     if type(optimizer) is not torch.optim.SGD or "step" in vars(optimizer):
         return False
     own_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks

@@ -44,7 +44,7 @@ def run(config: DictConfig) -> None:
 
 
 def _output_folder(config: Config) -> Path:
-    """Refuses a wrong or a taken one now, rather than after the work."""
+    """Return the output folder, refusing a wrong or a taken one before the work."""
     beside = Path(config.run) if config.run and Path(config.run).is_dir() else Path.cwd()
     folder = Path(config.output) if config.output else beside / "audit"
     existing = next(each for each in (folder, *folder.parents) if each.exists())
