@@ -9,12 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from tests.datasets.image_files import all_pixels, encode, noise, workbook, write_files
+from tests.datasets.image_files import all_pixels, decode_image, encode, noise, workbook, write_files
 from tests.datasets.published_files import archive_bytes, cifar10_files, samples
 from trainer.datasets.assembly import assemble
 from trainer.datasets.builtin.cifar import load_cifar10
 from trainer.datasets.cache.format import INDEX, open_images, write_images
-from trainer.datasets.images.decode import decode_image
 from trainer.datasets.sources.arrays import load_arrays
 from trainer.datasets.sources.parquet import load_parquet
 from trainer.datasets.sources.table.samples import TableReader

@@ -8,6 +8,8 @@ import numpy as np
 import openpyxl
 from PIL import Image
 
+from trainer.datasets.images.decode import Decoding
+
 
 def noise(seed=0, height=12, width=16):
     return np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8)
@@ -53,3 +55,7 @@ def workbook(**sheets):
 
 def all_pixels(images):
     return [images.read(row).tolist() for row in range(len(images))]
+
+
+def decode_image(source, channels, name):
+    return Decoding(channels).decode(source, name)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from tests.datasets.image_files import encode, noise
+from tests.datasets.image_files import decode_image, encode, noise
 from trainer.datasets.images import decode
-from trainer.datasets.images.decode import UnreadableImage, decode_image
+from trainer.datasets.images.decode import UnreadableImage
 from trainer.errors import UserError
 
 # Flat blocks, which lossy formats keep, in an arrangement that no turn or mirror preserves.

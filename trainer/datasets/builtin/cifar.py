@@ -100,7 +100,7 @@ class Batches:
         return self._read(self._members(path), path, dataset) if path else None
 
     def _members(self, path: Path) -> Iterator[tuple[str, bytes]]:
-        """The batch files in an archive. Only their known names are passed on, never a path from the archive."""
+        """Yield the batch files in an archive. Only their known names are passed on, never a path from the archive."""
         missing = self.names
         with reading(path, f"the archive {self.archive}"):
             if not tarfile.is_tarfile(path):
@@ -150,7 +150,7 @@ def _fields(content: bytes, *keys: str) -> list[Any]:
 
 
 def _classes(listed: object, place: Path, dataset: Published) -> tuple[list[str], Indices]:
-    """The class names and the new value of each label. People also store classes of their own in this format."""
+    """Return the class names and the new value of each label. People also store classes of their own in this format."""
     if not isinstance(listed, list | tuple | np.ndarray) or np.ndim(listed) != 1 or not len(listed):
         raise ValueError("it has no list of class names")
     names = [as_text(name) for name in listed]

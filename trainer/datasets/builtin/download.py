@@ -65,22 +65,25 @@ def file_digest(path: Path, algorithm: str) -> str:
 def fetch(address: str, file: RemoteFile, folder: Path, timeout: float) -> None:
     """Download `file` into `folder`, going on from what an earlier attempt left. The caller holds the lock."""
     partial = folder / file.partial_name
-    has_old_part = partial.exists()
+    for _ in range(2 if partial.exists() else 1):  # a wrong checksum may be the fault of the earlier part
+        if _complete(address, file, partial, timeout):
+            move_into_place(partial, folder / file.name)
+            return
+        partial.unlink()
+    raise DownloadError(f"what arrived does not have the checksum {file.checksum}")
+
+
+def _complete(address: str, file: RemoteFile, partial: Path, timeout: float) -> bool:
+    """Fetch the rest of a file, for as long as each attempt advances, and tell whether its checksum is right."""
     while not (partial.exists() and file.matches(partial)):
         before = _size(partial)
         try:
             _transfer(address, partial, timeout)
+            return file.matches(partial)
         except NETWORK_ERRORS as error:
-            if _size(partial) <= before:  # one that advances is worth going on with
+            if _size(partial) <= before:
                 raise DownloadError(_explain(error, timeout)) from None
-            continue
-        if file.matches(partial):
-            break
-        partial.unlink()
-        if not has_old_part:
-            raise DownloadError(f"what arrived does not have the checksum {file.checksum}")
-        has_old_part = False  # the fault may have been in that, so start afresh
-    move_into_place(partial, folder / file.name)
+    return True
 
 
 def _transfer(address: str, partial: Path, timeout: float) -> None:
@@ -104,7 +107,7 @@ def _transfer(address: str, partial: Path, timeout: float) -> None:
 
 
 def _session() -> requests.Session:
-    """Takes proxies and certificates from the environment, and asks a busy server twice more."""
+    """Open a session that takes proxies from the environment, and asks a busy server twice more."""
     retry = Retry(
         total=2,
         connect=0,

@@ -16,7 +16,7 @@ UNSIGNED_BYTES = b"\x00\x00\x08"
 
 
 def read_idx(path: Path, dimensions: int) -> tuple[NDArray[np.uint8], str]:
-    """The array in a file, and the MD5 of its unpacked bytes. The content says whether it is gzipped, not the name."""
+    """Return the array in a file, and the MD5 of its unpacked bytes. The content says whether it is gzipped."""
     with reading(path, "an IDX file"), path.open("rb") as file:
         return _parse(gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file, dimensions)
 

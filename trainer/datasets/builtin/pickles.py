@@ -56,7 +56,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def unpickle(content: bytes) -> object:
-    """Python 2's strings come back as bytes. Whatever is wrong with `content` raises ValueError."""
+    """Load plain data and arrays, or raise ValueError. Python 2's strings come back as bytes."""
     try:
         return _Unpickler(io.BytesIO(content), encoding="bytes").load()
     except ValueError:

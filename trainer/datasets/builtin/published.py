@@ -34,7 +34,7 @@ class Published:
         ]
 
     def labels_for(self, names: Sequence[str], place: Path) -> Indices:
-        """The official label of each class name, however it is spelt. Names may also be the labels themselves."""
+        """Return the official label of each class name, however it is spelt. A name may also be the label itself."""
         numbers = [int(found[0]) for name in names if (found := re.match(r"\d+", name))]
         if len(names) == len(numbers) and sorted(numbers) == list(range(len(self.classes))):
             # Bare numbers are what the digits of MNIST are called, so its twin needs the path to vouch for them.
@@ -63,12 +63,12 @@ FormReader = Callable[[Path, Published], Data | None]
 
 
 def plain(name: str) -> str:
-    """`name` without case, spacing or punctuation, so that Fashion-MNIST, FashionMNIST and fashion_mnist agree."""
+    """Remove case, spacing and punctuation, so that Fashion-MNIST, FashionMNIST and fashion_mnist agree."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def complete(place: Path, files: dict[str, Path | None]) -> list[Path]:
-    """The files, if all were found; nothing, if none was."""
+    """Return the files if all were found, and nothing if none was. Only some of them are refused."""
     missing = [name for name, path in files.items() if path is None]
     if 0 < len(missing) < len(files):
         raise NotThisData(f"{place} lacks {', '.join(missing)}")
@@ -80,7 +80,7 @@ def first_file(place: Path, *names: str) -> Path | None:
 
 
 def checked_labels(values: Any, images: int, classes: int) -> Indices:
-    """`values` as labels, or a ValueError that says why they are not."""
+    """Return `values` as labels, or raise a ValueError that says why they are not."""
     labels = np.asarray(values)
     if labels.shape != (images,):
         raise ValueError(f"it has {labels.size:,} labels for {images:,} images")

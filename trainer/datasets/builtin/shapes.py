@@ -29,7 +29,7 @@ def _box(x: Floats, y: Floats, half_width: float, half_height: float) -> Floats:
 
 
 def _sides(x: Floats, y: Floats, count: int, distance: float) -> Floats:
-    """How far each point is beyond each side of a regular polygon, farthest last."""
+    """Return how far each point is beyond each side of a regular polygon, farthest last."""
     angles = np.arange(count)[:, None, None] * 2 * np.pi / count
     return np.sort(x * np.sin(angles) + y * np.cos(angles) - distance, axis=0)
 
@@ -59,7 +59,7 @@ def load_shapes(
     train_size: PositiveInt = 14_000,
     test_size: NonNegativeInt = 2_000,
 ) -> Data:
-    """The same pictures every time."""
+    """Generate the data set, with the same pictures every time."""
     axis = np.linspace(-STENCIL_REACH, STENCIL_REACH, STENCIL_SIZE, dtype=np.float32)
     distances = np.stack([outline(*np.meshgrid(axis, axis)) for outline in [*SHAPES.values(), *CLUTTER]])
     stencils = np.clip(0.5 - distances / EDGE_WIDTH, 0, 1).astype(np.float32)
@@ -81,7 +81,7 @@ def _generate(stencils: Floats, count: int, seed: int) -> Split:
 
 
 def _paint(out: Pixels, labels: NDArray[np.int64], stencils: Floats, random: np.random.Generator) -> None:
-    """A shaded background, the shape, clutter on top of it, then noise. No colour depends on the label."""
+    """Paint a shaded background, the shape, clutter on top of it, then noise. No colour depends on the label."""
     count = len(labels)
     axis = np.arange(SIZE, dtype=np.float32) - (SIZE - 1) / 2
     x, y = axis, axis[:, None]
@@ -94,7 +94,7 @@ def _paint(out: Pixels, labels: NDArray[np.int64], stencils: Floats, random: np.
         return direction / np.linalg.norm(direction, axis=1, keepdims=True) * uniform(low, high)
 
     def stamp(which: NDArray[np.int64], radius: Floats, max_shift: float, max_turn: float) -> Floats:
-        """Stencils `which`, each turned, squeezed, scaled and moved at random."""
+        """Return the stencils `which`, each turned, squeezed, scaled and moved at random."""
         angle = uniform(-max_turn, max_turn)
         dx, dy = x - uniform(-max_shift, max_shift), y - uniform(-max_shift, max_shift)
         index = which.astype(np.int32).reshape(count, 1, 1, 1)

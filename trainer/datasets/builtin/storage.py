@@ -71,7 +71,7 @@ class Storage:
         return None
 
     def _places(self, root: Path) -> list[Path]:
-        """Where the files may be. Folders named after the data set come first, since a root may be shared."""
+        """List where the files may be. Folders named after the data set come first, since a root may be shared."""
         if not _reachable(root):
             return []
         if not root.is_dir():
@@ -89,7 +89,7 @@ class Storage:
 
     @contextmanager
     def _writable(self, root: Path, stand_in: Path) -> Iterator[Path]:
-        """The root, or its stand-in when it is read-only, locked against other downloads of this data set."""
+        """Yield the root, or its stand-in when it is read-only, locked against other downloads of this data set."""
         with suppress(OSError):
             root.mkdir(parents=True, exist_ok=True)
         destination = root if os.access(root, os.W_OK) else stand_in
@@ -154,7 +154,7 @@ class Storage:
 
 
 def _reachable(path: Path) -> bool:
-    """Like `Path.exists`, which raises below a folder that may not be entered."""
+    """Tell whether a path exists. `Path.exists` raises below a folder that may not be entered."""
     return os.access(path, os.F_OK)
 
 

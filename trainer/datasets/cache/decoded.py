@@ -1,12 +1,13 @@
 """Decode images once and keep the pixels for later epochs, ranks and runs."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from trainer.console import console, progress_bar
+from trainer.console import console
 from trainer.datasets.base import Images, Pixels
 from trainer.datasets.cache.folder import place_of, store_dir
 from trainer.datasets.cache.format import FORMAT_VERSION, INDEX, CachedImages, open_images, write_images
@@ -37,7 +38,7 @@ class DecodedCache:
         return {"downscale": self.downscale}
 
     def apply(self, images: Images, key: str, name: str) -> tuple[Images, list[str]]:
-        """`images` (uint8) downscaled and cached as configured, and any warnings.
+        """Return `images` (uint8) downscaled and cached as configured, and any warnings.
 
         Pixels and fingerprint do not depend on `mode`. `key` must change whenever `images` would give other pixels.
         `name` is for messages, such as "train".
@@ -110,7 +111,7 @@ def _build(images: Images, entry: Entry, limit: float, name: str) -> None:
     count = len(images)
 
     def sizes(row: int) -> tuple[int, int]:
-        """The bytes of an image as it is decoded, and as it is kept."""
+        """Return the bytes of an image as it is decoded, and as it is kept."""
         if isinstance(images, Downscaled):
             return (pixels := images.images.read(row)).nbytes, images.shrink(pixels).nbytes
         return (size := images.read(row).nbytes), size
@@ -128,10 +129,9 @@ def _build(images: Images, entry: Entry, limit: float, name: str) -> None:
     def decoded(reserved: int) -> Iterator[Pixels]:
         written = 0
         rows_per_task = int(np.clip(TASK_BYTES // typical, 1, 256))
-        with progress_bar(f"Decoding {count:,} {name} images into the cache", count) as advance:
-            in_order = map_rows(
-                images.read, range(count), rows_per_task=rows_per_task, advance=advance, image_bytes=largest
-            )
+        title = f"Decoding {count:,} {name} images into the cache"
+        in_order = map_rows(images.read, range(count), rows_per_task=rows_per_task, image_bytes=largest, title=title)
+        with closing(in_order):  # which ends its progress bar if the room runs out
             for done, pixels in enumerate(in_order, start=1):
                 written += pixels.nbytes
                 if written > reserved:

@@ -98,7 +98,7 @@ def write_images(folder: Path, images: Iterable[Pixels], count: int, fingerprint
 
 
 def open_images(folder: Path, *, mapped: bool = False, verify: bool = True) -> CachedImages | None:
-    """An entry's images, in memory when they are small, fit and `mapped` is false. None when absent or damaged."""
+    """Open an entry's images, in memory if they are small, fit and are not `mapped`. None if absent or damaged."""
     try:
         with open_npz(folder / INDEX) as index:
             shapes, (fingerprint, checksum) = index["shapes"](), index["hashes"]().tolist()
@@ -128,7 +128,7 @@ def _checksum(path: Path) -> str:
 
 
 def _page_out(mapping: mmap.mmap, start: int, end: int) -> None:
-    """The pages stay in the system's file cache, where they count against no process."""
+    """Give pages back to the system's file cache, where they count against no process."""
     if hasattr(mmap, "MADV_DONTNEED"):
         start -= start % _BLOCK
         with suppress(OSError):  # such as for locked memory
@@ -142,7 +142,7 @@ def _reopen(folder: Path) -> CachedImages:
 
 
 def _map(path: Path) -> mmap.mmap:
-    """Copy-on-write where the system allows it, because torch warns about read-only arrays."""
+    """Map a file, copy-on-write where the system allows it, because torch warns about read-only arrays."""
     with path.open("rb") as file:
         with suppress(OSError):
             if sys.platform == "linux":  # which otherwise refuses a private map larger than its memory

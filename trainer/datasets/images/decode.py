@@ -15,7 +15,7 @@ import PIL
 from PIL import Image
 
 from trainer.datasets.base import Pixels
-from trainer.datasets.images.advice import Glimpse, overrides
+from trainer.datasets.images.advice import PixelSample, overrides
 from trainer.datasets.images.jpeg import PlainJpeg
 from trainer.datasets.images.limits import LIBRARY_SETTINGS, MAX_PIXELS, check_size
 from trainer.datasets.images.shrinking import in_eighths, kept_eighths, shrunk
@@ -57,7 +57,7 @@ class Misfit(UnreadableImage):
 
 @dataclass(frozen=True)
 class Decoding:
-    """The keys that decide a file's pixels. Their defaults here are those of the first release."""
+    """The settings that decide a file's pixels."""
 
     channels: int = 3
     value_range: ValueRangeSetting = None
@@ -78,14 +78,14 @@ class Decoding:
 
     @property
     def key(self) -> str:
-        """Part of fingerprints, so it stays the same for the settings that stored runs have."""
+        """The settings as text. Fingerprints hold it, so its wording must not change."""
         if self.value_range:
             return f"{self.channels} channels, values {[float(each) for each in self.value_range]}"
-        return f"{self.channels} channels" + ", colour profiles" * (self.colour_profiles and self.as_viewed)
+        return f"{self.channels} channels{', colour profiles' if self.colour_profiles and self.as_viewed else ''}"
 
     @property
     def cache_key(self) -> str:
-        """Changes whenever a file would decode to other pixels."""
+        """Text that changes whenever a file would decode to other pixels."""
         size = f", size {self.decode_size}" if self.decode_size else ""
         return f"{self.key}{size}, decoder {DECODER_VERSION}"
 
@@ -97,11 +97,11 @@ class Decoding:
         return {"decoding": {"value_range": value_range, "colour_profiles": self.colour_profiles, **size}}
 
     def plain_jpeg(self, data: bytes) -> PlainJpeg | None:
-        """None unless the file is one, which can then be decoded in part."""
+        """Open an ordinary JPEG, which can then be decoded in part. None for any other file."""
         return PlainJpeg.open(data, self.channels, self.colour_profiles, self.decode_size) if self.as_viewed else None
 
     def decode(self, source: bytes | Path, name: str) -> Pixels:
-        """Upright height × width × channels uint8. Errors call the image `name`."""
+        """Return upright uint8 pixels, height × width × channels. Errors call the image `name`."""
         data = source if isinstance(source, bytes) else read_file(source, name)
         pixels, loss = self.decode_with_loss(data, name)
         if loss and first_mention(loss):
@@ -109,7 +109,7 @@ class Decoding:
         return pixels
 
     def decode_with_loss(self, data: bytes, name: str) -> tuple[Pixels, str]:
-        """The pixels, and the bands or pages that they leave out, in words."""
+        """Return the pixels, and the bands or pages that they leave out, in words."""
         with _naming(data, name):
             tiff = _as_tiff(data)
             if self.as_viewed and (pixels := self._view(data, tiff)) is not None:
@@ -122,9 +122,9 @@ class Decoding:
         if not fits or not (self.value_range or stored.white):
             problem = f"it has {counted(stored.bands, 'band')}, not {self.channels}"
             if fits:
-                problem = f"its values are {stored.values.dtype}{' outside 0..1' * (stored.values.dtype.kind == 'f')}, "
-                problem += "so black and white are unknown"
-            advice = overrides([Glimpse.of(stored)], None if fits else stored.bands, self.value_range)
+                where = " outside 0..1" if stored.values.dtype.kind == "f" else ""
+                problem = f"its values are {stored.values.dtype}{where}, so black and white are unknown"
+            advice = overrides([PixelSample.of(stored)], None if fits else stored.bands, self.value_range)
             raise Misfit(f"Cannot read the image {name}: {problem}.", advice)
         if stored.bands == self.channels:
             return stored.eight_bits(self.value_range)
@@ -132,7 +132,7 @@ class Decoding:
         return viewed_pixels(Image.fromarray(pixels[:, :, 0] if stored.bands == 1 else pixels), self.channels)
 
     def _view(self, data: bytes, tiff: Tiff | None) -> Pixels | None:
-        """None for a TIFF that is beyond Pillow."""
+        """Return the pixels that a viewer shows, or None for a TIFF that is beyond Pillow."""
         if (jpeg := self.plain_jpeg(data)) and (pixels := jpeg.decode()) is not None:
             return pixels
         if tiff and tiff.is_misread_by_pillow:
@@ -155,25 +155,21 @@ def has_image_extension(name: str) -> bool:
 
 
 def first_mention(loss: str) -> bool:
-    """A kind of loss is said once, though it is met in every file and epoch."""
+    """Tell whether a kind of loss is yet to be warned of, and note that it has been."""
     is_new = loss not in _losses_said
     _losses_said.add(loss)
     return is_new
 
 
-def decode_image(source: bytes | Path, channels: int, name: str) -> Pixels:
-    return Decoding(channels).decode(source, name)
-
-
 def read_stored(data: bytes, name: str) -> Stored:
-    """Every band of an image."""
+    """Read every band of an image."""
     with _naming(data, name):
         tiff = _as_tiff(data)
         return _stored(data, tiff, tiff.bands if tiff else 3, name)
 
 
 def read_file(path: str | os.PathLike[str], name: str, *, start: int = 0, count: int = -1) -> bytes:
-    """An image file's bytes, or `count` of them from `start`."""
+    """Read an image file's bytes, or `count` of them from `start`."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 (opening or reading one may never end)
             raise _unreadable(name, "it is a pipe, a socket, a device or a folder, not an ordinary file")
@@ -187,6 +183,7 @@ def read_file(path: str | os.PathLike[str], name: str, *, start: int = 0, count:
 
 @contextmanager
 def _naming(data: bytes, name: str) -> Iterator[None]:
+    """Turn whatever a decoder raises into a message that names the image."""
     try:
         with LIBRARY_SETTINGS:
             yield
@@ -238,7 +235,7 @@ def _open(data: bytes) -> Image.Image:
 
 @functools.cache
 def _formats() -> tuple[str, ...]:
-    """The formats that this installation reads. Pillow knows more, some of them through outside programs."""
+    """List the formats that this installation reads. Pillow knows more, some of them through outside programs."""
     Image.init()
     try:
         import pillow_heif

@@ -25,7 +25,7 @@ spent = _Spent()
 
 
 class EncodedImages(Images):
-    """They are decoded each time they are read."""
+    """Images that are decoded each time they are read."""
 
     decoding: Decoding
 
@@ -46,12 +46,12 @@ class EncodedImages(Images):
             return _chosen_part(self.decoding.decode(data, self.called(row)), choose)
 
     def called(self, row: int) -> str:
-        """What follows "the image" in a message."""
+        """Return what follows "the image" in a message."""
         return f"in {self.name(row)}"
 
     @contextmanager
     def opened(self, row: int) -> Iterator[bytes]:
-        """The row's bytes, to decode within."""
+        """Yield the row's bytes, and count the time that fetching and decoding them take."""
         started = perf_counter()
         data = self.encoded(row)
         fetched = perf_counter()
@@ -65,7 +65,7 @@ class EncodedImages(Images):
 
 
 def read_part(images: Images, row: int, choose: Callable[[Size], Box]) -> tuple[Pixels, Size]:
-    """The part of an image that `choose` picks, given its size, and that size. It is as if cut from the whole."""
+    """Return the part of an image that `choose` picks for its size, as if cut from the whole, and that size."""
     if isinstance(images, EncodedImages):
         return images.read_part(row, choose)
     return _chosen_part(images.read(row), choose)

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.console import progress_bar
 from trainer.datasets.base import Digests, digests_of
 from trainer.datasets.cache.values import remembered
 from trainer.datasets.images.decode import Decoding, Misfit, UnreadableImage, read_file
@@ -46,7 +45,7 @@ class PathArray:
         return (os.fsdecode(self._text[start:end]) for start, end in pairwise(self._bounds.data))
 
     def first_ending_in(self, endings: Iterable[str]) -> int | None:
-        """The row of the first path with one of these endings, in any letter case."""
+        """Return the row of the first path with one of these endings, in any letter case."""
         pattern = re.compile(b"|".join(re.escape(ending.encode()) for ending in endings), re.IGNORECASE)
         for match in pattern.finditer(self._text):
             after = int(np.searchsorted(self._bounds, match.end()))
@@ -59,7 +58,7 @@ class PathArray:
 
 
 class FileImages(EncodedImages):
-    """Holds only the paths, so data of any size streams in bounded memory. Give it absolute ones."""
+    """Image files at absolute paths. Only those are held, so data of any size streams in bounded memory."""
 
     def __init__(self, paths: PathArray | Iterable[str | Path], channels: int | Decoding, advice: str = "") -> None:
         self.paths = paths if isinstance(paths, PathArray) else PathArray(paths)
@@ -100,13 +99,13 @@ class FileImages(EncodedImages):
         return data
 
     def fingerprint(self) -> str:
-        """From the files' contents, which are read again only when `cache_key` has changed."""
+        """Hash the files' contents, which are read again only when `cache_key` has changed."""
         fingerprint, hashes = remembered(f"contents {self.cache_key}", self._hash_contents)
         self._hashes = bytes.fromhex(hashes)
         return fingerprint
 
     def digests(self) -> Digests:
-        """Of each file's size and a block from its middle."""
+        """Return a digest of each file's size and a block from its middle."""
 
         def sample(row: int) -> bytes:
             path, size = self.paths[row], int(self._stats[row, 0])
@@ -122,13 +121,13 @@ class FileImages(EncodedImages):
 
     @cached_property
     def cache_key(self) -> str:
-        """Changes when a file is written, replaced or moved, or would be decoded differently. It opens no file."""
+        """Text that changes when a file is written, replaced or moved, or would be decoded differently."""
         digest = hashlib.sha256(self.paths.digest())
         digest.update(self._stats.data)
         return f"{digest.hexdigest()}, {self.decoding.cache_key}"
 
     def unreadable(self) -> dict[int, str]:
-        """What is wrong with each row that cannot be decoded. Files found sound are remembered until any changes."""
+        """Say what is wrong with each row that cannot be decoded. Sound files are remembered until any changes."""
         suspects = remembered(f"unreadable {self.cache_key}", self._find_unreadable)
         return {row: problem for row in suspects if (problem := self._problem(row))}
 
@@ -147,7 +146,7 @@ class FileImages(EncodedImages):
         return max(0, size - self._block) // 2, min(size, self._block)
 
     def _hash_contents(self) -> tuple[str, str]:
-        """The fingerprint, and the start of each file's hash."""
+        """Return the fingerprint, and the start of each file's hash."""
 
         def hash_file(row: int) -> bytes:
             path, (start, count) = self.paths[row], self._hashed_part(row)
@@ -156,16 +155,14 @@ class FileImages(EncodedImages):
             return hashlib.sha256(read_file(path, path, start=start, count=count)).digest()
 
         digest, kept = hashlib.sha256(self._stats[:, 0].astype("<i8").tobytes()), bytearray()
-        with progress_bar(f"Fingerprinting {len(self):,} files", len(self)) as advance:
-            for file_hash in map_rows(hash_file, range(len(self)), advance=advance):
-                digest.update(file_hash)
-                kept += file_hash[:KEPT_HASH]
+        for file_hash in map_rows(hash_file, range(len(self)), title=f"Fingerprinting {len(self):,} files"):
+            digest.update(file_hash)
+            kept += file_hash[:KEPT_HASH]
         return f"{len(self)} files, {self.decoding.key}:{digest.hexdigest()[:16]}", kept.hex()
 
     def _find_unreadable(self) -> list[int]:
-        with progress_bar(f"Checking {len(self):,} images", len(self)) as advance:
-            problems = map_rows(self._problem, range(len(self)), rows_per_task=16, advance=advance)
-            return [row for row, problem in enumerate(problems) if problem]
+        problems = map_rows(self._problem, range(len(self)), rows_per_task=16, title=f"Checking {len(self):,} images")
+        return [row for row, problem in enumerate(problems) if problem]
 
     def _problem(self, row: int) -> str | None:
         try:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.console import progress_bar
 from trainer.datasets.base import Indices, Split
 from trainer.datasets.images.threads import map_rows
 from trainer.errors import UserError
@@ -16,7 +15,7 @@ from trainer.errors import UserError
 
 @dataclass(frozen=True)
 class Inspection:
-    """The arrays have an entry for each of `rows`."""
+    """What reading a split found. The arrays have an entry for each of `rows`."""
 
     rows: Indices  # those that can be read
     sizes: Indices  # height and width
@@ -36,23 +35,19 @@ def inspect_split(split: Split, name: str) -> Inspection:
 
     facts = np.zeros((len(split), 3), np.uint64)
     problems = []
-    indices = range(len(split))
-    with progress_bar(f"Reading {len(split):,} {name} images", len(split)) as advance:
-        in_turn = split.images.runs_user_code
-        for index, result in enumerate(
-            map(examine, indices) if in_turn else map_rows(examine, indices, rows_per_task=16)
-        ):
-            if isinstance(result, str):
-                problems.append(result)
-            else:
-                facts[index] = result
-            advance(1)
+    title, in_threads = f"Reading {len(split):,} {name} images", not split.images.runs_user_code
+    results = map_rows(examine, range(len(split)), rows_per_task=16, in_threads=in_threads, title=title)
+    for index, result in enumerate(results):
+        if isinstance(result, str):
+            problems.append(result)
+        else:
+            facts[index] = result
     sound = facts[:, 0] > 0
     return Inspection(split.rows[sound], facts[sound, :2].astype(np.int64), facts[sound, 2], problems)
 
 
 def identical_images(inspections: Mapping[str, Inspection]) -> list[list[tuple[str, int]]]:
-    """The split and row of each copy, for every image that has several."""
+    """Return the split and row of each copy, for every image that has several."""
     digests, counts = np.unique(np.concatenate([each.digests for each in inspections.values()]), return_counts=True)
     copies = defaultdict(list)
     for name, inspection in inspections.items():

@@ -21,7 +21,7 @@ _BLOCK = 16  # lines, beyond which a pixel takes no colour from its neighbours
 
 @dataclass(slots=True)
 class PlainJpeg:
-    """One whose header has been read."""
+    """An ordinary JPEG file whose header has been read."""
 
     data: bytes
     channels: int
@@ -34,7 +34,7 @@ class PlainJpeg:
 
     @classmethod
     def open(cls, data: bytes, channels: int, colour_profiles: bool, decode_size: int | None) -> "PlainJpeg | None":
-        """None for any other file."""
+        """Read the header. None for a file that only Pillow can decode."""
         if not data.startswith(b"\xff\xd8"):
             return None
         places, orientation, to_srgb = dict(_segments(data)), 1, None
@@ -56,11 +56,11 @@ class PlainJpeg:
 
     @property
     def size(self) -> tuple[int, int]:
-        """Of the decoded and upright image."""
+        """The height and width of the decoded and upright image."""
         return turned(in_eighths((self.height, self.width), self.eighths), self.orientation)
 
     def decode(self, box: Box | None = None, *, is_sound: bool = False) -> Pixels | None:
-        """The upright pixels in `box`, or None if the file is at all damaged.
+        """Return the upright pixels in `box`, or None if the file is at all damaged.
 
         A file that `is_sound`, having been decoded before, is decoded only down to the last line that the box needs.
         Its header then claims to end there, and the decoder's complaint of what follows would hide any other.
@@ -86,7 +86,7 @@ class PlainJpeg:
 
 
 def _segments(jpeg: bytes) -> Iterator[tuple[int, int]]:
-    """The marker and the place of each, up to that of the pixels. It ends early where they are laid out oddly."""
+    """Yield each segment's marker and place, up to the pixels. It ends early where they are laid out oddly."""
     at = 2
     while at + 4 <= len(jpeg) and jpeg[at] == 0xFF and (marker := jpeg[at + 1]) != _PADDING:
         yield marker, at

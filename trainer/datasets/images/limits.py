@@ -21,8 +21,8 @@ def check_size(width: int, height: int, file_size: int, pixel_bytes: int = 3) ->
     is_small = file_size < SMALL_FILE
     limit = (SMALL_FILE_PIXELS if is_small else MAX_PIXELS) * 3 // max(3, pixel_bytes)
     if width * height > limit:
-        deep = f" of {pixel_bytes:,} bytes each" * (pixel_bytes > 3)
-        small = f" for a file of under {SMALL_FILE // 10**6} MB" * is_small
+        deep = f" of {pixel_bytes:,} bytes each" if pixel_bytes > 3 else ""
+        small = f" for a file of under {SMALL_FILE // 10**6} MB" if is_small else ""
         raise ValueError(f"it declares {width:,} by {height:,} pixels{deep}, over the limit of {limit:,} pixels{small}")
 
 

@@ -15,7 +15,7 @@ CHUNK_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class Moments:
-    """On the scale that normalization sees, where uint8 runs from 0 to 1."""
+    """Statistics of pixels, on the scale that normalization sees, where uint8 runs from 0 to 1."""
 
     mean: list[float]  # for each channel
     std: list[float]
@@ -24,7 +24,7 @@ class Moments:
 
 
 def measure(split: Split) -> Moments:
-    """Every image counts the same whatever its size, as it does once it is resized."""
+    """Measure a split's pixels. Every image counts the same whatever its size, as it does once it is resized."""
     counts, means, squares, least, most = map(np.array, zip(*_parts(split), strict=True))
     mean, square = (np.average(each, axis=0, weights=counts) for each in (means, squares))
     std = np.sqrt(np.maximum(square - mean**2, 0))
@@ -45,7 +45,7 @@ def _parts(split: Split) -> Iterator[_Part]:
     def read(row: int) -> _Part:
         return _summarize(images.read(row)[None])
 
-    return map(read, sample) if images.runs_user_code else map_rows(read, sample, rows_per_task=8)
+    return map_rows(read, sample, rows_per_task=8, in_threads=not images.runs_user_code)
 
 
 def _summarize(batch: Pixels) -> _Part:

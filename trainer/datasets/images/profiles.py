@@ -14,7 +14,7 @@ _PROBE = np.indices((6, 6, 6), np.uint8).reshape(3, 1, -1).transpose(1, 2, 0) * 
 
 
 def in_srgb(image: Image.Image) -> Image.Image:
-    """`image` itself if its profile is absent, damaged or sRGB already."""
+    """Convert an image to sRGB. It is returned as it is if its profile is absent, damaged or sRGB already."""
     mode = image.mode if image.mode in ("CMYK", "LAB") else "L" if Image.getmodebase(image.mode) == "L" else "RGB"
     if (transform := transform_to_srgb(image.info.get("icc_profile"), mode)) is None:
         return image
@@ -25,7 +25,7 @@ def in_srgb(image: Image.Image) -> Image.Image:
 
 
 def convert_in_place(pixels: Pixels, transform: ImageCms.ImageCmsTransform) -> None:
-    """In strips, so that a large photo is never held twice."""
+    """Apply a colour transform in strips, so that a large photo is never held twice."""
     rows = max(1, STRIP_PIXELS // pixels.shape[1])
     for top in range(0, len(pixels), rows):
         pixels[top : top + rows] = transform.apply(Image.fromarray(pixels[top : top + rows]))

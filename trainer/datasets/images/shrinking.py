@@ -7,7 +7,7 @@ from trainer.datasets.base import Pixels
 
 
 def kept_eighths(shorter_side: int, decode_size: int | None) -> int:
-    """The fewest eighths of a side that reach `decode_size`. A JPEG decodes to more than four no faster than whole."""
+    """Return the fewest eighths of a side that reach `decode_size`. Over four, a JPEG decodes as fast whole."""
     eighths = -(-8 * decode_size // shorter_side) if decode_size else 8
     return eighths if eighths <= 4 else 8
 
@@ -17,7 +17,7 @@ def in_eighths(size: tuple[int, ...], eighths: int) -> tuple[int, int]:
 
 
 def shrunk(pixels: Pixels, height: int, width: int) -> Pixels:
-    """Bilinear, with antialiasing."""
+    """Resize bilinearly, with antialiasing."""
     channels = pixels.shape[2]
     # Pillow copies a colour array under the GIL but only views a grey one, so the rows are shrunk first, as grey.
     rows = Image.fromarray(pixels.reshape(len(pixels), -1))

@@ -24,6 +24,8 @@ _CHUNK_VALUES = 2**22
 
 @dataclass(frozen=True)
 class Stored:
+    """An image's values, and what its file says that they mean."""
+
     values: Pixels  # height × width × bands, upright
     white: float | None  # by the format's own range, if that tells
     colours: int = 0  # 1 or 3 when the bands are grey or RGB, perhaps followed by alpha; 0 for any others
@@ -49,7 +51,7 @@ class Stored:
         return 0 < self.colours < self.bands
 
     def eight_bits(self, value_range: ValueRangeSetting, *, with_alpha: bool = False) -> Pixels:
-        """Needs `value_range` if `white` is None."""
+        """Scale the values to uint8. It needs `value_range` if `white` is None."""
         own = (0, self.white or 1)
         low, high = value_range or own
         if self.values.dtype == np.uint8 and (low < 0 or high > 255):  # a range meant for the deeper files
@@ -75,7 +77,7 @@ def stored_in_image(image: Image.Image, channels: int) -> Stored:
         return Stored.of(np.asarray(image))
     colours = 1 if Image.getmodebase(image.mode) == "L" else 3
     if not image.mode.startswith(("I", "F")):
-        mode = ("L" if colours == 1 else "RGB") + "A" * image.has_transparency_data
+        mode = ("L" if colours == 1 else "RGB") + ("A" if image.has_transparency_data else "")
         image = image if image.mode == mode else image.convert(mode)
     values = np.atleast_3d(np.asarray(image))
     if image.mode == "I" and image.format in ("PNG", "PPM"):  # Pillow widens their 16 bits
@@ -84,7 +86,7 @@ def stored_in_image(image: Image.Image, channels: int) -> Stored:
 
 
 def stored_in_deep_png(data: bytes, name: str) -> Stored:
-    """Of 16-bit colour, Pillow keeps only the upper 8 bits."""
+    """Read a 16-bit colour PNG, of which Pillow would keep only the upper 8 bits."""
     values = import_extra("imagecodecs", "codecs", f"Reading all 16 bits of {name}").png_decode(data)
     return Stored.of(values, colours=3 if values.shape[2] >= 3 else 1)
 
@@ -110,7 +112,7 @@ class Tiff:
 
     @property
     def bands(self) -> int:
-        """In all. Given height × width × bands and no more, tifffile writes a narrow page for each row."""
+        """The number of bands in all pages. Given a bare height × width × bands, tifffile writes a page per row."""
         height, width = self.first.imagelength, self.first.imagewidth
         count = self.page_bands * len(self.pages) if self.is_stack else self.page_bands
         return width if self._may_be_rows and 2 * width <= min(count, height) else count
@@ -126,7 +128,7 @@ class Tiff:
         return page.sampleformat == _SIGNED or (is_deep_planar and page.compression == _UNCOMPRESSED)
 
     def left_out(self, channels: int | None) -> str:
-        """What `read` leaves out, in words; or, given None, what Pillow does."""
+        """Say what `read` leaves out, in words; or, given None, what Pillow does."""
         if len(self.pages) > 1 and not (channels and self.has_values and self._reads_every_page(channels)):
             return "several pages, of which only the first is read"
         if not channels and not self.colours and self.first.photometric <= _RGB:
@@ -137,7 +139,7 @@ class Tiff:
         return self._may_be_rows and self.first.imagewidth == channels != len(self.pages)
 
     def _reads_every_page(self, channels: int) -> bool:
-        """Otherwise `channels` asks for a picture, which the first page is."""
+        """Tell whether `channels` asks for all the pages as bands, and not for the first as a picture."""
         is_asked = channels not in (1, 3) or channels == self.page_bands * len(self.pages)
         return self._is_in_rows(channels) or (self.is_stack and is_asked)
 

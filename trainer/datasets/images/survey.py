@@ -8,7 +8,7 @@ import numpy as np
 
 from trainer.datasets.base import Images
 from trainer.datasets.cache.values import remembered
-from trainer.datasets.images.advice import Glimpse, fitting_range, overrides
+from trainer.datasets.images.advice import PixelSample, fitting_range, overrides
 from trainer.datasets.images.decode import DECODER_VERSION, Decoding, Misfit, first_mention, read_stored
 from trainer.datasets.images.stored import TIFF_STARTS, Stored
 from trainer.errors import UserError
@@ -16,12 +16,15 @@ from trainer.reporting.text import counted
 
 MOST_FILES, FEWEST_FILES, MOST_VALUES = 48, 3, 50_000_000
 NEARLY = 16  # levels of 255 from black or white
+DIM = 64  # as 14 bits in 16 are
 
 
 @dataclass(frozen=True)
 class _Seen:
+    """What one file holds, and what decoding makes of it."""
+
     name: str
-    glimpse: Glimpse
+    sample: PixelSample
     is_tiff: bool
     misfit: str = ""
     loss: str = ""
@@ -59,77 +62,89 @@ def _sample(images: Images, encoded: Callable[[int], bytes], decoding: Decoding)
 
 
 def _look_at(data: bytes, name: str, decoding: Decoding) -> tuple[_Seen, int]:
-    """And how many values it has."""
+    """Return what a file holds, and its number of values."""
     is_tiff, lack = data.startswith(TIFF_STARTS), ""
     try:
         pixels, loss = decoding.decode_with_loss(data, name)
     except Misfit as error:
         stored = read_stored(data, name)
-        return _Seen(name, Glimpse.of(stored), is_tiff, misfit=error.args[0]), stored.values.size
-    stored = Stored.of(pixels, colours=decoding.channels * (decoding.channels in (1, 3)))
+        return _Seen(name, PixelSample.of(stored), is_tiff, misfit=error.args[0]), stored.values.size
+    stored = Stored.of(pixels, colours=decoding.channels if decoding.channels in (1, 3) else 0)
     if not (data.startswith(b"\xff\xd8") and decoding.as_viewed):  # a JPEG stores what it shows
         try:
             stored = read_stored(data, name)
         except UserError as error:  # such as for want of a codec
             lack = str(error)
-    seen = _Seen(name, Glimpse.of(stored), is_tiff, "", loss, lack, int(pixels.min()), int(pixels.max()))
+    seen = _Seen(name, PixelSample.of(stored), is_tiff, "", loss, lack, int(pixels.min()), int(pixels.max()))
     return seen, stored.values.size
 
 
 def _judge(seen: list[_Seen], decoding: Decoding) -> str:
-    glimpses, given = [each.glimpse for each in seen], decoding.value_range
-    example = {each.glimpse.part.bands: each.name for each in seen}
-    bands, agree = max(example), len(example) == 1
-    are_pictures = all(each.part.colours for each in glimpses)
+    """Return the warning that the files call for, if any. Settings that cannot read them are refused."""
     if misfit := next((each.misfit for each in seen if each.misfit), ""):
-        if are_pictures and decoding.channels in (1, 3):
-            raise Misfit(misfit, overrides(glimpses, None))
-        if agree or are_pictures:
-            colours = max(each.part.colours for each in glimpses)
-            raise Misfit(misfit, overrides(glimpses, bands if agree else colours, given))
-        found = " and ".join(f"{name} has {counted(count, 'band')}" for count, name in list(example.items())[:3])
-        raise UserError(f"The images cannot share one dataset.channels: {found}. Convert or move the odd ones.")
-
+        raise _refusal(misfit, seen, decoding)
+    samples, given = [each.sample for each in seen], decoding.value_range
+    bands = _shared_bands(samples)
     if lossy := next((each for each in seen if each.loss), None):
         fix = "To use the rest, give every file the same bands, in pages of one size."
-        if agree and not are_pictures:
-            fix = f"To read all {bands} bands, set {overrides(glimpses, bands, given)}"
+        if bands and not all(each.part.colours for each in samples):
+            fix = f"To read all {bands} bands, set {overrides(samples, bands, given)}"
         return f"{lossy.name} has {lossy.loss}. {fix}"
-
-    is_black = max(each.brightest for each in seen) <= NEARLY
-    is_white = min(each.darkest for each in seen) >= 255 - NEARLY
-    sampled = f"The images are nearly all {'white' if is_white else 'black'}, in a sample of {len(seen)}."
+    brightest, is_white = max(each.brightest for each in seen), min(each.darkest for each in seen) >= 255 - NEARLY
+    blank = f"The images are nearly all {'white' if is_white else 'black'}, in a sample of {len(seen)}."
     if lack := next((each.lack for each in seen if each.lack), ""):
-        is_dim = max(each.brightest for each in seen) <= 64  # as 14 bits in 16 are
-        return f"{sampled} What would suit them is unknown. {lack}" * (is_dim or is_white)
-    if agree and glimpses[0].part.has_alpha and decoding.channels != bands and (is_white or _alpha_is_a_band(seen)):
+        return f"{blank} What would suit them is unknown. {lack}" if is_white or brightest <= DIM else ""
+    if bands and samples[0].part.has_alpha and decoding.channels != bands and (is_white or _alpha_is_a_band(seen)):
         return (
             f"Band {bands} of the images, such as {seen[0].name}, is taken for transparency, which "
             f"{'leaves them nearly all white' if is_white else 'fades them to white'}. To read it as a band like the "
-            f"others, set {overrides(glimpses, bands, given)}"
+            f"others, set {overrides(samples, bands, given)}"
         )
-    if given and not (is_black or is_white or _is_clipped(glimpses, given)):
+    return _range_warning(seen, decoding, blank if is_white or brightest <= NEARLY else "", is_white)
+
+
+def _refusal(misfit: str, seen: list[_Seen], decoding: Decoding) -> UserError:
+    samples = [each.sample for each in seen]
+    colours = [each.part.colours for each in samples]
+    if all(colours) and decoding.channels in (1, 3):
+        return Misfit(misfit, overrides(samples, None))
+    if (bands := _shared_bands(samples)) or all(colours):
+        return Misfit(misfit, overrides(samples, bands or max(colours), decoding.value_range))
+    example = {each.sample.part.bands: each.name for each in seen}
+    found = " and ".join(f"{name} has {counted(count, 'band')}" for count, name in list(example.items())[:3])
+    return UserError(f"The images cannot share one dataset.channels: {found}. Convert or move the odd ones.")
+
+
+def _range_warning(seen: list[_Seen], decoding: Decoding, blank: str, is_white: bool) -> str:
+    """Warn of a value range that flattens the images. `blank` says so if they are nearly all black or white."""
+    samples, given = [each.sample for each in seen], decoding.value_range
+    if given and not (blank or _is_clipped(samples, given)):
         return ""
-    fitting = fitting_range(glimpses, with_alpha=decoding.channels == bands)
-    if fitting and fitting != given:
-        if given:
-            sampled = "dataset.value_range leaves the images nearly all black or white."
-        elif not is_white:
-            sampled = "The images use little of their format's range, so they are nearly all black or one grey."
-        return f"{sampled} To keep their contrast, set {overrides(glimpses, None)}"
-    if given and not fitting:
-        return "dataset.value_range leaves the images nearly all black or white. Set dataset.value_range=null"
-    return f"{sampled} Check that they are the right files, such as {seen[0].name}." * (is_black or is_white)
+    fitting = fitting_range(samples, with_alpha=decoding.channels == max(each.part.bands for each in samples))
+    if fitting == given:
+        return f"{blank} Check that they are the right files, such as {seen[0].name}." if blank else ""
+    problem = "The images use little of their format's range, so they are nearly all black or one grey."
+    if given:
+        problem = "dataset.value_range leaves the images nearly all black or white."
+    elif is_white:
+        problem = blank
+    fix = f"To keep their contrast, set {overrides(samples, None)}" if fitting else "Set dataset.value_range=null"
+    return f"{problem} {fix}"
+
+
+def _shared_bands(samples: list[PixelSample]) -> int | None:
+    counts = {each.part.bands for each in samples}
+    return counts.pop() if len(counts) == 1 else None
 
 
 def _alpha_is_a_band(seen: list[_Seen]) -> bool:
-    """A cut-out is mostly solid or clear, and a tinted layer has one alpha throughout. A measurement is neither."""
-    alphas = [each.glimpse.part.eight_bits(None)[0, :, -1] for each in seen]
+    """Tell a measurement from a cut-out, which is mostly solid or clear, and from a tint, which has one alpha."""
+    alphas = [each.sample.part.eight_bits(None)[0, :, -1] for each in seen]
     partial = np.mean([np.mean((alpha > 0) & (alpha < 250)) for alpha in alphas])
     is_varied = np.ptp(np.concatenate(alphas)) > 0
     return bool(is_varied and partial > (0.5 if seen[0].is_tiff else 0.9))
 
 
-def _is_clipped(glimpses: list[Glimpse], value_range: tuple[float, float]) -> bool:
-    values = np.concatenate([each.part.values[:, :, : each.part.colours or None].ravel() for each in glimpses])
+def _is_clipped(samples: list[PixelSample], value_range: tuple[float, float]) -> bool:
+    values = np.concatenate([each.part.values[:, :, : each.part.colours or None].ravel() for each in samples])
     return bool(np.mean(values > value_range[1]) > 0.9)

@@ -1,11 +1,13 @@
 """One pass over a data set on all cores, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import nullcontext
+from typing import Any, TypeVar
 
 from trainer import host
+from trainer.console import progress_bar
 
 T = TypeVar("T")
 
@@ -18,27 +20,36 @@ def map_rows(
     rows: Sequence[int],
     *,
     rows_per_task: int = 256,
-    advance: Callable[[int], None] | None = None,
     image_bytes: int = 1,
-) -> Iterator[T]:
-    """Yield `work(row)` for each row, while threads, fewer for large images, run at most two tasks each ahead."""
+    in_threads: bool = True,
+    title: str = "",
+) -> Generator[T, None, None]:
+    """Yield `work(row)` for each row, under a progress bar if there is a `title`.
+
+    The threads are fewer for large images, and run at most two tasks each ahead.
+    """
     threads = host.usable_cores() * host.local_ranks()  # the other ranks are waiting for this pass
     threads = max(1, min(threads, WORKING_BYTES // (COPIES * image_bytes)))
-    pending: deque[Future[list[T]]] = deque()
+    parts = (rows[start : start + rows_per_task] for start in range(0, len(rows), rows_per_task))
 
-    def collect() -> list[T]:
-        results = pending.popleft().result()
-        if advance:
+    def task(part: Sequence[int]) -> list[T]:
+        return [work(row) for row in part]
+
+    with progress_bar(title, len(rows)) if title else nullcontext(lambda _: None) as advance:
+        for results in _map_ahead(task, parts, threads) if in_threads else map(task, parts):
             advance(len(results))
-        return results
+            yield from results
 
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="read")
+
+def _map_ahead(work: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
+    """Map in threads and in order. The pool's own map would hold every result at once."""
+    pool, pending = ThreadPoolExecutor(threads, "read"), deque[Future[T]]()
     try:
-        for start in range(0, len(rows), rows_per_task):
-            pending.append(pool.submit(lambda part: [work(row) for row in part], rows[start : start + rows_per_task]))
+        for item in items:
+            pending.append(pool.submit(work, item))
             if len(pending) >= 2 * threads:
-                yield from collect()
+                yield pending.popleft().result()
         while pending:
-            yield from collect()
+            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -24,7 +24,7 @@ def part_of(pixels: Pixels, box: Box) -> Pixels:
 
 
 def viewed_pixels(image: Image.Image, channels: int, colour_profiles: bool = False) -> Pixels:
-    """Height × width × `channels` (1 or 3) uint8 from an image of any mode."""
+    """Convert an image of any mode to uint8, height × width × `channels` (1 or 3)."""
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
     elif colour_profiles:
@@ -59,7 +59,7 @@ def turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 
 
 def before_turning(box: Box, size: tuple[int, int], orientation: int) -> Box:
-    """Where a box of the upright image, which has this size, lies in the stored one."""
+    """Return where a box of the upright image, which has this size, lies in the stored one."""
     swap, down, across = _TURNS.get(orientation, (0, 1, 1))
     top = box.top if down > 0 else size[0] - box.top - box.height
     left = box.left if across > 0 else size[1] - box.left - box.width

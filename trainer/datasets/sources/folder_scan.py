@@ -12,7 +12,7 @@ from trainer.config.paths import absolute
 from trainer.datasets.images.files import PathArray
 from trainer.datasets.manifest import Rows
 from trainer.datasets.sources.layouts.advice import unpack_file, unpack_files_in
-from trainer.datasets.sources.layouts.inference import LAYOUT, Inference
+from trainer.datasets.sources.layouts.inference import LAYOUT, LayoutGuesser
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern
 from trainer.datasets.sources.layouts.splits import Splits, exact_splits, refuse_without_train
 from trainer.datasets.split_names import SPLIT_OF
@@ -73,7 +73,7 @@ class _Scanner:
     _first_routes: dict[str, Path] = field(default_factory=dict)
 
     def split_folders(self, root: Folder, infer_layout: bool, pattern: LabelPattern | None) -> Splits:
-        inference = Inference(root, pattern, self.known, self.warnings)
+        inference = LayoutGuesser(root, pattern, self.known, self.warnings)
         if infer_layout:
             root, outer, splits = inference.splits()
         else:

@@ -27,7 +27,7 @@ class ValueRange:
 
     @classmethod
     def of(cls, arrays: Iterable[Pixels]) -> "ValueRange":
-        """One scale for all the arrays, since a dark split alone could pass for another range."""
+        """Find one scale for all the arrays, since a dark split alone could pass for another range."""
         arrays = list(arrays)
         if odd := [array.dtype for array in arrays if array.dtype.kind not in "biuf"]:
             raise UserError(f"The images are of type {odd[0]}. Give uint8 or float arrays of one size.")
@@ -53,7 +53,7 @@ class ValueRange:
         return cls(1, False, f"{span}, and are used as they are.")
 
     def apply(self, array: Pixels) -> Pixels:
-        """C-contiguous uint8 or float32. It is `array` itself where that will do."""
+        """Scale an array to C-contiguous uint8 or float32. The result is `array` itself where that will do."""
         kind = np.uint8 if self.eight_bit else np.float32
         white = 255 if array.dtype == np.uint8 else self.white
         factor = (255 if self.eight_bit else 1) / white
@@ -67,7 +67,7 @@ class ValueRange:
 
 
 def as_pixels(arrays: Mapping[str, Pixels], layout: Layout, warnings: list[str]) -> dict[str, Pixels]:
-    """Each split's images as N×H×W×C, from N×H×W, N×H×W×C, N×C×H×W or flat squares."""
+    """Return each split's images as N×H×W×C, from N×H×W, N×H×W×C, N×C×H×W or flat squares."""
     shaped = {split: channels_last(array, layout, f"The {split} images") for split, array in arrays.items()}
     if len({array.shape[3] for array in shaped.values()}) > 1:
         counts = ", ".join(f"{split} has {array.shape[3]}" for split, array in shaped.items())
@@ -113,6 +113,6 @@ def _has_256_levels(arrays: list[Pixels], white: int) -> bool:
 
 
 def _chunks(array: Pixels) -> Iterator[Pixels]:
-    """So that a large array is never copied whole in a wider type."""
+    """Divide an array, so that a large one is never copied whole in a wider type."""
     step = max(1, _CHUNK_VALUES // math.prod(array.shape[1:]))
     return (array[start : start + step] for start in range(0, len(array), step))

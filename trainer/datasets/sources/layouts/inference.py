@@ -30,7 +30,9 @@ LAYOUT = "Put each class's images in a folder of its own, such as cats/1.jpg or 
 
 
 @dataclass
-class Inference:
+class LayoutGuesser:
+    """Works out which folders are splits, wrappers, parts and classes, and says what it took them for."""
+
     root: Folder
     pattern: LabelPattern | None  # the user's, or the one that was found
     known: set[str]  # The classes of a run. They settle doubts, and never change a reading that gives them.
@@ -39,7 +41,7 @@ class Inference:
     held_out: Splits = field(default_factory=dict)
 
     def splits(self) -> tuple[Folder, Splits, Splits]:
-        """The folder below any wrappers, the splits that lie in it, and the splits with their class folders."""
+        """Return the folder below any wrappers, the splits that lie in it, and the splits with their class folders."""
         top = self._unwrapped(self.root, self.known, stops_at_split=True)
         are_classes = self._are_classes(top, self.known) or (len(top.filled) > 1 and len(inner_splits(top)) > 1)
         outer = {} if are_classes else outer_splits(top, self._as_classes)
@@ -55,19 +57,20 @@ class Inference:
         return top, outer, splits
 
     def labelled(self, splits: Splits) -> Splits:
-        """Each split as a folder of class folders, but for those that turn out to have no labels."""
+        """Return each split as a folder of class folders, but for those that turn out to have no labels."""
         self.held_out = {split: each for split, each in splits.items() if split != "train"}
         train = {"train": self._training_classes(splits["train"])} if "train" in splits else {}
-        classes = {each.name for each in train["train"].filled} if train else self.known
+        classes = set(train["train"].filled_names) if train else self.known
         held_out = {split: self._held_out_classes(each, classes) for split, each in self.held_out.items()}
         return train | {split: each for split, each in held_out.items() if each}
 
     def _unwrapped(self, folder: Folder, classes: set[str], *, stops_at_split: bool = False) -> Folder:
+        """Go down through folders that only wrap one other, dropping masks on the way."""
         while True:
             self.masks.drop_from(folder)
             if len(folder.filled) != 1 or not (only := folder.filled[0]).filled or self._are_classes(folder, classes):
                 return folder
-            is_split = split_of(only.name) and not all(split_of(each.name) for each in only.filled)
+            is_split = split_of(only.name) and not all(map(split_of, only.filled_names))
             if (stops_at_split and is_split and is_structure(only.name)) or _is_mostly_loose(folder):
                 return folder
             if folder.images:
@@ -75,18 +78,18 @@ class Inference:
             folder = only
 
     def _are_classes(self, folder: Folder, classes: set[str]) -> bool:
-        """Whether the user's pattern, or classes that are known already, say so of its subfolders."""
+        """Tell whether the user's pattern, or the known `classes`, say that its subfolders are classes."""
         if self.pattern and all(self.pattern.label(next(each.paths())) == each.name for each in folder.filled):
             return True
-        if not all(each.name in classes for each in folder.filled):
+        if not classes.issuperset(folder.filled_names):
             return False
         deeper = {inner.name for each in folder.filled for inner in islice(each.walk(), 1, None)} & classes
-        return not deeper or (deeper < classes and not all(split_of(each.name) for each in folder.filled))
+        return not deeper or (deeper < classes and not all(map(split_of, folder.filled_names)))
 
     def _inner_splits(self, top: Folder) -> Splits:
         if len(top.filled) < 2 and not self._are_classes(top, self.known):
             return {}
-        splits = {} if are_parts([each.name for each in top.filled]) else inner_splits(top)
+        splits = {} if are_parts(top.filled_names) else inner_splits(top)
         if len(splits) > 1 and not _shared_names(splits["train"]):
             self.warnings.append(f"Read the splits inside each class folder of {top.path}: {listed(splits)}.")
             return splits
@@ -123,17 +126,17 @@ class Inference:
         return found if len(unknown) < len(found.filled) else folder
 
     def _without_copy(self, folder: Folder) -> Folder:
-        """Some archives hold all the class folders twice: as they are, and inside one more folder."""
+        """Drop a folder that repeats the class folders beside it, as some archives hold."""
         nested = [each for each in folder.filled if each.filled]
         if len(nested) == 1 and len(folder.filled) > 2:
             copy, others = nested[0], [each for each in folder.filled if each is not nested[0]]
-            if [each.name for each in copy.filled] == [each.name for each in others]:
+            if copy.filled_names == [each.name for each in others]:
                 self.warnings.append(f"Passed over {copy.path}, which repeats the class folders beside it.")
                 folder.folders.remove(copy)
         return folder
 
     def _pooled(self, folder: Folder) -> Folder | None:
-        """Parts that hold folders of the same classes, as one."""
+        """Join parts that hold folders of the same classes. None if they hold no such folders."""
         parts = [self._unwrapped(part, set()) for part in folder.filled]
         by_class = defaultdict(list)
         for each in (each for part in parts for each in part.filled):
@@ -149,7 +152,7 @@ class Inference:
         return Folder.of(folder.path, classes, [*folder.images, *loose])
 
     def _by_file_names(self, folder: Folder) -> Folder:
-        """For images that are in no class folders."""
+        """Label images that are in no class folders by their names, or say how they could be labelled."""
         certain = certain_pattern(folder, self.root.path, self.known)
         if any(each.name in self.known for each in folder.filled or [folder]) and not (
             certain and {each.name for each in certain.sort(folder)[0].folders} == self.known
@@ -161,20 +164,20 @@ class Inference:
             self.warnings.append(f"Took the classes from the file names in {folder.path}, as with {certain}")
             return certain.training_classes(folder, self.known, self.warnings)
         advice = [*table, *possible_patterns(folder, self.root.path)]
-        found = [each.name for each in folder.filled]
+        found = folder.filled_names
         if not advice and len(found) > 1 and all(words(name) in (["part"], ["set"]) for name in found):
             # Machine parts and sets of things are named so, and nothing else here could be a label.
             self.warnings.append(
                 f"Took {listed(found)} as the classes. If they only divide the data, sort it by class."
             )
             return folder
-        if advice or len(found) > 1 or any(is_structure(each.name) for each in folder.filled):
+        if advice or len(found) > 1 or any(map(is_structure, folder.filled_names)):
             self._refuse(folder, advice)
         return folder  # which has one class or none, as the scan will say
 
     def _question(self, folder: Folder) -> None:
         """Refuse, or warn of, class folders that look like something else."""
-        found = [each.name for each in folder.filled]
+        found = folder.filled_names
         shared = _shared_names(folder)
         nested = [each for each in folder.filled if len(inner_names(each)) > 1]
         if any(says_images(each.name) for each in nested) or (
@@ -185,28 +188,33 @@ class Inference:
             inner := _shared_names(Folder.of(folder.path, parts))
         ):
             self._refuse(folder, [f"If {listed(inner)} are the classes, leave only {names(parts)} in it."])
-        inside = sorted(set().union(*map(inner_names, nested)))
-        # Numbered folders that differ from class to class are more likely patients or clips.
-        if len(nested) == len(found) and (shared or not any(map(str.isdigit, "".join(inside)))):
-            deeper = {str(LabelPattern.for_folders_in(each.below_wrappers.path, self.root.path)) for each in nested}
-            lines = [f"Took {listed(found)} as the classes. They hold {listed(inside)}."]
-            if len(deeper) == 1:
-                lines.append(f"If those are the classes, pool the folders with {deeper.pop()}")
-            if shared and len({Path(next(each.paths())).stem for each in nested}) == 1:
-                lines.append(
-                    f"If the folders are copies of one set, read only one, as with {root_override(nested[0].path)}"
-                )
-            self.warnings.append("\n".join(lines))
+        if len(nested) == len(found):
+            self._warn_of_deeper_classes(folder, shared)
         odd = list(filter(_is_odd_class, found))
         if odd and len(found) > 2 and not (split_of(folder.name) and is_structure(folder.name)):
             self.warnings.append(f"Took {listed(odd)} in {folder.path} as a class. If it is none, move it out.")
 
+    def _warn_of_deeper_classes(self, folder: Folder, shared: list[str]) -> None:
+        inside = sorted(set().union(*map(inner_names, folder.filled)))
+        if not shared and any(map(str.isdigit, "".join(inside))):
+            return  # numbered folders that differ from class to class are more likely patients or clips
+        deeper = {str(LabelPattern.for_folders_in(each.below_wrappers.path, self.root.path)) for each in folder.filled}
+        lines = [f"Took {names(folder.filled)} as the classes. They hold {listed(inside)}."]
+        if len(deeper) == 1:
+            lines.append(f"If those are the classes, pool the folders with {deeper.pop()}")
+        if shared and len({Path(next(each.paths())).stem for each in folder.filled}) == 1:
+            first = root_override(folder.filled[0].path)
+            lines.append(f"If the folders are copies of one set, read only one, as with {first}")
+        self.warnings.append("\n".join(lines))
+
     def _refuse(self, folder: Folder, advice: list[str]) -> NoReturn:
+        lines = advice or [LAYOUT]
         if len(folder.filled) > 1:
             problem = f"{folder.path} holds {names(folder.filled)}, which do not look like classes."
-            raise UserError("\n".join([problem, *(advice or [LAYOUT]), self._as_classes(folder)]))
-        problem = f"{folder.path} has {folder.size:,} images but no class folders."
-        raise UserError("\n".join([problem, *(advice or [LAYOUT])]))
+            lines.append(self._as_classes(folder))
+        else:
+            problem = f"{folder.path} has {folder.size:,} images but no class folders."
+        raise UserError("\n".join([problem, *lines]))
 
     def _as_classes(self, folder: Folder) -> str:
         is_plain = folder is self.root and not any(SPLIT_WORD.search(each.name) for each in folder.folders)
@@ -230,7 +238,7 @@ def _is_odd_class(name: str) -> bool:
 
 
 def _are_parts(folder: Folder) -> bool:
-    found = [each.name for each in folder.filled]
+    found = folder.filled_names
     numbered_splits = len({tuple(words(name)) for name in found}) == 1 and split_of(found[0]) == "train"
     return are_parts(found) or (len(found) > 1 and numbered_splits)
 
@@ -240,6 +248,6 @@ def _is_mostly_loose(folder: Folder) -> bool:
 
 
 def _shared_names(folder: Folder) -> list[str]:
-    """The names of folders that each subfolder holds, if there are several and they could be classes."""
+    """Return the names of folders that each subfolder holds, if there are several and they could be classes."""
     shared = set.intersection(*map(inner_names, folder.filled)) if len(folder.filled) > 1 else set()
     return sorted(shared) if len(shared) > 1 else []

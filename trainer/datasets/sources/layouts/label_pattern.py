@@ -26,7 +26,7 @@ _CAMERA = re.compile(
 
 
 class LabelPattern:
-    """It is searched for in a file's name or, if it holds a /, in the file's path from the root."""
+    """A regular expression that finds the label in a file's name or, if it holds a /, in its path from the root."""
 
     def __init__(self, text: str, root: Path) -> None:
         self.text, self._root = text, root
@@ -52,12 +52,12 @@ class LabelPattern:
         return path[self._root_length :].replace(os.sep, "/") if "/" in self.text else path.rpartition(os.sep)[2]
 
     def label(self, path: str) -> str:
-        """Empty if it has none."""
+        """Return a file's label, which is empty if the pattern misses it."""
         match = self._regex.search(self.searched(path))
         return (match and match[1]) or ""
 
     def sort(self, folder: Folder) -> tuple[Folder, list[str]]:
-        """`folder` as if it had a subfolder for each label, and the paths that have none."""
+        """Return `folder` as if it had a subfolder for each label, and the paths that have none."""
         by_label, start = defaultdict(list), len(str(folder.path / "_")) - 1
         for path in folder.paths():
             by_label[self.label(path)].append(path)
@@ -95,14 +95,13 @@ class LabelPattern:
 
 
 def _unmatched_warning(paths: list[str]) -> list[str]:
-    return [
-        f"Passed over {counted(len(paths), 'image')} that the label pattern misses, such as {path}."
-        for path in paths[:1]
-    ]
+    if not paths:
+        return []
+    return [f"Passed over {counted(len(paths), 'image')} that the label pattern misses, such as {paths[0]}."]
 
 
 def certain_pattern(folder: Folder, root: Path, known: set[str]) -> LabelPattern | None:
-    """For names such as cat.1.jpg, when they all are, and give the known classes or several of some size."""
+    """Return the pattern for names such as cat.1.jpg, if all are so and give the known classes or several."""
     pattern = LabelPattern(NAME_THEN_NUMBER, root)
     if not (classes := _classes(pattern, folder)):
         return None
@@ -114,7 +113,7 @@ def certain_pattern(folder: Folder, root: Path, known: set[str]) -> LabelPattern
 
 
 def possible_patterns(folder: Folder, root: Path) -> list[str]:
-    """A sentence for each pattern that labels every image, with classes of its own."""
+    """Return a sentence for each pattern that labels every image, with classes of its own."""
     found: dict[str, str] = {}
     for text in (NAME_THEN_NUMBER, *_OTHER_PATTERNS):
         classes = _classes(pattern := LabelPattern(text, root), folder)

@@ -22,6 +22,8 @@ _COUNTER = re.compile(r"[\W_]\d(?=\.\w+$)")
 
 @dataclass
 class Masks:
+    """The masks that were taken out of a tree of folders, and the files that may be masks but stayed."""
+
     dropped: list[Path] = field(default_factory=list)
     doubtful: set[Path] = field(default_factory=set)
 
@@ -66,7 +68,7 @@ class Masks:
 
 
 def _holds_masks(suspect: Folder, samples: Folder) -> bool:
-    """By two of three signs: the names of its neighbours, its pixels, and the names of its files."""
+    """Tell a folder of masks by two of three signs: its neighbours' names, its pixels, and its files' names."""
     if samples.folders:  # images that lie loose beside it are the first sign, and need the third
         by_neighbours = all(is_structure(each.name) for each in samples.folders)
         if by_neighbours == _look_like_masks(suspect.paths(), samples.paths()):
@@ -85,7 +87,7 @@ def _look_like_masks(suspects: Iterable[str | Path], samples: Iterable[str | Pat
 
 
 def _is_flat(path: str | Path) -> bool:
-    """Whether nearly all of it is in a few shades, or near black and white, as a mask saved as JPEG is."""
+    """Tell whether an image is nearly all in a few shades, or near black and white as a mask saved as JPEG is."""
     try:
         with Image.open(path) as image:
             if image.width * image.height > MOST_PIXELS:

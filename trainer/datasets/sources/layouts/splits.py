@@ -21,7 +21,7 @@ Splits = dict[str, Folder]  # empty when the folders are not splits
 
 
 def exact_splits(root: Folder) -> Splits:
-    """The reading without inference, which stored runs rely on."""
+    """Find the folders that have the exact names of splits, for dataset.infer_layout=false."""
     named = [each for each in root.folders if each.name.lower() in SPLIT_OF]
     only_splits = bool(root.folders) and all(SPLIT_WORD.search(each.name) for each in root.folders)
     # Among cars and planes, a folder of images named "train" is a class.
@@ -39,45 +39,61 @@ def refuse_without_train(root: Folder, advice: str = "") -> NoReturn:
 
 
 def outer_splits(folder: Folder, as_classes: Callable[[Folder], str]) -> Splits:
-    """As in seg_train/cats/1.jpg. `as_classes` says how to settle a doubt the other way."""
+    """Find the splits above the classes, as in seg_train/cats/1.jpg. `as_classes` words the advice for a doubt."""
     named = _by_split(folder.filled)
     splits = _chosen(folder, named)
     rest = [each for each in folder.filled if not any(each in folders for folders in named.values())]
-    plain = [each for each in rest if not is_structure(each.name)]
     if not splits:
         return {}
+    plain = [each for each in rest if not is_structure(each.name)]
     first = next(iter(splits.values()))
     inner = inner_names(first)
-    if "train" not in splits:
-        if inner & {each.name for each in plain}:  # cats/ and dogs/ beside test/cats/
-            return {"train": Folder.of(folder.path, plain), **splits}
+    if "train" in splits:
+        if _are_splits_beside(plain, splits):
+            return splits
+        if len(splits) == 1 and len(inner) < 2:
+            return {}
+    else:
         alike = [each for each in rest if inner & inner_names(each)]
-        if are_parts([each.name for each in alike]):
-            return {"train": Folder.of(folder.path, alike), **splits}
+        if train := _unnamed_training_split(folder, inner, plain, alike):
+            return {"train": train, **splits}
         if not plain:
-            return {"train": alike[0], **splits} if len(alike) == 1 else splits
+            return splits
         if not alike:
             return {}
         first = alike[0]
-    elif len(splits) > 1:
-        if len(plain) < 2 or len(inner) > 1:
-            return splits
-    elif all(split_of(each.name) for each in plain) or (
-        len(plain) == 1 and not plain[0].filled and len(first.filled) > 1
-    ):
-        return splits
-    elif len(inner) < 2:
-        return {}
-    elif all(first.size > 2 * each.size for each in plain):  # a class would be about as large as its neighbours
-        return splits
     lines = [f"{folder.path} holds {names(folder.filled)}, which may be classes or splits.", as_classes(folder)]
     if len(inner) > 1:
         lines.append(f"To train on the classes in {first.name}, set {root_override(first.path)}")
     raise UserError("\n".join(lines))
 
 
+def _are_splits_beside(plain: list[Folder], splits: Splits) -> bool:
+    """Tell whether `splits` are surely so, although the `plain` folders beside them could be classes."""
+    train = splits["train"]
+    has_classes = len(inner_names(train)) > 1
+    if len(splits) > 1:
+        return len(plain) < 2 or has_classes
+    if len(plain) == 1 and not plain[0].filled and len(train.filled) > 1:
+        return True
+    if all(split_of(each.name) for each in plain):
+        return True
+    return has_classes and all(train.size > 2 * each.size for each in plain)  # a class would be like its neighbours
+
+
+def _unnamed_training_split(
+    folder: Folder, classes: set[str], plain: list[Folder], alike: list[Folder]
+) -> Folder | None:
+    """Find the training images beside a held-out split with these `classes`, which the folders `alike` hold too."""
+    if classes & {each.name for each in plain}:  # cats/ and dogs/ beside test/cats/
+        return Folder.of(folder.path, plain)
+    if are_parts([each.name for each in alike]):
+        return Folder.of(folder.path, alike)
+    return alike[0] if len(alike) == 1 and not plain else None
+
+
 def inner_splits(folder: Folder) -> Splits:
-    """As in cats/train/1.jpg, when every class is divided into splits and nothing else."""
+    """Find the splits inside the classes, as in cats/train/1.jpg, if every class holds splits and nothing else."""
     by_split = defaultdict(list)
     for each in folder.filled:
         named = _by_split(each.filled)
@@ -89,18 +105,18 @@ def inner_splits(folder: Folder) -> Splits:
 
 
 def own_training_split(folder: Folder) -> Folder | None:
-    """If it holds that and another split."""
+    """Return a folder's training split, if it holds that and another."""
     named = _by_split(folder.below_wrappers.filled)
     return named["train"][0] if "train" in named and len(named) > 1 else None
 
 
 def inner_names(folder: Folder) -> set[str]:
-    """The names in it that could be those of classes, below any wrappers."""
+    """Return the names in a folder that could be those of classes, below any wrappers."""
     return {each.name for each in folder.below_wrappers.filled if not is_shelf(each.name)}
 
 
 def _by_split(folders: list[Folder]) -> dict[str, list[Folder]]:
-    """seg_train is a split, and test_tube is not, because only the first has a partner."""
+    """Group folders by the split that they name. seg_train names one and test_tube none, as it has no partner."""
     worded = {each: split for each in folders if (split := split_of(each.name))}
     own, inner = {each: own_words(each.name) for each in worded}, {each: inner_names(each) for each in worded}
     named = defaultdict(list)

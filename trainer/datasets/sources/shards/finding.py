@@ -98,7 +98,7 @@ def _count(pattern: str) -> int:
 
 
 def _listing(storage: Storage, path: str, *, is_pattern: bool = False) -> list[str]:
-    """The files that match a pattern, or that lie below a folder."""
+    """List the files that match a pattern, or that lie below a folder."""
     if storage.is_local:  # fsspec does not follow links to folders
         files, _ = glob(Path(path if is_pattern else f"{path}**"), strict=False)
         return [each.as_posix() for each in files]

@@ -18,7 +18,7 @@ INDEX_VERSION = 1
 
 
 def indexes_of(files: list[File], make: Callable[[File], Any], settings: str, split: str) -> Iterator[Any]:
-    """The table that `make` gives for each file. `settings` must change whenever it would give another."""
+    """Yield the table that `make` gives for each file. `settings` must change whenever it would give another."""
     team = current_team()
     places = {value_file(f"{file.key}, {settings}, version {INDEX_VERSION}"): file for file in files}
     known = {place.name: content for place in places if (content := load_checked(place))}
@@ -33,7 +33,7 @@ def indexes_of(files: list[File], make: Callable[[File], Any], settings: str, sp
 
     def complete(wanted: list[Path]) -> None:
         if missing := [place for place in wanted if place.name not in known]:
-            title = f"Indexing {counted(len(missing), f'{split} shard')}" + " on each rank" * (team.ranks > 1)
+            title = f"Indexing {counted(len(missing), f'{split} shard')}{' on each rank' if team.ranks > 1 else ''}"
             with nullcontext(lambda _: None) if team.rank else progress_bar(title, len(missing)) as advance:
                 for place, content in zip(missing, side_by_side(made, missing), strict=True):
                     known[place.name] = content

@@ -31,7 +31,7 @@ class Shard(ABC):
     @staticmethod
     @abstractmethod
     def survey(file: File) -> tuple[Schema, dict[str, list[str]]]:
-        """And the first cells of each column that could hold labels."""
+        """Return a file's columns, and the first cells of each column that could hold labels."""
 
     @staticmethod
     @abstractmethod
@@ -39,7 +39,7 @@ class Shard(ABC):
 
     @staticmethod
     def label_choice(survey: Schema, choice: LabelChoice) -> LabelChoice:
-        """`choice`, unless the format has a custom that settles `auto`."""
+        """Return `choice`, unless the format has a custom that settles `auto`."""
         return choice
 
     @staticmethod
@@ -51,7 +51,7 @@ class Shard(ABC):
 
     @abstractmethod
     def fingerprint(self) -> bytes:
-        """The same wherever the file lies."""
+        """Return a digest of the images, which is the same wherever the file lies."""
 
     @abstractmethod
     def blocks(self) -> list[Block]: ...
@@ -61,7 +61,7 @@ class Shard(ABC):
 
     @abstractmethod
     def unpack(self, block: Block, content: bytes) -> Sequence[bytes]:
-        """The image file of each of the block's rows."""
+        """Return the image file of each of the block's rows."""
 
     @abstractmethod
     def name(self, row: int) -> str: ...

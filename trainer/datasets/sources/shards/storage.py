@@ -38,6 +38,8 @@ CHANGED = "Restore it, or start a new run on the data as it is now."
 
 @dataclass
 class Storage:
+    """The file system that a root lies in."""
+
     root: str
     patience: float  # seconds for which a request is tried again
     _failing_since: float | None = None  # with no success since, so that waiting requests give up together
@@ -79,7 +81,7 @@ class Storage:
         return File(self, path, name, facts["size"], " ".join(str(facts.get(field, "")) for field in VERSION_FIELDS))
 
     def ask(self, request: Callable[[], T], name: str) -> T:
-        """The libraries' errors are not chained, as they may quote a signed address."""
+        """Make a request, again while that may help. Errors are not chained, as they may quote a signed address."""
         pause, began = FIRST_PAUSE, None
         while self.is_local or not _is_exiting():
             try:
@@ -151,7 +153,7 @@ class File:
 
     @contextmanager
     def blamed(self, kind: str) -> Iterator[None]:
-        """No parser has a closed list of what a damaged file leads it to."""
+        """Blame the file for what is raised inside. No parser has a closed list of what damage leads it to."""
         try:
             yield
         except (TrainerError, MemoryError):
@@ -232,7 +234,7 @@ def _http_options(silence: float) -> dict[str, Any]:
 
 
 def _is_exiting() -> bool:
-    """Python waits for the threads that read ahead, and its only public sign of that is to refuse them new work."""
+    """Tell whether Python is waiting for threads to end. Its only public sign of that is to refuse new work."""
     with suppress(RuntimeError):
         _idle_pool(os.getpid()).submit(int)
         return False

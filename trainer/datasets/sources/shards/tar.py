@@ -42,13 +42,13 @@ class _Image(NamedTuple):
 
 @dataclass
 class _Sample:
-    """Its members, by what follows the first dot."""
+    """One sample's members, by what follows the first dot."""
 
     images: dict[str, _Image] = field(default_factory=dict)
     others: dict[str, bytes] = field(default_factory=dict)
 
     def values(self, key: str) -> dict[str, Any]:
-        """Each text member, and each field of a JSON one."""
+        """Return each text member, and each field of a JSON one."""
         values: dict[str, Any] = {}
         for suffix, content in self.others.items():
             if suffix.rpartition(".")[2] != "json":
@@ -84,7 +84,7 @@ class TarShard(Shard):
                     whole[key] = samples[key]
             for key, sample in whole.items():
                 for name, value in sample.values(key).items():
-                    cells[name] += [str(value)] * (value is not None)
+                    cells[name] += [] if value is None else [str(value)]
         for sample in samples.values():
             images |= dict.fromkeys(sample.images)
         if not images:
@@ -94,7 +94,7 @@ class TarShard(Shard):
 
     @staticmethod
     def image_column(survey: Schema, choice: str, root: str) -> str:
-        """`auto` stays, as one sample may have a JPEG where the next has a PNG."""
+        """Check the choice of image. `auto` stays, as one sample may have a JPEG where the next has a PNG."""
         if survey.columns == survey.image_columns:
             raise UserError(
                 f"The images in {root} have no labels. Put a file such as 0001.cls beside 0001.jpg, with the class's "
@@ -114,7 +114,8 @@ class TarShard(Shard):
                 pass
             for key, sample in samples.items():
                 if not sample.images:
-                    imageless += [key] * (not sample.others.keys().isdisjoint([*labels, "json"]))
+                    if sample.others.keys() & {*labels, "json"}:
+                        imageless.append(key)
                     continue
                 values = sample.values(key)
                 if lacking := [name for name in labels if name not in values]:
@@ -130,7 +131,7 @@ class TarShard(Shard):
         )
         return pa.table(
             {**columns, "labels": pa.array([text for _, text in rows], pa.string()).dictionary_encode()},
-            metadata={"warnings": json.dumps([warning] * bool(imageless))},
+            metadata={"warnings": json.dumps([warning] if imageless else [])},
         )
 
     def labels(self, index: Any, columns: list[str]) -> FileLabels:
@@ -159,7 +160,7 @@ class TarShard(Shard):
 
 @dataclass
 class _Members(Sequence[bytes]):
-    """Each is cut out and checked when it is asked for, while the decoder is about to need it anyway."""
+    """A block's image files. Each is cut out and checked only when the decoder is about to need it."""
 
     shard: TarShard
     block: Block
@@ -184,7 +185,7 @@ _IS_VALUE = re.compile(r"True|False|[-+.\de]+").fullmatch
 
 
 def _gather(file: File, samples: dict[str, _Sample]) -> Iterator[str]:
-    """Adds each member to `samples`, and then yields its key. A sample's members need not be neighbours."""
+    """Add each member to `samples`, and then yield its key. A sample's members need not be neighbours."""
     for member, stream in _members(file):
         name = member.name.removeprefix("./").encode(errors="backslashreplace").decode()
         if not (parts := re.fullmatch(r"((?:.*/)?[^./]+)\.([^/]+)", name)) or HIDDEN.search(name):
@@ -207,7 +208,7 @@ def _gather(file: File, samples: dict[str, _Sample]) -> Iterator[str]:
 
 
 def _members(file: File) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
-    """Each with the stream at the start of its content."""
+    """Yield each member, with the stream at the start of its content."""
     stream = io.BufferedReader(file.open(), READ_BYTES)
     if stream.peek().startswith(COMPRESSED_STARTS):
         raise compressed_tar(file.name)

@@ -40,6 +40,8 @@ NUMBER = re.compile(r"-?[\d.]+([eE][+-]\d+)?")
 
 @dataclass(frozen=True)
 class Choices:
+    """The columns that the user asked for."""
+
     image: Choice = "auto"
     label: Choice | list[str | int] = "auto"
     split: Choice = "auto"
@@ -49,7 +51,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions from 0."""
+    """Where a sheet's header, rows and columns are. Positions count from 0."""
 
     sheet: Sheet
     header: list[str]  # empty when there is none
@@ -77,7 +79,7 @@ class Columns:
         )
 
     def body(self, find: Find, commented_out: list[int]) -> Iterator[Row]:
-        """The rows of data, padded to the full width. The numbers of comments that are as wide are noted."""
+        """Yield the rows of data, padded to the full width, and note the numbers of comments that are as wide."""
         label = self.labels[0]
         heading = self.header[label] if label < len(self.header) else None
         for number, cells in self.sheet.rows():
@@ -86,7 +88,8 @@ class Columns:
                     continue
                 # A file's name or a label may start with # too.
                 if cells[0][1:2].isspace() or not (self.image is None or find(trim(cells[self.image]))):
-                    commented_out += [number] * (number >= self.first_row)
+                    if number >= self.first_row:
+                        commented_out.append(number)
                     continue
             elif number < self.first_row:
                 continue
@@ -107,9 +110,10 @@ def plain(name: str) -> str:
 
 
 def by_name(header: list[str], role: str, choice: Choice) -> list[int]:
+    """Find the columns with the chosen heading or, for auto, with one that is usual for their role."""
     if choice == "auto":
         # A comma divides a heading such as spacing[x,y], and its end is no name.
-        names = [plain(cell) * (cell.count("]") <= cell.count("[")) for cell in header]
+        names = [plain(cell) if cell.count("]") <= cell.count("[") else "" for cell in header]
         tiers = [[at for at, name in enumerate(names) if re.fullmatch(usual, name)] for usual in USUAL_NAMES[role]]
         return next(filter(None, tiers), [])
     exact = [at for at, cell in enumerate(header) if cell == choice]
@@ -117,14 +121,14 @@ def by_name(header: list[str], role: str, choice: Choice) -> list[int]:
 
 
 def pixel_columns(header: list[str]) -> list[int]:
-    """In the order of their numbers, since a table sorted by heading has pixel10 before pixel2."""
+    """Find the columns of pixels, in the order of their numbers: a sorted table has pixel10 before pixel2."""
     found = [at for at, cell in enumerate(header) if _PIXEL_NAME.fullmatch(plain(cell))]
     found.sort(key=lambda at: [int(number) for number in re.findall(r"\d+", header[at])])
     return found if len(found) >= FEWEST_PIXELS else []
 
 
 def named_header(head: list[Row], choices: Choices) -> int | None:
-    """The index of the first row that names both an image and a label, or pixels."""
+    """Return the index of the first row that names both an image and a label, or pixels."""
     label = choices.label[0] if isinstance(choices.label, list) else choices.label
     for index, (_, cells) in enumerate(head):
         if any(map(has_image_extension, cells)) and filled_width(cells) > 1 and index + 1 < len(head):

@@ -20,9 +20,14 @@ FOLDERS_FOR_ADVICE = 5_000
 
 _DERIVED = re.compile(r"(?<![a-z])(mask|trimap|annotation|segmentation|thumb(nail)?)s?(?![a-z])", re.IGNORECASE)
 
+Fits = dict[int, list[Fit]]  # by row
+Rank = tuple[bool, ...]
+
 
 @dataclass
 class ImageSearch:
+    """The search for the image files of one table."""
+
     table: Path
     finder: ImageFinder
     cells: list[str]
@@ -36,7 +41,7 @@ class ImageSearch:
     moved: dict[int, str] = field(default_factory=dict)  # the rows that their folder puts in another split
 
     def paths(self, skip_missing: bool, warnings: list[str]) -> list[str | None]:
-        """None for an image that is left out."""
+        """Return each row's image file, or None for one that is left out."""
         paths = self._find()
         root = self.finder.bases[0]
         if (
@@ -53,10 +58,10 @@ class ImageSearch:
             warnings.append(f"{self.table}: rows whose images are in the folder of a split belong to it: {counts}.")
         if not (missing := [at for at, path in enumerate(paths) if path is None]):
             return paths
+        more = f" and {len(missing) - 20:,} more" if len(missing) > 20 else ""
         problem = (
             f"{self.table}: {len(missing):,} of {len(paths):,} images are not in "
-            f"{listed(self.finder.bases, 2, ' or ')}: {listed(map(self._shown, missing[:20]), 20)}"
-            f"{f' and {len(missing) - 20:,} more' * (len(missing) > 20)}."
+            f"{listed(self.finder.bases, 2, ' or ')}: {listed(map(self._shown, missing[:20]), 20)}{more}."
         )
         if not skip_missing or len(missing) == len(paths):
             raise UserError(f"{problem} {self._advice(missing)}")
@@ -78,41 +83,13 @@ class ImageSearch:
 
     def _search(self, split: str, rows: list[int], paths: list[str | None]) -> None:
         """Fill in the paths that are missing from one split."""
-        class_of, fits = cache(self._class_of), {}
-
-        @cache
-        def search(cell: str) -> dict[str, list[Fit]]:
-            by_class = defaultdict(list)
-            for fit in self.finder.search(cell):
-                by_class[class_of(fit.start)].append(fit)
-            return by_class
-
-        for at in rows:
-            by_class = search(self.cells[at])
-            fits[at] = by_class.get(str(self.labels[at]).casefold()) or by_class[""]
-            if len(fits[at]) > MOST_FITS and not paths[at]:
-                raise self._ambiguous(at, fits[at])
-        starts = {fit.start for each in fits.values() for fit in each}
-        split_of = {start: self._split_of(start) for start in starts}
+        fits = self._fits(rows, paths)
+        split_of = {start: self._split_of(start) for start in {fit.start for each in fits.values() for fit in each}}
         likely = {split, ""}
         if split != "train" and self._cut_from_training(fits, split_of, paths):
             likely.add("train")
-        rank = {
-            start: (
-                not Path(start).is_relative_to(self._tops[0]),
-                0 if split_of[start] in likely else 1 + (split_of[start] != "train"),
-                any(map(_DERIVED.search, self._names(start))),
-            )
-            for start in starts
-        }
-        # A folder that loses one name to a better folder holds other pictures, so it fills no gaps either.
-        rivals: set[str] = set()
-        for at, each in fits.items():
-            if paths[at]:
-                rivals.update(fit.start for fit in each if fit.path != paths[at])
-            elif len(each) > 1:
-                best = min(rank[fit.start] for fit in each)
-                rivals.update(fit.start for fit in each if rank[fit.start] > best)
+        rank = {start: self._rank(start, named, likely) for start, named in split_of.items()}
+        rivals = _outranked(fits, rank, paths)
         fits = {at: [fit for fit in each if fit.start not in rivals] for at, each in fits.items() if not paths[at]}
         is_anchored = len(fits) < len(rows) or any(split_of[f.start] in likely for each in fits.values() for f in each)
         may_move = self.split_by_folder and is_anchored
@@ -128,8 +105,32 @@ class ImageSearch:
                 if split == "train" and may_move and split_of[start] not in likely:
                     self.moved[at] = split_of[start]
 
-    def _cut_from_training(self, fits: dict[int, list[Fit]], split_of: dict[str, str], paths: list[str | None]) -> bool:
-        """Whether each row fits a file in a training folder that no other row uses."""
+    def _fits(self, rows: list[int], paths: list[str | None]) -> Fits:
+        """Find the files that each row could mean. Those in a folder of its own class come before any others."""
+        class_of, fits = cache(self._class_of), {}
+
+        @cache
+        def search(cell: str) -> dict[str, list[Fit]]:
+            by_class = defaultdict(list)
+            for fit in self.finder.search(cell):
+                by_class[class_of(fit.start)].append(fit)
+            return by_class
+
+        for at in rows:
+            by_class = search(self.cells[at])
+            fits[at] = by_class.get(str(self.labels[at]).casefold()) or by_class[""]
+            if len(fits[at]) > MOST_FITS and not paths[at]:
+                raise self._ambiguous(at, fits[at])
+        return fits
+
+    def _rank(self, folder: str, split: str, likely: set[str]) -> Rank:
+        """Rank a folder, the best lowest: under the root, of a likely split or else train, and not of masks."""
+        is_outside = not Path(folder).is_relative_to(self._tops[0])
+        is_derived = any(map(_DERIVED.search, self._names(folder)))
+        return is_outside, split not in likely, split not in (*likely, "train"), is_derived
+
+    def _cut_from_training(self, fits: Fits, split_of: dict[str, str], paths: list[str | None]) -> bool:
+        """Tell whether each row fits a file in a training folder that no other row uses."""
         used = {*self.taken, *paths}
         return all(any(split_of[f.start] == "train" and f.path not in used for f in each) for each in fits.values())
 
@@ -143,7 +144,7 @@ class ImageSearch:
 
     @cached_property
     def _deciding_classes(self) -> set[str]:
-        """Labels choose the folder only where the table repeats names, as 1.jpg for a cat and for a dog."""
+        """The labels that choose a folder. They do only if the table repeats names, as 1.jpg for a cat and a dog."""
         repeats = len(set(zip(self.cells, self.labels, strict=True))) > len(set(self.cells))
         return {str(label).casefold() for label in self._classes if repeats}
 
@@ -156,7 +157,7 @@ class ImageSearch:
         return next((path.relative_to(top).parts for top in self._tops if path.is_relative_to(top)), ())
 
     def _names(self, folder: str) -> list[str]:
-        """Of the folders on the way down to this one that are not classes, the innermost first."""
+        """Name the folders on the way down to this one that are not classes, the innermost first."""
         return [name for name in reversed(self._route(folder)) if name not in self._classes]
 
     def _split_of(self, folder: str) -> str:
@@ -187,7 +188,7 @@ class ImageSearch:
         return counts[0] <= MOST_TO_SKIP * len(self.cells)
 
     def _advice(self, rows: list[int]) -> str:
-        """A root is offered only after all the rows have been looked for with it."""
+        """Say how to find the missing `rows`. A root is offered only after all rows have been looked for with it."""
         missing, roots = len(rows), self._tops
         if self.infer:  # names that fit even the wrong images here are too common to tell anything elsewhere
             roots = [] if any(self.finder.search(self.cells[at]) for at in rows) else [top.parent for top in roots]
@@ -218,3 +219,15 @@ class ImageSearch:
         cell = self.cells[row]
         is_special = cell and any(os.path.exists(base / cell) for base in self.finder.bases)  # noqa: PTH110 (never raises)
         return f"{cell!r} (row {self.numbers[row]}{', not a regular file' if is_special else ''})"
+
+
+def _outranked(fits: Fits, rank: dict[str, Rank], paths: list[str | None]) -> set[str]:
+    """Find the folders that lose a name to a better one. They hold other pictures, so they fill no gaps either."""
+    rivals: set[str] = set()
+    for at, each in fits.items():
+        if paths[at]:
+            rivals.update(fit.start for fit in each if fit.path != paths[at])
+        elif len(each) > 1:
+            best = min(rank[fit.start] for fit in each)
+            rivals.update(fit.start for fit in each if rank[fit.start] > best)
+    return rivals

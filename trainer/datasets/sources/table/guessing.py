@@ -31,25 +31,26 @@ from trainer.reporting.text import listed
 
 
 def find_columns(path: Path, sheets: list[Sheet], choices: Choices, finder: ImageFinder, infer: bool) -> Columns:
-    """From the first sheet that makes sense. When none does, the error is that of the likeliest."""
+    """Find the columns of the first sheet that makes sense. When none does, the error is that of the likeliest."""
     errors = []
+    finds = [finder.find, finder.find_anywhere] if infer else [finder.find]
     for sheet in sorted(sheets, key=lambda each: named_header(each.head, choices) is None):
-        for find in (finder.find, finder.find_anywhere)[: 1 + infer]:
+        for find in finds:
             try:
-                return _Survey(path, sheet, choices, find, infer).columns()
+                return _Guesser(path, sheet, choices, find, infer).columns()
             except UserError as error:
                 errors.append(error)
         if named_header(sheet.head, choices) is not None:
             break
-    raise errors[infer]
+    raise errors[len(finds) - 1]  # of the widest search
 
 
-class _Survey:
-    """Decides by the names in the header, and where they do not tell, by what the first rows hold."""
+class _Guesser:
+    """Finds one sheet's columns by the names in its header or, where they do not tell, by what the first rows hold."""
 
     def __init__(self, path: Path, sheet: Sheet, choices: Choices, find: Find, infer: bool) -> None:
         self.path, self.sheet, self.choices, self.find, self.infer = path, sheet, choices, find, infer
-        head = sheet.head
+        self.labelling, head = choices.labelling, sheet.head
         named = named_header(head, choices)
         header_at, start = self._unnamed_header(head) if named is None else (named, named + 1)
         self.header = [] if header_at is None else head[header_at][1][: filled_width(head[header_at][1])]
@@ -70,35 +71,34 @@ class _Survey:
     def columns(self) -> Columns:
         pixels = pixel_columns(self.header)
         bare_pixels = not self.header and self.width > FEWEST_PIXELS and all_numbers(self.sheet.head[-1][1])
-        image = None if pixels or bare_pixels else self._required("image", self.choices.image, self._image_candidates)
-        is_short = self.header and len(self.header) + 1 == self.width and len(self.values[-1]) == len(self.values[0])
-        is_unnamed = image == 0 and self.choices.image == "auto" and not self._named("image", [0])
-        if is_short and is_unnamed and not self.choices.labelling.are_classes:
-            raise UserError(
-                f"{self.path} has {len(self.header)} headings for {self.width} columns, and {self.header[0]!r} is "
-                "above the images. Add the missing heading, such as image at the start."
-            )
+        image = None if pixels or bare_pixels else self._required("image", self._image_candidates)
+        if image == 0 and self.choices.image == "auto" and not self.labelling.are_classes:
+            self._refuse_shifted_header()
         labels = [0] if bare_pixels and self.choices.label == "auto" else self._labels({image, *pixels})
         if image in labels:
             raise UserError(f"dataset.image_column and dataset.label_column are the same column of {self.path}.")
         others = [at for at in range(self.width) if at != image and at not in labels]
         if bare_pixels:
             pixels = others
-        split = self._optional(
-            "split",
-            self.choices.split,
-            lambda: self._named("split", others) or list(filter(self._holds_splits, others)),
-        )
+        split = self._optional("split", lambda: self._named("split", others) or [*filter(self._holds_splits, others)])
         others = [at for at in others if at != split]
-        group = self._optional("group", self.choices.group, lambda: self._named("group", others))
+        group = self._optional("group", lambda: self._named("group", others))
         if is_guess := self.infer and group is None:
-            subjects = [at for at in others if at < len(self.header) and SUBJECT.fullmatch(plain(self.header[at]))]
-            group = self._optional("group", self.choices.group, lambda: subjects)
+            group = self._optional("group", lambda: self._subjects(others))
         rows = self.header_row, self.first_row
         return Columns(self.sheet, self.header, *rows, self.width, image, pixels, labels, split, group, is_guess)
 
+    def _refuse_shifted_header(self) -> None:
+        """Refuse a header that lacks the first column's heading, so that each label would get its neighbour's."""
+        is_short = self.header and len(self.header) + 1 == self.width and len(self.values[-1]) == len(self.values[0])
+        if is_short and not self._named("image", [0]):
+            raise UserError(
+                f"{self.path} has {len(self.header)} headings for {self.width} columns, and {self.header[0]!r} is "
+                "above the images. Add the missing heading, such as image at the start."
+            )
+
     def _commented_header(self) -> tuple[int, list[str]]:
-        """A comment above the data that names its columns. Prose may use the same words, in other places."""
+        """Find a comment above the data that names its columns. Prose may use the same words, in other places."""
         files = {at for at, cells in enumerate(self.values) if any(map(self._is_file, cells))}
         for number, cells in self.sheet.top:
             if number >= self.first_row or not self.sheet.is_comment(cells):
@@ -115,34 +115,31 @@ class _Survey:
     def _labels(self, taken: set[int | None]) -> list[int]:
         choice = self.choices.label
         if isinstance(choice, list):
-            return list(dict.fromkeys(self._required("label", each, list) for each in choice))
-        if choice == "auto" and (found := self._for_objective(taken) or self._one_hot(taken)):
+            return list(dict.fromkeys(self._required("label", list, each) for each in choice))
+        headed = [at for at, name in enumerate(self.header) if name and at not in taken]
+        if choice == "auto" and (found := self._for_objective(headed) or self._one_hot(headed, taken)):
             return found
-        return [self._required("label", choice, lambda: self._label_candidates(taken))]
+        return [self._required("label", lambda: self._label_candidates(taken))]
 
-    def _for_objective(self, taken: set[int | None]) -> list[int]:
-        free = [at for at, name in enumerate(self.header) if name and at not in taken]
-        apart = {at for role in ("image", "group") for at in self._named(role, free)}
-        apart |= {at for at in free if SUBJECT.fullmatch(plain(self.header[at]))}
+    def _for_objective(self, free: list[int]) -> list[int]:
+        """Let the objective choose its labels among the columns that have no other role."""
+        about_images = [*self._named("image", free), *self._named("group", free), *self._subjects(free)]
         # With 0 and 1, "person" or "lesion" is a label.
-        apart = {at for at in apart if None in map(truth_of, self.values[at])} | {*self._named("split", free)}
-        for role, choice in (("split", self.choices.split), ("group", self.choices.group)):
-            apart.add(self._optional(role, choice, list))  # type: ignore[arg-type]
+        apart: set[int | None] = {at for at in about_images if None in map(truth_of, self.values[at])}
+        apart |= {*self._named("split", free), self._optional("split", list), self._optional("group", list)}
         free = [at for at in free if at not in apart]
         columns = {self.header[at]: clean_cells(self.values[at], keep_numbers=True) for at in free}
-        chosen = self.choices.labelling.choose(columns, [self.header[at] for at in self._named("label", free)])
+        chosen = self.labelling.choose(columns, [self.header[at] for at in self._named("label", free)])
         return [at for at in free if self.header[at] in chosen]
 
-    def _one_hot(self, taken: set[int | None]) -> list[int]:
-        """The columns of 0 and 1 that are the label together, if there are such."""
-        free = [at for at, name in enumerate(self.header) if name and at not in taken]
+    def _one_hot(self, free: list[int], taken: set[int | None]) -> list[int]:
+        """Find the columns of 0 and 1 that are the label together, if there are such."""
         apart = {*self._named("split", free), *self._named("group", free)}
         flags = [at for at in free if at not in apart and self._holds_flags(at)]
-        rows = [clean_cells(cells) for number, cells in self.sheet.head if number >= self.first_row]
-        ones = [[at for at in flags if at < len(row) and FLAGS.get(row[at].casefold())] for row in rows]
+        ones = self._ones(flags)
         is_one_hot = self.infer and len(flags) > 2 and all(len(each) == 1 for each in ones)
         if named := self._named("label", free):  # which may be one of the classes, such as the letter y
-            is_class = len({tuple(each) for each in ones}) > 2 or all(len(self.header[at]) == 1 for at in flags)
+            is_class = len(ones) > 2 or all(len(self.header[at]) == 1 for at in flags)
             return flags if is_one_hot and is_class and set(named) <= set(flags) else []
         candidates = self._label_candidates(taken)
         others = [self.header[at] for at in candidates if at in free and at not in flags]
@@ -150,39 +147,32 @@ class _Survey:
             return []
         if len(candidates) < 2 and (others or not self.infer):
             return []
-        if not others:
-            return flags
-        names = ",".join(
-            name if name.isascii() and name.isalpha() else quote(name) for name in (self.header[at] for at in flags)
-        )
-        raise UserError(
+        if others:
+            raise self._flags_or_label(flags, others, free)
+        return flags
+
+    def _ones(self, flags: list[int]) -> set[tuple[int, ...]]:
+        """Return the combinations of `flags` that are 1 in the first rows."""
+        rows = (clean_cells(cells) for number, cells in self.sheet.head if number >= self.first_row)
+        return {tuple(at for at in flags if at < len(row) and FLAGS.get(row[at].casefold())) for row in rows}
+
+    def _flags_or_label(self, flags: list[int], others: list[str], free: list[int]) -> UserError:
+        headings = (self.header[at] for at in flags)
+        names = ",".join(name if name.isascii() and name.isalpha() else quote(name) for name in headings)
+        return UserError(
             f"Cannot tell which columns of {self.path} hold the label. If each column of 0 and 1 is a class, set "
             f"{shell_word(f'dataset.label_column=[{names}]')}. Otherwise set it to one of {listed(map(repr, others))}."
             f"{other_objective([self.values[at] for at in free])}"
         )
 
     def _unnamed_header(self, head: list[Row]) -> tuple[int | None, int]:
-        """The indices of the header, if there is one, and of the first row of data."""
-
-        def is_data(cells: list[str]) -> bool:
-            if filled_width(cells) > FEWEST_PIXELS and all_numbers(cells):
-                return True
-            fewest = 1 if self.choices.labelling.takes_lists and len(cells) > 1 else 2  # the label may be empty
-            return sum(map(bool, cells)) >= fewest and any(map(self._is_file, filter(None, cells)))
-
-        start = next((index for index, (_, cells) in enumerate(head) if is_data(cells)), None)
+        """Return the indices of the header, if there is one, and of the first row of data."""
+        start = next((index for index, (_, cells) in enumerate(head) if self._is_data(cells)), None)
         if start is None:
             widest = max(range(len(head)), key=lambda index: filled_width(head[index][1]))
             return widest, widest + 1
-        # A row that names the column of files is the header, whatever its other names are, such as the classes 0 to 9.
-        below = head[min(start + 1, len(head) - 1)][1]
-        for index in range(start, -1, -1) if self.infer else ():
-            above = head[index][1]
-            images = by_name(above[: len(below)], "image", self.choices.image)
-            if filled_width(above) >= filled_width(below) and any(
-                self._is_file(below[at]) > self._is_file(above[at]) for at in images
-            ):
-                return index, index + 1
+        if self.infer and (index := self._row_naming_files(head, start)) is not None:
+            return index, index + 1
         later = {pair for _, cells in head[start:] for pair in enumerate(cells) if pair[1]}
         while start and filled_width(head[start - 1][1]) > 1:
             above = head[start - 1][1]
@@ -190,6 +180,23 @@ class _Survey:
                 return start - 1, start
             start -= 1  # data whose image is missing, which is reported later
         return None, start
+
+    def _is_data(self, cells: list[str]) -> bool:
+        if filled_width(cells) > FEWEST_PIXELS and all_numbers(cells):
+            return True
+        fewest = 1 if self.labelling.takes_lists and len(cells) > 1 else 2  # the label may be empty
+        return sum(map(bool, cells)) >= fewest and any(map(self._is_file, filter(None, cells)))
+
+    def _row_naming_files(self, head: list[Row], start: int) -> int | None:
+        """Find a row that names the column of files. It is the header even if its other names are, say, 0 to 9."""
+        below = head[min(start + 1, len(head) - 1)][1]
+        for index in range(start, -1, -1):
+            above = head[index][1]
+            images = by_name(above[: len(below)], "image", self.choices.image)
+            names_files = any(self._is_file(below[at]) and not self._is_file(above[at]) for at in images)
+            if names_files and filled_width(above) >= filled_width(below):
+                return index
+        return None
 
     def _image_candidates(self) -> list[int]:
         found = {at: [tuple(self.find(cell)) for cell in cells] for at, cells in enumerate(self.values)}
@@ -221,7 +228,7 @@ class _Survey:
         return has_image_extension(cell) or bool(self.find(cell))
 
     def _holds_flags(self, position: int) -> bool:
-        """A slip or a total among them does not count here, and is reported by its row."""
+        """Tell whether a column holds 0 and 1. A slip or a total among them is reported later, by its row."""
         cells = clean_cells(self.values[position])
         return sum(cell.casefold() not in FLAGS for cell in cells) <= (len(cells) > 3) + len(cells) // 20
 
@@ -232,12 +239,18 @@ class _Survey:
         allowed = set(among)
         return by_name([cell if at in allowed else "" for at, cell in enumerate(self.header)], role, "auto")
 
-    def _required(self, role: str, choice: Choice, candidates: Callable[[], list[int]]) -> int:
-        if (position := self._optional(role, choice, candidates)) is None:
+    def _subjects(self, among: list[int]) -> list[int]:
+        return [at for at in among if at < len(self.header) and SUBJECT.fullmatch(plain(self.header[at]))]
+
+    def _required(self, role: str, candidates: Callable[[], list[int]], choice: Choice = None) -> int:
+        if (position := self._optional(role, candidates, choice)) is None:
             raise self._error(f"Cannot tell which column of {self.path} holds the {role}", role)
         return position
 
-    def _optional(self, role: str, choice: Choice, candidates: Callable[[], list[int]]) -> int | None:
+    def _optional(self, role: str, candidates: Callable[[], list[int]], choice: Choice = None) -> int | None:
+        """Return the column that the user chose for a role or, for auto, the only one of the `candidates`."""
+        if choice is None:
+            choice = getattr(self.choices, role)
         if choice is None:
             return None
         if isinstance(choice, int):
@@ -253,9 +266,9 @@ class _Survey:
         return found[0] if found else None
 
     def _advice_on_several(self, found: list[int]) -> str:
-        if self.header or self.choices.labelling.are_classes:
-            has_others = self.choices.labelling.are_classes or self.choices.labelling.takes_lists
-            return other_objective([self.values[at] for at in found]) * has_others
+        if self.header or self.labelling.are_classes:
+            has_others = self.labelling.are_classes or self.labelling.takes_lists
+            return other_objective([self.values[at] for at in found]) if has_others else ""
         positions = ",".join(str(at + 1) for at in found)
         return f" For them all, set {shell_word(f'dataset.label_column=[{positions}]')}."
 
