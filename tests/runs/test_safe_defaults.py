@@ -25,7 +25,7 @@ def here(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "more"),
     [
-        *((name, ()) for name in ("metrics.csv", "given.pt", "trace.json", ".reserve", ".lock")),
+        *((name, ()) for name in ("metrics.csv", "given.pt", "manifest.npz", "trace.json", ".reserve", ".lock")),
         *((name, ()) for name in ("config.yaml", "summary.json", "checkpoints/best.pt")),
         *((name, ("-m", "seed=0,1")) for name in ("results.csv", "optimization_results.yaml", ".stop", ".reserve")),
     ],

@@ -41,7 +41,7 @@ def assemble(manifest: Manifest, labelling: Labelling = CLASSES, known_classes: 
     if "train" not in splits:  # data to evaluate on may have no training images
         other = next(iter(splits.values()))
         splits["train"] = replace(other, rows=other.rows[:0])
-    return Data.of(classes, splits, manifest.source, warnings, **details)
+    return replace(Data.of(classes, splits, manifest.source, warnings, **details), files=files, shards=manifest.shards)
 
 
 def number_labels(

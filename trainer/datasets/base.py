@@ -4,13 +4,16 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from trainer.datasets.blocks import Blocks
+
+if TYPE_CHECKING:
+    from trainer.datasets.images.files import FileImages
 
 # Height × width × channels, after a leading image axis where there is one. uint8, or float32 that is already scaled.
 Pixels = NDArray[Any]
@@ -117,6 +120,9 @@ class Data:
     source: str = ""  # where the data was read from, for the start-up summary
     warnings: list[str] = field(default_factory=list)  # shown once and kept in the summary
     details: dict[str, Any] = field(default_factory=dict)  # JSON facts to record with the run, such as downscaling
+    # For the run's manifest: each split's image files, or else the name and checksum of each of its shards.
+    files: dict[str, "FileImages"] = field(default_factory=dict)
+    shards: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @classmethod
     def of(

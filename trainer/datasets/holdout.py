@@ -44,7 +44,7 @@ def hold_out(data: Data, fraction: float, seed: int, *, stable: bool = False, se
             "were trained on them all. Add new images of each class."
         )
         data = replace(data, warnings=[*data.warnings, warning])
-    return _move(data, held[groups])
+    return move_to_validation(data, held[groups])
 
 
 def hold_out_fold(data: Data, fold: int, folds: int, seed: int, *, stable: bool = False) -> Data:
@@ -60,7 +60,9 @@ def hold_out_fold(data: Data, fold: int, folds: int, seed: int, *, stable: bool 
         warnings.append(f"Folds divide the training split, so the {len(data.val):,} validation images are not used.")
     if data.train.strata is None and len(lost := np.setdiff1d(labels, labels[~held])):
         warnings.append(f"Fold {fold} leaves no training image of: {', '.join(data.classes[label] for label in lost)}.")
-    return _move(replace(data, warnings=warnings, details={**data.details, "fold": fold, "folds": folds}), held)
+    return move_to_validation(
+        replace(data, warnings=warnings, details={**data.details, "fold": fold, "folds": folds}), held
+    )
 
 
 def deal_folds(split: Split, folds: int, seed: int, *, stable: bool) -> Indices:
@@ -76,7 +78,7 @@ def deal_folds(split: Split, folds: int, seed: int, *, stable: bool) -> Indices:
     return dealt[np.argsort(order)][groups]
 
 
-def _move(data: Data, held: Mask) -> Data:
+def move_to_validation(data: Data, held: Mask) -> Data:
     train = data.train
     return replace(data, train=replace(train, rows=train.rows[~held]), val=replace(train, rows=train.rows[held]))
 

@@ -101,6 +101,10 @@ class Labelling(ABC):
         """One image's label as a cell of `dataset.corrections`."""
         return " ".join(str(each).removesuffix(".0") for each in np.ravel(label))
 
+    def tabulated(self, labels: Labels, names: Sequence[str]) -> dict[str, Sequence[Any]]:
+        """Return the label columns of `task=check output=samples.csv`, by their headings."""
+        return {"label": [self.written(label, names) for label in labels]}
+
     def from_written(self, text: str, old: Any, names: Sequence[str]) -> Any:
         """The label that takes the place of `old`. A ValueError says what is wrong with the text."""
         with suppress(ValueError):

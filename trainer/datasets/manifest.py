@@ -51,3 +51,4 @@ class Manifest:
     options: ImageOptions = field(default_factory=ImageOptions)  # for sources that are files
     skip_unreadable: bool = False
     details: dict[str, Any] = field(default_factory=dict)  # JSON facts to record with the run
+    shards: dict[str, dict[str, str]] = field(default_factory=dict)  # the name and checksum of each split's files

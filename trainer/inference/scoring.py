@@ -8,12 +8,14 @@ from typing import Any
 
 from torch import Tensor
 
+from trainer.config import changed_keys
 from trainer.config.environment import with_references
-from trainer.config.schema import DatasetConfig
+from trainer.config.schema import FREE, HOLDOUT, PATH, DatasetConfig, has_role
 from trainer.console import console, progress_bar
 from trainer.datasets import Data, Split, load_data
 from trainer.datasets.sources.given import from_objects
 from trainer.datasets.sources.torch_dataset import class_names
+from trainer.datasets.stored_manifest import DataChanged, StoredManifest
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.learner import load_loss
 from trainer.errors import UserError
@@ -134,18 +136,40 @@ def evaluate_split(
 
 
 def configured_data(trained: Trained) -> tuple[Data, bool]:
-    """The data, and whether it is the run's own. Only that has rows held out, as it had in training."""
+    """Return the data, and whether it is the run's own. Only that has rows held out, as it had in training."""
     config, stored, labelling = trained.config.dataset, trained.stored.dataset, trained.objective.labelling
+    manifest, warnings = StoredManifest.load(trained.folder.manifest) if trained.folder else None, []
+    changes = [
+        key for key in changed_keys(trained.stored, trained.config) if key.startswith(("dataset.", "objective."))
+    ]
+    if manifest and _may_be_own(changes, manifest, config):
+        has_moved = any(has_role(key, PATH) for key in changes)  # or else it is other data, if any file differs
+        try:
+            if own := manifest.reopen(config, labelling, strict=has_moved):
+                return own, True
+        except DataChanged as error:
+            warnings.append(error.problem)
+
     data = load_data(config.unsplit, read_for_classes(config, labelling, trained.classes), labelling)
     is_same = is_same_data(trained.checkpoint, data)
     if not is_same and config != stored:
         return data, False
     if not is_same:
-        changed = "The training images have changed since the run, so a held-out split may differ from the one it had."
-        data = replace(data, warnings=[*data.warnings, changed])
+        warnings.append(
+            "The training images have changed since the run, so a held-out split may differ from the one it had."
+        )
+    data = replace(data, warnings=[*data.warnings, *warnings])
+    if manifest and is_same and (own := manifest.divide(data, config, labelling)):
+        return own, True
     seen = seen_in(trained.checkpoint, (EARLIER,) if is_same else (OWN, EARLIER))
     as_stored = config.model_copy(update={key: getattr(stored, key) for key in HOLDOUT_KEYS})
     return load_data(as_stored, data, labelling, seen=seen), True
+
+
+def _may_be_own(changes: list[str], manifest: StoredManifest, config: DatasetConfig) -> bool:
+    """Tell whether the changed keys say only where the run's data lies now, or how to cache it."""
+    other_tables = [f"dataset.{key}" for key in manifest.changed_tables(config)]
+    return all(has_role(key, FREE, HOLDOUT) and key not in other_tables for key in changes)
 
 
 def count_trained_on(trained: Trained, data: Data, split: Split, *, is_own: bool) -> int | None:

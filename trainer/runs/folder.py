@@ -30,7 +30,7 @@ SUMMARY_FORMAT_VERSION = 1
 LOCK_WAIT_SECONDS = 1.0
 RESERVE_BYTES = 256 << 10
 # Besides those that mark a run. A folder that has one of them from somebody else is refused.
-OTHER_FILES = ("metrics.csv", "given.pt", "trace.json")
+OTHER_FILES = ("metrics.csv", "given.pt", "manifest.npz", "trace.json")
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,10 @@ class RunFolder:
     @property
     def given(self) -> Path:
         return self.path / "given.pt"
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "manifest.npz"
 
     @property
     def _reserve(self) -> Path:
@@ -156,7 +160,7 @@ class RunFolder:
     def withdraw(self) -> None:
         """Remove what marks the folder as a run's, so that the corrected command can use it."""
         with accessing(self.path):
-            for file in (self.config, self.summary, self.given):
+            for file in (self.config, self.summary, self.given, self.manifest):
                 file.unlink(missing_ok=True)
 
 

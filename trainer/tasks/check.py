@@ -3,16 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from omegaconf import DictConfig
 
+from trainer.audit.catalogue import Catalogue
 from trainer.config import Config, pin_paths, validate
+from trainer.config.commands import command_line, data_overrides
 from trainer.console import console
-from trainer.datasets import Data, load_data
+from trainer.datasets import Data, Split, load_data
 from trainer.datasets.base import Indices
 from trainer.datasets.images.inspection import Inspection, identical_images, inspect_split
 from trainer.errors import UserError
+from trainer.inference.output_file import output_path, refuse_input, table_rows, write_table
 from trainer.loading.build import Consumer
 from trainer.objectives import Labelling
 from trainer.reporting.text import counted, labelled, table
@@ -22,10 +26,15 @@ from trainer.training.suitability import checked_objective
 
 MOST_LINES = 20
 SIZES_TRIED = 32
+# The overrides that say how to read a sample, and so hold for a table of the samples too.
+CARRIED_OVER = ("objective=", "dataset.channels=", "dataset.value_range=", "dataset.downscale=")
 
 
 def run(config: DictConfig) -> None:
     typed = validate(pin_paths(config))
+    output = output_path(typed.output, (".csv",), overwrite=typed.overwrite) if typed.output else None
+    if output:
+        refuse_input(output, typed)
     # With a cache, the first bad file would end the reading, and a warm one would open no file at all.
     uncached = {"cache": False} if "cache_limit_gb" in typed.dataset.arguments else {}
     whole = {"decode_size": None} if "decode_size" in typed.dataset.arguments else {}  # so that their sizes are true
@@ -41,10 +50,45 @@ def run(config: DictConfig) -> None:
     if problems:
         blocks.append(_section(f"Unreadable: {counted(len(problems), 'image')}", problems, len(problems)))
     console.print("\n" + "\n\n".join(blocks) + "\n")
+    if output:
+        _write_samples(output, data, labelling, typed)
     if problems:
         raise UserError(f"Training would fail on the {counted(len(problems), 'unreadable image')} listed above.")
     _try_loaders(typed, data, inspections)
     console.print("Every image can be read and batched.")
+
+
+def _write_samples(output: Path, data: Data, labelling: Labelling, config: Config) -> None:
+    """Write a row for each sample, and say what can be done with the table."""
+    catalogue = Catalogue(data, labelling)
+    numbers = range(len(catalogue))
+    labels = labelling.tabulated(catalogue.labels, data.classes)
+    if taken := labels.keys() & {"path", "split", "group"}:
+        raise UserError(
+            f"output={output}: the table has a column {min(taken)} of its own. Rename the {labelling.noun}."
+        )
+    groups = [name for split in data.splits.values() for name in _group_names(split)]
+    columns = {**labels, "split": list(map(catalogue.split, numbers)), "group": groups}
+    write_table(output, table_rows(list(map(catalogue.path, numbers)), columns), overwrite=config.overwrite)
+    if not data.files:
+        console.print(
+            f"Wrote {output}. These samples are not image files, so dataset=csv cannot read it. "
+            "To relabel or remove some, give their names from it in dataset.corrections."
+        )
+        return
+    words = ["dataset=csv", f"dataset.file={output}", *([] if data.val else ["dataset.val_fraction=0"])]
+    words += [word for word in data_overrides(config) or () if word.startswith(CARRIED_OVER)]
+    console.print(f"Wrote {output}. Edit it as you like, and train on it with: {command_line(*words)}")
+
+
+def _group_names(split: Split) -> list[str]:
+    """Name the group of each chosen row, in ascending order. Copies that were grouped get a number for a name."""
+    rows = np.sort(split.rows)
+    if split.groups is None:
+        return [""] * len(rows)
+    _, first, group, sizes = np.unique(split.groups, return_index=True, return_inverse=True, return_counts=True)
+    names = [""] * len(split.groups) if split.group_names is None else split.group_names
+    return [names[first[at]] or (f"copies {at}" if sizes[at] > 1 else "") for at in group[rows].tolist()]
 
 
 def _columns(data: Data) -> Iterator[tuple[str, str]]:

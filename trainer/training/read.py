@@ -1,10 +1,11 @@
 """The first phase of a run: read its data, and the weights that it starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from trainer.datasets import Data, Labelling, load_data
+from trainer.datasets import Data, Labelling, load_data, read_data
 from trainer.datasets.base import Digests
+from trainer.datasets.stored_manifest import StoredManifest
 from trainer.datasets.team import Team, reading_together
 from trainer.engine.checkpoints import Checkpoint
 from trainer.models.weight_files import WeightFile
@@ -12,7 +13,7 @@ from trainer.strategies.single import Strategy
 from trainer.training.data_identity import identify, refuse_other_data
 from trainer.training.first_weights import read_first_weights
 from trainer.training.request import RunRequest
-from trainer.training.seen import EARLIER, Seen, leak_warnings, record_seen, seen_in, taught_by
+from trainer.training.seen import EARLIER, PARTIAL, Seen, leak_warnings, record_seen, seen_in, taught_by
 from trainer.training.unrecorded import read_for_classes, seen_by
 
 
@@ -22,27 +23,42 @@ class Sources:
 
     data: Data
     facts: dict[str, Any]  # what checkpoints keep about the data
-    first_weights: WeightFile | None
-    taught: Digests | None  # the images that the first weights' layers before the head were trained on
-    warnings: list[str]
+    first_weights: WeightFile | None = None
+    taught: Digests | None = None  # the images that the first weights' layers before the head were trained on
+    warnings: list[str] = field(default_factory=list)
+    has_manifest: bool = False  # in the run's folder already
 
 
 def read(request: RunRequest, labelling: Labelling, checkpoint: Checkpoint | None, strategy: Strategy) -> Sources:
     """Read the data and hold out its validation rows. The first weights have a say in which those are."""
-    config = request.config
-    known_classes = checkpoint["data"]["class names"] if checkpoint else ()
-    first_weights = read_first_weights(config.train.init_from) if config.train.init_from and not checkpoint else None
+    config, init_from = request.config, request.config.train.init_from
+    if checkpoint:
+        return _read_again(request, labelling, checkpoint, strategy)
+    first_weights = read_first_weights(init_from) if init_from else None
     with reading_together(Team(*strategy.shard, strategy.gather)):
-        whole = request.given.data or read_for_classes(config.dataset, labelling, known_classes)
-    seen = Seen(seen_in(checkpoint, (EARLIER,)), checkpoint["trained_unrecorded"]) if checkpoint else Seen(None, False)
+        whole = request.given.data or read_data(config.dataset, labelling)
+    seen = Seen(None, False)
     if first_weights:
         seen = strategy.from_main(lambda: seen_by(first_weights.facts, whole, config, labelling))
     data = load_data(config.dataset, whole, labelling, seen=seen.digests)
-    identity = strategy.from_main(lambda: identify(data))
-    if checkpoint:
-        refuse_other_data(checkpoint["data"], identity)
-    facts = {"data": identity, **record_seen(data, seen)}
+    facts = {"data": strategy.from_main(lambda: identify(data)), **record_seen(data, seen)}
     if not first_weights:
-        return Sources(data, facts, None, None, [])
+        return Sources(data, facts)
     warnings = strategy.from_main(lambda: list(leak_warnings(data, seen)))
     return Sources(data, facts, first_weights, taught_by(first_weights.facts, facts), warnings)
+
+
+def _read_again(request: RunRequest, labelling: Labelling, checkpoint: Checkpoint, strategy: Strategy) -> Sources:
+    """Find a resumed run's data by its manifest, and check it against the checkpoint's fingerprints."""
+    config, given = request.config.dataset, request.given.data
+    manifest = strategy.from_main(lambda: StoredManifest.load(request.folder.manifest))
+    seen = Seen(seen_in(checkpoint, (EARLIER,)), checkpoint[PARTIAL])
+    with reading_together(Team(*strategy.shard, strategy.gather)):
+        data = manifest.reopen(config, labelling, strict=True) if manifest and not given else None
+        if not data:
+            whole = given or read_for_classes(config, labelling, checkpoint["data"]["class names"])
+            divided = manifest.divide(whole, config, labelling) if manifest else None
+            data = divided or load_data(config, whole, labelling, seen=seen.digests)
+    identity = strategy.from_main(lambda: identify(data))
+    refuse_other_data(checkpoint["data"], identity)
+    return Sources(data, {"data": identity, **record_seen(data, seen)}, has_manifest=bool(manifest))

@@ -12,6 +12,7 @@ from trainer.callbacks.summary import Record
 from trainer.config.environment import keep_secret
 from trainer.config.tree import Tree
 from trainer.config.trust import remember_config
+from trainer.datasets.stored_manifest import StoredManifest
 from trainer.engine.checkpoints import Checkpoint, load_weights
 from trainer.engine.intervals import Accountant
 from trainer.engine.learner import load_loss
@@ -94,6 +95,8 @@ class Session:
         loaders, pacer = self._precompute(parts, precomputation, record, checkpoint, note)
         record.progress, record.classes, record.train_samples = run.progress, run.data.classes, len(run.data.train)
         inputs = describe_inputs(run.config, run.data, loaders, run.objective.labelling)
+        if run.is_main and not sources.has_manifest:
+            StoredManifest.of(sources.data, request.config.dataset).save(self.folder.manifest)
         checkpointer = self._start(
             run, resolved.stored, {"inputs": inputs, **sources.facts, **precomputation.facts}, stack
         )

@@ -86,6 +86,7 @@ def read_class_folders(place: Path, dataset: Published) -> Data | None:
         val=convert(data.val) if data.val else None,
         test=convert(data.test) if data.test else None,
         warnings=[*dataset.warnings(place, official=False), *data.warnings],
+        files={},
     )
 
 

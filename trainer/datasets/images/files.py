@@ -104,6 +104,16 @@ class FileImages(EncodedImages):
         self._hashes = bytes.fromhex(hashes)
         return fingerprint
 
+    def exist(self) -> NDArray[np.bool_]:
+        """Return a mask of the files that are there and not empty."""
+        return self._stats[:, 0] > 0
+
+    def checksums(self) -> Digests:
+        """Return a number for each file, from the same bytes as the fingerprint."""
+        if not self._hashes:
+            self.fingerprint()
+        return np.frombuffer(self._hashes, "<u8") ^ self._stats[:, 0].astype(np.uint64)
+
     def digests(self) -> Digests:
         """Return a digest of each file's size and a block from its middle."""
 

@@ -157,6 +157,13 @@ class NumberLabelling(ColumnLabelling):
     def counts(self, labels: Labels, outputs: int) -> list[int]:
         return (~np.isnan(labels)).sum(0).tolist()
 
+    def tabulated(self, labels: Labels, names: Sequence[str]) -> dict[str, Sequence[Any]]:
+        headings = names if len(names) > 1 else ["label"]
+        return {
+            heading: [None if np.isnan(value) else value for value in column]
+            for heading, column in zip(headings, labels.T, strict=True)
+        }
+
     def remarks(self, labels: Labels) -> dict[str, list[str]]:
         known = [each[~np.isnan(each)] for each in labels.T]
         measures: dict[str, Any] = {"least": np.min, "mean": np.mean, "most": np.max}

@@ -1,5 +1,6 @@
 """Any number of labels for each image, as a row of 0 and 1."""
 
+import json
 import math
 import re
 from collections import Counter
@@ -189,6 +190,18 @@ class TagLabelling(ColumnLabelling):
 
     def written(self, label: Any, names: Sequence[str]) -> str:
         return str(LabelList(names[at] for at in np.flatnonzero(np.asarray(label) >= 0.5).tolist())) or "[]"
+
+    def tabulated(self, labels: Labels, names: Sequence[str]) -> dict[str, Sequence[Any]]:
+        """Return a column of lists, or a column for each label where lists would lose something, such as a blank."""
+        if np.isnan(labels).any() or not labels.any(0).all() or list(names) != sorted_names(set(names)):
+            return {
+                name: [None if np.isnan(flag) else int(flag) for flag in column]
+                for name, column in zip(names, labels.T, strict=True)
+            }
+        if all(name.isidentifier() for name in names):
+            return super().tabulated(labels, names)
+        lists = ([names[at] for at in np.flatnonzero(label).tolist()] for label in labels)
+        return {"label": [json.dumps(each, ensure_ascii=False) for each in lists]}
 
     def from_written(self, text: str, old: Any, names: Sequence[str]) -> Labels:
         """What was unknown stays so, unless it is named."""

@@ -22,8 +22,10 @@ from trainer.datasets.sources.table.rows import trim
 from trainer.datasets.sources.table.search import ImageSearch
 from trainer.datasets.split_names import only_split_in
 from trainer.errors import UserError
+from trainer.reporting.spreadsheet import from_text
 from trainer.reporting.text import listed, row_list
 
+OWN_HEADINGS = ["path", "label", "split", "group"]
 _TOTALS = ("total", "total:", "grand total", "sum", "合计", "总计")
 _PRESENCE = re.compile(r"confidence|(is)?(present|positive)|presence|value")  # of the label in the same row
 
@@ -160,6 +162,13 @@ class TableReader:
             labels = self._present(f"{path}: {columns.name(presence)}", labels, presences)
         if comments:
             self.warnings.append(f"{path}: left out {row_list(comments)}, for starting as a comment does.")
+        if (
+            columns.header == OWN_HEADINGS
+        ):  # as task=check wrote it, where a spreadsheet must not take text for a formula
+            labels, groups = (
+                list(map(from_text, labels)) if len(columns.labels) == 1 else labels,
+                list(map(from_text, groups)),
+            )
         clean = partial(clean_cells, keep_thousands=self.infer_layout)
         labels = labels if len(columns.labels) > 1 else clean(labels, keep_numbers=self.labelling.reads_numbers_itself)
         return Samples(images, labels, None if columns.group is None else clean(groups), numbers, path), clean_cells(

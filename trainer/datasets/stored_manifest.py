@@ -1,0 +1,241 @@
+"""The manifest that a run keeps, so that reopening it finds the same samples and guesses nothing.
+
+Image files are listed with their labels. Any other source is read again, and its rows are divided as they were.
+"""
+
+import io
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from trainer.config.environment import with_references
+from trainer.config.paths import absolute, is_url, located
+from trainer.config.schema import DatasetConfig
+from trainer.config.tree import map_text
+from trainer.datasets import load_data, read_data
+from trainer.datasets.base import Data, Split
+from trainer.datasets.cache.values import limit_gb
+from trainer.datasets.damage import reading
+from trainer.datasets.holdout import move_to_validation
+from trainer.datasets.images.files import FileImages, PathArray
+from trainer.datasets.images.opening import open_files
+from trainer.datasets.labels import Labelling
+from trainer.datasets.options import ImageOptions
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+from trainer.runs.files import write_atomically
+
+# A Path for each of a million rows costs seconds.
+# ruff: noqa: PTH118, PTH120
+
+TABLES = ("file", "val_file", "test_file")
+COLUMNS = ("labels", "chosen", "groups", "group_digests")
+
+
+class DataChanged(UserError):
+    """Some of the files that a run read were changed or lost. The message names them."""
+
+    problem: str  # without the advice
+
+    @classmethod
+    def of(cls, files: str) -> "DataChanged":
+        problem = f"The data has changed since this run began: {files}."
+        error = cls(f"{problem} Put the originals back, point dataset.root at the original data, or start a new run.")
+        error.problem = problem
+        return error
+
+
+@dataclass(frozen=True)
+class StoredManifest:
+    facts: dict[str, Any]
+    columns: dict[str, NDArray[Any]]  # named as in "train/labels", with a row for each image that was read
+
+    @classmethod
+    def of(cls, data: Data, config: DatasetConfig) -> "StoredManifest":
+        """Describe data that is corrected and divided. Every path in it starts from a place that `config` names."""
+        places, train = _places(config), data.train
+        is_held_out = data.val is not None and data.val.labels is train.labels
+        held = data.val.rows if data.val and is_held_out else ()
+        columns = {"train/held": _mask(held, train), "train/groups": train.groups}
+        folders = {}
+        for name, files in data.files.items() if config.target.startswith("trainer.") else ():
+            if name == "val" and is_held_out:  # a fold has taken its place
+                continue
+            split, (folder, names) = data.splits[name], _below_one_folder(files.paths)
+            folders[name] = _route_to(folder, places)
+            places[f"{name} images"] = folder
+            chosen = _mask(np.append(split.rows, held) if name == "train" else split.rows, split)
+            own = {"paths": names, "checksums": files.checksums(), "chosen": chosen}
+            own |= {"labels": split.labels, "groups": split.groups, "group_digests": split.group_digests}
+            columns |= {f"{name}/{key}": column for key, column in own.items()}
+        # Whether the cache has room is found out anew each time.
+        texts = {"source": data.source, "warnings": [each for each in data.warnings if "cannot be cached" not in each]}
+        for key, place in sorted(places.items(), key=lambda item: -len(item[1])):
+            texts = _replaced(texts, place, f"<{key}>")
+        facts = with_references({**texts, "details": data.details})
+        facts |= {"classes": data.classes, "folders": folders, "shards": data.shards}
+        facts["checksums"] = {key: _checksum(config, key) for key in ("corrections", *(TABLES if folders else ()))}
+        return cls(facts, {key: column for key, column in columns.items() if column is not None})
+
+    def save(self, path: Path) -> None:
+        facts = np.frombuffer(json.dumps(self.facts).encode(), np.uint8)
+        np.savez(content := io.BytesIO(), facts=facts, **self.columns)  # type: ignore[arg-type]
+        write_atomically(path, content.getbuffer())
+
+    @classmethod
+    def load(cls, path: Path) -> "StoredManifest | None":
+        if not path.exists():
+            return None
+        advice = "Restore it from a copy, or delete it to have the data read again."
+        with reading(path, "a run's manifest", advice), path.open("rb") as file, np.load(file) as archive:
+            columns = dict(archive)
+            return cls(json.loads(columns.pop("facts").tobytes()), columns)
+
+    def changed_tables(self, config: DatasetConfig) -> list[str]:
+        """Return the keys, of the tables and the corrections, whose files are not those that the run read."""
+        return [key for key, checksum in self.facts["checksums"].items() if _checksum(config, key) != checksum]
+
+    def reopen(self, config: DatasetConfig, labelling: Labelling, *, strict: bool) -> Data | None:
+        """Return the run's data, or None if a reader must find it.
+
+        A file that was changed or lost is named: in an error if `strict`, and otherwise in a warning.
+        """
+        if "corrections" in self.changed_tables(config):
+            return None
+        if self.facts["shards"]:
+            return self._reopen_shards(config, labelling)
+        return self._reopen_files(config, labelling, strict) if self.facts["folders"] else None
+
+    def divide(self, whole: Data, config: DatasetConfig, labelling: Labelling) -> Data | None:
+        """Hold out the rows that the run did, of data that was read again. None if it has another number of rows."""
+        if len(held := self.columns["train/held"]) != len(whole.train.labels):
+            return None
+        data = load_data(config.unsplit, whole, labelling)
+        data = replace(data, train=replace(data.train, groups=self.columns.get("train/groups")))
+        return self._finished(data, held, _places(config))
+
+    def _reopen_shards(self, config: DatasetConfig, labelling: Labelling) -> Data | None:
+        shards = self.facts["shards"]
+        names = {split: list(each) for split, each in shards.items()}
+        try:
+            whole = read_data(config, labelling, self.facts["classes"], files=names)
+        except UserError as error:  # which names the file
+            raise DataChanged.of(str(error).rstrip(".")) from error
+        found = {file: checksum for each in whole.shards.values() for file, checksum in each.items()}
+        if changed := [file for each in shards.values() for file in each if found.get(file) != each[file]]:
+            raise DataChanged.of(f"changed {listed(file or whole.source for file in changed)}")
+        return self.divide(whole, config, labelling)
+
+    def _reopen_files(self, config: DatasetConfig, labelling: Labelling, strict: bool) -> Data | None:
+        options = TypeAdapter(ImageOptions).validate_python(config.arguments)
+        limit_gb.set(options.cache_limit_gb)
+        places, present, problems = _places(config), {}, []
+        for name, (start, route) in self.facts["folders"].items():
+            if start not in places:
+                return None
+            folder = places[f"{name} images"] = _joined(places[start], route)
+            names = os.fsdecode(self.columns[f"{name}/paths"].tobytes()).replace("/", os.sep).split("\0")
+            files = FileImages((os.path.join(folder, "") + each for each in names), options.decoding)
+            if not (kept := files.exist()).any() and (name == "train" or "file" in places):
+                return None  # the reader finds images that have moved apart from their table, or says what is wrong
+            present[name] = kept, self._present(name, files, kept, problems)
+        if problems and strict:
+            raise DataChanged.of("; ".join(problems))
+
+        warnings = [f"Images have changed since the run, and lost ones are left out: {each}." for each in problems]
+        for key in self.changed_tables(config):
+            warnings.append(
+                f"{config.arguments.get(key)} (dataset.{key}) is not the table that the run read. The run keeps the "
+                "rows and labels that it had."
+            )
+        splits = {}
+        for name, (kept, paths) in present.items():
+            if not len(paths):
+                continue
+            images, files = open_files(paths, options, name, warnings, survey=False)
+            own = {key: column[kept] for key in COLUMNS if (column := self.columns.get(f"{name}/{key}")) is not None}
+            splits[name] = Split(images, rows=np.flatnonzero(own.pop("chosen")), digests=files.digests(), **own)
+        splits["train"] = replace(splits["train"], strata=labelling.strata(splits["train"].labels))
+        data = Data.of(self.facts["classes"], splits, "", warnings)
+        return self._finished(data, self.columns["train/held"][present["train"][0]], places)
+
+    def _present(self, split: str, files: FileImages, kept: NDArray[np.bool_], problems: list[str]) -> PathArray:
+        """Return the paths of the files that are still there, and note those that were lost or changed."""
+        if not kept.all():
+            problems.append(f"lost {_named(files.paths, ~kept)}")
+            files = FileImages(
+                (path for path, is_kept in zip(files.paths, kept, strict=True) if is_kept), files.decoding
+            )
+        if (differ := files.checksums() != self.columns[f"{split}/checksums"][kept]).any():
+            problems.append(f"changed {_named(files.paths, differ)}")
+        return files.paths
+
+    def _finished(self, data: Data, held: NDArray[np.bool_], places: dict[str, str]) -> Data:
+        """Hold out the recorded rows, and restore what was said about the data."""
+        texts = {key: self.facts[key] for key in ("source", "warnings")}
+        for key, place in places.items():
+            texts = _replaced(texts, f"<{key}>", place)
+        if (held := held[data.train.rows]).any():
+            data = move_to_validation(data, held)
+        warnings = list(dict.fromkeys([*texts["warnings"], *data.warnings]))
+        details = self.facts["details"] | data.details
+        return replace(data, source=data.source or texts["source"], warnings=warnings, details=details)
+
+
+def _places(config: DatasetConfig) -> dict[str, str]:
+    """Return the files and folders that the config names. A table's images are known by their real paths."""
+    places = {}
+    for key in ("root", *TABLES, "corrections"):
+        if value := getattr(config, key, None):
+            place = places[key] = located(str(value))
+            folder = places[f"{key} folder"] = place if key == "root" else os.path.dirname(place)
+            places[f"real {key} folder"] = folder if is_url(folder) else os.path.realpath(folder)
+    return places
+
+
+def _route_to(folder: str, places: dict[str, str]) -> tuple[str, str]:
+    """Return the nearest of the places, and the way from it to `folder`."""
+    routes = [
+        (key, Path(os.path.relpath(folder, place)).as_posix())
+        for key, place in places.items()
+        if key.endswith("folder") and "corrections" not in key and Path(place).drive == Path(folder).drive
+        if key.startswith("real") or Path(folder).is_relative_to(place)  # from a link, .. leads elsewhere
+    ]
+    return min(routes, key=lambda route: route[1].split("/").count(".."), default=("", ""))
+
+
+def _joined(start: str, route: str) -> str:
+    return os.path.normpath(os.path.join(start, route)) if route.startswith("..") else str(Path(start, route))
+
+
+def _below_one_folder(paths: PathArray) -> tuple[str, NDArray[np.uint8]]:
+    """Return the folder that holds all the files, and their paths from there with a zero byte between them."""
+    folder = os.path.dirname(os.path.commonprefix([min(paths), max(paths)]))  # noqa: RUF071
+    start = len(os.path.join(folder, ""))
+    names = "\0".join(path[start:] for path in paths).replace(os.sep, "/")
+    return folder, np.frombuffer(os.fsencode(names), np.uint8)
+
+
+def _checksum(config: DatasetConfig, key: str) -> str | None:
+    if (file := getattr(config, key, None)) and (path := absolute(file)).is_file():
+        return xxhash.xxh3_64_hexdigest(path.read_bytes())
+    return "missing" if file else None
+
+
+def _mask(rows: Any, split: Split) -> NDArray[np.bool_]:
+    return np.isin(np.arange(len(split.labels)), rows)
+
+
+def _replaced(texts: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    return map_text(texts, lambda text: text.replace(old, new))
+
+
+def _named(paths: PathArray, mask: NDArray[np.bool_]) -> str:
+    return listed((paths[row] for row in np.flatnonzero(mask).tolist()), 3)
