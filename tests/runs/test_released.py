@@ -23,8 +23,8 @@ from trainer import cli
 from trainer.config import import_target, load_stored, validate
 from trainer.config.migration import RENAMED
 from trainer.datasets import load_data
+from trainer.sweeps.folder import SweepFolder
 from trainer.sweeps.planning import plan, plan_job
-from trainer.sweeps.state import Job
 
 HERE = Path(__file__).parent
 ANIMALS = ["狗", "猫"]
@@ -85,9 +85,10 @@ def test_a_search_resumes_and_is_extended_with_its_jobs_untouched():
 def test_the_new_jobs_of_a_stored_search_read_the_data_as_its_first_did(data):
     sweep, space, _ = plan([*f"dataset={data}".split(), "seed=1,2"], None)
     fresh = plan_job(sweep, space, ["seed=1"], 0, 2).read_config().dataset
-    sweep.jobs.append(Job.model_validate(jobs(HERE / "format_1_sweep")[0]))
-    dataset = plan_job(sweep, space, ["seed=2"], 1, 2).read_config().dataset
-    assert [key for key in dataset if dataset[key] is True] == ["download"]
+    sweep = SweepFolder(HERE / "format_1_sweep").read()
+    dataset = plan_job(sweep, space, ["seed=2"], 2, 3).read_config().dataset
+    assert {key for key in dataset if dataset[key] is True} - {"merge_configs"} == {"download"}
+    assert (dataset.decode_size, dataset.get("merge_configs", True)) == (None, True)
     assert fresh.stable_split and fresh.colour_profiles
 
 

@@ -27,7 +27,7 @@ def here(tmp_path, monkeypatch):
     [
         *((name, ()) for name in ("metrics.csv", "given.pt", "manifest.npz", "trace.json", ".reserve", ".lock")),
         *((name, ()) for name in ("config.yaml", "summary.json", "checkpoints/best.pt")),
-        *((name, ("-m", "seed=0,1")) for name in ("results.csv", "optimization_results.yaml", ".stop", ".reserve")),
+        *((name, ("-m", "seed=0,1")) for name in ("results.csv", ".stop", ".reserve")),
     ],
 )
 def test_a_folder_with_a_file_of_the_same_name_is_left_as_it_was(name, more, capsys):

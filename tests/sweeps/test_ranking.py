@@ -71,7 +71,9 @@ def test_a_winner_within_the_noise_is_called_so(tmp_path, samples, scores, rival
         )
         for number, (choices, score) in enumerate(scores.items())
     ]
-    sweep = Sweep.model_construct(arguments=[], config_dir=None, objective="accuracy")
+    sweep = Sweep.model_construct(
+        scores=known_scores(Classification(), []), arguments=[], config_dir=None, objective="accuracy"
+    )
     ranking = Ranking.of(outcomes, sweep.goal)
     assert ranking.rivals() == rivals
     assert ("its lead over rank 2 is within the noise" in closing(ranking, sweep, tmp_path)) == bool(rivals)

@@ -50,8 +50,22 @@ def test_a_misspelt_argument_of_the_sampler_is_refused(tmp_path, capsys):
     assert "hydra.sweeper.sampler.sead is not an argument" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("hydra.sweeper.storage=sqlite:///a.db", "Drop hydra.sweeper.storage"),
+        ("+hydra.sweeper.search_space.seed.type=int", "hydra.sweeper.search_space"),
+        ("hydra.sweeper.n_jobs=0", "hydra.sweeper.n_jobs"),
+    ],
+)
+def test_a_setting_that_would_have_no_effect_is_refused(tmp_path, capsys, setting, message):
+    assert search(tmp_path / "sweep", 1, "hydra.sweeper.direction=minimize", setting, "seed=1,2") == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("sampler", ["tpe", "motpe", "nsgaii", "cmaes", "random"])
-def test_the_samplers_of_hydras_plug_in_propose_jobs(tmp_path, sampler):
+def test_each_sampler_proposes_jobs(tmp_path, sampler):
     if sampler == "cmaes":
         pytest.importorskip("cmaes")
     chosen = ["hydra/sweeper=search", f"hydra/sweeper/sampler={sampler}", "hydra.sweeper.sampler.n_startup_trials=1"]

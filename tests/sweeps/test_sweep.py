@@ -113,7 +113,7 @@ def test_ctrl_c_stops_the_whole_sweep_and_its_folder_is_kept_from_harm(tmp_path,
     state = folder / "sweep.json"
     stored = json.loads(state.read_text(encoding="utf-8"))
     for content, message in (
-        (json.dumps(stored | {"format_version": 2}), "newer version"),
+        (json.dumps(stored | {"format_version": 3}), "Upgrade trainer"),
         ("{", "cannot be read"),
         (json.dumps(stored | {"hydra": {"launcher": {}}}), "the launcher has no _target_"),
         (json.dumps(stored | {"jobs": [stored["jobs"][0] | {"overrides": []}]}), "job 0 lack loss.action"),

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 
 import trainer
 from tests.running import ROOT, environment, fit, identical, weights
@@ -126,6 +125,40 @@ def test_the_slurm_recipe_allows_requeuing():
     assert launcher["max_num_timeout"] > 0
 
 
+@posix
+@pytest.mark.slow
+def test_slurm_is_asked_for_one_array_with_the_launchers_settings(folder, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    for command in ("sbatch", "srun"):
+        Path(command).write_text('#!/bin/sh\ncp "$1" asked\nexit 1\n')
+        Path(command).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    settings = ["hydra.launcher.partition=gpu", "hydra.launcher.comment=${dataset.name}"]
+    assert sweep(folder, "hydra/launcher=slurm", *settings, "seed=0,1,2") == 1
+    assert "The launcher failed" in capsys.readouterr().err
+    asked = {line.removeprefix("#SBATCH --") for line in Path("asked").read_text().splitlines()}
+    assert {"array=0-2%3", "partition=gpu", "comment=shapes", "job-name=trainer", "time=240", "mem=32GB"} <= asked
+    assert f"output={folder}/.submitit/%A_%a/%A_%a_0_log.out" in asked
+
+
+class NoteEnvironment(trainer.Callback):
+    def on_start(self, run):
+        Path(f"noted-{run.config.seed}").write_text(f"{os.environ['SET']} {os.environ['COPIED']}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("launcher", "seeds"), [("basic", "4,5"), pytest.param("submitit_local", "4", marks=posix)])
+def test_jobs_get_their_variables_and_no_file_holds_one(folder, monkeypatch, launcher, seeds):
+    monkeypatch.setenv("COPIED", "s3cr3t-token")
+    overrides = [f"hydra/launcher={launcher}", f"+callbacks.note._target_={__name__}.NoteEnvironment", "train.epochs=1"]
+    overrides += ["+hydra.job.env_set.SET=${hydra:job.num}-${seed}-${oc.env:COPIED}", "hydra.job.env_copy=[COPIED]"]
+    assert sweep(folder, *overrides, f"seed={seeds}") == 0
+    for number, seed in enumerate(seeds.split(",")):
+        assert Path(f"noted-{seed}").read_text() == f"{number}-{seed}-s3cr3t-token s3cr3t-token"
+    assert "SET" not in os.environ
+    assert not [file for file in folder.rglob("*") if file.is_file() and b"s3cr3t" in file.read_bytes()]
+
+
 @pytest.mark.slow
 def test_a_search_that_is_stopped_and_extended_tries_what_an_unbroken_one_does(folder, tmp_path):
     pytest.importorskip("optuna")
@@ -138,8 +171,6 @@ def test_a_search_that_is_stopped_and_extended_tries_what_an_unbroken_one_does(f
     for name in ("optimizer.lr", "model", "val_loss"):
         assert column(folder, name) == column(tmp_path / "unbroken", name)
     assert len(set(column(folder, "optimizer.lr"))) == 4
-    found = yaml.safe_load((folder / "optimization_results.yaml").read_text(encoding="utf-8"))
-    assert found["best_value"] == min(map(float, column(folder, "val_loss")))
 
 
 @pytest.mark.slow

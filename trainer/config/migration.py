@@ -33,6 +33,11 @@ _OLD_READING: dict[str, Tree] = {
     _PARQUET: {**_OLD_PIXELS, "check_labels": False, "merge_configs": True},
     _SHARDS: {"decode_size": None, "merge_configs": True},
 }
+# The first release stored these defaults, and Optuna has deprecated the arguments.
+_OLD_SAMPLER_DEFAULTS = [
+    *(("consider_prior", True), ("prior_weight", 1), ("consider_magic_clip", True), ("consider_endpoints", False)),
+    ("warn_independent_sampling", True),
+]
 
 
 def refuse_later(version: object, source: object) -> None:
@@ -85,3 +90,47 @@ def upgrade_export(facts: dict[str, Any]) -> dict[str, Any]:
         "custom_steps": {},
     }
     return old | facts | {"holdout": {"stable_split": False} | facts.get("holdout", {})}
+
+
+def upgrade_sweep(sweep: Tree) -> Tree:
+    """Return what sweep.json holds in today's format. Each job's config is upgraded when it is read."""
+    if sweep["format_version"] == FORMAT:
+        return sweep
+    titles = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "macro_f1": "Macro-F1"}
+    scores: Tree = {name: {"title": title, "format": ".2%"} for name, title in titles.items()}
+    scores["loss"] = {"title": "Loss", "higher_is_better": False}
+    sweep = {"scores": scores} | sweep | {"format_version": FORMAT}
+    if sweep["hydra"]["sweeper"]["_target_"].endswith((".OptunaSweeper", ".search")):
+        _upgrade_search(sweep)
+    return sweep
+
+
+def _upgrade_search(sweep: Tree) -> None:
+    """Format 1 had the keys of Hydra's Optuna plug-in, which the first release used."""
+    old = sweep["hydra"]["sweeper"]
+    sampler = {name: value for name, value in old["sampler"].items() if (name, value) not in _OLD_SAMPLER_DEFAULTS}
+    sampler["_target_"] = sampler["_target_"].replace(".MOTPESampler", ".TPESampler")
+    sampler.pop("n_ehvi_candidates", None)
+    counts = {name: old[name] for name in ("n_trials", "n_jobs")}
+    sweep["hydra"]["sweeper"] = {"_target_": "trainer.sweeps.search.search", "sampler": sampler, **counts}
+
+    ranges = [f"{key}={_as_range(entry)}" for key, entry in (old.get("search_space") or {}).items()]
+    others = [text for text in sweep["arguments"] if not text.lstrip("+~").startswith("hydra.sweeper.")]
+    sweep["arguments"] = ranges + others
+    if old.get("custom_search_space"):
+        sweep["cannot_extend"] = "it has a hydra.sweeper.custom_search_space, which is no longer supported"
+
+    sweep["dataset_values"] = {"merge_configs": True}
+    if sweep["jobs"] and "stable_split" not in sweep["jobs"][0]["config"]:  # the first release began it
+        sweep["dataset_values"] = {"stable_split": False, **_OLD_READING[_FOLDER], **_OLD_READING[_PARQUET]}
+
+
+def _as_range(entry: Tree) -> str:
+    """Return an entry of the plug-in's `search_space` as the command line writes it."""
+    kind, step = entry["type"], entry.get("step")
+    if kind == "categorical":
+        return ",".join(map(str, entry["choices"]))
+    if step and (kind, step) != ("int", 1):
+        return f"{kind}(range({entry['low']},{entry['high'] + step / 2},{step}))"
+    interval = f"{kind}(interval({entry['low']},{entry['high']}))"
+    return f"tag(log,{interval})" if entry.get("log") else interval

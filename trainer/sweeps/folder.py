@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trainer.config.environment import with_references
+from trainer.config.migration import refuse_later, upgrade_sweep
 from trainer.config.stored import SWEEP_FILE
 from trainer.errors import UserError
 from trainer.runs.files import write_atomically
 from trainer.runs.folder import OUTPUTS, RunFolder, fresh_folder
-from trainer.sweeps.state import FORMAT_VERSION, Job, Sweep
+from trainer.sweeps.state import Job, Sweep
 
 Status = Literal["pending", "running", "finished", "failed", "interrupted"]
 
@@ -50,10 +51,9 @@ class SweepFolder:
         file = self.path / SWEEP_FILE
         try:
             stored = json.loads(file.read_text(encoding="utf-8"))
-            if stored["format_version"] > FORMAT_VERSION:
-                raise UserError(f"{file} was written by a newer version of trainer. Upgrade to continue the sweep.")
-            return Sweep.model_validate(stored)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            refuse_later(stored["format_version"], file)
+            return Sweep.model_validate(upgrade_sweep(stored))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{file} cannot be read: {error}\nEach job can still be continued alone: task=resume run=ITS_FOLDER"
             ) from error
@@ -117,6 +117,6 @@ def _refuse_taken(folder: SweepFolder, sweep: Sweep) -> None:
     for run in (RunFolder(folder.path), *map(folder.run_of, sweep.jobs)):
         if run.holds_a_run():
             raise UserError(f"{run.path} already holds a run. Choose another output_dir.")
-    for name in (folder.results.name, folder.stop_request.name, ".status", "optimization_results.yaml"):
+    for name in (folder.results.name, folder.stop_request.name, ".status"):
         if os.path.lexists(folder.path / name):
             raise UserError(f"The sweep would replace {folder.path / name}. Choose another output_dir.")

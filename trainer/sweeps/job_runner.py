@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +14,16 @@ from omegaconf import DictConfig
 
 from trainer.config import Config, importing_from, load_stored, validate
 from trainer.config.composition import assemble
-from trainer.config.tree import escape
+from trainer.config.tree import escape, leaves, unresolved
 from trainer.console import console, printable
 from trainer.datasets import Data, read_data
 from trainer.datasets.readers import as_reader
 from trainer.errors import TrainerError, UserError
 from trainer.objectives import build_objective
+from trainer.reporting.event_file import PREFIX, EventFile, next_event_path
+from trainer.reporting.hparams import JOB_ROW, columns_of, results_card, row_card
 from trainer.signals import Signals
-from trainer.sweeps import hparams, workers
+from trainer.sweeps import workers
 from trainer.sweeps.folder import SweepFolder
 from trainer.sweeps.ranking import metrics_of
 from trainer.sweeps.state import Job, Sweep
@@ -35,17 +37,14 @@ _last_read: dict[str, Data] = {}
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs jobs by their number. It is pickled for the launchers that start other processes."""
+    """Runs the jobs of a sweep. It is pickled for the launchers that start other processes."""
 
     folder: SweepFolder
     sweep: Sweep
     changes: list[str]  # overrides that were given when the sweep was resumed
 
-    def here(self, changed: Callable[[], None], number: int) -> None:
-        self._run(self.sweep.jobs[number], changed)
-
-    def in_worker(self, at_once: int, gpus: int, number: int) -> None:
-        """In one of `at_once` processes on this machine."""
+    def in_worker(self, at_once: int, gpus: int, job: Job) -> None:
+        """Run the job in one of `at_once` processes on this machine."""
         workers.take_share(self.folder.path, at_once, gpus)
         console.quiet = True  # the sweep's own process reports on the jobs, and each has its train.log
         if self.folder.stop_request.exists():
@@ -53,19 +52,18 @@ class Runner:
         stopping = workers.stopping_with(self.folder.stop_request)
         # Raised, an interruption would make joblib kill the other workers before their checkpoints.
         with suppress(KeyboardInterrupt), Signals().handled(), stopping:
-            self._run(self.sweep.jobs[number])
+            self.run(job)
 
-    def in_queue(self, number: int) -> None:
-        job = self.sweep.jobs[number]
-        requeuing = workers.checkpoint_before_requeue() if "SUBMITIT_FOLDER" in os.environ else nullcontext()
+    def in_queue(self, job: Job) -> None:
+        """Run the job in a process that submitit started."""
         try:
-            with requeuing, Signals().handled():
-                self._run(job)
+            with workers.checkpoint_before_requeue(), Signals().handled():
+                self.run(job)
         except Exception as error:
             self._fail(job, error)
 
-    def config_of(self, job: Job) -> DictConfig:
-        """The config that continues the job if it has begun, and otherwise starts it."""
+    def _config_of(self, job: Job) -> DictConfig:
+        """Return the config that continues the job if it has begun, and otherwise starts it."""
         run = self.folder.run_of(job)
         has_begun = run.config.exists()
         config = load_stored(run.path) if has_begun else job.read_config()
@@ -75,16 +73,19 @@ class Runner:
         return config
 
     def publish(self, job: Job, summary: dict[str, Any]) -> None:
-        metrics = metrics_of(summary, self.sweep.goal)
-        hparams.write_results(self.folder.run_of(job).path, summary["steps"], metrics)
+        """Write the job's results for TensorBoard's HParams tab, unless they are there."""
+        run = self.folder.run_of(job).path
+        if not any(run.glob(f"{PREFIX}*.results")):
+            card = results_card(metrics_of(summary, self.sweep.goal))
+            EventFile(next_event_path(run, "results")).add(card, summary["steps"])
 
-    def _run(self, job: Job, changed: Callable[[], None] = lambda: None) -> None:
+    def run(self, job: Job, changed: Callable[[], None] = lambda: None) -> None:
+        """Run the job in this process, note how it ends, and call `changed` after each note."""
         try:
             self.folder.note(job, "running")
             changed()
-            name = f"{self.folder.path.name}/{job.folder}"
-            hparams.write_values(self.folder.run_of(job).path, name, hparams.main_columns(job))
-            self.publish(job, _train(self.config_of(job)))
+            self._publish_row(job)
+            self.publish(job, _train(self._config_of(job)))
             self.folder.note(job, "finished")
         except KeyboardInterrupt as stop:
             self.folder.note(job, "interrupted", str(stop))
@@ -96,6 +97,15 @@ class Runner:
             gc.collect()
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
+
+    def _publish_row(self, job: Job) -> None:
+        """Give the job its row in the HParams tab, which shows five settings before any score, so it has few."""
+        file = self.folder.run_of(job).path / JOB_ROW
+        if not file.exists():
+            columns = columns_of(dict(leaves(unresolved(job.read_config()))))
+            shown = {key: columns[key] for key in ("model", "optimizer", "optimizer.lr") if key in columns}
+            file.parent.mkdir(parents=True, exist_ok=True)
+            EventFile(file).add(row_card(shown | job.values, f"{self.folder.path.name}/{job.folder}"), step=0)
 
     def _fail(self, job: Job, error: BaseException) -> None:
         is_plain = isinstance(error, TrainerError)
@@ -118,7 +128,7 @@ def _train(config: DictConfig) -> dict[str, Any]:
 
 
 def _shared_data(config: Config) -> Data | None:
-    """The data of the previous job, if it is the same. None leaves the reading to the job."""
+    """Return the data of the previous job, if it is the same. None leaves the reading to the job."""
     # Ranks read faster than they could be sent the data, and a user's own data set may change as it is used.
     if config.strategy.name == "ddp" or not as_reader(config.dataset):
         return None

@@ -17,7 +17,7 @@ CHANCE_KEYS = ("seed", "dataset.fold", "dataset.split_seed")
 
 
 def metrics_of(summary: dict[str, Any], goal: Goal) -> dict[str, float | None]:
-    """The figures of a job by their column in results.csv."""
+    """Return the figures of a job by their column in results.csv."""
     return results_of(summary, goal.monitor, goal.headline)
 
 
@@ -30,11 +30,9 @@ class Result:
 
 @dataclass(frozen=True)
 class Configuration:
-    results: list[Result]
+    """The jobs that differ only in their seed, their fold or their split."""
 
-    @property
-    def values(self) -> dict[str, Any]:
-        return {key: value for key, value in self.results[0].job.values.items() if key not in CHANCE_KEYS}
+    results: list[Result]
 
     def count(self, status: str) -> int:
         return sum(result.outcome.status == status for result in self.results)
@@ -46,11 +44,11 @@ class Configuration:
         return statistics.stdev(known) if len(known := self._known(column)) > 1 else None
 
     def standard_error(self, column: str) -> float:
-        """Of the mean over the repeats; 0 without any."""
+        """Return the standard error of the mean over the repeats, or 0 without any."""
         return (self.deviation(column) or 0) / math.sqrt(len(self._known(column)))
 
     def val(self, field: str) -> list[Any]:
-        """A field of the validation section of each summary that has it."""
+        """Return a field of the validation section of each summary that has it."""
         found = ((result.outcome.summary.get("val") or {}).get(field) for result in self.results)
         return [value for value in found if value is not None]
 
@@ -94,14 +92,19 @@ class Ranking:
     def results(self) -> list[Result]:
         return [result for configuration in self.configurations for result in configuration.results]
 
+    @property
+    def swept_keys(self) -> list[str]:
+        return list(dict.fromkeys(key_of(choice) for result in self.results for choice in result.job.choices))
+
     def rivals(self) -> list[int]:
-        """The ranks that the first leads by no more than chance gives, in seeds, folds or validation images."""
+        """Return the ranks that the first leads by no more than chance gives, in seeds, folds or validation images."""
         (_, best), *others = self.ranked()
         if self.goal.name == "throughput" or (top := best.mean(self.column)) is None:
             return []
         sampling = 0.0
         if "%" in self.goal.score(self.goal.name).format and 0 <= top <= 1:
-            samples = (sum if "dataset.fold" in self.repeats else max)(best.val("samples") or [1])
+            sizes = best.val("samples") or [1]
+            samples = sum(sizes) if "dataset.fold" in self.repeats else max(sizes)
             sampling = top - share_interval(top, samples)[0]
 
         def is_close(other: Configuration) -> bool:
@@ -111,6 +114,6 @@ class Ranking:
         return [rank for rank, other in others if rank and is_close(other)]
 
     def ranked(self) -> list[tuple[int | None, Configuration]]:
-        """A configuration has no rank until one of its jobs has a score."""
+        """Return each configuration with its rank, which it has once one of its jobs has a score."""
         places = enumerate(self.configurations, start=1)
         return [(None if each.mean(self.column) is None else rank, each) for rank, each in places]

@@ -12,7 +12,7 @@ from trainer.reporting.spreadsheet import as_text
 from trainer.reporting.text import duration, labelled, listed, table
 from trainer.sweeps.ranking import Configuration, Ranking, Result
 from trainer.sweeps.space import key_of
-from trainer.sweeps.state import Goal, Sweep, brief
+from trainer.sweeps.state import Goal, Job, Sweep, brief
 
 _HEADINGS = {"samples_per_sec": "images/s", "data_wait_fraction": "data wait", "seconds": "time"}
 
@@ -40,16 +40,16 @@ def results_csv(ranking: Ranking) -> str:
 
 
 def closing(ranking: Ranking, sweep: Sweep, folder: Path) -> str:
-    blocks = [_jobs_table(ranking), *([_means_table(ranking)] if ranking.repeats else [])]
+    """Return the tables of the jobs, and the lines that name the winner."""
+    blocks = [_jobs_table(ranking)]
+    if ranking.repeats:
+        blocks.append(_means_table(ranking))
     rank, best = ranking.ranked()[0]
     if rank:
-        rows = [("Best", _verdict(ranking, best)), ("Repeat", repeat_command(sweep, best, ranking.repeats))]
+        rows = [("Best", _verdict(ranking, best))]
         if rivals := ranking.rivals():
-            more = "more validation images" + " or a sweep over dataset.fold=0,1,2,3,4" * (
-                "dataset.fold" not in ranking.repeats
-            )
-            ranks = f"rank{'s' * (len(rivals) > 1)} {listed(rivals)}"
-            rows.insert(1, ("Caution", f"its lead over {ranks} is within the noise. To tell them apart takes {more}"))
+            rows.append(("Caution", _caution(rivals, ranking.repeats)))
+        rows.append(("Repeat", _repeat_command(sweep, best, ranking.repeats)))
     elif any(result.outcome.status == "finished" for result in ranking.results):
         rows = [("Best", "none: jobs are ranked on validation data. Give dataset.val_fraction a share above 0.")]
     else:
@@ -58,30 +58,38 @@ def closing(ranking: Ranking, sweep: Sweep, folder: Path) -> str:
     return "\n" + "\n\n".join([*blocks, labelled(rows)])
 
 
-def repeat_command(sweep: Sweep, configuration: Configuration, repeats: Sequence[str]) -> str:
-    """The command that trains the configuration again, with all its seeds or folds, in a new folder."""
+def _caution(rivals: list[int], repeats: Sequence[str]) -> str:
+    ranks = f"{'ranks' if len(rivals) > 1 else 'rank'} {listed(rivals)}"
+    text = f"its lead over {ranks} is within the noise. To tell them apart takes more validation images"
+    return text if "dataset.fold" in repeats else f"{text} or a sweep over dataset.fold=0,1,2,3,4"
+
+
+def _repeat_command(sweep: Sweep, configuration: Configuration, repeats: Sequence[str]) -> str:
+    """Return the command that trains the configuration again, with all its seeds or folds, in a new folder."""
     job = configuration.results[0].job
     over_chance = {key_of(text): text for text in sweep.arguments if key_of(text) in repeats}
     overrides = [over_chance.get(key_of(text), text) for text in job.overrides]
     words = [text for text in overrides if not key_of(text).startswith(("hydra.", "hydra/", "output_dir"))]
     if any("job.num" in word for word in words):
         words.append(f"hydra.job.num={job.number}")
-    flags = [*(["--config-dir", sweep.config_dir] if sweep.config_dir else []), *(["-m"] if repeats else [])]
+    flags = ["--config-dir", sweep.config_dir] if sweep.config_dir else []
+    if repeats:
+        flags.append("-m")
     return " ".join(map(shell_word, ["python", "-m", "trainer", *flags, *words]))
 
 
 def describe(result: Result, goal: Goal) -> str:
-    """The figures of one finished job, on a line."""
+    """Return the figures of one finished job, on a line."""
     known = {column: value for column, value in result.metrics.items() if value is not None}
     return ", ".join(f"{_heading(column)} {_figure(goal, column, value)}" for column, value in known.items())
 
 
 def _jobs_table(ranking: Ranking) -> str:
-    first = ranking.results[0]
-    rows = [["rank", "job", *first.job.values, "status", *map(_heading, first.metrics)]]
+    keys = ranking.swept_keys
+    rows = [["rank", "job", *keys, "status", *map(_heading, ranking.results[0].metrics)]]
     for rank, configuration in ranking.ranked():
         for result in configuration.results:
-            values = map(brief, result.job.values.values())
+            values = _values(result.job, keys)
             figures = (_figure(ranking.goal, column, value) for column, value in result.metrics.items())
             rows.append([str(rank or "-"), str(result.job.number), *values, result.outcome.status, *figures])
     return table(rows)
@@ -89,20 +97,29 @@ def _jobs_table(ranking: Ranking) -> str:
 
 def _means_table(ranking: Ranking) -> str:
     columns = list(ranking.results[0].metrics)
-    rows = [["rank", *ranking.configurations[0].values, "finished", "failed", *map(_heading, columns)]]
+    keys = [key for key in ranking.swept_keys if key not in ranking.repeats]
+    rows = [["rank", *keys, "finished", "failed", *map(_heading, columns)]]
     for rank, each in ranking.ranked():
         counts = [str(each.count(status)) for status in ("finished", "failed")]
         figures = (_mean(ranking.goal, each, column) for column in columns)
-        rows.append([str(rank or "-"), *map(brief, each.values.values()), *counts, *figures])
+        rows.append([str(rank or "-"), *_values(each.results[0].job, keys), *counts, *figures])
     return f"Mean ± standard deviation over {' and '.join(ranking.repeats)}:\n{table(rows)}"
 
 
+def _values(job: Job, keys: list[str]) -> list[str]:
+    values = job.values
+    return [brief(values.get(key, "-")) for key in keys]
+
+
 def _verdict(ranking: Ranking, best: Configuration) -> str:
-    values = " ".join(f"{key}={brief(value)}" for key, value in best.values.items())
-    score = f"{'mean ' * bool(ranking.repeats)}{_heading(ranking.column)} {_mean(ranking.goal, best, ranking.column)}"
-    is_partial = any(result.outcome.status not in ("finished", "failed") for result in ranking.results)
-    where = "" if ranking.repeats else f", in {best.results[0].job.folder}"
-    return f"{values}{': ' * bool(values)}{score}{where}{' (so far)' * is_partial}"
+    job = best.results[0].job
+    text = f"{_heading(ranking.column)} {_mean(ranking.goal, best, ranking.column)}"
+    text = f"mean {text}" if ranking.repeats else f"{text}, in {job.folder}"
+    if values := [f"{key}={brief(value)}" for key, value in job.values.items() if key not in ranking.repeats]:
+        text = f"{' '.join(values)}: {text}"
+    if any(result.outcome.status not in ("finished", "failed") for result in ranking.results):
+        text += " (so far)"
+    return text
 
 
 def _mean(goal: Goal, configuration: Configuration, column: str) -> str:

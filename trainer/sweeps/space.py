@@ -46,13 +46,12 @@ class Space:
         return cls(kept, axes)
 
     def overrides(self, choices: Choices) -> list[str]:
-        """The command line of the single run that `choices` stand for."""
+        """Return the command line of the single run that `choices` stand for."""
         chosen = {key_of(choice): _as_typed(choice) for choice in choices}
-        in_place = [chosen.get(key_of(text), text) for text in self.arguments]
-        return in_place + [choice for key, choice in chosen.items() if key not in self.axes]
+        return [chosen.get(key_of(text), text) for text in self.arguments]
 
     def grid(self) -> list[Choices]:
-        """Every combination, in Hydra's order."""
+        """Return every combination, in Hydra's order."""
         for axis in self.axes.values():
             if not axis.is_discrete_sweep():
                 raise UserError(f"{axis.input_line} has no list of values. Add hydra/sweeper=search to search in it.")
@@ -65,42 +64,49 @@ class Space:
         return BasicSweeper.split_arguments(list(self.axes.values()), None)[0]
 
     def samples(self) -> list[Choices]:
-        """A few combinations that hold the ends of every interval and each listed value at least once."""
+        """Return a few combinations that hold the ends of every interval and each listed value at least once."""
         columns = [_landmarks(axis) for axis in self.axes.values()]
         rows = max(map(len, columns), default=1)
         return [[column[row % len(column)] for column in columns] for row in range(rows)]
 
 
 def _axis(text: str, parser: OverridesParser) -> HydraOverride | None:
+    """Return the parsed argument if it gives several values."""
+    parsed = _parse(text, parser)
+    if not (parsed and parsed.is_sweep_override()):
+        return None
+    if key_of(text).startswith(("hydra.", "hydra/")):
+        raise UserError(f"{text}: Hydra's own settings take one value, also in a sweep.")
+    if _count(parsed.value()) > MOST_JOBS:
+        raise UserError(
+            f"{key_of(text)} is given more than {MOST_JOBS:,} values, which is the limit of a sweep's jobs. "
+            "Give fewer, or search in interval(FROM,TO) with hydra/sweeper=search."
+        )
+    if not _landmarks(parsed):
+        raise UserError(f"{text} gives no values, so there is nothing to run.")
+    return parsed
+
+
+def _parse(text: str, parser: OverridesParser) -> HydraOverride | None:
+    """Read an argument in Hydra's grammar. Return None for one that is to be taken as it is typed."""
     name, _, typed = text.partition("=")
     key = key_of(text)
-    if key in _FOLDERS or is_pattern(key, typed) or (key in PATH_KEYS and os.path.lexists(absolute(typed))):
+    is_path = key in PATH_KEYS
+    if key in _FOLDERS or is_pattern(key, typed) or (is_path and os.path.lexists(absolute(typed))):
         return None
     vet_brackets(typed, f"The value of {key}")
-    # Hydra would read the folder 2024_01 as a number, and refuses most of the world's letters.
-    is_mapping = typed.startswith("{") and key not in PATH_KEYS
-    is_bare = not (is_mapping or typed.startswith(("[", "'", '"')) or "${" in typed)
-    as_text = f"{name}={','.join(map(quote, _split_outside_braces(typed)))}"
-    attempts = [text] if not is_bare else [as_text] if key in PATH_KEYS else [text, as_text]
+    attempts = [text]
+    is_mapping = typed.startswith("{") and not is_path
+    if not (is_mapping or typed.startswith(("[", "'", '"')) or "${" in typed):
+        # Hydra would read the folder 2024_01 as a number, and refuses most of the world's letters.
+        as_text = f"{name}={','.join(map(quote, _split_outside_braces(typed)))}"
+        attempts = [as_text] if is_path else [text, as_text]
     for attempt in attempts:
         try:
-            (parsed,) = parser.parse_overrides([attempt])
+            return parser.parse_overrides([attempt])[0]
         except HydraException as error:
-            if typed.partition("(")[0] in parser.functions.functions and "(" in typed and key not in PATH_KEYS:
+            if typed.partition("(")[0] in parser.functions.functions and "(" in typed and not is_path:
                 raise UserError(f"Cannot read {text}: {str(error).splitlines()[0]}") from error
-            continue
-        if not parsed.is_sweep_override():
-            return None
-        if key.startswith(("hydra.", "hydra/")):
-            raise UserError(f"{text}: Hydra's own settings take one value, also in a sweep.")
-        if _count(parsed.value()) > MOST_JOBS:
-            raise UserError(
-                f"{key} is given more than {MOST_JOBS:,} values, which is the limit of a sweep's jobs. Give fewer, or "
-                "search in interval(FROM,TO) with hydra/sweeper=search."
-            )
-        if not _landmarks(parsed):
-            raise UserError(f"{text} gives no values, so there is nothing to run.")
-        return parsed
     return None
 
 
@@ -116,20 +122,21 @@ def _split_outside_braces(text: str) -> list[str]:
 
 
 def _count(sweep: Any) -> float:
-    """Without listing a range, which may be endless."""
+    """Count the values of a sweep, without listing a range that may be endless."""
     if not isinstance(sweep, RangeSweep):
         return len(getattr(sweep, "list", ()))
     return sum(1 for _ in islice(sweep.range(), MOST_JOBS + 1)) if sweep.step else math.inf
 
 
 def _landmarks(axis: HydraOverride) -> list[str]:
+    """Return `key=value` for each listed value, or for both ends of an interval."""
     sweep = axis.value()
     values = [sweep.start, sweep.end] if isinstance(sweep, IntervalSweep) else axis.sweep_string_iterator()
     return [f"{axis.get_key_element()}={value}" for value in values]
 
 
 def _as_typed(choice: str) -> str:
-    """Paths are taken literally, so the quotes that took one through Hydra's grammar come off."""
+    """Remove the quotes that took a path through Hydra's grammar, since a single run takes it literally."""
     if key_of(choice) not in PATH_KEYS:
         return choice
     path = OverridesParser.create().parse_override(choice).value()

@@ -10,14 +10,12 @@ from omegaconf import DictConfig
 from pydantic import BaseModel, field_validator, model_validator
 
 from trainer.config.checking import show
+from trainer.config.migration import FORMAT
 from trainer.config.overrides import parse_override
 from trainer.config.stored import parse_stored
 from trainer.objectives import Score
-from trainer.objectives.classification import Classification
-from trainer.objectives.metrics import known_scores
 from trainer.sweeps.space import Choices, key_of
 
-FORMAT_VERSION = 1
 LONGEST_NAME = 80
 
 
@@ -79,23 +77,40 @@ class Goal:
 
 
 class Sweep(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = FORMAT
     arguments: list[str]
     config_dir: str | None
     working_dir: str
     objective: str  # the score that ranks the jobs, or "throughput"
-    # What the jobs are scored by, the headline first. Sweeps of the first release lack it.
-    scores: dict[str, Score] = known_scores(Classification(), [])
+    scores: dict[str, Score]  # what the jobs are scored by, the headline first
     hydra: dict[str, Any]  # the settings of the sweeper and the launcher
+    # Values for the dataset keys of each new job that has them, so that it reads the data as the first job did.
+    dataset_values: dict[str, bool | None] = {}
+    cannot_extend: str | None = None  # why a search can propose no further job
     jobs: list[Job] = []
 
     @property
     def goal(self) -> Goal:
         return Goal(self.objective, self.scores)
 
+    @property
+    def is_search(self) -> bool:
+        """Whether the results so far decide the next jobs."""
+        return not self.hydra["sweeper"]["_target_"].endswith(".BasicSweeper")
+
+    @property
+    def launcher(self) -> str:
+        """The kind of launcher: basic, joblib, or submitit's local or slurm."""
+        return self.hydra["launcher"]["_target_"].rpartition(".")[2].removesuffix("Launcher").lower()
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether the jobs go to a scheduler, and live on without this process."""
+        return self.launcher in ("local", "slurm")
+
     @field_validator("hydra")
     @classmethod
-    def _names_its_engines(cls, hydra: dict[str, Any]) -> dict[str, Any]:
+    def _names_its_launcher_and_sweeper(cls, hydra: dict[str, Any]) -> dict[str, Any]:
         for kind in ("launcher", "sweeper"):
             if "_target_" not in hydra.get(kind, {}):
                 raise ValueError(f"the {kind} has no _target_")
@@ -113,7 +128,7 @@ def values_of(choices: Choices, overrides: list[str]) -> dict[str, Any]:
 
 
 def job_name(number: int, total: int, values: dict[str, Any]) -> str:
-    """Such as 03_lr-0.01_model-lenet, which is also the name of the job's run in TensorBoard."""
+    """Return a name for the job's folder and its run in TensorBoard, such as 03_lr-0.01_model-lenet."""
     short = {key: key.removesuffix("._target_").rpartition(".")[2] for key in values}
     words = [f"{number:0{len(str(total - 1))}}"]
     for key, value in values.items():
@@ -124,5 +139,5 @@ def job_name(number: int, total: int, values: dict[str, Any]) -> str:
 
 
 def brief(value: Any) -> str:
-    """A value for people, without the seventeen digits that a search gives a number."""
+    """Return a value for people, without the seventeen digits that a search gives a number."""
     return f"{value:g}".replace("e+", "e") if isinstance(value, float) else show(value)

@@ -53,7 +53,7 @@ def stopping_with(request: Path) -> AbstractContextManager[None]:
 
 @contextmanager
 def checkpoint_before_requeue() -> Iterator[None]:
-    """submitit answers its signal by requeuing the job and exiting at once. Hold that back until the run stops."""
+    """Hold back submitit's handler, which requeues the job and exits at once, until the run has stopped."""
     from submitit import JobEnvironment
 
     number = JobEnvironment._usr_sig()
@@ -69,8 +69,8 @@ def checkpoint_before_requeue() -> Iterator[None]:
         yield
     except Interrupted as stop:
         # A pre-emption may begin with SIGTERM, and so does scancel. Only the first is followed by submitit's signal.
-        deadline = time.monotonic() + KILL_WAIT_SECONDS * (stop.exit_status == 128 + signal.SIGTERM)
-        while not received.is_set() and time.monotonic() < deadline:
+        deadline = time.monotonic() + KILL_WAIT_SECONDS
+        while stop.exit_status == 128 + signal.SIGTERM and not received.is_set() and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
         if received.is_set() or stop.exit_status == 128 + number:
             requeue(number, None)

@@ -1,3 +1,2 @@
 # Optuna has merged this sampler into TPE.
 defaults: [tpe]
-n_ehvi_candidates: null
