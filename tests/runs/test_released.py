@@ -70,7 +70,7 @@ def test_a_search_resumes_and_is_extended_with_its_jobs_untouched():
     before = jobs(sweep)
     first, second = (sweep / job["folder"] for job in before)
     files = contents(first)
-    assert resume(sweep) == 0
+    assert resume(sweep, "trust=true") == 0  # or its jobs would lose their working_dir
     assert column(sweep, "status") == ["finished"] * 3
     assert total(second) == pytest.approx(15.11502, abs=1e-4)  # as when the first release resumes it
     three = jobs(sweep)
