@@ -59,8 +59,8 @@ class Journal(trainer.Callback):
 
 
 def is_last_rank(run):
-    shard = run.learner.strategy.shard
-    return shard.rank == shard.ranks - 1
+    world = run.learner.strategy.world
+    return world.rank == world.ranks - 1
 
 
 def callback(kind, **arguments):

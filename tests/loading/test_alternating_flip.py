@@ -4,7 +4,7 @@ import torch
 
 from tests.loading.making import SPECKLE, epoch_of, loader_of
 from trainer.errors import UserError
-from trainer.loading.order import Shard
+from trainer.loading.order import World
 
 FLIP = ("transform=flip", "transform.normalize=null")
 PATHS = {"fused": (), "batched": ("loader.path=batched",), "stock": ("loader=stock",), "per-image": (SPECKLE,)}
@@ -35,7 +35,7 @@ def test_each_image_turns_round_in_each_epoch_on_every_path(pixels, path):
 
 def test_the_seed_decides_who_starts_mirrored_and_the_ranks_do_not(pixels):
     whole = mirrored_rows(loader_of(pixels, *FLIP), 0)
-    shares = [mirrored_rows(loader_of(pixels, *FLIP, shard=Shard(rank, 3)), 0) for rank in range(3)]
+    shares = [mirrored_rows(loader_of(pixels, *FLIP, world=World(rank, 3)), 0) for rank in range(3)]
     assert set.union(*shares) == whole != mirrored_rows(loader_of(pixels, *FLIP, "seed=1"), 0)
 
 

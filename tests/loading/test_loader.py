@@ -19,7 +19,7 @@ from tests.running import environment
 from trainer import UserError
 from trainer.loading import build, processes
 from trainer.loading.device import can_index
-from trainer.loading.order import Shard
+from trainer.loading.order import World
 
 PATHS = {
     "fused": ["transform=cifar"],
@@ -109,7 +109,7 @@ def test_any_batch_can_be_asked_for_at_any_time(path):
 @pytest.mark.slow
 def test_ranks_share_each_global_batch_without_padding(recipe):
     whole = list(loader_of(noise_images(), *recipe))
-    shares = [list(loader_of(noise_images(), *recipe, shard=Shard(rank, 3))) for rank in range(3)]
+    shares = [list(loader_of(noise_images(), *recipe, world=World(rank, 3))) for rank in range(3)]
     assert [len(share[-1][0]) for share in shares] == [1, 1, 0]
     for batch, *parts in zip(whole, *shares, strict=True):
         assert same(epoch_of(parts), batch)
@@ -313,7 +313,7 @@ def test_auto_starts_no_workers_for_images_that_stay_on_the_device():
 
 
 @pytest.mark.parametrize("recipe", [*PATHS.values(), RESIDENT, ["transform=cifar_strong"]], ids=str)
-@pytest.mark.parametrize("consumer", [{"training": True}, {"training": False, "shard": Shard(1, 2)}], ids=str)
+@pytest.mark.parametrize("consumer", [{"training": True}, {"training": False, "world": World(1, 2)}], ids=str)
 def test_a_given_number_of_workers_is_started_however_few_cores_are_free(monkeypatch, recipe, consumer):
     monkeypatch.setattr(build, "usable_cores", lambda: 2)
     others = live_workers()

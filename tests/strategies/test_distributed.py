@@ -81,7 +81,7 @@ def score(folder, results):
         model, data = Net(10), load_data(config.dataset)
         model.load_state_dict(weights(folder))
         with open_strategy(config.strategy, placement, str(file.with_suffix(".store"))) as strategy:
-            loader = make_loader(config, data.test, 10, Consumer(shard=strategy.shard), training=False)
+            loader = make_loader(config, data.test, 10, Consumer(world=strategy.world), training=False)
             found = evaluated(model, loader, strategy)
             if strategy.is_main:
                 answers = np.stack([found.ids, found.columns["labels"], found.columns["predicted"]])

@@ -101,10 +101,10 @@ class Teacher:
 
     def _asked(self, precision: Precision) -> Tensor:
         """Return a row of the teacher's outputs and its embedding for each training image."""
-        trained, device, shard = self._trained, self._strategy.device, self._strategy.shard
-        batches = LoaderConfig(batch_size=min(trained.config.loader.batch_size, MOST_AT_ONCE) * shard.ranks)
+        trained, device, world = self._trained, self._strategy.device, self._strategy.world
+        batches = LoaderConfig(batch_size=min(trained.config.loader.batch_size, MOST_AT_ONCE) * world.ranks)
         config = trained.config.model_copy(update={"loader": batches})
-        consumer = Consumer(device, uses_channels_last(config, device), shard)
+        consumer = Consumer(device, uses_channels_last(config, device), world)
         replica = Replica(trained.model, precision)
         forward = with_views(replica.eval(), config.tta)
 

@@ -22,7 +22,7 @@ from trainer.engine.timing import Timed, stopwatch_for, time_calls, totals, wait
 from trainer.loading.build import Consumer
 from trainer.loading.finishing import Batch
 from trainer.loading.loader import Loader, Loaders
-from trainer.loading.order import Shard
+from trainer.loading.order import World
 from trainer.objectives import Objective
 from trainer.strategies.devices import Placement
 from trainer.strategies.group import open_strategy
@@ -50,7 +50,7 @@ class Bench:
     objective: Objective
     data: Data
     placement: Placement
-    shard: Shard
+    world: World
     stack: ExitStack
     window: float  # the seconds that a measurement aims at
     deadline: float = math.inf  # measurements that would end after it are refused
@@ -97,7 +97,7 @@ class Bench:
         if config.dataset != self.config.dataset:  # dataset.cache is the only such setting that is tried
             data = self._cached = self._cached or load_data(config.dataset, None, self.objective.labelling)
         with torch_settings(config.train):
-            consumer = Consumer(self.device, uses_channels_last(config, self.device), self.shard)
+            consumer = Consumer(self.device, uses_channels_last(config, self.device), self.world)
             with closing(make_loader(config, data.train, len(data.classes), consumer, training=True)) as loader:
                 yield config, loader
 

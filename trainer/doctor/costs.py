@@ -14,7 +14,7 @@ from trainer.datasets.base import Images, Pixels
 from trainer.engine.timing import wait_for
 from trainer.loading.finishing import Finishing
 from trainer.loading.loader import Loader
-from trainer.loading.order import Chunk, Selection, Shard
+from trainer.loading.order import Chunk, Selection, World
 from trainer.loading.reading import Effort, Gathered, Reader
 from trainer.openmp import torch_threads_here
 from trainer.transforms.step import Step
@@ -49,7 +49,7 @@ def image_costs(loader: Loader, images: Images, device: torch.device, seconds: f
     with torch_threads_here(1):
         reader = Reader(images, replace(plan, foreign=foreign, sizing=sizing), loader.order.rows, "transform.train")
         count = min(MOST_IMAGES, max(FEWEST_IMAGES, int(seconds / (reader.probed.seconds_per_image or 1e-9))))
-        selection = replace(loader.order, batch_size=count, shard=Shard(), drop_last=False).select(Chunk(0, range(1)))
+        selection = replace(loader.order, batch_size=count, world=World(), drop_last=False).select(Chunk(0, range(1)))
         meter.clear()
         gathered = reader(selection)
         costs = _source_costs(images, gathered.effort, sum(map(meter.mean, meter))) if plan.by_image else []

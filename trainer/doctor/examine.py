@@ -24,7 +24,7 @@ from trainer.doctor.report import Examination, Report, describe_examination
 from trainer.doctor.search import CONFIRMING_ROUNDS, MARGIN, Changes, Knob, OutOfTime, Search, Value, knob_for
 from trainer.errors import UserError
 from trainer.host import usable_cores
-from trainer.loading.order import Shard
+from trainer.loading.order import World
 from trainer.objectives import build_objective
 from trainer.reporting.text import duration, labelled
 from trainer.runs.files import write_atomically
@@ -60,7 +60,7 @@ def examine(typed: Config) -> dict[str, Any]:
     deadline = began + typed.doctor.budget_seconds - CLOSING_SECONDS
 
     with explained(typed), ExitStack() as stack:
-        placement, shard, notes = _one_rank(place(typed.strategy, Machine.detect()), stack)
+        placement, world, notes = _one_rank(place(typed.strategy, Machine.detect()), stack)
         if typed.train.compile:
             notes.append("These are the figures without train.compile, as each trial would have to compile anew.")
         if typed.train.cache_features and typed.model.arguments.get("freeze_backbone"):
@@ -74,7 +74,7 @@ def examine(typed: Config) -> dict[str, Any]:
             console.print(f"Warning: {warning}", style="yellow")
         typed = _settled(typed, data, placement, notes)
         window = max(SHORTEST_WINDOW, (deadline - time.perf_counter()) / WINDOWS)
-        bench = Bench(with_normalization(typed, data), objective, data, placement, shard, stack, window)
+        bench = Bench(with_normalization(typed, data), objective, data, placement, world, stack, window)
         found = _measure(bench, deadline)
         console.print(f"{describe_examination(found)}\n\nTrying other settings...\n")
         report = _treat(bench, found, deadline, notes)
@@ -122,16 +122,16 @@ def _writing(path: Path) -> Iterator[None]:
         raise UserError(f"{path} cannot be written: {error.strerror}. Name another folder with output_dir.") from error
 
 
-def _one_rank(placement: Placement, stack: ExitStack) -> tuple[Placement, Shard, list[str]]:
+def _one_rank(placement: Placement, stack: ExitStack) -> tuple[Placement, World, list[str]]:
     """Return the placement and share of one DDP rank that works alone, and a note that says so."""
     if placement.name != "ddp":
-        return placement, Shard(), []
+        return placement, World(), []
     ranks = len(placement.devices)
     if "LOCAL_WORLD_SIZE" not in os.environ:
         os.environ["LOCAL_WORLD_SIZE"] = str(ranks)
         stack.callback(os.environ.pop, "LOCAL_WORLD_SIZE")
     note = f"These are the figures of one of {ranks} ranks, with its share of the batch and the cores, working alone."
-    return Placement("single", placement.devices[:1]), Shard(0, ranks), [note]
+    return Placement("single", placement.devices[:1]), World(0, ranks), [note]
 
 
 def _measure(bench: Bench, deadline: float) -> Examination:

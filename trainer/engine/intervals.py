@@ -42,7 +42,7 @@ class Accountant:
         self._headline, self._strategy, self._process = objective.headline, learner.strategy, psutil.Process()
         self._logged_step = progress.step
         self._unlogged_laps: list[Lap] = []
-        has_peers = self._strategy.shard.ranks > 1
+        has_peers = self._strategy.world.ranks > 1
         self._forward_timer = ForwardTimer(replica_in(learner.wrapped), self._strategy.device) if has_peers else None
 
     def book_time(self) -> None:

@@ -69,7 +69,7 @@ class Learner:
             output = self.strategy.forward(self.wrapped, batch.inputs, batch_size)
             logits, count = logits_of(output), len(batch.ids)
             loss = self.criterion(logits, batch, output) if count else _sum_of_all(output)
-            weight = count * self.strategy.shard.ranks / step_size
+            weight = count * self.strategy.world.ranks / step_size
             self.scaler.scale(loss if weight == 1 else loss * weight).backward()
         # Callbacks may keep them, and CUDA graphs write the next pass's outputs over this one's.
         return loss.detach().clone(), logits.detach().clone()
@@ -109,7 +109,7 @@ class Learner:
 
         As DDP does for a model's, so that the main rank's checkpoint is every rank's.
         """
-        if self.strategy.shard.ranks > 1:
+        if self.strategy.world.ranks > 1:
             saved = self.criterion.module.state_dict(keep_vars=True).values()
             self.strategy.share(each for each in saved if type(each) is Tensor)
 

@@ -15,7 +15,7 @@ class Loop:
     def __init__(self, run: Run, loader: Loader, milestones: Milestones) -> None:
         self.run, self.loader, self.milestones, self.config = run, loader, milestones, run.config.train
         self.meter, self.lap = milestones.accountant.meter, milestones.accountant.lap
-        self.first_seed = derive_seed(run.config.seed, Stream.STEPS, run.learner.strategy.shard.rank)
+        self.first_seed = derive_seed(run.config.seed, Stream.STEPS, run.learner.strategy.world.rank)
 
     def train(self) -> None:
         while self.milestones.begin_epoch():

@@ -71,11 +71,11 @@ def restore(run: Run, checkpoint: Checkpoint) -> list[str]:
     """Bring a run that was just built to where its last checkpoint left it, and return any warning."""
     strategy = run.learner.strategy
     run.learner.load_state_dict(checkpoint)
-    states = checkpoint["generators"][strategy.shard.rank % len(checkpoint["generators"])]
+    states = checkpoint["generators"][strategy.world.rank % len(checkpoint["generators"])]
     random.setstate(states["python"])
     np.random.set_state(states["numpy"])
     run.progress = Progress.from_dict(checkpoint["progress"], run.timeline)
-    restore_callbacks(run.callbacks, checkpoint, strategy.shard.rank)
+    restore_callbacks(run.callbacks, checkpoint, strategy.world.rank)
     if lost := strategy.from_main(lambda: lost_best(RunFolder(run.folder), checkpoint)):
         run.progress.best_score = run.progress.best_step = None
         return [f"{lost} The best are chosen anew from here on."]

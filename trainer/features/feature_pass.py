@@ -112,7 +112,7 @@ class FeaturePass:
             done, computed_before = 0, backbone.computed
             for places, values in backbone.features(timed(batches)):
                 yield places, values
-                done += len(places) * strategy.shard.ranks
+                done += len(places) * strategy.world.ranks
                 allowed = max(JUDGED_FROM, done / total) * TIME_SHARE * (deadline - began)
                 if is_late := backbone.computed > computed_before and time.perf_counter() - began > allowed:
                     backbone.flush()

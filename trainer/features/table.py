@@ -37,7 +37,7 @@ def compute_table(
     table = None
     with closing(_inputs(loaders, advance)) as inputs:
         parts = compute(inputs)
-        if strategy.shard.ranks > 1:
+        if strategy.world.ranks > 1:
             parts = chain.from_iterable(strategy.gather(list(parts)))
         for places, values in parts:
             if table is None:

@@ -18,7 +18,7 @@ from trainer.loading.finishing import Finisher, Finishing, HostFinisher, Staged
 from trainer.loading.lanes import in_stretches
 from trainer.loading.loader import Loader
 from trainer.loading.memory import refuse_huge_batch, refuse_long_queue
-from trainer.loading.order import Chunk, SampleOrder, Shard
+from trainer.loading.order import Chunk, SampleOrder, World
 from trainer.loading.plan import Plan, make_plan, sizes_in_turn
 from trainer.loading.processes import ChunkReader, Processes, shared_memory_shortage
 from trainer.loading.reading import Reader
@@ -47,7 +47,7 @@ class Consumer:
 
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     channels_last: bool = False
-    shard: Shard = field(default_factory=Shard)
+    world: World = field(default_factory=World)
     handled_signals: tuple[int, ...] = ()
     # Kept busy by a model on the CPU. A run has set torch's threads by the time it makes its loaders.
     model_cores: int = field(default_factory=torch.get_num_threads)
@@ -58,7 +58,7 @@ def build_loader(
 ) -> Loader:
     may_fuse = consumer.device.type == "cpu" and config.path != "batched"
     plan = make_plan(pipeline, split.images, stock=config.path == "stock", may_fuse=may_fuse)
-    order = _sample_order(split, plan, config, consumer.shard, seed, training=training, mixes=bool(pipeline.mixer))
+    order = _sample_order(split, plan, config, consumer.world, seed, training=training, mixes=bool(pipeline.mixer))
     reader = _checked_reader(split, pipeline, plan, order, consumer.device, training=training)
     shape = _finished_shape(plan, reader)
     finishing = Finishing(plan, pipeline.mixer, order, split.labels, reader.size, shape, consumer.channels_last)
@@ -92,17 +92,17 @@ def build_loader(
 
 
 def _sample_order(
-    split: Split, plan: Plan, config: LoaderConfig, shard: Shard, seed: int, *, training: bool, mixes: bool
+    split: Split, plan: Plan, config: LoaderConfig, world: World, seed: int, *, training: bool, mixes: bool
 ) -> SampleOrder:
     blocks = split.images.blocks
     order = SampleOrder(
         # Scores do not depend on the order, so no two ranks need fetch the same block for them.
-        in_stretches(split.rows, config.batch_size, shard.shares) if blocks and not training else split.rows,
+        in_stretches(split.rows, config.batch_size, world.shares) if blocks and not training else split.rows,
         config.batch_size,
         seed,
         shuffle=training and config.shuffle,
         drop_last=training and config.drop_last,
-        shard=shard,
+        world=world,
         noise_width=plan.noise_width,
         alternating=tuple(np.flatnonzero(plan.alternating).tolist()),
         classes=split.chosen_strata if training and config.balanced else None,

@@ -19,7 +19,9 @@ from trainer.seeding import Stream, generator
 from trainer.transforms.step import Noise
 
 
-class Shard(NamedTuple):
+class World(NamedTuple):
+    """This process's rank, and the number of ranks that share each batch."""
+
     rank: int = 0
     ranks: int = 1
 
@@ -31,7 +33,7 @@ class Shard(NamedTuple):
 
     def shares(self, count: int) -> list[int]:
         """Return how many of `count` samples each rank takes."""
-        return [len(Shard(rank, self.ranks).span(count)) for rank in range(self.ranks)]
+        return [len(World(rank, self.ranks).span(count)) for rank in range(self.ranks)]
 
 
 class Chunk(NamedTuple):
@@ -60,7 +62,7 @@ class SampleOrder:
     seed: int
     shuffle: bool = False
     drop_last: bool = False
-    shard: Shard = field(default_factory=Shard)
+    world: World = field(default_factory=World)
     noise_width: int = 0
     # The columns of the noise that stay with a sample, and move to the other half of 0..1 in each epoch.
     alternating: tuple[int, ...] = ()
@@ -82,7 +84,7 @@ class SampleOrder:
     @property
     def own_batch_size(self) -> int:
         """This rank's share of the first batch, which is the largest."""
-        return len(self.shard.span(self.global_size(0)))
+        return len(self.world.span(self.global_size(0)))
 
     def global_size(self, batch: int) -> int:
         """Return the number of samples in that batch, over all ranks."""
@@ -120,7 +122,7 @@ class SampleOrder:
         parts = []
         for number, batch in enumerate(chunk.batches):
             size = self.global_size(batch)
-            span = self.shard.span(size)
+            span = self.world.span(size)
             part = np.arange(span.start, span.stop)
             if self.with_partner:
                 part = np.concatenate([[(span.start - 1) % size], part])

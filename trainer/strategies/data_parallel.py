@@ -9,7 +9,7 @@ from torch.nn.parallel import comm
 
 from trainer.config.schema import Precision
 from trainer.errors import UserError
-from trainer.loading.order import Shard
+from trainer.loading.order import World
 from trainer.strategies.replica import Replica
 from trainer.strategies.single import Strategy
 
@@ -19,7 +19,7 @@ CANNOT_COMPILE = "DataParallel cannot replicate a model under torch.compile. Use
 def split_batch(size: int, devices: int) -> list[int]:
     """Return near-equal shares. Devices sit out rather than take one sample, on which BatchNorm cannot train."""
     used = max(1, min(devices, size // 2))
-    return Shard(ranks=used).shares(size)
+    return World(ranks=used).shares(size)
 
 
 def check_replicable(model: nn.Module) -> None:

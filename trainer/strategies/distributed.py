@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from trainer.config.schema import StrategyConfig
 from trainer.errors import TrainerError, UserError
-from trainer.loading.order import Shard
+from trainer.loading.order import World
 from trainer.strategies.replica import batch_norms, running_statistics
 from trainer.strategies.single import Strategy, Value
 
@@ -25,7 +25,7 @@ class Distributed(Strategy):
 
     def __init__(self, config: StrategyConfig, device: torch.device, host_group: dist.ProcessGroup | None) -> None:
         super().__init__("ddp", device)
-        self.shard = Shard(dist.get_rank(), dist.get_world_size())
+        self.world = World(dist.get_rank(), dist.get_world_size())
         self._config, self._host_group = config, host_group
 
     def adapt(self, model: nn.Module) -> nn.Module:
@@ -37,13 +37,13 @@ class Distributed(Strategy):
             device_ids=[self.device] if self.device.type == "cuda" else None,
             find_unused_parameters=self._config.find_unused_parameters,
         )
-        if self.shard.ranks > 2 and (self.device.type == "cpu" or torch.are_deterministic_algorithms_enabled()):
+        if self.world.ranks > 2 and (self.device.type == "cpu" or torch.are_deterministic_algorithms_enabled()):
             wrapped.register_comm_hook(None, _average_in_rank_order)
         return wrapped
 
     def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Any:
         synchronizes = self._config.sync_batchnorm
-        if synchronizes and global_size >= max(2, self.shard.ranks):
+        if synchronizes and global_size >= max(2, self.world.ranks):
             return wrapped(images)
         if len(images) and not synchronizes:
             return super().forward(wrapped, images, global_size)
@@ -67,10 +67,10 @@ class Distributed(Strategy):
         for parameter in parameters:
             gradient = (torch.zeros_like(parameter) if parameter.grad is None else parameter.grad).contiguous()
             dist.all_reduce(gradient)
-            parameter.grad = torch.empty_like(parameter).copy_(gradient).div_(self.shard.ranks)
+            parameter.grad = torch.empty_like(parameter).copy_(gradient).div_(self.world.ranks)
 
     def gather(self, value: Value) -> list[Value]:
-        values = [value] * self.shard.ranks
+        values = [value] * self.world.ranks
         dist.all_gather_object(values, value, self._host_group)
         return values
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.config.schema import Precision, TrainConfig
-from trainer.loading.order import Shard
+from trainer.loading.order import World
 from trainer.strategies.precision import Support, choose_precision, in_common, support_of
 from trainer.strategies.replica import Replica, lone_sample_allowed
 
@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 class Strategy:
     """Trains on one device. Under DDP, all ranks must call each method together."""
 
-    shard = Shard()
+    world = World()
 
     def __init__(self, name: str, device: torch.device, precision: Precision = "fp32") -> None:
         self.name, self.device, self.precision = name, device, precision
@@ -27,7 +27,7 @@ class Strategy:
     @property
     def is_main(self) -> bool:
         """Whether this is the one process that prints and writes."""
-        return self.shard.rank == 0
+        return self.world.rank == 0
 
     def devices(self) -> list[str]:
         """Return all of the run's devices."""
@@ -42,7 +42,7 @@ class Strategy:
         return note
 
     def batch_shares(self, batch_size: int) -> list[int]:
-        return self.shard.shares(batch_size)
+        return self.world.shares(batch_size)
 
     def seed_devices(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)

@@ -48,7 +48,7 @@ def build(
 ) -> Parts:
     """Build the parts from the resolved `config`. They last as long as `stack`."""
     data, objective, given = sources.data, record.objective, request.given
-    consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device), strategy.shard, STOP_SIGNALS)
+    consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device), strategy.world, STOP_SIGNALS)
     loaders = stack.enter_context(make_loaders(config, data, consumer))
     metrics = build_metrics(config.metrics, objective, len(data.classes))
     monitor = monitored(config.train.monitor, known_scores(objective, metrics))

@@ -113,7 +113,7 @@ class _Chooser:
             strategy.precision,
             strategy.device.type,
         )
-        key = f"choice for {(*setting, torch.get_num_threads() * strategy.shard.ranks)}"
+        key = f"choice for {(*setting, torch.get_num_threads() * strategy.world.ranks)}"
         digests = [
             int(digest) for each in parts if (found := each.all_digests()) is not None for digest in found[each.rows]
         ]
@@ -187,7 +187,7 @@ class _Chooser:
         model, loading, building = self.measured[nearest]
         model *= choice.work / nearest.work
         passes = self._images + FEWEST_EPOCHS * 3 * choice.tuned_blocks / BLOCKS * len(self.data.train)
-        features = (passes * model + self._images * loading) / self.strategy.shard.ranks
+        features = (passes * model + self._images * loading) / self.strategy.world.ranks
         # Checks, checkpoints and the end of the process take a few times as long as building the model did.
         rest = 1 + 5 * building + self._solving_seconds(choice)
         return SAFETY * features + rest + DOWNLOAD_SECONDS * (choice.name != nearest.name)

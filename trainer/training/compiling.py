@@ -29,9 +29,9 @@ def compile_training(learner: Learner, loader: Loader) -> None:
     strategy, size = learner.strategy, loader.order.global_size(0)
     if strategy.name == "dp":
         raise UserError(f"train.compile: {CANNOT_COMPILE}")
-    if size < 2 * strategy.shard.ranks:
+    if size < 2 * strategy.world.ranks:
         raise UserError("train.compile needs two images or more for each device. Raise loader.batch_size.")
-    mode = compile_mode(learner.config, strategy.device.type, strategy.shard.ranks)
+    mode = compile_mode(learner.config, strategy.device.type, strategy.world.ranks)
     log.info("Compiling the model (mode %s), which may take a minute or two the first time.", mode)
     first = next(loader.read(0))
     try:

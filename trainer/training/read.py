@@ -35,7 +35,7 @@ def read(request: RunRequest, labelling: Labelling, checkpoint: Checkpoint | Non
     if checkpoint:
         return _read_again(request, labelling, checkpoint, strategy)
     first_weights = read_first_weights(init_from) if init_from else None
-    with reading_together(Team(*strategy.shard, strategy.gather)):
+    with reading_together(Team(*strategy.world, strategy.gather)):
         whole = request.given.data or read_data(config.dataset, labelling)
     seen = Seen(None, False)
     if first_weights:
@@ -53,7 +53,7 @@ def _read_again(request: RunRequest, labelling: Labelling, checkpoint: Checkpoin
     config, given = request.config.dataset, request.given.data
     manifest = strategy.from_main(lambda: StoredManifest.load(request.folder.manifest))
     seen = Seen(seen_in(checkpoint, (EARLIER,)), checkpoint[PARTIAL])
-    with reading_together(Team(*strategy.shard, strategy.gather)):
+    with reading_together(Team(*strategy.world, strategy.gather)):
         data = manifest.reopen(config, labelling, strict=True) if manifest and not given else None
         if not data:
             whole = given or read_for_classes(config, labelling, checkpoint["data"]["class names"])

@@ -18,7 +18,7 @@ from trainer.config import compose, validate
 from trainer.datasets import load_data
 from trainer.datasets.sources.shards import storage
 from trainer.loading.build import Consumer
-from trainer.loading.order import Shard
+from trainer.loading.order import World
 from trainer.objectives import build_objective
 from trainer.training.build_loaders import make_loader
 
@@ -79,7 +79,7 @@ def load(root, *overrides):
 def loader_of(root, *overrides, split="train", rank=0, ranks=1):
     data = load(root, *overrides)
     config = configured(root, *overrides, "transform.normalize=null")
-    consumer = Consumer(shard=Shard(rank, ranks))
+    consumer = Consumer(world=World(rank, ranks))
     return make_loader(config, data.splits[split], len(data.classes), consumer, training=split == "train")
 
 

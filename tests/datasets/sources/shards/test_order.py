@@ -9,7 +9,7 @@ from tests.datasets.sources.shards.making import SIDE, batches_of, load, loader_
 from trainer.datasets.blocks import Blocks
 from trainer.datasets.sources.shards.images import _Source
 from trainer.loading import ahead, lanes
-from trainer.loading.order import Chunk, SampleOrder, Shard
+from trainer.loading.order import Chunk, SampleOrder, World
 
 JITTER = "+transform.train.jitter._target_=tests.strategies.probes.Jitter"
 
@@ -19,11 +19,11 @@ def root(request, tmp_path_factory):
     return write_sorted(tmp_path_factory.mktemp("shards"), request.param)
 
 
-def imagenet_order(batch_size, shard=None, blocks=3000):
+def imagenet_order(batch_size, world=None, blocks=3000):
     """Blocks of 4 MB with 36 rows each, under the default shuffle."""
     rows = np.arange(blocks * 36)
     layout = Blocks(np.arange(blocks + 1) * 36, np.full(blocks, 4 << 20), 256 * 10**6, None)
-    return SampleOrder(rows, batch_size, 0, shuffle=True, shard=shard or Shard(), blocks=layout)
+    return SampleOrder(rows, batch_size, 0, shuffle=True, world=world or World(), blocks=layout)
 
 
 def epoch_of(order, epoch=0):
@@ -97,7 +97,7 @@ def test_batches_mix_shards_that_are_sorted_by_class():
 
 @pytest.mark.parametrize("ranks", [2, 3, 8])
 def test_a_rank_needs_about_its_share_of_the_blocks(ranks):
-    orders = [imagenet_order(256, Shard(rank, ranks)) for rank in range(ranks)]
+    orders = [imagenet_order(256, World(rank, ranks)) for rank in range(ranks)]
     assert max(len(set(epoch_of(order) // 36)) for order in orders) < 1.15 * 3000 / ranks
 
 
