@@ -4,12 +4,18 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import PositiveFloat, PositiveInt
 
-from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, CacheMode, DecodedCache
+from trainer.datasets.base import Images
+from trainer.datasets.cache.decoded import DEFAULT_LIMIT_GB, Downscaled, cached
+from trainer.datasets.cache.folder import store_dir
+from trainer.datasets.cache.store import GB, NoRoom
 from trainer.datasets.images.decode import Decoding, ValueRangeSetting
+from trainer.datasets.images.encoded import EncodedImages
+from trainer.datasets.images.survey import survey_pixels
+from trainer.errors import UserError
 
 T = TypeVar("T")
 
@@ -22,7 +28,7 @@ class ImageOptions:
     value_range: ValueRangeSetting = None
     colour_profiles: bool = True
     decode_size: PositiveInt | None = None
-    cache: CacheMode = "auto"
+    cache: Literal["auto"] | bool = "auto"
     cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB
     downscale: PositiveInt | None = None
 
@@ -31,13 +37,29 @@ class ImageOptions:
         return Decoding(self.channels, self.value_range, self.colour_profiles, self.decode_size)
 
     @property
-    def decoded_cache(self) -> DecodedCache:
-        return DecodedCache(self.cache, self.cache_limit_gb, self.downscale)
-
-    @property
     def details(self) -> dict[str, Any]:
         """What to record with the run, so that new images are decoded alike."""
         return {"downscale": self.downscale, **self.decoding.details}
+
+    def apply(self, images: EncodedImages, split: str, warnings: list[str], *, survey: bool) -> Images:
+        """Return the images downscaled and cached, after a `survey` of whether these options suit them."""
+        if survey:
+            warnings += survey_pixels(images)
+        result: Images = Downscaled(images, self.downscale) if self.downscale else images
+        if self.cache is False or not len(images) or images.runs_user_code:
+            return result
+        try:
+            return cached(result, f"{images.cache_key}, downscale {self.downscale}", self.cache_limit_gb * GB, split)
+        except NoRoom as error:
+            cause = str(error)
+        except OSError as error:
+            cause = f"{store_dir()} cannot be written ({error.strerror or error})"
+        problem = f"The decoded {split} images cannot be cached: {cause}."
+        fixes = "Shrink them with dataset.downscale, raise dataset.cache_limit_gb, point XDG_CACHE_HOME at another disk"
+        if self.cache is True:
+            raise UserError(f"{problem} {fixes}, or set dataset.cache=false to decode them in every epoch.")
+        warnings.append(f"{problem} They are decoded in every epoch. {fixes}, or set dataset.cache=false to accept it.")
+        return result
 
 
 def flattened(name: str) -> Callable[[Callable[..., T]], Callable[..., T]]:

@@ -16,9 +16,10 @@ from PIL import Image
 from tests.datasets.image_files import all_pixels, noise
 from trainer import host
 from trainer.datasets.base import ArrayImages, Images
-from trainer.datasets.cache.decoded import SAMPLE_SIZE, DecodedCache
+from trainer.datasets.cache.decoded import SAMPLE_SIZE
 from trainer.datasets.cache.folder import store_dir
 from trainer.datasets.cache.format import INDEX, PIXELS
+from trainer.datasets.options import ImageOptions
 from trainer.errors import UserError
 
 MIXED = [(40, 60), (61, 40), (8, 90)]
@@ -49,8 +50,13 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
+def applied(source, key="key", **settings):
+    source.cache_key, warnings = key, []
+    return ImageOptions(**settings).apply(source, "train", warnings, survey=False), warnings
+
+
 def cached(source, key="key", **settings):
-    return DecodedCache(**{"mode": True, **settings}).apply(source, key, "train")[0]
+    return applied(source, key, **{"cache": True, **settings})[0]
 
 
 def is_cached(key):
@@ -67,7 +73,7 @@ def stored_bytes():
 @pytest.mark.parametrize("sizes", [MIXED, [(30, 40)] * 700])
 def test_caching_changes_neither_pixels_nor_fingerprint(monkeypatch, sizes, downscale, memory):
     monkeypatch.setattr(host, "available_memory", lambda: memory)
-    streamed = cached(Source(sizes), mode=False, downscale=downscale)
+    streamed = cached(Source(sizes), cache=False, downscale=downscale)
     assert not store_dir().exists()
     images = cached(Source(sizes), downscale=downscale)
     assert isinstance(images, ArrayImages) == (sizes is not MIXED)
@@ -121,7 +127,7 @@ def test_the_least_recently_used_entry_is_evicted():
         os.utime(cached(Source(), key).folder, (age, age))
     assert is_cached("a")
     gc.collect()
-    cached(Source(), "c", limit_gb=0.0007)
+    cached(Source(), "c", cache_limit_gb=0.0007)
     assert stored_bytes() == 600_000
     assert [is_cached(key) for key in "acb"] == [True, True, False]
 
@@ -129,14 +135,14 @@ def test_the_least_recently_used_entry_is_evicted():
 def test_an_entry_in_use_is_not_evicted():
     in_use = cached(Source(), "a")
     with pytest.raises(UserError, match=r"about 300\.2 kB .* allows 500\.0 kB, of which 300\.\d kB is in use"):
-        cached(Source(), "b", limit_gb=0.0005)
+        cached(Source(), "b", cache_limit_gb=0.0005)
     assert all_pixels(pickle.loads(pickle.dumps(in_use))) == all_pixels(Source())
 
 
 def test_auto_streams_without_decoding_everything_or_evicting_anything():
     cached(Source(), "other")
     source = Source([(100, 100)] * 1000)
-    images, [warning] = DecodedCache(limit_gb=0.001).apply(source, "key", "train")
+    images, [warning] = applied(source, cache_limit_gb=0.001)
     assert images is source and len(source.reads) == SAMPLE_SIZE
     assert "30.0 MB" in warning and "1.0 MB" in warning
     assert is_cached("other")
@@ -145,7 +151,7 @@ def test_auto_streams_without_decoding_everything_or_evicting_anything():
 def test_the_limit_holds_when_the_estimate_is_too_low():
     source = Source([(2, 2)] * 1500 + [(500, 500)] + [(2, 2)] * 500)
     with pytest.raises(UserError, match="cache_limit_gb"):
-        cached(source, limit_gb=0.0005)
+        cached(source, cache_limit_gb=0.0005)
     assert len(source.reads) > SAMPLE_SIZE and stored_bytes() == 0
 
 
@@ -158,7 +164,7 @@ def test_a_small_disk_is_refused_with_the_figures(monkeypatch, tmp_path):
 
 def test_an_unusable_cache_folder_only_stops_a_run_that_insists(tmp_path):
     (tmp_path / "trainer").write_text("a file in the way")
-    images, [warning] = DecodedCache().apply(source := Source(), "key", "train")
+    images, [warning] = applied(source := Source())
     assert images is source and "cannot be written" in warning
     with pytest.raises(UserError, match="XDG_CACHE_HOME"):
         cached(source)
@@ -196,7 +202,7 @@ def test_a_killed_builder_blocks_nobody_and_leaves_nothing_half_done():
     try:
         assert stalled.wait(60)
         with pytest.raises(UserError, match=r"30\.0 MB is in use"):  # what it has reserved, not only written
-            cached(Source(), "other", limit_gb=0.0301)
+            cached(Source(), "other", cache_limit_gb=0.0301)
     finally:
         builder.kill()
         builder.join()
@@ -234,7 +240,7 @@ def test_a_read_only_cache_is_used_while_it_is_sound(monkeypatch):
     source = Source()
     assert all_pixels(cached(source)) == all_pixels(Source()) and not source.reads
     zero_half(folder)
-    images, [warning] = DecodedCache().apply(source, "key", "train")
+    images, [warning] = applied(source)
     assert images is source and "cannot be written" in warning
 
 

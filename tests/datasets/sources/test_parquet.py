@@ -47,7 +47,7 @@ def test_images_that_do_not_fit_in_memory_are_the_same_data(tmp_path, monkeypatc
     root = write(tmp_path / "a.parquet", range(70), label=[0, 1] * 35)
     fitting = load(root, "dataset.cache=false").train
     monkeypatch.setattr(host, "available_memory", lambda: 1000)
-    monkeypatch.delattr("trainer.datasets.sources.parquet.read_images")
+    monkeypatch.delattr("trainer.datasets.sources.parquet_images.io")
     large = load(root, f"dataset.cache={cache}").train
     assert all_pixels(large.images) == all_pixels(fitting.images)
     assert (large.rows.tolist(), large.images.fingerprint()) == (fitting.rows.tolist(), fitting.images.fingerprint())

@@ -11,6 +11,9 @@ from trainer.config import compose, validate
 from trainer.config.migration import upgrade_config
 from trainer.config.tree import unresolved
 from trainer.datasets import load_data
+from trainer.datasets.assembly import assemble
+from trainer.datasets.sources import parquet
+from trainer.datasets.sources.shards import load as shards
 from trainer.errors import UserError
 
 WHOLE = "dataset.val_fraction=0"
@@ -79,3 +82,17 @@ def test_a_stored_config_without_the_key_keeps_its_rows(tmp_path, source):
     stored = compose([f"dataset={source}", f"dataset.root={tmp_path}", WHOLE, "~dataset.merge_configs"])
     stored = OmegaConf.create(upgrade_config(unresolved(stored) | {"record": None}, {}))
     assert len(load_data(validate(stored).dataset).train) == 4
+
+
+@pytest.mark.parametrize("read", [parquet.load_parquet, shards.load_shards])
+def test_recorded_files_are_read_whatever_has_been_added(tmp_path, read):
+    write(tmp_path, ["data/train-0", "data/val-0"])
+    assemble(first := read(tmp_path))
+    files = {split: list(checksums) for split, checksums in first.shards.items()}
+    assert files == {"train": ["data/train-0.parquet"], "val": ["data/val-0.parquet"]}
+    write(tmp_path, ["data/train-1", "other/test-0"])
+    data = assemble(again := read(tmp_path, files=files))
+    assert again.shards == first.shards and [len(split) for split in data.splits.values()] == [2, 2]
+    (tmp_path / "data/val-0.parquet").unlink()
+    with pytest.raises(UserError, match=r"val-0\.parquet"):
+        read(tmp_path, files=files)

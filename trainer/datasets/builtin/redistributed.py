@@ -8,11 +8,9 @@ import numpy as np
 
 from trainer.datasets.assembly import assemble
 from trainer.datasets.base import ArrayImages, Data, Images, Split
-from trainer.datasets.builtin.download import file_digest
 from trainer.datasets.builtin.published import NotThisData, Published, checked_labels, complete
-from trainer.datasets.cache.decoded import DecodedCache
-from trainer.datasets.damage import reading
-from trainer.datasets.images.decode import Decoding
+from trainer.datasets.damage import DOWNLOAD_AGAIN, reading
+from trainer.datasets.options import ImageOptions
 from trainer.datasets.sources.folder import load_folder
 from trainer.datasets.split_names import SPLIT_OF
 from trainer.datasets.walking import Folder
@@ -22,49 +20,52 @@ def read_parquet(place: Path, dataset: Published) -> Data | None:
     shards = {split: _shards(place, split) for split in ("train", "test")}
     if not complete(place, {f"{split}-*.parquet": next(iter(paths), None) for split, paths in shards.items()}):
         return None
-    digests = {split: [file_digest(path, "sha256") for path in paths] for split, paths in shards.items()}
-    train, test = (_read_shards(split, paths, digests[split], dataset) for split, paths in shards.items())
-    official = all(digest in dataset.digests for digest in digests["train"] + digests["test"])
+    train, train_digests = _read_shards("train", shards["train"], dataset)
+    test, test_digests = _read_shards("test", shards["test"], dataset)
+    official = all(digest in dataset.digests for digest in train_digests + test_digests)
     warnings = dataset.warnings(place, official=official)
     return Data(list(dataset.classes), train, test=test, source=str(place), warnings=warnings)
 
 
 def _shards(place: Path, split: str) -> list[Path]:
-    paths = sorted(place.glob(f"{split}-*.parquet")) or list(place.glob(f"{split}.parquet"))
+    folder = Folder(place, strict=False)
+    paths = folder.matching(f"{split}-*.parquet") or folder.matching(f"{split}.parquet")
     for path in paths:
         if (total := re.search(r"-of-(\d+)", path.name)) and int(total[1]) != len(paths):
             raise NotThisData(f"{place} has {len(paths)} {split}-*.parquet files, where {path.name} says otherwise")
     return paths
 
 
-def _read_shards(split: str, paths: list[Path], digests: list[str], dataset: Published) -> Split:
-    from trainer.datasets.sources.parquet_files import (  # only this layout pays for importing Arrow
-        TableImages,
-        read_table,
-    )
+def _read_shards(split: str, paths: list[Path], dataset: Published) -> tuple[Split, list[str]]:
+    # Only this layout pays for importing Arrow.
+    from trainer.datasets.sources.parquet_files import ParquetFile
+    from trainer.datasets.sources.parquet_images import ParquetImages
+    from trainer.datasets.sources.parquet_size import checked_sizes
 
-    tables, labels = [], []
-    for path in paths:
-        if (table := read_table(path, dataset.label_key)) is None:
-            raise NotThisData(f"{path} lacks a column of images or the column {dataset.label_key!r}")
-        relabel = dataset.labels_for(table.classes or [str(label) for label in range(len(dataset.classes))], path)
-        with reading(path, f"a {dataset.title} file"):
-            labels.append(relabel[checked_labels(table.labels, len(table.images), len(relabel))])
-        tables.append(table)
-    files, decoding = f"parquet {' '.join(digests)}", Decoding(dataset.shape[2])
-    encoded = TableImages({table.path: table.images for table in tables}, decoding, f"{files}, {decoding.key}")
+    files, label = [ParquetFile(path, DOWNLOAD_AGAIN) for path in paths], dataset.label_key
+    for file in files:
+        if not file.schema.image_columns or label not in file.schema.columns:
+            raise NotThisData(f"{file.path} lacks a column of images or the column {label!r}")
+    image, labels = files[0].schema.image_columns[0], []
+    size = sum(checked_sizes(paths, [image, label], DOWNLOAD_AGAIN).values())
+    for file in files:
+        names = file.schema.classes.get(label) or [str(number) for number in range(len(dataset.classes))]
+        relabel = dataset.labels_for(names, file.path)
+        with reading(file.path, f"a {dataset.title} file"):
+            labels.append(relabel[checked_labels(file.labels([label]), file.rows, len(relabel))])
+    digests, options = [file.digest for file in files], ImageOptions(dataset.shape[2], colour_profiles=False)
+    encoded = ParquetImages(files, image, f"parquet {' '.join(digests)}", size, options)
     dataset.require_shape(encoded.read(0).shape, paths[0])
-    images, _ = DecodedCache().apply(encoded, f"{files}, {decoding.cache_key}", split)
-    return Split.whole(_as_array(images, dataset, paths[0].parent), np.concatenate(labels))
+    images = _as_array(options.apply(encoded, split, [], survey=False), dataset, paths[0].parent)
+    return Split.whole(images, np.concatenate(labels)), digests
 
 
 def read_class_folders(place: Path, dataset: Published) -> Data | None:
     # The names are checked first, so that someone's own photos in a shared root are not decoded in vain.
     folders = Folder(place).folders if place.is_dir() else []
     train = next((folder for folder in folders if SPLIT_OF.get(folder.name.lower()) == "train"), None)
-    if not (
-        names := [folder.name for folder in (train.folders if train else folders) if not folder.name.startswith("__")]
-    ):
+    inside = train.folders if train else folders
+    if not (names := [folder.name for folder in inside if not folder.name.startswith("__")]):
         return None
     try:
         dataset.labels_for(names, train.path if train else place)
@@ -91,7 +92,7 @@ def read_class_folders(place: Path, dataset: Published) -> Data | None:
 
 
 def _as_array(images: Images, dataset: Published, place: Path) -> ArrayImages:
-    """These data sets fit in memory, so they go there when the cache has no room for them."""
+    """Return the images as one array. These data sets fit in memory, if the cache has no room for them."""
     if isinstance(images, ArrayImages):
         dataset.require_shape(images.pixels.shape[1:], place)
         return images

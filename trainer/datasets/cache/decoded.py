@@ -2,63 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, Literal
 
 import numpy as np
 
 from trainer.console import console
 from trainer.datasets.base import Images, Pixels
-from trainer.datasets.cache.folder import place_of, store_dir
+from trainer.datasets.cache.folder import place_of
 from trainer.datasets.cache.format import FORMAT_VERSION, INDEX, CachedImages, open_images, write_images
-from trainer.datasets.cache.store import GB, Entry, NoRoom
+from trainer.datasets.cache.store import Entry
 from trainer.datasets.images.shrinking import shrunk
 from trainer.datasets.images.threads import map_rows
-from trainer.errors import UserError
-
-CacheMode = Literal["auto"] | bool
 
 DEFAULT_LIMIT_GB = 20.0
 SAMPLE_SIZE = 64  # images decoded to estimate the size of them all
 TASK_BYTES = 4 * 2**20
 INDEX_BYTES_PER_IMAGE = 24
-
-
-@dataclass(frozen=True)
-class DecodedCache:
-    """The keys `dataset.cache`, `dataset.cache_limit_gb` and `dataset.downscale`, and what they do to images."""
-
-    mode: CacheMode = "auto"
-    limit_gb: float = DEFAULT_LIMIT_GB
-    downscale: int | None = None
-
-    @property
-    def details(self) -> dict[str, Any]:
-        """What to record with the run."""
-        return {"downscale": self.downscale}
-
-    def apply(self, images: Images, key: str, name: str) -> tuple[Images, list[str]]:
-        """Return `images` (uint8) downscaled and cached as configured, and any warnings.
-
-        Pixels and fingerprint do not depend on `mode`. `key` must change whenever `images` would give other pixels.
-        `name` is for messages, such as "train".
-        """
-        if self.downscale is not None:
-            images = Downscaled(images, self.downscale)
-        if self.mode is False or not len(images) or images.runs_user_code:
-            return images, []
-        try:
-            key = f"{key}, downscale {self.downscale}, format {FORMAT_VERSION}"
-            return _open_or_build(images, key, self.limit_gb * GB, name), []
-        except NoRoom as error:
-            cause = str(error)
-        except OSError as error:
-            cause = f"{store_dir()} cannot be written ({error.strerror or error})"
-        problem = f"The decoded {name} images cannot be cached: {cause}."
-        fixes = "Shrink them with dataset.downscale, raise dataset.cache_limit_gb, point XDG_CACHE_HOME at another disk"
-        if self.mode is True:
-            raise UserError(f"{problem} {fixes}, or set dataset.cache=false to decode them in every epoch.")
-        return images, [f"{problem} They are decoded in every epoch. {fixes}, or set dataset.cache=false to accept it."]
 
 
 class Downscaled(Images):
@@ -86,25 +44,30 @@ class Downscaled(Images):
         return f"{self.images.fingerprint()}, downscaled to {self.shorter_side}"
 
 
-def _open_or_build(images: Images, key: str, limit: float, name: str) -> CachedImages:
+def cached(images: Images, key: str, limit: float, name: str) -> CachedImages:
+    """Return uint8 `images` from the cache, decoding them into it if need be. Raises NoRoom or OSError.
+
+    `key` must change whenever `images` would give other pixels. `name` is for messages, such as "train".
+    """
+    key = f"{key}, format {FORMAT_VERSION}"
     try:
         entry = Entry(key)
     except OSError:  # a cache that cannot be written may still hold them
-        if (cached := open_images(place_of(key))) is None:
+        if (found := open_images(place_of(key))) is None:
             raise
-        cached.namer = images.namer
-        return cached
-    if (cached := open_images(entry.folder)) is None:
+        found.namer = images.namer
+        return found
+    if (found := open_images(entry.folder)) is None:
         with entry.writing():
-            if (cached := open_images(entry.folder)) is None:  # unless the writer before us built it
+            if (found := open_images(entry.folder)) is None:  # unless the writer before us built it
                 if (entry.folder / INDEX).exists():
                     console.print(f"The cached {name} images are damaged, so they are decoded again.")
                 _build(images, entry, limit, name)
-                cached = open_images(entry.folder, verify=False)
-    if cached is None:
+                found = open_images(entry.folder, verify=False)
+    if found is None:
         raise OSError("its files vanished")
-    cached.entry, cached.namer = entry, images.namer
-    return cached
+    found.entry, found.namer = entry, images.namer
+    return found
 
 
 def _build(images: Images, entry: Entry, limit: float, name: str) -> None:

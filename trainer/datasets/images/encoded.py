@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from time import perf_counter
 
-from trainer.datasets.base import Images, Pixels
+from trainer.datasets.base import Images, Namer, Pixels
+from trainer.datasets.cache.store import Entry
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.viewing import Box, part_of
 
@@ -27,7 +28,18 @@ spent = _Spent()
 class EncodedImages(Images):
     """Images that are decoded each time they are read."""
 
-    decoding: Decoding
+    entry: Entry | None = None  # that holds their files, so that no run evicts it
+
+    def __init__(self, decoding: Decoding, namer: Namer) -> None:
+        self.decoding, self.channels, self.namer = decoding, decoding.channels, namer
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "entry": None}
+
+    @property
+    def cache_key(self) -> str:
+        """Text that changes whenever they would decode to other pixels."""
+        return f"{self.fingerprint()}, {self.decoding.cache_key}"
 
     @abstractmethod
     def encoded(self, row: int) -> bytes: ...

@@ -62,8 +62,7 @@ class FileImages(EncodedImages):
 
     def __init__(self, paths: PathArray | Iterable[str | Path], channels: int | Decoding, advice: str = "") -> None:
         self.paths = paths if isinstance(paths, PathArray) else PathArray(paths)
-        self.decoding = channels if isinstance(channels, Decoding) else Decoding(channels)
-        self.channels, self.namer = self.decoding.channels, self.paths.__getitem__
+        super().__init__(channels if isinstance(channels, Decoding) else Decoding(channels), self.paths.__getitem__)
         self._hashes = b""  # known once there is a fingerprint, to which every later read is held
         self.advice = advice  # a sentence to follow the message about an unreadable file
 

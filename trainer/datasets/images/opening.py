@@ -9,7 +9,6 @@ from trainer.datasets.base import Images, Labels
 from trainer.datasets.cache.format import CachedImages
 from trainer.datasets.images.decode import HEIC_EXTENSIONS, UnreadableImage
 from trainer.datasets.images.files import FileImages, PathArray
-from trainer.datasets.images.survey import survey_pixels
 from trainer.datasets.options import ImageOptions
 from trainer.errors import UserError
 
@@ -23,10 +22,7 @@ def open_files(
     files = FileImages(paths, options.decoding, ADVICE)
     if (row := paths.first_ending_in(HEIC_EXTENSIONS)) is not None:
         files.read(row)  # reports a missing HEIC decoder now, not when an epoch reaches the first such photo
-    if survey:
-        warnings += survey_pixels(files, files.encoded, files.decoding, files.cache_key)
-    images, cache_warnings = options.decoded_cache.apply(files, files.cache_key, split)
-    warnings += cache_warnings
+    images = options.apply(files, split, warnings, survey=survey)
     if not isinstance(images, CachedImages):
         with suppress(UnreadableImage):  # said when it is read
             files.fingerprint()  # from here on, a file that changes is noticed

@@ -1,15 +1,15 @@
 """Looks at a few files before training, for settings that would flatten them or cannot read them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 import numpy as np
 
-from trainer.datasets.base import Images
 from trainer.datasets.cache.values import remembered
 from trainer.datasets.images.advice import PixelSample, fitting_range, overrides
-from trainer.datasets.images.decode import DECODER_VERSION, Decoding, Misfit, first_mention, read_stored
+from trainer.datasets.images.decode import Decoding, Misfit, first_mention, read_stored
+from trainer.datasets.images.encoded import EncodedImages
 from trainer.datasets.images.stored import TIFF_STARTS, Stored
 from trainer.errors import UserError
 from trainer.reporting.text import counted
@@ -33,27 +33,28 @@ class _Seen:
     brightest: int = 255
 
 
-def survey_pixels(images: Images, encoded: Callable[[int], bytes], decoding: Decoding, key: str) -> list[str]:
-    """Warnings, or a UserError with the settings that fit. `encoded` gives a row's file, and `key` changes with any."""
+def survey_pixels(images: EncodedImages) -> list[str]:
+    """Return warnings about how a few of the images decode, or raise a UserError with the settings that fit."""
 
     def judge() -> tuple[str, str]:
-        seen = list(_sample(images, encoded, decoding))
-        return _judge(seen, decoding) if seen else "", next((each.loss for each in seen if each.loss), "")
+        seen = list(_sample(images))
+        return _judge(seen, images.decoding) if seen else "", next((each.loss for each in seen if each.loss), "")
 
     has_codecs = find_spec("imagecodecs") is not None
-    warning, loss = remembered(f"survey {key}, {decoding.key}, decoder {DECODER_VERSION} {has_codecs}", judge)
+    warning, loss = remembered(f"survey {images.cache_key} {has_codecs}", judge)
     first_mention(loss)  # the warning says it
     return [warning] if warning else []
 
 
-def _sample(images: Images, encoded: Callable[[int], bytes], decoding: Decoding) -> Iterator[_Seen]:
+def _sample(images: EncodedImages) -> Iterator[_Seen]:
     values = 0
-    rows = np.random.default_rng(0).choice(len(images), min(len(images), MOST_FILES), replace=False)
+    count = int(images.blocks.starts[:3][-1]) if images.blocks else len(images)  # the first blocks spare many requests
+    rows = np.random.default_rng(0).choice(count, min(count, MOST_FILES), replace=False)
     for done, row in enumerate(rows.tolist()):
         if done >= FEWEST_FILES and values > MOST_VALUES:
             return
         try:
-            seen, size = _look_at(encoded(row), images.name(row), decoding)
+            seen, size = _look_at(images.encoded(row), images.name(row), images.decoding)
         except UserError:  # reading it in its turn will say so
             values += MOST_VALUES // 8  # finding that out can take as long as a large image
         else:

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from trainer.datasets.damage import reading
 from trainer.errors import UserError
 
+KIND = "a Parquet file"
 ALWAYS_ALLOWED_BYTES = 2**30
 MAX_EXPANSION = 100  # beyond that, as a multiple of the size on disk
 BYTES_PER_VALUE = 16  # beside its own: an offset, and a place in a list
@@ -24,9 +25,10 @@ def expansion_limit(stored_bytes: int) -> int:
 
 
 def checked_sizes(paths: list[Path], columns: list[str], advice: str) -> dict[Path, int]:
+    """Return the bytes that the `columns` of each file take once read, after refusing a total beyond reason."""
     limit, total, sizes = expansion_limit(sum(path.stat().st_size for path in paths)), 0, dict.fromkeys(paths, 0)
     for path in paths:
-        with reading(path, "a Parquet file", advice), path.open("rb") as stream:
+        with reading(path, KIND, advice), path.open("rb") as stream:
             for column, size in _sizes(stream, columns):
                 sizes[path] += size
                 if (total := total + size) > limit:
@@ -39,7 +41,7 @@ def checked_sizes(paths: list[Path], columns: list[str], advice: str) -> dict[Pa
 
 
 def _sizes(stream: Any, columns: list[str]) -> Iterator[tuple[str, int]]:
-    """In parts, each of which is safe to measure if those before it were within the limit."""
+    """Yield the columns' sizes in parts, each of which is safe to measure if those before were within the limit."""
     footer = pq.read_metadata(stream)
     repeating = []
     for at in range(footer.num_columns):

@@ -22,42 +22,47 @@ _NUMBER_RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)(?:\.\.-?(\d+))?\}")
 HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/)")
 
 
-def find_shards(storage: Storage, warnings: list[str], *, merge_configs: bool) -> tuple[str, dict[str, list[str]]]:
-    """Return the suffix of the shards, and the paths of each split's."""
+def find_shards(
+    storage: Storage, warnings: list[str], files: dict[str, list[str]] | None, *, merge_configs: bool
+) -> dict[str, dict[str, str]]:
+    """Return the path of each split's shards, by their names below the root. Given such names, nothing is listed."""
     root = storage.root
     path = storage.system._strip_protocol(root)
     is_pattern = bool(re.search(r"[*?[{]", path)) and not (storage.is_local and Path(root).exists())
-    is_file = not is_pattern and _suffix(path) in (TAR, PARQUET) and not (storage.is_local and Path(root).is_dir())
-    if is_file:
-        return _suffix(path), {"train": [path]}
-    if is_pattern:
-        fixed = re.split(r"[*?[{]", path)[0]
-        folder, found = fixed[: fixed.rfind("/") + 1], _matches(storage, path)
+    if not is_pattern and suffix_of(path) in (TAR, PARQUET) and not (storage.is_local and Path(root).is_dir()):
+        return {"train": {"": path}}
+    fixed = re.split(r"[*?[{]", path)[0] if is_pattern else f"{path.rstrip('/')}/"
+    folder = fixed[: fixed.rfind("/") + 1]
+    if files:
+        return {split: {name: folder + name for name in names} for split, names in files.items()}
+    found = _matches(storage, path) if is_pattern else _listing(storage, folder)
+    paths = {each.removeprefix(folder): each for each in sorted(found)}
+    names = _shards_among(paths, storage, is_pattern)
+    if is_pattern and len(set(map(last_split_in, names))) == 1:  # as with one file, what is asked for is read
+        splits = {"train": names}
     else:
-        found = _listing(storage, folder := f"{path.rstrip('/')}/")
-    names = {each.removeprefix(folder): each for each in sorted(set(found))}
-    names = {name: each for name, each in names.items() if not HIDDEN.search(name)}
-    # Tar files come first, as img2dataset puts a Parquet file of facts beside each.
-    suffix = next((each for each in (TAR, PARQUET) if each in map(_suffix, names)), None)
-    if suffix != TAR and (compressed := next((each for each in names.values() if _COMPRESSED.search(each)), None)):
-        raise compressed_tar(storage.name(compressed))
-    if suffix is None:
-        state = "matches" if is_pattern else "has" if found else "does not exist, or has"
-        raise UserError(
-            f"{root} {state} no .tar or .parquet files. "
-            "Set dataset.root to a folder of them, to one, or to a pattern such as 'train-{0000..0099}.tar'."
-        )
-    chosen = [name for name in names if _suffix(name) == suffix]
-    if not is_pattern:
-        splits = by_split(chosen, root, warnings)
-    elif len(set(map(last_split_in, chosen))) == 1:  # as with one file, what is asked for is read
-        splits = {"train": chosen}
-    else:
-        splits = by_split(chosen, root, warnings, one_folder=False)
+        splits = by_split(names, root, warnings, one_folder=not is_pattern)
     is_listed = is_pattern and not _WILDCARD.search(path)  # braces alone spell out every file
     if not (merge_configs or is_listed):
         refuse_several_configs(splits, folder if storage.is_local else storage.name(folder).rstrip("/") + "/")
-    return suffix, {split: [names[name] for name in each] for split, each in splits.items()}
+    return {split: {name: paths[name] for name in each} for split, each in splits.items()}
+
+
+def _shards_among(found: dict[str, str], storage: Storage, is_pattern: bool) -> list[str]:
+    """Return the names of the tar files or, if there are none, of the Parquet files."""
+    names = [name for name in found if not HIDDEN.search(name)]
+    # Tar files come first, as img2dataset puts a Parquet file of facts beside each.
+    if tars := [name for name in names if suffix_of(name) == TAR]:
+        return tars
+    if compressed := next(filter(_COMPRESSED.search, names), None):
+        raise compressed_tar(storage.name(found[compressed]))
+    if tables := [name for name in names if suffix_of(name) == PARQUET]:
+        return tables
+    state = "matches" if is_pattern else "has" if found else "does not exist, or has"
+    raise UserError(
+        f"{storage.root} {state} no .tar or .parquet files. "
+        "Set dataset.root to a folder of them, to one, or to a pattern such as 'train-{0000..0099}.tar'."
+    )
 
 
 def compressed_tar(name: str) -> UserError:
@@ -106,5 +111,5 @@ def _listing(storage: Storage, path: str, *, is_pattern: bool = False) -> list[s
     return storage.ask(partial(storage.system.glob if is_pattern else storage.system.find, path), storage.root)
 
 
-def _suffix(name: str) -> str:
+def suffix_of(name: str) -> str:
     return PurePosixPath(name).suffix.lower()

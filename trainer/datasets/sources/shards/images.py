@@ -23,9 +23,8 @@ class ShardImages(EncodedImages):
     blocks: Blocks
 
     def __init__(self, shards: list[Shard], decoding: Decoding, mixed_bytes: int) -> None:
-        self.decoding, self.channels = decoding, decoding.channels
         firsts = np.cumsum([0, *(shard.rows for shard in shards)])
-        self.namer = partial(_name, shards, firsts)
+        super().__init__(decoding, partial(_name, shards, firsts))
         places = np.array(
             [
                 (number, block.number, first + block.rows.start, block.rows.start, block.rows.stop, *block[2:])
@@ -39,10 +38,6 @@ class ShardImages(EncodedImages):
         # The blocks are part of it, as the order of a shuffle follows from them.
         parts = [*(shard.fingerprint() for shard in shards), starts.astype("<i8").tobytes()]
         self._digest = xxhash.xxh3_128_hexdigest(b"".join(parts))
-        self._entry: Entry | None = None
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_entry": None}
 
     def __len__(self) -> int:
         return int(self.blocks.starts[-1])
@@ -58,23 +53,7 @@ class ShardImages(EncodedImages):
         entry = Entry(f"blocks {self._digest} of {[shard.file.key for shard in self._source.shards]}")
         entry.reserve(int((self.blocks.sizes + CHECKSUM_BYTES).sum()), limit)
         (folder := entry.folder / "blocks").mkdir(PRIVATE, exist_ok=True)
-        self._entry, self._source.folder = entry, folder
-
-
-class FirstImages(EncodedImages):
-    """Those of the first few blocks, to look at without fetching from all over."""
-
-    def __init__(self, images: ShardImages) -> None:
-        self._images, self.decoding, self.channels, self.namer = images, images.decoding, images.channels, images.namer
-
-    def __len__(self) -> int:
-        return int(self._images.blocks.starts[:3][-1])
-
-    def encoded(self, row: int) -> bytes:
-        return self._images.encoded(row)
-
-    def fingerprint(self) -> str:
-        return f"the start of {self._images.fingerprint()}"
+        self.entry, self._source.folder = entry, folder
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Reads the labels of tar or Parquet shards, and leaves their images where they are."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -9,18 +9,16 @@ from pydantic import PositiveFloat
 
 from trainer.config.paths import located, refuse_credentials
 from trainer.datasets.base import Digests, Images
-from trainer.datasets.cache.decoded import CacheMode, DecodedCache
 from trainer.datasets.cache.store import GB, NoRoom
 from trainer.datasets.cache.values import remembered
-from trainer.datasets.images.survey import survey_pixels
 from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.shard_columns import LabelChoice, LabelColumns, Schema
-from trainer.datasets.sources.shards.finding import TAR, find_shards
+from trainer.datasets.sources.shards.finding import TAR, find_shards, suffix_of
 from trainer.datasets.sources.shards.hub import open_storage
-from trainer.datasets.sources.shards.images import FirstImages, ShardImages
+from trainer.datasets.sources.shards.images import ShardImages
 from trainer.datasets.sources.shards.indexes import INDEX_VERSION, indexes_of
 from trainer.datasets.sources.shards.parquet import ParquetShard
 from trainer.datasets.sources.shards.shard import Shard
@@ -44,17 +42,20 @@ def load_shards(
     shuffle_mb: PositiveFloat = 256,
     timeout: PositiveFloat = 120,
     labelling: Labelling = CLASSES,
+    files: dict[str, list[str]] | None = None,
     *,
     options: ImageOptions,
 ) -> Manifest:
+    """List the rows of the shards at `root`, or of each split's `files` if a run has recorded them."""
     refuse_credentials("dataset.root", root)
     root, warnings = located(root), list[str]()
     storage = open_storage(root, timeout)
-    suffix, paths = find_shards(storage, warnings, merge_configs=merge_configs)
-    kind: type[Shard] = TarShard if suffix == TAR else ParquetShard
-    files = {split: storage.files(each) for split, each in paths.items()}
+    paths = find_shards(storage, warnings, files, merge_configs=merge_configs)
+    name_of = {path: name for own in paths.values() for name, path in own.items()}
+    stored = {split: storage.files(list(own.values())) for split, own in paths.items()}
+    kind: type[Shard] = TarShard if suffix_of(stored["train"][0].path) == TAR else ParquetShard
 
-    first, cells = _survey(kind, files["train"][0])
+    first, cells = _survey(kind, stored["train"][0])
     image = kind.image_column(first, image_column, root)
     columns = LabelColumns(first, lambda: cells, kind.label_choice(first, label_column), labelling, root, warnings)
 
@@ -62,17 +63,15 @@ def load_shards(
         warnings.extend([each for shard in shards for each in shard.warnings][:MOST_SHARD_WARNINGS])
         encoded = ShardImages(shards, options.decoding, round(shuffle_mb * MB))
         if options.cache and not storage.is_local:
-            _keep_on_disk(encoded, options.cache, options.cache_limit_gb, split)
+            _keep_on_disk(encoded, options, split)
+        images = replace(options, cache=False).apply(encoded, split, warnings, survey=split == "train")
         if split == "train":
-            start = FirstImages(encoded)
-            warnings.extend(survey_pixels(start, start.encoded, start.decoding, start.fingerprint()))
             warnings.extend(_poor_mixing(encoded))
-        images, _ = DecodedCache(False, downscale=options.downscale).apply(encoded, encoded.fingerprint(), split)
         digests = [shard.digests for shard in shards if shard.digests is not None]
         return images, np.concatenate(digests) if digests else None
 
-    splits = {}
-    for split, own in files.items():
+    splits, checksums = {}, {}
+    for split, own in stored.items():
         if not columns.are_in({own[0].name: _survey(kind, own[0])[0]}, split):
             continue
         make, shards, found = partial(kind.make_index, image=image, labels=columns.columns), [], []
@@ -84,7 +83,8 @@ def load_shards(
             raise UserError(f"{own[0].name} has no rows. Fetch or write it again.")
         if labels := columns.labels(found, split):
             splits[split] = Rows(partial(open_images, split, shards), shards=labels)
-    return columns.manifest(splits, image, options, check=check_labels)
+            checksums[split] = {name_of[each.file.path]: each.fingerprint().hex() for each in shards}
+    return replace(columns.manifest(splits, image, options, check=check_labels), shards=checksums)
 
 
 def _survey(kind: type[Shard], file: File) -> tuple[Schema, dict[str, list[str]]]:
@@ -96,11 +96,11 @@ def _survey(kind: type[Shard], file: File) -> tuple[Schema, dict[str, list[str]]
     return Schema(**fields), cells  # type: ignore[arg-type]
 
 
-def _keep_on_disk(images: ShardImages, mode: CacheMode, limit_gb: float, split: str) -> None:
+def _keep_on_disk(images: ShardImages, options: ImageOptions, split: str) -> None:
     try:
-        images.keep_on_disk(limit_gb * GB)
+        images.keep_on_disk(options.cache_limit_gb * GB)
     except (NoRoom, OSError) as error:
-        if mode is True:
+        if options.cache is True:
             raise UserError(
                 f"The {split} shards cannot be cached: {error}. Raise dataset.cache_limit_gb, point XDG_CACHE_HOME "
                 "at another disk, or set dataset.cache=false to fetch them in every epoch."

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from trainer.datasets.sources.parquet_files import KIND, cells_of, image_batches, image_leaf, labels_of, survey_of
-from trainer.datasets.sources.parquet_size import expansion_limit
+from trainer.datasets.sources.parquet_files import cells_of, image_batches, image_leaf, labels_of, schema_of
+from trainer.datasets.sources.parquet_size import KIND, expansion_limit
 from trainer.datasets.sources.shard_columns import FileLabels, Schema, choose_column
 from trainer.datasets.sources.shards.shard import Block, Shard
 from trainer.datasets.sources.shards.storage import File, Ranges
@@ -25,7 +25,7 @@ class ParquetShard(Shard):
     def survey(file: File) -> tuple[Schema, dict[str, list[str]]]:
         with file.blamed(KIND):
             opened = pq.ParquetFile(file.open(), pre_buffer=False)
-            return survey_of(opened.schema_arrow), cells_of(opened)
+            return schema_of(opened.schema_arrow), cells_of(opened)
 
     @staticmethod
     def image_column(survey: Schema, choice: str, root: str) -> str:
@@ -43,7 +43,7 @@ class ParquetShard(Shard):
             return opened.read(labels, use_threads=False).replace_schema_metadata({"footer": footer, "image": image})
 
     def labels(self, index: Any, columns: list[str]) -> FileLabels:
-        survey = survey_of(_parsed(self.footer).schema.to_arrow_schema())
+        survey = schema_of(_parsed(self.footer).schema.to_arrow_schema())
         return FileLabels(self.file.name, survey, labels_of(index, columns))
 
     def fingerprint(self) -> bytes:
