@@ -57,7 +57,7 @@ def number_labels(
         _refuse_unseen_classes(splits)
     try:
         plain = {name: _plain(rows, name, labelling) for name, rows in splits.items()}
-        names = None if manifest.names is None else [str(name) for name in manifest.names]
+        names = None if manifest.classes is None else [str(name) for name in manifest.classes]
         return labelling.numbered(plain, names, manifest.warnings)
     except BadLabel as error:
         if not ((rows := splits.get(error.split)) and rows.table):

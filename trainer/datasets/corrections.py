@@ -45,7 +45,7 @@ HEADING = "\ufeff" + _line(Correction._fields)  # without the mark, Excel reads 
 
 
 def read_corrections(given: str) -> dict[int, Correction]:
-    """By the number of their row."""
+    """Return a table's corrections, by the number of their row."""
     if not (file := absolute(given)).is_file():
         raise UserError(f"dataset.corrections={given}: {file} is not a file. Give the one that the audit's page saved.")
     with open_sheets(file, None, None) as sheets:
@@ -80,25 +80,10 @@ def _checked(heading: list[str], cells: list[str], place: str) -> Correction:
 
 
 def corrected(data: Data, file: str, labelling: Labelling) -> Data:
-    """Removal outranks any other row on an image, and a later label an earlier one."""
-    names, corrections = Names(data), read_corrections(file)
-    labels, removed, unknown = dict[Place, tuple[int, str]](), set[Place](), []
-    for number, correction in corrections.items():
-        places = names.find(correction.path)
-        if len(meant := dict.fromkeys(names.short(*place) for place in places)) > 1:
-            raise UserError(f"{file}, row {number}: {correction.path} could be {listed(meant, 3, ' or ')}. Say which.")
-        if not places:
-            unknown.append(correction.path)
-        elif correction.action == REMOVE:
-            removed.update(places)
-        elif correction.action == RELABEL:
-            labels |= dict.fromkeys(places, (number, correction.label))
-    if corrections and len(unknown) == len(corrections):
-        example = names.short((split := next(iter(data.splits.values()))).images, int(split.rows[0]))
-        raise UserError(
-            f"{file} names no image of this data: it has {unknown[0]}, and the data has names such as {example}. "
-            "Give the corrections that were made for it, or set dataset.corrections=null."
-        )
+    """Apply a table of corrections. Removal outranks any other row on an image, and a later label an earlier one."""
+    found, unknown = _located(data, file)
+    removed = {place for _, correction, place in found if correction.action == REMOVE}
+    labels = {place: (number, correction.label) for number, correction, place in found if correction.action == RELABEL}
 
     def applied(split: Split) -> Split:
         new = split.labels.copy()
@@ -119,6 +104,25 @@ def corrected(data: Data, file: str, labelling: Labelling) -> Data:
         warnings.append(f"{file} names {counted(len(unknown), 'image')} that the data lacks: {listed(unknown, 3)}.")
     counts = {"relabelled": len(labels.keys() - removed), "removed": len(removed)}
     return replace(data, **splits, warnings=warnings, details={**data.details, "corrections": counts})  # type: ignore[arg-type]
+
+
+def _located(data: Data, file: str) -> tuple[list[tuple[int, Correction, Place]], list[str]]:
+    """Return each correction with its row's number and an image that it names, and the paths that name none."""
+    names, found, unknown = Names(data), [], []
+    for number, correction in read_corrections(file).items():
+        places = names.find(correction.path)
+        if len(meant := dict.fromkeys(names.short(*place) for place in places)) > 1:
+            raise UserError(f"{file}, row {number}: {correction.path} could be {listed(meant, 3, ' or ')}. Say which.")
+        found += [(number, correction, place) for place in places]
+        if not places:
+            unknown.append(correction.path)
+    if unknown and not found:
+        example = names.short((split := next(iter(data.splits.values()))).images, int(split.rows[0]))
+        raise UserError(
+            f"{file} names no image of this data: it has {unknown[0]}, and the data has names such as {example}. "
+            "Give the corrections that were made for it, or set dataset.corrections=null."
+        )
+    return found, unknown
 
 
 def _losses(before: Data, after: dict[str, Split], labelling: Labelling) -> Iterator[str]:

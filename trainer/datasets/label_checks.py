@@ -77,6 +77,14 @@ def essence(label: str) -> str:
     return text.lstrip("0") if text.isdecimal() else text
 
 
+def by_spelling(counts: Counter[str]) -> dict[str, list[str]]:
+    """Return the labels that share each `essence`, the commonest first."""
+    spellings: dict[str, list[str]] = {}
+    for label, _ in counts.most_common():
+        spellings.setdefault(essence(label), []).append(label)
+    return spellings
+
+
 def _check_for_measurements(counts: Counter[str], heading: str, subject: str, warnings: list[str]) -> None:
     numbers = {label: match[1] for label in counts if (match := _QUANTITY.fullmatch(label))}
     values, rows = len(numbers), sum(counts[label] for label in numbers)

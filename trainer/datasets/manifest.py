@@ -44,7 +44,7 @@ class Manifest:
     splits: dict[str, Rows]
     source: str  # where they were found
     warnings: list[str]
-    names: Sequence[Any] | None = None  # of the classes or outputs, if the source has a list of them
+    classes: Sequence[Any] | None = None  # the names of the classes or outputs, if the source has a list of them
     headings: Sequence[str] = ()  # of the label columns
     check_labels: bool = False  # refuse labels that do not look like classes
     similar_labels: str = "keep"

@@ -17,7 +17,7 @@ from tests.datasets.image_files import encode, noise
 from trainer import cli
 from trainer.config import compose, validate
 from trainer.datasets import load_data
-from trainer.datasets.sources.folder_scan import scan_folder
+from trainer.datasets.sources.folder import load_folder
 from trainer.datasets.walking import Folder
 from trainer.errors import UserError
 from trainer.inference.patterns import images_below
@@ -138,12 +138,12 @@ def refusal(root, *overrides):
     ],
 )  # fmt: skip
 def test_a_layout_is_read_and_explained(tmp_path, layout, expected, said):
-    scan = scan_folder(build(tmp_path, layout), infer_layout=True)
+    scan = load_folder(build(tmp_path, layout))
     assert (scan.classes, sizes(scan)) == (PETS, expected)
     assert said in " ".join(scan.warnings)
     for paths, labels in files(scan).values():
         assert all(PETS[label] in path[len(str(tmp_path)) :] for path, label in zip(paths, labels, strict=True))
-    resumed = scan_folder(tmp_path, infer_layout=True, known_classes=PETS)
+    resumed = load_folder(tmp_path, known_classes=PETS)
     assert (resumed.classes, files(resumed)) == (PETS, files(scan))
 
 
@@ -185,9 +185,9 @@ def test_a_layout_is_read_and_explained(tmp_path, layout, expected, said):
     ],
 )
 def test_an_ordinary_layout_is_read_as_it_is_without_a_word(tmp_path, layout):
-    plain = scan_folder(build(tmp_path, layout))
+    plain = load_folder(build(tmp_path, layout), infer_layout=False)
     for known in ((), plain.classes):
-        inferred = scan_folder(tmp_path, infer_layout=True, known_classes=known)
+        inferred = load_folder(tmp_path, known_classes=known)
         assert (inferred.classes, files(inferred), inferred.warnings) == (plain.classes, files(plain), [])
 
 
@@ -208,7 +208,7 @@ def test_an_ordinary_layout_is_read_as_it_is_without_a_word(tmp_path, layout):
 )
 def test_a_class_may_be_named_like_a_split(tmp_path, layout, classes):
     for known in ((), classes.split()):
-        assert scan_folder(build(tmp_path, layout), True, None, known).classes == classes.split()
+        assert load_folder(build(tmp_path, layout), known_classes=known).classes == classes.split()
 
 
 @posix

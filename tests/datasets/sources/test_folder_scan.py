@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.datasets.image_files import write_files
-from trainer.datasets.sources.folder_scan import scan_folder
+from trainer.datasets.sources.folder import load_folder
 from trainer.errors import UserError
 
 TRAIN = ["train/cat/1.png", "train/dog/1.png"]
@@ -14,7 +14,7 @@ needs_links = pytest.mark.skipif(os.name == "nt", reason="links need a privilege
 
 def scan(root, *names):
     write_files(root, *names)
-    return scan_folder(root)
+    return load_folder(root, infer_layout=False)
 
 
 def test_order_and_labels_are_image_folders(tmp_path):
@@ -55,14 +55,14 @@ def test_system_litter_changes_nothing(tmp_path):
     litter = [".ipynb_checkpoints/1.png", "__MACOSX/cat/1.png", "cat/._1.png", "cat/Thumbs.db", "cat/.old/2.png"]
     found = scan(tmp_path, *TRAIN, ".DS_Store", "__MACOSX/train/1.png", *(f"train/{name}" for name in litter))
     assert found.classes == ["cat", "dog"] and len(found.splits["train"].sources) == 2
-    assert not found.warnings and not found.passed_over
+    assert not found.warnings and not found.details["passed_over"]
 
 
 def test_what_is_passed_over_is_reported(tmp_path):
     others = ["README", "train/cat/a.txt", "train/dog/b.TXT", "train/notes/c.mp4", "train/loose.png", "extra/1.png"]
     found = scan(tmp_path, *TRAIN, *others)
     assert found.classes == ["cat", "dog"]
-    assert found.passed_over == {".txt": 2, ".mp4": 1, "without extension": 1}
+    assert found.details["passed_over"] == {".txt": 2, ".mp4": 1, "without extension": 1}
     for phrase in ("2 .txt", "not classes: notes", "no class folder: 1", "or test: extra"):
         assert phrase in " ".join(found.warnings)
 
@@ -75,7 +75,7 @@ def test_links_are_followed_but_not_back_up_the_tree(tmp_path):
     (root / "cat/2.png").symlink_to(tmp_path / "elsewhere/1.png")
     (root / "cat/loop").symlink_to(root)
     (root / "dog/loop").symlink_to(tmp_path / "elsewhere")
-    assert scan_folder(root).splits["train"].labels.tolist() == [0, 0, 1]
+    assert load_folder(root, infer_layout=False).splits["train"].labels.tolist() == [0, 0, 1]
 
 
 def test_a_class_missing_from_val_shifts_nothing(tmp_path):
@@ -117,6 +117,6 @@ def test_unusable_layouts_are_explained(tmp_path, names, message):
 
 def test_the_root_must_be_a_folder(tmp_path):
     with pytest.raises(UserError, match=r"nowhere does not exist.*dataset\.root"):
-        scan_folder(tmp_path / "nowhere")
+        load_folder(tmp_path / "nowhere")
     with pytest.raises(UserError, match="is a file"):
-        scan_folder(*write_files(tmp_path, "photos.zip"))
+        load_folder(*write_files(tmp_path, "photos.zip"))

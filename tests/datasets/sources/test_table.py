@@ -39,9 +39,9 @@ def load(file, *overrides):
 
 def read(file, **options):
     """The training pairs and the warnings, without the cost of composing a config."""
-    reader = TableReader(**options)
+    reader = TableReader(**{"infer_layout": False, **options})
     samples = reader.read(file, "train")["train"]
-    names = [image.replace("\\", "/").rpartition("/")[2] for image in samples.images]
+    names = [image.replace("\\", "/").rpartition("/")[2] for image in samples.sources]
     return list(zip(names, samples.labels, strict=True)), reader.warnings
 
 
@@ -204,7 +204,7 @@ def test_an_id_that_fits_two_files_is_refused(folder):
 
 
 def test_rows_that_are_left_out_are_reported(folder):
-    pairs, warnings = read(save(folder, CLEAN + "2.jpg,\n3,#N/A\n1,dog\n9,dog\n"), skip_missing=True)
+    pairs, warnings = read(save(folder, CLEAN + "2.jpg,\n3,#N/A\n1,dog\n9,dog\n"), skip_unreadable=True)
     assert pairs == PAIRS
     for warning, expected in zip(
         warnings, ["rows 10, 11, for want", "'9' (row 13)", "row 12, for repeating"], strict=True
@@ -217,7 +217,7 @@ def test_what_is_assumed_is_announced(folder):
     assert pairs == PAIRS and "'Aufnahme', 'Tier' for the header, and 'Tier' for the label" in warning
     pairs, (warning,) = read(save(folder, CLEAN + "Total,8\n"))
     assert pairs == PAIRS and "row 10, which is a total" in warning
-    _, warnings = read(save(folder, CLEAN + CLEAN + "9,cta\n"), skip_missing=True)
+    _, warnings = read(save(folder, CLEAN + CLEAN + "9,cta\n"), skip_unreadable=True)
     assert "may be slips: 'cta' in row 19" in warnings[0]
 
 

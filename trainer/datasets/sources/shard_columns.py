@@ -78,7 +78,7 @@ class LabelColumns:
             splits,
             self._root,
             self._warnings,
-            names=self.columns if len(self.columns) > 1 else self._names_in(self._first),
+            classes=self.columns if len(self.columns) > 1 else self._names_in(self._first),
             headings=self.columns,
             check_labels=check and self.title not in self._first.classes,
             details={**options.details, "columns": {"image": image, "label": self.title}},

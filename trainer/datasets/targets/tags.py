@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from trainer.datasets.base import Indices, Labels
-from trainer.datasets.label_checks import MAYBE_MISSING, are_measurements, essence, is_flag, truth_of
+from trainer.datasets.label_checks import MAYBE_MISSING, are_measurements, by_spelling, essence, is_flag, truth_of
 from trainer.datasets.labels import BadLabel, Cells, number_of, sorted_names
 from trainer.datasets.targets.columns import ColumnLabelling, Row, Value, is_bookkeeping, refuse_too_many
 from trainer.datasets.targets.lists import SEPARATORS, LabelList, is_list, parts_of, separator_of
@@ -160,9 +160,7 @@ class TagLabelling(ColumnLabelling):
         return classes, arrays
 
     def _respelt(self, rows: Rows, warnings: list[str]) -> Rows:
-        spellings: dict[str, list[str]] = {}
-        for tag, _ in Counter(str(tag) for each in rows.values() for row in each for tag in row).most_common():
-            spellings.setdefault(essence(tag), []).append(tag)
+        spellings = by_spelling(Counter(str(tag) for each in rows.values() for row in each for tag in row))
         for tag in sorted((MAYBE_MISSING | {"none"}) & spellings.keys()):
             warnings.append(
                 f"{spellings[tag][0]!r} is taken as a label. Empty the cell if it means that there is none."

@@ -2,16 +2,17 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Literal
 
-from trainer.datasets.label_checks import MAYBE_MISSING, TAKE_AS_CLASSES, essence, is_flag, several_tags
+from trainer.datasets.label_checks import MAYBE_MISSING, TAKE_AS_CLASSES, by_spelling, is_flag, several_tags
 from trainer.datasets.sources.table.rows import trim
 from trainer.datasets.targets.numbers import are_numbers
 from trainer.errors import UserError
+from trainer.reporting.spreadsheet import from_text
 from trainer.reporting.text import listed, row_list
 
 SimilarLabels = Literal["refuse", "merge", "keep"]
@@ -25,11 +26,16 @@ _SAVED_BY_NUMPY = re.compile(r"-?\d\.\d+[eE]\+0\d")
 _EXCEL_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 
 
-def clean_cells(cells: Sequence[str], keep_thousands: bool = False, keep_numbers: bool = False) -> list[str]:
-    """Trimmed, with one form of accents, 3.0 as 3, and nothing where a formula failed."""
+def clean_cells(
+    cells: Sequence[str], keep_thousands: bool = False, keep_numbers: bool = False, *, quoted: bool = False
+) -> list[str]:
+    """Return the cells trimmed, with one form of accents, 3.0 as 3, and nothing where a formula failed.
+
+    If they are `quoted`, an apostrophe stands before text that a spreadsheet would take for a formula.
+    """
 
     def clean(cell: str) -> str:
-        text = unicodedata.normalize("NFC", trim(cell)).replace("\u00a0", " ")
+        text = unicodedata.normalize("NFC", trim(from_text(cell) if quoted else cell)).replace("\u00a0", " ")
         if _EXCEL_ERROR.fullmatch(text):
             return ""
         if keep_numbers:
@@ -47,7 +53,7 @@ def clean_cells(cells: Sequence[str], keep_thousands: bool = False, keep_numbers
 def from_one_hot(
     path: Path, rows: list[tuple[str, ...]], numbers: Sequence[int], names: list[str], check: bool
 ) -> list[str]:
-    """The heading of the column that is 1 in each row. Without `check`, any combination of them is a class."""
+    """Return the heading of the column that is 1 in each row. Without `check`, any combination of them is a class."""
     subject, labels = f"{path}: the label columns", {}
     for row in dict.fromkeys(rows):
         flags = [FLAGS.get(cell.casefold()) for cell in clean_cells(row)]
@@ -74,25 +80,24 @@ def from_one_hot(
 def merge_spellings(
     path: Path, labels: list[str], numbers: Sequence[int], similar: SimilarLabels, warnings: list[str]
 ) -> list[str]:
-    """The labels, with those that differ only in case or spacing treated as `similar` says."""
+    """Return the labels, with those that differ only in case or spacing treated as `similar` says."""
 
     def where(label: str) -> str:
         return f"{label!r} in {row_list(n for n, each in zip(numbers, labels, strict=True) if each == label)}"
 
-    spellings = defaultdict(list)
-    counts = Counter(labels)
-    for label, _ in counts.most_common():
-        spellings[essence(label)].append(label)
+    spellings = by_spelling(counts := Counter(labels))
     lone = [each[0] for each in spellings.values() if len(each) == counts[each[0]] == 1]
     if lone and len(labels) > 3 * len(spellings):
-        shown = ", ".join(map(where, lone[:5])) + ", and more" * (len(lone) > 5)
+        shown = ", ".join(map(where, lone[:5])) + (", and more" if len(lone) > 5 else "")
         warnings.append(f"{path} has labels that occur once, and may be slips: {shown}.")
     for word in sorted(MAYBE_MISSING & spellings.keys()):
         warnings.append(f"{path}: {where(spellings[word][0])} is taken as a class. Empty the cell if it means none.")
     clashes = [each for each in spellings.values() if len(each) > 1]
     if not clashes or similar == "keep":
         return labels
-    shown = "; ".join(" and ".join(map(where, each[:4])) for each in clashes[:5]) + "; and more" * (len(clashes) > 5)
+    shown = "; ".join(" and ".join(map(where, each[:4])) for each in clashes[:5]) + (
+        "; and more" if len(clashes) > 5 else ""
+    )
     problem = f"{path} has labels that differ only in case, spacing or a full stop: {shown}."
     if similar == "refuse":
         raise UserError(
@@ -115,7 +120,11 @@ def read_splits(path: Path, cells: list[str], numbers: Sequence[int], values: di
 
 
 def other_objective(columns: Sequence[list[str]]) -> str:
-    """Advice for the cells of several columns that are not one class, if another objective would read them."""
+    """Return advice for the cells of several columns that are not one class, if another objective would read them."""
     others = [cells for cells in columns if not all(map(is_flag, cells))]
-    tags = " For a label in each column, set objective=multilabel." * (sum(map(bool, columns)) - len(others) > 1)
-    return tags + " To predict the numbers, set objective=regression." * any(map(are_numbers, others))
+    advice = ""
+    if sum(map(bool, columns)) - len(others) > 1:
+        advice += " For a label in each column, set objective=multilabel."
+    if any(map(are_numbers, others)):
+        advice += " To predict the numbers, set objective=regression."
+    return advice
