@@ -110,6 +110,6 @@ def test_arrays_are_divided_as_recorded_whatever_the_holdout_would_say_now(tmp_p
     np.savez(tmp_path / "a.npz", x=images, y=np.arange(16) % 2)
     start(run := tmp_path / "run", "dataset=arrays", f"dataset.file={tmp_path / 'a.npz'}")
     held = validated(run)
-    monkeypatch.setattr("trainer.datasets.holdout._lots", lambda split, groups, seed: -groups)
+    monkeypatch.setattr("trainer.datasets.holdout._hashes", lambda split, groups, seed: -groups)
     assert resume(run) == 0
     assert validated(run) == held

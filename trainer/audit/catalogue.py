@@ -24,7 +24,7 @@ class Catalogue:
         return np.array([name == split for name, _ in self._splits])[self._parts]
 
     def numbers(self, split: str, rows: Indices) -> Indices:
-        """Of these rows of a split's images."""
+        """Return the catalogue's numbers for these rows of a split's images."""
         own = np.flatnonzero(self.is_in(split))
         return own[np.searchsorted(self._rows[own], rows)]
 

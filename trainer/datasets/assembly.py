@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from trainer.datasets.base import Data, Images, Labels, Split, digests_of
-from trainer.datasets.images.files import PathArray
+from trainer.datasets.images.files import FileImages, PathArray
 from trainer.datasets.images.opening import open_files, readable
 from trainer.datasets.label_checks import check_classes
 from trainer.datasets.labels import CLASSES, BadLabel, Labelling, for_known_classes
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
+
+SKIP_ADVICE = "To pass over such files, set dataset.skip_unreadable=true in a new run."
 
 
 def assemble(manifest: Manifest, labelling: Labelling = CLASSES, known_classes: Sequence[str] = ()) -> Data:
@@ -26,12 +28,11 @@ def assemble(manifest: Manifest, labelling: Labelling = CLASSES, known_classes: 
     for name, each in labels.items():
         rows, kept = manifest.splits[name], np.ones(len(each), bool)
         if isinstance(sources := rows.sources, PathArray):
-            if manifest.skip_unreadable:
-                sources, kept = readable(sources, each, classes, name, manifest.options, warnings)
-            if not kept.all():
+            found = FileImages(sources, manifest.options.decoding, "" if manifest.skip_unreadable else SKIP_ADVICE)
+            if manifest.skip_unreadable and not (kept := readable(found, each, classes, name, warnings)).all():
                 skipped[name] = int((~kept).sum())
-            is_surveyed = name == "train" or "train" not in labels
-            images, files[name] = open_files(sources, manifest.options, name, warnings, survey=is_surveyed)
+            files[name], is_surveyed = found.only(kept), name == "train" or "train" not in labels
+            images = open_files(files[name], manifest.options, name, warnings, survey=is_surveyed)
             digests: Any = files[name].digests()
         else:
             images, digests = (sources, rows.digests) if isinstance(sources, Images) else sources()

@@ -25,7 +25,7 @@ Digests = NDArray[np.uint64]
 
 
 def digests_of(contents: Iterable[Any]) -> Digests:
-    """A number for each buffer, which is the same on every machine and in every release."""
+    """Return a number for each buffer, which is the same on every machine and in every release."""
     return np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64)
 
 
@@ -45,11 +45,11 @@ class Images(ABC):
 
     @abstractmethod
     def read(self, row: int) -> Pixels:
-        """One image. It may be a view of stored data, so the caller must not write to it."""
+        """Return one image. It may be a view of stored data, so the caller must not write to it."""
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Changes when the images do, and not when they merely move to another folder."""
+        """Return a text that changes when the images do, and not when they merely move to another folder."""
 
     def name(self, row: int) -> str:
         return self.namer(row) if self.namer else f"image {row}"
@@ -99,13 +99,13 @@ class Split:
         return (self.labels if self.strata is None else self.strata)[self.rows]
 
     def all_digests(self) -> Digests | None:
-        """`digests`, or those of an array's pixels. None for images that only a user's code can read."""
+        """Return `digests`, or those of an array's pixels. Images that only a user's code can read have none."""
         if self.digests is None and isinstance(self.images, ArrayImages):
             return digests_of(self.images.pixels)
         return self.digests
 
     def among(self, digests: Digests | None) -> NDArray[np.bool_]:
-        """For each chosen row, whether its image is known to be one of those."""
+        """Return a mask of the chosen rows whose images are known to have one of these digests."""
         if digests is None or (own := self.all_digests()) is None:
             return np.zeros(len(self), bool)
         return np.isin(own[self.rows], digests)
@@ -132,5 +132,5 @@ class Data:
 
     @property
     def splits(self) -> dict[str, Split]:
-        """Those that it has, by name."""
+        """The splits that have rows, by name."""
         return {name: each for name, each in (("train", self.train), ("val", self.val), ("test", self.test)) if each}

@@ -24,7 +24,7 @@ def hold_out(data: Data, fraction: float, seed: int, *, stable: bool = False, se
     groups, strata = _groups(data.train)
     random = np.random.default_rng(seed)
     quotas = _quotas(np.bincount(strata), fraction, random)
-    queue = np.argsort(_lots(data.train, groups, seed), kind="stable") if stable else random.permutation(len(strata))
+    queue = np.argsort(_hashes(data.train, groups, seed), kind="stable") if stable else random.permutation(len(strata))
     unseen = queue[~np.isin(queue, groups[data.train.among(seen)])]
     held = _first_of_each(strata, unseen, quotas)
     if not held.any():
@@ -66,13 +66,13 @@ def hold_out_fold(data: Data, fold: int, folds: int, seed: int, *, stable: bool 
 
 
 def deal_folds(split: Split, folds: int, seed: int, *, stable: bool) -> Indices:
-    """The fold of each chosen row."""
+    """Return the fold of each chosen row."""
     stable = stable or split.images.blocks is not None
     groups, strata = _groups(split)
     # Dealt like cards, class by class. Large groups go first, so that they land in different folds.
-    lots = _lots(split, groups, seed) if stable else np.random.default_rng(seed).permutation(len(strata))
+    ranks = _hashes(split, groups, seed) if stable else np.random.default_rng(seed).permutation(len(strata))
     sizes = np.bincount(groups)
-    order, dealt = np.lexsort((lots, -sizes, strata)), np.arange(len(strata)) % folds
+    order, dealt = np.lexsort((ranks, -sizes, strata)), np.arange(len(strata)) % folds
     if stable:  # as many to each fold, but side by side, so that a new one shifts only those at the borders
         dealt = dealt[np.lexsort((dealt, -sizes[order], strata[order]))]
     return dealt[np.argsort(order)][groups]
@@ -88,7 +88,7 @@ def _unit(split: Split) -> str:
 
 
 def _groups(split: Split) -> tuple[Indices, Indices]:
-    """The group of each chosen row, and the rarest class in each group. Without groups, each row is its own."""
+    """Return each chosen row's group, and the rarest class in each group. Without groups, each row is its own."""
     labels = split.chosen_strata
     if split.groups is None:
         return np.arange(len(labels)), labels
@@ -98,10 +98,10 @@ def _groups(split: Split) -> tuple[Indices, Indices]:
     return groups, labels[rarest_first[first]]
 
 
-def _lots(split: Split, groups: Indices, seed: int) -> Digests:
-    """A random number for each group, which depends on the seed and on that group alone."""
+def _hashes(split: Split, groups: Indices, seed: int) -> Digests:
+    """Hash each group's content with the seed, so that adding images does not reshuffle the split."""
     rows = split.rows[np.unique(groups, return_index=True)[1]]
-    if blocks := split.images.blocks:  # a block's rows share a lot, so that validation fetches little else
+    if blocks := split.images.blocks:  # a block's rows share a hash, so that validation fetches little else
         rows = blocks.starts[blocks.of(rows)]
     digests = split.all_digests()
     keys = rows.astype(np.uint64) if digests is None else digests[rows]
@@ -111,7 +111,7 @@ def _lots(split: Split, groups: Indices, seed: int) -> Digests:
 
 
 def _first_of_each(labels: Indices, queue: Indices, quotas: Indices) -> Mask:
-    """A mask of each class's quota, taken from the front of `queue`."""
+    """Return a mask of each class's quota, taken from the front of `queue`."""
     by_class = queue[np.argsort(labels[queue], kind="stable")]
     sizes = np.bincount(labels[queue], minlength=len(quotas))
     held = np.zeros(len(labels), bool)
@@ -120,7 +120,7 @@ def _first_of_each(labels: Indices, queue: Indices, quotas: Indices) -> Mask:
 
 
 def _quotas(sizes: Indices, fraction: float, random: np.random.Generator) -> Indices:
-    """How many each class gives: its share, rounded so that the total is right, and never its last sample."""
+    """Return how many samples each class gives: its share, rounded so that the total is right, and never its last."""
     spare = np.maximum(sizes - 1, 0)
     shares = sizes * fraction
     quotas = np.minimum(shares.astype(np.int64), spare)

@@ -42,7 +42,7 @@ def several_tags(subject: str, tags: Iterable[str], example: str, separator: str
 
 
 def are_measurements(labels: Iterable[str]) -> bool:
-    """Whether they surely are, where they might instead be lists of numbered tags."""
+    """Tell whether labels are surely measurements, and not lists of numbered tags."""
     counts = Counter(labels)
     if any(label.count(",") > 1 for label in counts) or not any(re.search(r"\d[.,]\d", label) for label in counts):
         return False
@@ -58,7 +58,7 @@ def are_measurements(labels: Iterable[str]) -> bool:
 
 
 def truth_of(value: str | float | None) -> float | None:
-    """1 or 0 for a yes or a no, NaN for a blank, and None for anything else."""
+    """Return 1 or 0 for a yes or a no, NaN for a blank, and None for anything else."""
     if isinstance(value, str):
         if (text := value.strip().casefold()) in MAYBE_MISSING or not text:
             return math.nan
@@ -67,12 +67,12 @@ def truth_of(value: str | float | None) -> float | None:
 
 
 def is_flag(value: str | float | None) -> bool:
-    """Whether a column for one label may hold it: a yes, a no, a blank, or -1."""
+    """Tell whether a column for one label may hold this value: a yes, a no, a blank, or -1."""
     return truth_of(value) is not None or value == -1 or bool(re.fullmatch(r"-1([.,]0*)?(e\+00)?", str(value).strip()))
 
 
 def essence(label: str) -> str:
-    """The same for labels that differ only in case, spacing or a full stop."""
+    """Return a text that is the same for labels that differ only in case, spacing or a full stop."""
     text = "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
     return text.lstrip("0") if text.isdecimal() else text
 
@@ -137,7 +137,7 @@ def _check_for_tags(labels: Collection[str], heading: str, subject: str, warning
 
 
 def _are_paths_or_ranges(parts: list[list[str]]) -> bool:
-    """As Aves;Corvidae;Pica, where each word keeps to its level, or as [0, 10] and [10, 20]."""
+    """Tell whether labels are paths in a tree, as Aves;Corvidae;Pica, or ranges, as [0, 10] and [10, 20]."""
     if len(parts) < 3 or len(lengths := set(map(len, parts))) > 1:
         return False
     if lengths == {2} and all(re.fullmatch(r"-?\d+(\.\d+)?", word) for each in parts for word in each):
@@ -148,7 +148,7 @@ def _are_paths_or_ranges(parts: list[list[str]]) -> bool:
 
 
 def _combinations(several: dict[str, list[str]], labels: set[frozenset[str]]) -> list[str]:
-    """The labels whose words come and go freely. In a name such as "red wine", each word has its place."""
+    """Return the labels whose words come and go freely. In a name such as "red wine", each word has its place."""
     words = {word for each in several.values() for word in each}
     movable = {each[0] for each in several.values()} & {word for each in several.values() for word in each[1:]}
     if len(several) >= len(words) and len(movable) * 3 >= len(words):

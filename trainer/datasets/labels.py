@@ -20,7 +20,7 @@ UNLABELLED = -1  # how Hugging Face and torchvision mark a test split whose labe
 
 
 class BadLabel(UserError):
-    """A fault in one image's label. A reader that knows more than the image's position tells the place anew."""
+    """A fault in one image's label. For a table, the message names the row in place of the image's position."""
 
     split: str
     at: int
@@ -52,11 +52,11 @@ class Labelling(ABC):
     noun = "output"  # what each of the model's outputs stands for
 
     def told(self, **facts: Any) -> "Labelling":
-        """The labelling to go on with, given what a reader knows, such as the `headings` of the label columns."""
+        """Return the labelling to go on with, given facts such as the `headings` of the label columns."""
         return self
 
     def choose(self, columns: Mapping[str, list[str]], usual: list[str]) -> list[str]:
-        """The label columns, from the first filled cells of each. `usual` have names such as "label".
+        """Choose the label columns, from the first filled cells of each. `usual` have names such as "label".
 
         With none, the reader chooses as it does for classes.
         """
@@ -64,41 +64,41 @@ class Labelling(ABC):
 
     @abstractmethod
     def plain(self, values: Any, split: str) -> list[Any]:
-        """A checked Python value for each image, from an array, a list, or the text of a table's cells."""
+        """Return a checked Python value for each image, from an array, a list, or the text of a table's cells."""
 
     @abstractmethod
     def numbered(
         self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
     ) -> tuple[list[str], dict[str, Labels]]:
-        """A name for each of the model's outputs, and each split's labels as one array."""
+        """Return a name for each of the model's outputs, and each split's labels as one array."""
 
     def named(self, labels: list[Any], names: Sequence[str], split: str) -> list[Any]:
-        """The labels of a source that has its own list of `names`, in a form that does not depend on that list."""
+        """Return the labels of a source with its own list of `names`, in a form that does not depend on that list."""
         return labels
 
     def renumbered(self, labels: Labels, rows: Indices, names: list[str], model_names: list[str]) -> Labels:
-        """The labels of other data, as a model that knows `model_names` counts them. Only `rows` matter."""
+        """Return other data's labels as a model that knows `model_names` counts them. Only `rows` matter."""
         if names != model_names:
             raise UserError(f"The data has labels for {listed(names)}, and the model for {listed(model_names)}.")
         return labels
 
     def strata(self, labels: Labels) -> Indices | None:
-        """Numbers that the validation split keeps in proportion. None when the labels are those numbers."""
+        """Return numbers that the validation split keeps in proportion, or None if the labels are those numbers."""
         return np.zeros(len(labels), np.int64)
 
     def counts(self, labels: Labels, outputs: int) -> list[int]:
-        """How many images have something to teach each output."""
+        """Count the images that have something to teach each output."""
         return [len(labels)] * outputs
 
     def remarks(self, labels: Labels) -> dict[str, list[str]]:
-        """Further columns for `task=check`, with a cell for each output."""
+        """Return further columns for `task=check`, with a cell for each output."""
         return {}
 
     def caption(self, label: Any, names: Sequence[str]) -> str:
         return " ".join(f"{each:.6g}" for each in np.ravel(label))
 
     def written(self, label: Any, names: Sequence[str]) -> str:
-        """One image's label as a cell of `dataset.corrections`."""
+        """Return one image's label as a cell of `dataset.corrections`."""
         return " ".join(str(each).removesuffix(".0") for each in np.ravel(label))
 
     def tabulated(self, labels: Labels, names: Sequence[str]) -> dict[str, Sequence[Any]]:
@@ -106,7 +106,7 @@ class Labelling(ABC):
         return {"label": [self.written(label, names) for label in labels]}
 
     def from_written(self, text: str, old: Any, names: Sequence[str]) -> Any:
-        """The label that takes the place of `old`. A ValueError says what is wrong with the text."""
+        """Return the label that takes the place of `old`. A ValueError says what is wrong with the text."""
         with suppress(ValueError):
             if not np.isinf(values := np.array(text.split(), np.asarray(old).dtype)).any():
                 return values.reshape(np.shape(old))
@@ -121,7 +121,7 @@ class ClassLabelling(Labelling):
     fewest_classes = 2
 
     def plain(self, values: Any, split: str) -> list[Any]:
-        """A whole number or a name for each image, from those or from one-hot rows."""
+        """Return a whole number or a name for each image, from those or from one-hot rows."""
         if isinstance(values, list) and all(type(each) is str for each in values):
             values = np.array(values, object)  # NumPy's own text would give every label the room of the longest
         try:
@@ -132,16 +132,11 @@ class ClassLabelling(Labelling):
             ) from error
         if array.ndim == 2 and array.shape[1] == 1:
             array = array[:, 0]
-        if (
-            array.ndim == 2
-            and array.dtype.kind in "biuf"
-            and np.isin(array, (0, 1)).all()
-            and (array.sum(1) == 1).all()
-        ):
+        if is_one_hot(array):
             array = array.argmax(1)
         if array.ndim != 1:
             are_tags = array.dtype.kind not in "iuf" or np.isin(array[~np.isnan(array)], (0, 1)).all()
-            other = f", or set objective={'multilabel' if are_tags else 'regression'}" * (array.ndim == 2)
+            other = f", or set objective={'multilabel' if are_tags else 'regression'}" if array.ndim == 2 else ""
             raise UserError(
                 f"The {split} labels have the shape {array.shape} and are not one-hot. "
                 f"Give one class for each image{other}."
@@ -151,7 +146,7 @@ class ClassLabelling(Labelling):
         return [plain[label] for label in labels]
 
     def named(self, labels: list[Any], names: Sequence[str], split: str) -> list[Any]:
-        """Names in place of numbers, so that splits that number their classes differently still agree."""
+        """Put names in place of numbers, so that splits that number their classes differently still agree."""
         if set(labels) == {UNLABELLED}:
             return labels
         if outside := sorted({each for each in labels if isinstance(each, int) and not 0 <= each < len(names)}):
@@ -164,7 +159,7 @@ class ClassLabelling(Labelling):
     def numbered(
         self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
     ) -> tuple[list[str], dict[str, Indices]]:
-        """The classes and each split's numbers. Without `names`, the classes are the training labels, sorted.
+        """Return the classes and each split's numbers. Without `names`, the classes are the training labels, sorted.
 
         A validation or test split that has no labels is left out.
         """
@@ -225,7 +220,7 @@ CLASSES = ClassLabelling()
 
 
 def for_known_classes(labelling: Labelling, known_classes: Sequence[str]) -> Labelling:
-    """Data that is read for a run that has its classes already may hold only one of them."""
+    """Return the labelling for a run that has its classes already, whose data may hold only one of them."""
     if known_classes and isinstance(labelling, ClassLabelling):
         labelling = copy(labelling)
         labelling.fewest_classes = 1
@@ -233,15 +228,20 @@ def for_known_classes(labelling: Labelling, known_classes: Sequence[str]) -> Lab
 
 
 def number_of(name: str, names: Sequence[str]) -> int:
-    """A table's cells come without the spaces around them, which a folder's name may have."""
+    """Return a name's position. A table's cells come without the spaces around them, which a folder's name may have."""
     for spellings in (names, [each.strip() for each in names]):
         if name in spellings:
             return spellings.index(name)
     raise ValueError(f"{name} is not one of {listed(names)}.{did_you_mean(name, names) or ' Give one of those.'}")
 
 
+def is_one_hot(array: NDArray[Any]) -> bool:
+    is_matrix = array.ndim == 2 and array.dtype.kind in "biuf"
+    return bool(is_matrix and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all())
+
+
 def as_array(values: Any) -> NDArray[Any]:
-    """An array, from a tensor on any device too."""
+    """Return the values as an array, from a tensor on any device too."""
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = (values.float() if "bfloat" in str(values.dtype) else values).numpy()
@@ -255,7 +255,9 @@ def _plain(label: Any, split: str) -> int | str:
         return label
     if isinstance(label, int | float | np.number) and float(label).is_integer():
         return int(label)
-    other = " To predict numbers, set objective=regression." * (isinstance(label, float) and math.isfinite(label))
+    other = (
+        " To predict numbers, set objective=regression." if isinstance(label, float) and math.isfinite(label) else ""
+    )
     raise UserError(f"The {split} labels include {label!r}. Each label must be a whole number or a class name.{other}")
 
 

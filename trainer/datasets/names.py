@@ -21,19 +21,19 @@ class Names:
         return images.name(row) if images.namer else f"{self._sources[images]} {images.name(row)}"
 
     def short(self, images: Images, row: int) -> str:
-        """A file's path below the folder that holds them all."""
+        """Return a file's path below the folder that holds them all."""
         return self.full(images, row).removeprefix(self.folder).replace(os.sep, "/")
 
     @cached_property
     def folder(self) -> str:
-        """With a separator at its end. Empty if the images are not files."""
+        """The folder that holds all the files, with a separator at its end. It is empty for other images."""
         shared = os.path.commonprefix([self.full(*place) for place in self._places()])  # noqa: RUF071
         if is_url(shared):
             return shared[: shared.rfind("/") + 1]
         return shared[: shared.rfind(os.sep) + 1] if os.path.isabs(shared) else ""  # noqa: PTH117
 
     def find(self, name: str) -> list[Place]:
-        """The images whose short name this is, or else those whose path ends in it."""
+        """Return the images whose short name this is, or else those whose path ends in it."""
         name = _comparable(name).removeprefix("./")
         alike = self._by_last_part.get(name.rpartition("/")[2], [])
         exact = [place for place in alike if _comparable(self.short(*place)) == name]
@@ -51,5 +51,5 @@ class Names:
 
 
 def _comparable(name: str) -> str:
-    """The same on any system, and after a trip through a UTF-8 file."""
+    """Return a form of a name that is the same on any system, and after a trip through a UTF-8 file."""
     return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode()).replace("\\", "/").rstrip()

@@ -8,13 +8,13 @@ COMMON_KEYS = ("root", "download")
 
 
 def reader(target: Target) -> Target:
-    """Declares a function that gives a whole `Data` from its arguments alone, so a sweep's jobs can share it."""
+    """Declare a function that gives a whole `Data` from its arguments alone, so a sweep's jobs can share it."""
     target.is_reader = True  # type: ignore[attr-defined]
     return checked(target)
 
 
 def as_reader(config: Component) -> Component | None:
-    """The call of a declared reader, without the common keys that it has no use for. None for any other target."""
+    """Return the call of a declared reader, without the common keys that it does not take, or else None."""
     target = import_target(config.target, "dataset")
     if not getattr(target, "is_reader", False):
         return None

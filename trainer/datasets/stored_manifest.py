@@ -6,7 +6,10 @@ Image files are listed with their labels. Any other source is read again, and it
 import io
 import json
 import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -141,8 +144,7 @@ class StoredManifest:
             if start not in places:
                 return None
             folder = places[f"{name} images"] = _joined(places[start], route)
-            names = os.fsdecode(self.columns[f"{name}/paths"].tobytes()).replace("/", os.sep).split("\0")
-            files = FileImages((os.path.join(folder, "") + each for each in names), options.decoding)
+            files = FileImages(_paths_in(folder, self.columns[f"{name}/paths"]), options.decoding)
             if not (kept := files.exist()).any() and (name == "train" or "file" in places):
                 return None  # the reader finds images that have moved apart from their table, or says what is wrong
             present[name] = kept, self._present(name, files, kept, problems)
@@ -156,26 +158,24 @@ class StoredManifest:
                 "rows and labels that it had."
             )
         splits = {}
-        for name, (kept, paths) in present.items():
-            if not len(paths):
+        for name, (kept, files) in present.items():
+            if not len(files):
                 continue
-            images, files = open_files(paths, options, name, warnings, survey=False)
+            images = open_files(files, options, name, warnings, survey=False)
             own = {key: column[kept] for key in COLUMNS if (column := self.columns.get(f"{name}/{key}")) is not None}
             splits[name] = Split(images, rows=np.flatnonzero(own.pop("chosen")), digests=files.digests(), **own)
         splits["train"] = replace(splits["train"], strata=labelling.strata(splits["train"].labels))
         data = Data.of(self.facts["classes"], splits, "", warnings)
         return self._finished(data, self.columns["train/held"][present["train"][0]], places)
 
-    def _present(self, split: str, files: FileImages, kept: NDArray[np.bool_], problems: list[str]) -> PathArray:
-        """Return the paths of the files that are still there, and note those that were lost or changed."""
+    def _present(self, split: str, files: FileImages, kept: NDArray[np.bool_], problems: list[str]) -> FileImages:
+        """Return the files that are still there, and note those that were lost or changed."""
         if not kept.all():
             problems.append(f"lost {_named(files.paths, ~kept)}")
-            files = FileImages(
-                (path for path, is_kept in zip(files.paths, kept, strict=True) if is_kept), files.decoding
-            )
+        files = files.only(kept)
         if (differ := files.checksums() != self.columns[f"{split}/checksums"][kept]).any():
             problems.append(f"changed {_named(files.paths, differ)}")
-        return files.paths
+        return files
 
     def _finished(self, data: Data, held: NDArray[np.bool_], places: dict[str, str]) -> Data:
         """Hold out the recorded rows, and restore what was said about the data."""
@@ -223,6 +223,11 @@ def _below_one_folder(paths: PathArray) -> tuple[str, NDArray[np.uint8]]:
     return folder, np.frombuffer(os.fsencode(names), np.uint8)
 
 
+def _paths_in(folder: str, names: NDArray[np.uint8]) -> Iterator[str]:
+    start = os.path.join(folder, "")
+    return (start + name[0] for name in re.finditer("[^\0]+", os.fsdecode(names.tobytes()).replace("/", os.sep)))
+
+
 def _checksum(config: DatasetConfig, key: str) -> str | None:
     if (file := getattr(config, key, None)) and (path := absolute(file)).is_file():
         return xxhash.xxh3_64_hexdigest(path.read_bytes())
@@ -238,4 +243,4 @@ def _replaced(texts: dict[str, Any], old: str, new: str) -> dict[str, Any]:
 
 
 def _named(paths: PathArray, mask: NDArray[np.bool_]) -> str:
-    return listed((paths[row] for row in np.flatnonzero(mask).tolist()), 3)
+    return listed(compress(paths, mask), 3)

@@ -17,7 +17,7 @@ _current = ContextVar[Team]("team")
 
 @contextmanager
 def reading_together(team: Team) -> Iterator[None]:
-    """Every rank must enter this, and read the same data inside it."""
+    """Share the reading among a team, every rank of which must read the same data inside this block."""
     token = _current.set(team)
     try:
         yield

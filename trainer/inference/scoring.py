@@ -111,7 +111,7 @@ def describe_report(report: dict[str, Any], objective: Objective, own_metrics: l
 def evaluate_split(
     trained: Trained, split: Split, title: str, known: tuple[ModelSplit, Tensor] | None = None
 ) -> tuple[Evaluation, str]:
-    """`known` is what the model's frozen backbone gives for the split's rows, in ascending order."""
+    """Score a split, and return the precision too. `known` has the frozen backbone's outputs for its sorted rows."""
     config, classes = trained.config, trained.classes
     with trained.on_one_device() as strategy:
         given = trained.given.completed(config, trained.folder, "loss")
@@ -173,7 +173,7 @@ def _may_be_own(changes: list[str], manifest: StoredManifest, config: DatasetCon
 
 
 def count_trained_on(trained: Trained, data: Data, split: Split, *, is_own: bool) -> int | None:
-    """None when that cannot be told."""
+    """Count the split's images that the model was trained on. Return None when that cannot be told."""
     count = None
     if (seen := seen_in(trained.checkpoint)) is not None and (digests := split.all_digests()) is not None:
         count = int(replace(split, digests=digests).among(seen).sum())
@@ -202,7 +202,7 @@ def choose_split(data: Data, wanted: str, is_own: bool) -> tuple[str, Split]:
 
 
 def for_model(split: Split, names: list[str], trained: Trained) -> Split:
-    """The split with the model's numbers for its classes, and images like those that the model knows."""
+    """Return the split with the model's numbers for its classes, and images like those that the model knows."""
     labels = trained.objective.labelling.renumbered(split.labels, split.rows, names, trained.classes)
     alike = replace(split, images=LikeTraining(split.images, needed_inputs(trained)), labels=labels)
     if array_size(split):  # one array is read in whole batches, so it is kept if it needs no change

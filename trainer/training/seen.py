@@ -15,20 +15,20 @@ HOLDOUT_KEYS = ("val_fraction", "split_seed", "stable_split", "fold", "folds", "
 
 
 class Seen(NamedTuple):
-    """By a run's first weights."""
+    """The images that a run's first weights were trained on."""
 
     digests: Digests | None
     is_partial: bool  # they may have seen more of this data
 
 
 def seen_in(checkpoint: Mapping[str, Any], keys: tuple[str, ...] = (OWN, EARLIER)) -> Digests | None:
-    """None when the checkpoint does not say."""
+    """Return the digests of the images that a checkpoint was trained on, or None if it does not say."""
     parts = [checkpoint[key].numpy().view(np.uint64) for key in keys if checkpoint.get(key) is not None]
     return np.unique(np.concatenate(parts)) if parts else None
 
 
 def taught_by(first_weights: Mapping[str, Any], record: Mapping[str, Any]) -> Digests | None:
-    """What their layers before the head were trained on, given this run's record. At step 0, only a head was solved."""
+    """Return the images that the first weights' backbone was trained on. At step 0, only a head was solved."""
     return seen_in(first_weights if first_weights.get("step") == 0 else record, (EARLIER,))
 
 
@@ -44,7 +44,7 @@ def record_seen(data: Data, earlier: Seen) -> dict[str, Any]:
 
 
 def is_same_data(checkpoint: Mapping[str, Any], data: Data) -> bool:
-    """Whether the training images, before any were held out, are those of the checkpoint's run."""
+    """Tell whether the training images, before any were held out, are those of the checkpoint's run."""
     return checkpoint["data"]["training images"].startswith(f"{data.train.images.fingerprint()}:")
 
 

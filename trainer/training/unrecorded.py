@@ -41,7 +41,7 @@ def read_for_classes(config: DatasetConfig, labelling: Labelling, classes: Seque
 
 
 def seen_by(first_weights: Mapping[str, Any], whole: Data, config: Config, labelling: Labelling) -> Seen:
-    """What the weights of train.init_from were trained on, from the facts beside them. `whole` has nothing held out.
+    """Return the images that the weights of train.init_from were trained on. `whole` has nothing held out.
 
     Without a record, their split is made again and checked against its fingerprint.
     """
@@ -67,7 +67,7 @@ def seen_by(first_weights: Mapping[str, Any], whole: Data, config: Config, label
 
 
 def _possible_splits(whole: Data, config: Config, labelling: Labelling) -> Iterator[Data]:
-    """With the keys of the weights' run, or else of this one. The first release split by position, and guessed less."""
+    """Yield the splits that the weights may have had. The first release split by position, and guessed less."""
     stored = stored_with(absolute(config.train.init_from or ""))
     keys = {key: stored.dataset[key] for key in HOLDOUT_KEYS} if stored else {}
     as_released = {**keys, "stable_split": False}
@@ -79,5 +79,5 @@ def _possible_splits(whole: Data, config: Config, labelling: Labelling) -> Itera
 
 
 def _without_decoding(fingerprint: str) -> str:
-    """Files are the same images however they are decoded."""
+    """Drop the decoding from a fingerprint, as files are the same images however they are decoded."""
     return re.sub(r", (\d+ channels|downscaled to)[^:]*", "", fingerprint)

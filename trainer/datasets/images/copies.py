@@ -44,7 +44,7 @@ class Matches:
 
 
 def connected(count: int, pairs: Iterable[tuple[int, int]]) -> Indices:
-    """For each of `count` things, the first of those that the pairs join it to."""
+    """Return for each of `count` things the first of those that the pairs join it to."""
     first = list(range(count))
 
     def root(at: int) -> int:
@@ -80,7 +80,7 @@ def find_copies(read: Callable[[int], Pixels], count: int, *, in_threads: bool =
 
 
 def with_copies_grouped(split: Split) -> Split:
-    """Near duplicates join one group, and so do the groups that they were in."""
+    """Put near duplicates into one group, along with the groups that they were in."""
     images, rows, count = split.images, split.rows, len(split.labels)
     if images.runs_user_code:
         raise UserError("dataset.group_duplicates cannot compare images that your own code makes. Set it to false.")
@@ -97,7 +97,7 @@ def with_copies_grouped(split: Split) -> Split:
 
 
 def _sketch(pixels: Pixels) -> tuple[Floats, Floats]:
-    """The pattern of light and dark, as a unit of frequencies, and the colours apart from their brightness."""
+    """Return the pattern of light and dark, as a unit vector of frequencies, and the colours without brightness."""
     size, smooth = (SIDE, SIDE), Image.Resampling.BILINEAR
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         small = np.asarray(Image.fromarray(pixels).resize(size, smooth, reducing_gap=4), np.float32)
@@ -112,7 +112,7 @@ def _sketch(pixels: Pixels) -> tuple[Floats, Floats]:
 
 
 def _candidates(shapes: Floats, advance: Callable[[int], None]) -> Iterator[tuple[Indices, Indices]]:
-    """Each image with the few earlier ones that are most like it, so that the pairs never outgrow the images."""
+    """Pair each image with the few earlier ones that are most like it, so that the pairs never outgrow the images."""
     coarse = shapes[:, :COARSE, :COARSE]
     coarse = coarse / (np.linalg.norm(coarse, axis=(1, 2), keepdims=True) + np.float32(1e-12))
     # Mirroring changes only the sign of the odd frequencies.
@@ -132,6 +132,6 @@ def _candidates(shapes: Floats, advance: Callable[[int], None]) -> Iterator[tupl
 
 
 def _differ_in_colour(one: Floats, other: Floats) -> NDArray[np.bool_]:
-    """A grey copy is a copy, and the same thing in another colour is not."""
+    """Return a mask of the pairs that differ in colour. A grey copy of a photo does not count as differing."""
     strengths = np.sqrt([np.square(each).mean(1) for each in (one, other, one - other)])
     return (strengths[:2].min(0) > GREY / 4) & (strengths[2] > np.maximum(GREY, OTHER_COLOUR * strengths[:2].max(0)))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +102,9 @@ class FileImages(EncodedImages):
         fingerprint, hashes = remembered(f"contents {self.cache_key}", self._hash_contents)
         self._hashes = bytes.fromhex(hashes)
         return fingerprint
+
+    def only(self, kept: NDArray[np.bool_]) -> "FileImages":
+        return self if kept.all() else FileImages(compress(self.paths, kept), self.decoding, self.advice)
 
     def exist(self) -> NDArray[np.bool_]:
         """Return a mask of the files that are there and not empty."""

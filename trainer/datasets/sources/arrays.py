@@ -38,7 +38,7 @@ def load_arrays(
     classes: list[str | int] | None = None,
     labelling: Labelling = CLASSES,
 ) -> Manifest:
-    """It names `labelling` to declare that its labels need not be classes."""
+    """List the arrays of each split. Naming `labelling` declares that their labels need not be classes."""
     path = absolute(file)
     if not path.exists():
         raise UserError(f"{path} does not exist. Set dataset.file to an .npz file, an .npy file or a folder of them.")
@@ -60,7 +60,7 @@ def load_arrays(
 
 
 def _read_npy_files(path: Path, warnings: list[str]) -> dict[Key, NDArray[Any]]:
-    """The files of a folder, or those beside a file of training images, found by their names."""
+    """Read the files of a folder, or those beside a file of training images, found by their names."""
     folder = path if path.is_dir() else path.parent
     files = {each.stem: each for each in sorted(folder.glob("*.npy")) if not each.name.startswith(".")}
     if not path.is_dir():

@@ -28,7 +28,7 @@ class _Options(Section):
 
 
 def load_custom(component: Component, seed: int, labelling: Labelling) -> Data:
-    """`seed` fixes what the target draws while it is built, such as a `random_split`."""
+    """Build a user's data set. `seed` fixes what the target draws while it is built, such as a `random_split`."""
     arguments = component.arguments
     ours = {key: arguments.pop(key) for key in _Options.model_fields if key in arguments}
     options = check(ours, _Options, "dataset")

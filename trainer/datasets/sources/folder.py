@@ -159,7 +159,7 @@ class _Scanner:
         return list(top.paths())
 
     def _class_folders(self, folder: Folder) -> dict[str, list[str]]:
-        """The images in each subfolder that has any."""
+        """Return the images in each subfolder that has any."""
         self.passed_over.update(folder.others)
         return {each.name: paths for each in folder.folders if (paths := self.images_in(each))}
 

@@ -24,7 +24,7 @@ def from_objects(
     source: str,
     labelling: Labelling = CLASSES,
 ) -> Data:
-    """Each split is a pair of images and labels, or a map-style Dataset."""
+    """Make data of splits that are each a pair of images and labels, or a map-style Dataset."""
     warnings: list[str] = []
     arrays, labels = {}, {}
     images: dict[str, Images] = {}
@@ -68,7 +68,7 @@ def ask_for_data(layout: Layout = "auto", labelling: Labelling = CLASSES) -> Dat
 
 
 def _is_pair(given: Any) -> bool:
-    """As opposed to a list of two (image, label) items."""
+    """Tell a pair of images and labels from a list of two (image, label) items."""
     if not isinstance(given, tuple | list) or len(given) != 2:
         return False
     return not isinstance(given[0], tuple | Mapping) and hasattr(given[1], "__len__")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from trainer.datasets.labels import Labelling
+from trainer.datasets.labels import Labelling, is_one_hot
 from trainer.datasets.manifest import Manifest, Rows, ShardLabels
 from trainer.datasets.options import ImageOptions
 from trainer.datasets.sources.table.columns import USUAL_NAMES, plain
@@ -55,7 +55,7 @@ class LabelColumns:
         self.title = listed(self.columns)
 
     def are_in(self, surveys: dict[Any, Schema], split: str) -> bool:
-        """Whether all of a split's files have them. If not, there is a warning, or for training an error."""
+        """Tell whether all of a split's files have the columns. If not, warn, or for training refuse."""
         lacking = [place for place, survey in surveys.items() if not {*self.columns} <= {*survey.columns}]
         if lacking and split == "train":
             raise UserError(f"{lacking[0]} has no column {self.title}, as the other training files do. Move it away.")
@@ -130,11 +130,11 @@ def _label_columns(
 
 
 def _with_lists_as_text(labels: NDArray[Any]) -> NDArray[Any]:
-    """Lists of tags, as a table's cell would hold them. One-hot rows and lists of one are left to the labelling."""
+    """Write lists of tags as a table's cell would hold them. One-hot rows and lists of one stay as they are."""
     if not all(isinstance(row, np.ndarray) for row in labels):
         return labels
     lengths = set(map(len, labels))
-    if lengths == {1} or (len(lengths) == 1 and all(set(row) <= {0, 1} and row.sum() == 1 for row in labels)):
+    if lengths == {1} or (len(lengths) == 1 and is_one_hot(np.stack(list(labels)))):
         return labels
     return np.array([str(row.tolist()) for row in labels], object)
 

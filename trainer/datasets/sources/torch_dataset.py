@@ -35,14 +35,14 @@ def is_map_style(dataset: Any) -> bool:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """User code draws the same numbers in every rank and run, and the caller's generators do not move."""
+    """Make user code draw the same numbers in every rank and run, without moving the caller's generators."""
     with host_generators_restored():
         seed_host(seed)
         yield
 
 
 class UserImages(Images):
-    """A few items are read at once, to learn the channels and the range of them all."""
+    """A Dataset's images. A few are read at once, to learn the channels and the range of them all."""
 
     runs_user_code = True
 
@@ -89,7 +89,7 @@ class UserImages(Images):
         return self._fingerprint
 
     def labels(self) -> list[Any]:
-        """From the data set's own list if it agrees with the items, and otherwise from one pass over them."""
+        """Return the data set's own list of labels if it agrees with the items, or else read every item's."""
         with seeded(0):
             probed = self._labelling.plain([self._item(row)[1] for row in self._probed], self.split)
             stated = _stated(self.dataset, partial(_own_labels, labelling=self._labelling))
@@ -130,7 +130,7 @@ class UserImages(Images):
 
 
 def image_array(image: Any) -> Pixels:
-    """NumPy alone would take a palette's indices for grey levels."""
+    """Return an image as an array. NumPy alone would take a palette's indices for grey levels."""
     if isinstance(image, Image.Image):
         return viewed_pixels(image, 1 if Image.getmodebase(image.mode) == "L" else 3)
     return as_array(image)
@@ -153,13 +153,13 @@ def _item_name(split: str, row: int) -> str:
 
 
 def file_digests(dataset: Any) -> Digests | None:
-    """Those of the files that it lists, as `ImageFolder` does."""
+    """Return the digests of the files that a data set lists, as `ImageFolder` does."""
     paths = _stated(dataset, _own_files)
     return FileImages(paths, 3).digests() if paths else None
 
 
 def _stated(dataset: Any, own: Callable[[Any], list[Any] | None]) -> list[Any] | None:
-    """A value for each item, from the `own` list of the data sets that this one is made of."""
+    """Return a value for each item, from the `own` list of the data sets that this one is made of."""
     if isinstance(dataset, Subset):
         whole = _stated(dataset.dataset, own)
         return whole and [whole[int(index)] for index in dataset.indices]

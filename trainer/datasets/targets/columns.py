@@ -41,7 +41,7 @@ class ColumnLabelling(Labelling):
     ) -> tuple[list[str], dict[str, Labels]]: ...
 
     def plain(self, values: Any, split: str) -> list[Any]:
-        """Text that is still to be read, or a tuple of values."""
+        """Return for each image a text that is still to be read, or a tuple of values."""
         if not isinstance(values, list | tuple):
             if not (array := as_array(values)).ndim:
                 raise UserError(f"The {split} labels are a single value. Give one for each image.")
@@ -79,7 +79,7 @@ class ColumnLabelling(Labelling):
         return classes, arrays
 
     def names_for(self, rows: Mapping[str, list[Row]], names: Sequence[str] | None, lone: str) -> list[str]:
-        """A name for each place in the rows, which must be alike in length."""
+        """Return a name for each place in the rows, which must be alike in length."""
         width = len(names or rows["train"][0])
         refuse_too_many(sum(map(len, rows.values())), width)
         for split, each in rows.items():

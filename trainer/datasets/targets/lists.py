@@ -26,7 +26,7 @@ def is_list(cell: str) -> bool:
 
 
 def separator_of(cells: Collection[str], known: Collection[str], *, has_lists: bool) -> str | None:
-    """One for all cells. Where some images have their labels apart already, a space is part of a name."""
+    """Choose one separator for all cells. Where some are lists already, a space is part of a name."""
     cells = [cell for cell in cells if cell not in known]
     for mark in SEPARATORS:
         if any(mark in cell for cell in cells):
@@ -42,7 +42,7 @@ def parts_of(cell: str, separator: str | None) -> list[str]:
 
 
 def _items(cell: str) -> list[str]:
-    """Of a list as JSON, Python or NumPy writes it. NumPy leaves out the commas."""
+    """Return the items of a list as JSON, Python or NumPy writes it. NumPy leaves out the commas."""
     with suppress(ValueError, RecursionError):
         return [each if isinstance(each, str) else json.dumps(each) for each in json.loads(cell)]
     inner = cell[1:-1]

@@ -90,7 +90,7 @@ class NumberLabelling(ColumnLabelling):
         return classes, arrays
 
     def _mark(self, name: str, own: dict[Any, Reading], every: dict[str, Reading], warnings: list[str]) -> str | None:
-        """How to read a cell such as 1,234: as the column's other cells show, or else the table's."""
+        """Choose the decimal mark for a cell such as 1,234, as the column's other cells show, or else the table's."""
         doubtful = [cell for cell, each in own.items() if len({*each.values.values()}) > 1]
         if self.decimal != "auto" or not doubtful:
             return self.decimal
@@ -148,7 +148,7 @@ class NumberLabelling(ColumnLabelling):
         return next(iter(values.values()))
 
     def strata(self, labels: Labels) -> Indices:
-        """Ranges of the first target that hold equal numbers of images."""
+        """Divide the first target into ranges that hold equal numbers of images."""
         values, count = labels[:, 0], max(1, min(MOST_STRATA, len(labels) // FEWEST_IN_STRATUM))
         known = values[~np.isnan(values)]
         edges = np.quantile(known, np.arange(1, count) / count) if len(known) else known
@@ -171,7 +171,7 @@ class NumberLabelling(ColumnLabelling):
 
 
 def are_numbers(cells: list[str]) -> bool:
-    """Most is enough, so that any others are reported by their row and no target is quietly lost."""
+    """Tell whether most cells are numbers. Any others are then reported by their row, so no target is quietly lost."""
     known = [cell for cell in cells if cell.casefold() not in _UNKNOWN]
     return sum(bool(Reading.of(cell).values) for cell in known) * 2 > len(known)
 
@@ -196,4 +196,4 @@ def _doubts(classes: list[str], train: Labels) -> list[str]:
         better = "multilabel" if len(classes) > 1 else "classification"
         return [f"Every value of {listed(classes)} is 0 or 1. objective={better} suits that better."]
     constant = [name for name, each in zip(classes, train.T, strict=True) if len(np.unique(each[~np.isnan(each)])) == 1]
-    return [f"Every training image has the same {listed(constant)}, so there is nothing to learn."] * bool(constant)
+    return [f"Every training image has the same {listed(constant)}, so there is nothing to learn."] if constant else []

@@ -175,7 +175,7 @@ class TagLabelling(ColumnLabelling):
         return _mapped(rows, lambda row: tuple(spellings[essence(tag)][0] for tag in row))
 
     def strata(self, labels: Labels) -> Indices:
-        """Each image's rarest label, so that the rarest are shared out exactly. Having none counts as a label."""
+        """Return each image's rarest label, so that the rarest are shared out exactly. Having none is a label."""
         rarest_first = np.argsort((labels == 1).sum(0), kind="stable")
         has = (labels == 1)[:, rarest_first]
         return np.where(has.any(1), rarest_first[has.argmax(1)], labels.shape[1])
@@ -202,7 +202,7 @@ class TagLabelling(ColumnLabelling):
         return {"label": [json.dumps(each, ensure_ascii=False) for each in lists]}
 
     def from_written(self, text: str, old: Any, names: Sequence[str]) -> Labels:
-        """What was unknown stays so, unless it is named."""
+        """Read a list of labels. One that was unknown stays so, unless it is named."""
         label = old * 0
         try:
             label[[number_of(name, names) for name in parts_of(text, ";")]] = 1
@@ -212,7 +212,7 @@ class TagLabelling(ColumnLabelling):
 
 
 def _mapped(rows: Mapping[str, list[Any]], change: Callable[[Any], Any]) -> dict[str, list[Any]]:
-    """Each distinct row is changed once. A ValueError is told with the place of the first row that gives it."""
+    """Change each distinct row once. A ValueError is reported with the place of the first row that gives it."""
     changed: dict[Any, Any] = {}
     for split, each in rows.items():
         for row in dict.fromkeys(each):
@@ -224,12 +224,12 @@ def _mapped(rows: Mapping[str, list[Any]], change: Callable[[Any], Any]) -> dict
 
 
 def _are_flags(cells: list[str]) -> bool:
-    """Most is enough, so that any others are reported by their row and no label is quietly lost."""
+    """Tell whether most cells are flags. Any others are then reported by their row, so no label is quietly lost."""
     return not cells or sum(map(is_flag, cells)) * 2 > len(cells)
 
 
 def _is_matrix(labels: Iterable[Any], names: Sequence[str] | None) -> bool:
-    """Whether the rows have a place for each label, rather than list those that are present."""
+    """Tell whether the rows have a place for each label, rather than list those that are present."""
     rows = {row for row in labels if row != ()}
     if not rows or not all(isinstance(row, tuple) for row in rows) or len(widths := set(map(len, rows))) > 1:
         return False
@@ -243,7 +243,7 @@ def _is_matrix(labels: Iterable[Any], names: Sequence[str] | None) -> bool:
 
 
 def _tags(row: Row, names: Sequence[str] | None) -> Row:
-    """Numbers are positions in `names`, if there are any."""
+    """Return a row's labels as names. Numbers are positions in `names`, if there are any."""
     tags = []
     for value in row:
         if isinstance(value, float):
@@ -265,6 +265,8 @@ def _doubts(classes: list[str], train: Labels) -> list[str]:
     if absent := [name for name, each in zip(classes, train.T, strict=True) if np.nansum(each) == 0 and 0 in each]:
         doubts.append(f"No training image has {listed(absent)}, so that cannot be learnt.")
     if always := [name for name, each in zip(classes, train.T, strict=True) if 1 in each and 0 not in each]:
-        advice = " If a blank cell means that it is absent, set objective.blank=absent." * bool(np.isnan(train).any())
+        advice = (
+            " If a blank cell means that it is absent, set objective.blank=absent." if np.isnan(train).any() else ""
+        )
         doubts.append(f"No training image lacks {listed(always)}, so the answer will always be yes.{advice}")
     return doubts
