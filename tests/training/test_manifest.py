@@ -3,6 +3,8 @@
 import shutil
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import trainer
@@ -113,3 +115,31 @@ def test_arrays_are_divided_as_recorded_whatever_the_holdout_would_say_now(tmp_p
     monkeypatch.setattr("trainer.datasets.holdout._hashes", lambda split, groups, seed: -groups)
     assert resume(run) == 0
     assert validated(run) == held
+
+
+def write_shard(file, numbers):
+    files = [add_photos(file.parent.with_name("loose") / str(n), [n]).rglob("*.png") for n in numbers]
+    rows = {"image": [{"bytes": next(each).read_bytes()} for each in files], "label": [n % 2 for n in numbers]}
+    file.parent.mkdir(exist_ok=True)
+    pq.write_table(pa.table(rows), file, row_group_size=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["parquet", "shards"])
+def test_a_new_shard_changes_nothing_and_a_changed_or_lost_one_is_named(tmp_path, kind, capsys):
+    run, root = tmp_path / "run", tmp_path / "data"
+    write_shard(root / "train-0.parquet", range(8))
+    write_shard(root / "train-1.parquet", range(8, 16))
+    start(run, f"dataset={kind}", f"dataset.root={root}")
+    held = validated(run)
+    write_shard(root / "train-2.parquet", range(16, 24))
+    write_shard(root / "test-0.parquet", range(24, 28))
+    assert validated(run) == held and trainer.load(run).evaluate()["split"] == "val"
+    assert resume(run) == 0
+
+    write_shard(root / "train-1.parquet", range(30, 38))
+    assert resume(run, "train.epochs=3") == 2 and "changed train-1.parquet" in capsys.readouterr().err
+    trainer.load(run).evaluate()
+    assert "changed train-1.parquet" in capsys.readouterr().out
+    (root / "train-1.parquet").unlink()
+    assert resume(run, "train.epochs=3") == 2 and "train-1.parquet" in capsys.readouterr().err
