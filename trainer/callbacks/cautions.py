@@ -25,10 +25,10 @@ def is_from_scratch_on_few_photos(config: Config, data: Data) -> bool:
 
 
 def _recent_fall(losses: list[float]) -> tuple[float, float, int] | None:
-    """If the loss is still falling: from what, to what, and in how many passes."""
+    """Return from what, to what and in how many passes the loss fell, if it is still falling."""
     if len(losses) < 2 or losses[-1] != min(losses):
         return None
-    passes = -(-len(losses) // 3)
+    passes = math.ceil(len(losses) / 3)
     before, last = losses[-1 - passes], losses[-1]
     return (before, last, passes) if before - last > max(STILL_FALLING * abs(before), LEAST_FALL) else None
 
@@ -43,9 +43,11 @@ def from_scratch_on_few_photos(run: Run) -> str | None:
 
 
 def length_key(run: Run) -> str:
-    """The key of `train` that decided how long the run trained."""
+    """Return the key of `train` that decided how long the run trained."""
     train = run.config.train
-    return "time_limit" if train.time_limit else "max_steps" if run.step == train.max_steps else "epochs"
+    if train.time_limit:
+        return "time_limit"
+    return "max_steps" if run.step == train.max_steps else "epochs"
 
 
 def _more_validation(run: Run) -> str:

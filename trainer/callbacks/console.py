@@ -69,7 +69,9 @@ class Console(Callback):
         ]
         if self._samples:
             parts += [self._speed(), f"{self._time_left(run)} left"]
-        log.info("  ".join(parts + ["best"] * run.is_best))
+        if run.is_best:
+            parts.append("best")
+        log.info("  ".join(parts))
 
     def on_end(self, run: Run, metrics: Metrics) -> None:
         if reason := run.progress.stop_reason:
@@ -102,19 +104,13 @@ def _figures(run: Run, split: str, metrics: Metrics) -> str:
 
 
 def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str]) -> str:
-    """The result in `summary`, for people."""
+    """Return the result in `summary` as text for people."""
     scored = {name: summary[name] for name in ("val", "test") if summary[name]["samples"]}
     blocks = [_scores(scored, objective, own_metrics)] if scored else []
-    seconds, weights = summary["seconds"], summary["weights"]
-    chosen = f"the best by validation {weights['monitor']}" if weights["monitor"] else "the last"
+    seconds = summary["seconds"]
     spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)
-    chosen += f", from step {weights['step']:,}{', averaged' * weights['ema']}"
-    if not weights["step"]:
-        chosen = "the solved head" + ", which fine-tuning did not beat" * bool(summary["steps"])
     rows = [
-        ("Weights", f"{chosen}: {weights['file']}"),
-        *_fold_rows(summary["cross_validation"], objective),
-        *([("Chosen", as_overrides(summary["chosen"]))] if summary["chosen"] else []),
+        *_model_rows(summary, objective),
         *(("Caution", text) for text in summary["cautions"]),
         *_speed_rows(summary),
         ("Time", f"{duration(sum(seconds.values()))}: {spent}"),
@@ -125,11 +121,22 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
     return "\n" + "\n\n".join([*blocks, labelled(rows)])
 
 
-def _fold_rows(found: dict[str, Any] | None, objective: Objective) -> Iterator[tuple[str, str]]:
-    if found:
+def _model_rows(summary: dict[str, Any], objective: Objective) -> Iterator[tuple[str, str]]:
+    weights = summary["weights"]
+    if weights["step"]:
+        kept = f"the best by validation {weights['monitor']}" if weights["monitor"] else "the last"
+        kept += f", from step {weights['step']:,}"
+        if weights["ema"]:
+            kept += ", averaged"
+    else:
+        kept = "the solved head, which fine-tuning did not beat" if summary["steps"] else "the solved head"
+    yield "Weights", f"{kept}: {weights['file']}"
+    if found := summary["cross_validation"]:
         name, score = next(iter(objective.scores.items()))
         shown = f"{score.title} {score.shown(found[name])}"
         yield "Folds", f"{shown} for the solved head, on {found['samples']:,} training images held out in turn"
+    if summary["chosen"]:
+        yield "Chosen", as_overrides(summary["chosen"])
 
 
 def _speed_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -49,7 +49,7 @@ class Setup:
 
 @dataclass
 class Hindrance:
-    """In seconds of the run."""
+    """For how many seconds of the run other programs, or a CPU quota, kept it from its cores."""
 
     watched: float = 0.0
     crowded: float = 0.0  # by other programs
@@ -86,7 +86,7 @@ class Timings:
     hindrance: Hindrance = field(default_factory=Hindrance)
 
     def share(self, *phases: Phase) -> float:
-        """As a share of the training passes."""
+        """Return the time of these phases as a share of the training passes."""
         return sum(self.seconds.get(phase, 0.0) for phase in phases) / training_seconds(self.seconds)
 
 
@@ -114,11 +114,11 @@ def diagnose(timings: Timings, setup: Setup) -> Diagnosis:
 
 
 def _diagnose_the_run_itself(timings: Timings, setup: Setup) -> Diagnosis:
-    if sum(timings.seconds.get(phase, 0.0) for phase in ("features", "feature_wait")) > max(
-        LONG_PASS_SECONDS * bool(timings.steps), training_seconds(timings.seconds)
-    ):
-        return _diagnose_features(timings.seconds["features"], timings.seconds["feature_wait"], setup)
-    if timings.steps < FEWEST_STEPS or not training_seconds(timings.seconds):
+    computing, waiting = timings.seconds.get("features", 0.0), timings.seconds.get("feature_wait", 0.0)
+    training = training_seconds(timings.seconds)
+    if computing + waiting > max(training, LONG_PASS_SECONDS if timings.steps else 0):
+        return _diagnose_features(computing, waiting, setup)
+    if timings.steps < FEWEST_STEPS or not training:
         return Diagnosis()
     verdict = classify(timings, setup)
     period = _costly_period(timings, setup) if verdict == "input-bound" else None
@@ -146,7 +146,7 @@ def _diagnose_features(computing: float, waiting: float, setup: Setup) -> Diagno
     whole = computing + waiting
     figures = f"the features took {duration(whole)}, {waiting / whole:.0%} of it waiting for images"
     if waiting >= INPUT_BOUND_WAIT * whole:
-        advice = " Large photos are quicker to read again with dataset.downscale=256." * setup.may_downscale
+        advice = " Large photos are quicker to read again with dataset.downscale=256." if setup.may_downscale else ""
         extent = "partly " if waiting < computing else ""
         return Diagnosis("input-bound", f"The run is {extent}input-bound: {figures}.{advice}", ["features"])
     advice = "A rerun computes only those of new images. A smaller transform.size is faster, and changes the result."
@@ -162,7 +162,7 @@ def classify(timings: Timings, setup: Setup) -> Verdict:
 
 
 def stall_period(waits: Sequence[float]) -> int | None:
-    """The number of batches after which the pattern of waits repeats, when they are uneven and it does."""
+    """Return the number of batches after which the pattern of waits repeats, when they are uneven and it does."""
     lags = min(LONGEST_PERIOD, len(waits) // 4)
     if lags < 2:
         return None
@@ -211,14 +211,16 @@ def _advice(verdict: Verdict, overrides: list[str]) -> str:
     if not overrides:
         return "A faster loader would gain little; task=doctor measures threads and memory format."
     alters = any(override.startswith(("loader.batch_size=", "train.precision=")) for override in overrides)
-    return f"Try {' '.join(overrides)}{', which changes the result' * alters}, or let task=doctor measure the options."
+    warning = ", which changes the result" if alters else ""
+    return f"Try {' '.join(overrides)}{warning}, or let task=doctor measure the options."
 
 
 def _fixes(verdict: Verdict, timings: Timings, setup: Setup) -> Iterator[str]:
     if verdict == "input-bound":
         if setup.path_is_forced:
             yield "loader.path=auto"
-        if not setup.workers_are_auto and setup.workers < setup.cores - setup.on_gpu:
+        free_cores = setup.cores - 1 if setup.on_gpu else setup.cores
+        if not setup.workers_are_auto and setup.workers < free_cores:
             yield "loader.num_workers=auto"
         if setup.uncached:
             yield "dataset.cache=true"
@@ -269,7 +271,7 @@ def _crowding(verdict: Verdict, timings: Timings, setup: Setup) -> Iterator[Find
         yield Finding(
             "more_workers_than_cores",
             f"{setup.workers} workers share {counted(setup.cores, 'core')}, which pays only if they mostly wait",
-            ("loader.num_workers=auto",) * is_excess,
+            ("loader.num_workers=auto",) if is_excess else (),
         )
 
 
@@ -282,7 +284,7 @@ def _side_work(timings: Timings, setup: Setup) -> Iterator[Finding]:
 
 
 def _slow_rank(timings: Timings) -> tuple[int | None, list[Finding]]:
-    """All ranks take equally long over a step, as they meet in each. So compare the parts that they do alone."""
+    """Find a rank that holds up the others, by the parts of a step that each does alone. They meet in the rest."""
     # The backward pass costs about two forward ones, and is as much slower.
     parts = ("waited for data", timings.wait_by_rank, 1), ("run forward passes", timings.forward_by_rank, 3)
     for activity, seconds, weight in parts:

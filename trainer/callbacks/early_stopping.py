@@ -1,4 +1,4 @@
-"""train.patience."""
+"""Stops a run whose validation score has not improved for `train.patience` epochs."""
 
 from trainer.engine.callback import Callback, Metrics
 from trainer.engine.run import Run
@@ -10,7 +10,7 @@ class EarlyStopping(Callback):
         self.patience = patience
 
     def on_start(self, run: Run) -> None:
-        self.on_epoch_end(run, {})  # a checkpoint of the first release does not say that its run had stopped
+        self.on_epoch_end(run, {})  # a resumed run may have no patience left
 
     def on_epoch_end(self, run: Run, metrics: Metrics) -> None:
         if (stale := run.progress.stale_epochs) >= self.patience:

@@ -6,9 +6,10 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Literal
+
+from hydra.core.utils import env_override
 
 from trainer.config import checked
 from trainer.config.checking import show
@@ -92,7 +93,7 @@ class Logger(Callback, ABC):
         self.run_id, self._unsent = state.get(type(self).__name__), list(state.get("unsent", ()))
 
     def _is_uploading(self) -> bool:
-        """Whether only the closing is left and nothing has failed. A large file then gets the time that it takes."""
+        """Tell whether only the closing is left and nothing has failed. A large file then gets the time it needs."""
         return self._sender.is_alive() and self._is_open and not (self._unsent or self._failure)
 
     def _flush(self, run: Run, seconds: float) -> None:
@@ -191,7 +192,7 @@ class MLflow(Logger):
         }
 
     def _send(self, rows: list[Row]) -> None:
-        """MLflow keeps one of two points that are the same in all four fields, so a repeated request does no harm."""
+        """Send the rows. A repeated request does no harm, as MLflow keeps one of two points that are the same."""
         points = [
             self._mlflow.entities.Metric(_allowed(tag), value, int(1000 * at), step)
             for step, at, metrics in rows
@@ -215,19 +216,14 @@ class MLflow(Logger):
 
 
 def _allowed(name: str) -> str:
-    """MLflow takes only names that could be the shortest path of a file."""
+    """Return a name that MLflow takes, which is one that could be the shortest path of a file."""
     return posixpath.normpath(re.sub(r"[^\w\-. /]", "_", name)).lstrip("/.")[:250]
 
 
-@contextmanager
-def _one_retry() -> Iterator[None]:
-    """MLflow's client would retry for four minutes, with pauses in which the service's return goes unnoticed."""
+def _one_retry() -> AbstractContextManager[None]:
+    """Limit MLflow's client, which would retry for four minutes with pauses that miss the service's return."""
     name = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
-    with ExitStack() as stack:
-        if name not in os.environ:
-            os.environ[name] = "1"
-            stack.callback(os.environ.pop, name, None)
-        yield
+    return env_override({name: os.environ.get(name, "1")})
 
 
 @checked

@@ -13,7 +13,7 @@ from trainer.runs.files import write_atomically
 
 
 class MetricsCsv(Callback):
-    """The rows are part of the checkpoint, so a resume neither repeats nor loses one."""
+    """Writes the file after each epoch. The rows are in the checkpoint, so a resume neither repeats nor loses one."""
 
     def __init__(self) -> None:
         self._rows: dict[int, Metrics] = {}

@@ -13,13 +13,13 @@ from trainer.contention import Gauge
 
 class Neighbours:
     def __init__(self, ranks: Sequence[int], threads: int) -> None:
-        """`ranks` are the run's process ids on this machine, each of which has work for `threads` cores."""
+        """Watch the run's `ranks` on this machine: process ids, each of which has work for `threads` cores."""
         self._ranks, self._threads = ranks, threads * len(ranks)
         self._gauge = Gauge(self._own_seconds)
         self.hindrance = Hindrance()
 
     def look(self) -> None:
-        """Quick, unless enough time has passed for a new reading."""
+        """Take a reading if one is due, and otherwise return at once."""
         if not self._gauge.is_due:
             return
         contention, hindrance = self._gauge.read(), self.hindrance
@@ -32,7 +32,7 @@ class Neighbours:
             hindrance.taken += contention.others * contention.seconds
 
     def _own_seconds(self) -> float:
-        """Each rank's loader workers are taken to work as hard as this one's."""
+        """Return the run's CPU time, taking each rank's loader workers to work as hard as this one's."""
         ended = os.times().children_user + os.times().children_system
         workers = _cpu_seconds(child.pid for child in multiprocessing.active_children())
         return _cpu_seconds(self._ranks) + (workers + ended) * len(self._ranks)

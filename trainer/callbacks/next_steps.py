@@ -20,8 +20,8 @@ class Suggestion(NamedTuple):
 
 
 def next_steps(run: Run) -> list[Suggestion]:
-    """The likeliest gain from the model, and then the audit. Data that came from Python is out of a command's reach."""
-    if run.config.dataset.name == "given":
+    """Suggest the likeliest gain from the model, and then the audit."""
+    if run.config.dataset.name == "given":  # no command can reach data that came from Python
         return []
     audit = command_line("task=audit", f"run={run.folder}")
     return [*list(_for_the_model(run))[:1], Suggestion("See what it gets wrong, and which labels may be wrong", audit)]

@@ -10,9 +10,9 @@ import torch
 
 from trainer import __version__
 from trainer.callbacks.cautions import cautions
+from trainer.callbacks.diagnoser import Diagnoser
 from trainer.callbacks.diagnosis import Diagnosis
 from trainer.callbacks.next_steps import next_steps
-from trainer.callbacks.verdict import Verdict
 from trainer.engine.callback import Callback, Metrics
 from trainer.engine.progress import Progress
 from trainer.engine.run import Run
@@ -26,7 +26,7 @@ Status = Literal["finished", "interrupted", "failed"]
 
 @dataclass
 class Record:
-    """Filled in as the run goes, so that a summary of the same shape can be written wherever it stops."""
+    """What a run has found so far, from which a summary of the same shape can be written wherever it stops."""
 
     run_dir: Path
     objective: Objective
@@ -63,8 +63,8 @@ class Record:
 
 
 class Summary(Callback):
-    def __init__(self, record: Record, verdict: Verdict) -> None:
-        self._record, self._verdict = record, verdict
+    def __init__(self, record: Record, diagnoser: Diagnoser) -> None:
+        self._record, self._diagnoser = record, diagnoser
 
     def on_start(self, run: Run) -> None:
         if run.is_resumed:
@@ -73,14 +73,14 @@ class Summary(Callback):
 
     def on_end(self, run: Run, metrics: Metrics) -> None:
         record, reason = self._record, run.progress.stop_reason
-        record.val, record.test, record.diagnosis = run.val, run.test, self._verdict.diagnosis(run.progress)
+        record.val, record.test, record.diagnosis = run.val, run.test, self._diagnoser.diagnosis(run.progress)
         record.facts |= {"stopped_early": reason is not None, "stop_reason": reason, "cautions": list(cautions(run))}
         record.facts["next_steps"] = [step._asdict() for step in next_steps(run)]
         RunFolder(run.folder).write_summary(record.summary("finished"))
 
     def on_exit(self, run: Run, error: BaseException | None) -> None:
         if error:  # the session writes that summary, once it has put the error into plain words
-            self._record.diagnosis = self._verdict.diagnosis(run.progress)
+            self._record.diagnosis = self._diagnoser.diagnosis(run.progress)
 
 
 def scores(evaluation: Evaluation | None, objective: Objective) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torch import Tensor
 from torch.utils.tensorboard.summary import custom_scalars
 
+from trainer.callbacks.diagnoser import Diagnoser
 from trainer.callbacks.loggers import settings_of
-from trainer.callbacks.verdict import Verdict
 from trainer.engine.callback import Callback, Metrics
 from trainer.engine.run import Run
 from trainer.engine.timing import TRAINING, in_order
@@ -29,8 +29,8 @@ MOST_PR_CURVES = 10  # of single classes, for each split
 
 
 class TensorBoard(Callback):
-    def __init__(self, verdict: Verdict) -> None:
-        self._verdict = verdict
+    def __init__(self, diagnoser: Diagnoser) -> None:
+        self._diagnoser = diagnoser
         self._preview: tuple[Tensor, Tensor] | None = None
         self._wants_preview = True
 
@@ -68,7 +68,7 @@ class TensorBoard(Callback):
                 for card in (*_pictures(run, split, evaluation, step), *_pr_curves(run.objective, split, evaluation)):
                     self._file.add(card, step)
         seconds, classes = in_order(run.progress.seconds), run.data.classes
-        whole, verdict = sum(seconds.values()), cards.literal(self._verdict.diagnosis(run.progress).text)
+        whole, verdict = sum(seconds.values()), cards.literal(self._diagnoser.diagnosis(run.progress).text)
         rows = [(phase.replace("_", " "), duration(each), f"{each / whole:.0%}") for phase, each in seconds.items()]
         self._file.add(cards.text("verdict", verdict, cards.table(("phase", "time", "share"), rows)), run.step)
         if not all(name.isascii() for name in classes):  # the pictures may show only their numbers
@@ -101,7 +101,7 @@ class TensorBoard(Callback):
 
 
 def _overview(run: Run, metrics: Metrics) -> Metrics:
-    """Copies of the main curves. TensorBoard opens on the tags that sort first, and capitals come before the rest.
+    """Return copies of the main curves under tags that sort first, which is where TensorBoard opens.
 
     A laptop's screen has room for the first two, the HParams table for five, and a desktop's screen for six.
     """
@@ -119,7 +119,9 @@ def _overview(run: Run, metrics: Metrics) -> Metrics:
 
 
 def _pictures(run: Run, split: str, evaluation: Evaluation, step: int) -> Iterator[Summary]:
-    title = f"Weights of step {step:,}" + f" of {run.step:,}" * bool(run.step)
+    title = f"Weights of step {step:,}"
+    if run.step:
+        title += f" of {run.step:,}"
     for name, picture in run.objective.pictures(evaluation, run.data.splits[split].images).items():
         yield cards.picture(f"{split}/{name}", titled(picture, title))
         if legend := picture.info.get("legend"):  # its tag sorts last, so that the tab still opens on the verdict
@@ -127,7 +129,7 @@ def _pictures(run: Run, split: str, evaluation: Evaluation, step: int) -> Iterat
 
 
 def _pr_curves(objective: Objective, split: str, evaluation: Evaluation) -> Iterator[Summary]:
-    """One for all classes together, and one for each of the weakest. No score's tag can be the same as theirs."""
+    """Yield a curve for all classes together and one for each of the weakest, under tags that no score can have."""
     if curves := objective.curves(evaluation):
         yield cards.pr_curve(f"{split}_pr", curves.true.sum(0), curves.false.sum(0))
         for label in curves.weakest(MOST_PR_CURVES):

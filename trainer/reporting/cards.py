@@ -16,7 +16,7 @@ from trainer.console import printable
 
 
 def scalars(values: Mapping[str, float]) -> Summary:
-    """One event for all the values, which costs a tenth of one for each."""
+    """Return one event for all the values, which costs a tenth of one for each."""
     return Summary(value=[Summary.Value(tag=printable(tag), simple_value=value) for tag, value in values.items()])
 
 
@@ -32,7 +32,7 @@ def text(tag: str, *paragraphs: str) -> Summary:
 
 
 def pr_curve(tag: str, true: NDArray[Any], false: NDArray[Any]) -> Summary:
-    """From the numbers of true and false positives at even thresholds from 0 to 1."""
+    """Return a precision-recall curve from the counts of true and false positives at even thresholds from 0 to 1."""
     precision, recall = true / np.maximum(true + false, 1), true / max(true[0], 1)
     counts = true, false, false[0] - false, true[0] - true
     return summaries.pr_curve_raw(printable(tag), *counts, precision, recall, len(true))
@@ -44,7 +44,7 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def literal(words: str) -> str:
-    """Markdown that shows `words` as they are."""
+    """Return Markdown that shows `words` as they are."""
     markup = r"[\\`*\[\]<>&|#]|\b_+|_+\b"
     shown = printable(with_references(words), keep="")  # now, as a value cannot be found once it is escaped
     return re.sub(markup, lambda found: "".join(f"&#{ord(each)};" for each in found[0]), shown)

@@ -21,7 +21,7 @@ SYSTEM_FONTS = ("DejaVuSans.ttf", "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc",
 
 
 def training_grid(images: NDArray[np.float32], captions: Iterable[str], mean: Pixels, std: Pixels) -> Image.Image:
-    """`images` are N×H×W×C as the model got them, after normalization by `mean` and `std`."""
+    """Draw N×H×W×C images as the model got them, undoing the normalization by `mean` and `std`."""
     scale, shift = (each if each.size == images.shape[3] else each.mean() for each in (std, mean))
     pixels = np.nan_to_num(images * scale + shift)
     if ((pixels < -0.1) | (pixels > 1.1)).mean() > 0.1:  # a step of the user's has scaled them some other way
@@ -30,19 +30,19 @@ def training_grid(images: NDArray[np.float32], captions: Iterable[str], mean: Pi
 
 
 def drawable_name(classes: Sequence[str], label: int) -> str:
-    """The class's name, or its number where no font at hand has the letters."""
+    """Return the class's name, or its number where no font at hand has the letters."""
     name = " ".join(classes[label].split())
     return name if name and _font_for(name) else f"#{label}"
 
 
 def drawable_end(start: str, name: str, most_width: int) -> str:
-    """`start`, and as much of the end of `name` as fits. Letters that no font at hand has become question marks."""
+    """Return `start` and as much of the end of `name` as fits. Letters that no font has become question marks."""
     name = printable(name, keep="")
     end = name[-most_width // NARROW_LETTER :]
     if not (font := _font_for(start + end)):
         return drawable_end(start, name.encode("ascii", "replace").decode(), most_width)
     while True:
-        line = f"{start}{'...' * (len(end) < len(name))}{end}"
+        line = start + name if end == name else f"{start}...{end}"
         if not end or font.getlength(line) < most_width:
             return line
         end = end[1:]
@@ -80,7 +80,7 @@ def _tile(pixels: Pixels, side: int) -> Image.Image:
 
 @lru_cache(maxsize=1024)
 def text_mask(text: str, most_width: int) -> Image.Image:
-    """A mask of one line, cut off at `most_width`."""
+    """Return a mask of one line, cut off at `most_width`."""
     font = _font_for(text) or _own_font()
     mask = Image.new("L", (min(most_width, int(font.getlength(text)) + 1), LINE))
     ImageDraw.Draw(mask).text((0, 0), text, 255, font)

@@ -15,7 +15,7 @@ PREFIX = "events.out.tfevents."
 
 
 def next_event_path(run: Path, label: str) -> Path:
-    """TensorBoard takes the files in the order of their names and never goes back.
+    """Return a path that sorts after the run's event files, which TensorBoard reads in order and only once.
 
     A name starts with the time, which alone does not settle it: a run may be resumed within the second, or on a
     machine whose clock is behind.
@@ -26,7 +26,7 @@ def next_event_path(run: Path, label: str) -> Path:
 
 
 class EventFile:
-    """Each event is in the file when its call returns, so a kill loses none."""
+    """Appends each event before its call returns, so a kill loses none."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -46,6 +46,6 @@ class EventFile:
 
 
 def _with_checksum(data: bytes) -> bytes:
-    """TFRecord's masked CRC-32C. TensorBoard's writer computes it in Python, which is slow on pictures."""
+    """Append TFRecord's masked CRC-32C. TensorBoard's writer computes it in Python, which is slow on pictures."""
     crc = google_crc32c.value(data)
     return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -26,7 +26,7 @@ SECTIONS = (
 
 
 def columns_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """From dotted keys. The columns are narrow, so `model._target_=trainer.models.lenet.LeNet` is `model=lenet`."""
+    """Turn dotted keys into narrow columns, such as `model=lenet` for `model._target_=trainer.models.lenet.LeNet`."""
     return {
         key.removesuffix("._target_"): str(value).rpartition(".")[2].lower() if key.endswith("._target_") else value
         for key, value in settings.items()
@@ -35,7 +35,7 @@ def columns_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def row_card(columns: Mapping[str, Any], name: str = "") -> Summary:
-    """Without a `name`, TensorBoard takes the run's."""
+    """Return a row of the tab. Without a `name`, TensorBoard takes the run's."""
     stored = with_references(dict(columns))
     shown = {key: value if isinstance(value, int | float) else printable(show(value)) for key, value in stored.items()}
     return hparams_pb(shown, trial_id=printable(name))
@@ -49,7 +49,7 @@ def replace_row(run: Path, row: Summary) -> None:
 
 
 def results_of(summary: Mapping[str, Any], monitor: str, headline: str) -> dict[str, float | None]:
-    """The figures that runs are compared by, from a summary.json. All are None until the run has finished."""
+    """Return the figures of a summary.json that runs are compared by. All are None until the run has finished."""
     val, test, throughput = (summary.get(section) or {} for section in ("val", "test", "throughput"))
     return {
         f"val_{monitor}": val.get(monitor),
@@ -61,5 +61,5 @@ def results_of(summary: Mapping[str, Any], monitor: str, headline: str) -> dict[
 
 
 def results_card(results: Mapping[str, float | None]) -> Summary:
-    """The tab shows a curve's last point, and a run is judged by its best weights, so its results are tags apart."""
+    """Return the results under tags of their own, since the tab shows a curve's last point and not its best."""
     return cards.scalars({f"hparams/{name}": value for name, value in results.items() if value is not None})

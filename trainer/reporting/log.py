@@ -30,7 +30,7 @@ class _RunHandler(logging.Handler):
 
 @contextmanager
 def logging_to(file: Path | None) -> Iterator[None]:
-    """Without a file nothing is said at all, as on every rank but the main one."""
+    """Send the log to the terminal and to `file`. Without one nothing is said, as on every rank but the main one."""
     handler = _RunHandler(file) if file else logging.NullHandler()
     level, propagate, quiet = log.level, log.propagate, console.quiet
     log.addHandler(handler)

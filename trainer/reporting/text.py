@@ -15,11 +15,13 @@ def duration(seconds: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+    if number != 1:
+        noun += "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}"
 
 
 def as_overrides(values: Mapping[str, object]) -> str:
-    """For values that a shell needs no quotes around."""
+    """Return `key=value` for each of the values, which must need no quotes in a shell."""
     return " ".join(
         f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
     )
@@ -30,7 +32,7 @@ def labelled(rows: Iterable[tuple[str, str]]) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first column is set left and the others right. Widths count wide characters twice, as terminals do."""
+    """Set the first column left and the others right. Wide characters count twice, as in a terminal."""
     rows = [[printable(cell, keep="") for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     lines = []
@@ -41,11 +43,11 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def listed(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
-    """Cut short where it would run on."""
+    """Join the first `most` items, and say how many more there are."""
     texts = [str(item) for item in items]
     return separator.join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
 def row_list(numbers: Iterable[int]) -> str:
     numbers = list(numbers)
-    return f"row{'s' * (len(numbers) != 1)} {listed(numbers)}"
+    return f"{'row' if len(numbers) == 1 else 'rows'} {listed(numbers)}"

@@ -6,6 +6,7 @@ import platform
 import torch
 
 from trainer.callbacks.console import Console
+from trainer.callbacks.diagnoser import Diagnoser
 from trainer.callbacks.diagnosis import Setup
 from trainer.callbacks.early_stopping import EarlyStopping
 from trainer.callbacks.loggers import Logger
@@ -14,7 +15,6 @@ from trainer.callbacks.neighbours import Neighbours
 from trainer.callbacks.profiler import Profiler
 from trainer.callbacks.summary import Record, Summary
 from trainer.callbacks.tensorboard import TensorBoard
-from trainer.callbacks.verdict import Verdict
 from trainer.config import Component, Config, build
 from trainer.engine.callback import Callback
 from trainer.errors import UserError
@@ -26,15 +26,17 @@ from trainer.training.given import Given
 def build_callbacks(
     config: Config, given: Given, record: Record, setup: Setup, neighbours: Neighbours, strategy: Strategy
 ) -> dict[str, Callback]:
-    """The user's come first, so that the built-in ones report what those log. Every rank must call this."""
+    """Build the callbacks, the user's first so that ours report what those log. Every rank must call this."""
     keyed = {f"callbacks.{name}": component for name, component in config.callbacks.items() if component}
     callbacks = {key: _build(component, key) for key, component in keyed.items()} | given.named_callbacks
     if config.train.patience:
         callbacks["early_stopping"] = EarlyStopping(config.train.patience)
 
     def add_reporters() -> None:
-        verdict = callbacks["verdict"] = Verdict(setup, neighbours)
-        callbacks.update(tensorboard=TensorBoard(verdict), metrics_csv=MetricsCsv(), summary=Summary(record, verdict))
+        diagnoser = callbacks["verdict"] = Diagnoser(setup, neighbours)
+        callbacks["tensorboard"] = TensorBoard(diagnoser)
+        callbacks["metrics_csv"] = MetricsCsv()
+        callbacks["summary"] = Summary(record, diagnoser)
         if config.logger:
             logger = callbacks["logger"] = _build(config.logger, "logger")
             if isinstance(logger, Logger) and not RunFolder(record.run_dir).last.exists():

@@ -20,7 +20,7 @@ from trainer.training.build_loaders import uses_channels_last
 
 
 def facts_of(run: Run, train: Loader) -> dict[str, Any]:
-    """The summary's sections on what was used. Every rank must call this."""
+    """Return the summary's sections on what was used. Every rank must call this."""
     config, strategy = run.config, run.learner.strategy
     return {
         "seed": config.seed,
@@ -43,59 +43,63 @@ def facts_of(run: Run, train: Loader) -> dict[str, Any]:
 
 
 def describe_run(run: Run, placement: Placement, facts: dict[str, Any], loaders: Loaders) -> str:
-    config, timeline, train, model, strategy = (
-        run.config,
-        run.timeline,
-        loaders.train,
-        facts["model"],
-        facts["strategy"],
-    )
-    splits = {"train": train, "val": loaders.val, "test": loaders.test}
-    sizes = ", ".join(f"{loader.samples:,} {name}" for name, loader in splits.items() if loader)
-    source = facts["dataset"]["source"]
-    precision = model["precision"] + " (auto)" * (config.train.precision == "auto")
-    layout = ", channels_last" * model["channels_last"] + ", compiled" * bool(config.train.compile)
-
+    """Return the lines that a run begins with."""
+    train, strategy = loaders.train, facts["strategy"]
     device = f"{', '.join(strategy['devices'])} (strategy={strategy['name']}, {counted(strategy['threads'], 'thread')})"
-    batch = f"batch {config.loader.batch_size}"
-    if len(shares := strategy["batch_per_device"]) > 1:
-        batch += f" ({' or '.join(map(str, sorted(set(shares))))} per device)"
-    noun = run.objective.labelling.noun
-    if config.train.accumulate > 1:
-        batch += f", {config.train.accumulate} batches a step"
-    if scales := config.train.progressive_resize:
-        sizes_in_turn = ("×".join(map(str, scaled_size(train.shape[1:], scale))) for scale in scales)
-        batch += f", at {' then '.join(dict.fromkeys(sizes_in_turn))}"
-    if config.train.time_limit:
-        batch += f"; fitted to {duration(config.train.time_limit)}"
-    if config.tta != "none":
-        batch += f"; scored with tta={config.tta}"
-
-    length = f"{counted(timeline.epochs, 'epoch')}, {counted(timeline.total_steps, 'step')}, {batch}"
-    if config.train.head_penalty and timeline.total_steps:
-        length = f"the head is solved, then {length}; whichever validates best is kept"
-    elif config.train.head_penalty:
-        length = "the head is solved outright; nothing else trains, so there are no steps"
-
     rows = [
-        (
-            "Data",
-            f"{config.dataset.name}: {sizes}, {counted(len(loaders.classes), noun)}{source and f' ({source})'}",
-        ),
+        ("Data", _data(run, loaders)),
         ("Transform", f"{' > '.join(train.steps) or 'none'}, giving {'×'.join(map(str, train.shape))}"),
         ("Loader", train.description),
-        ("Model", f"{model['name']}, {model['parameters']:,} parameters, {precision}{layout}"),
-        *(_optimizers(run.learner.rates) if timeline.total_steps else []),
+        ("Model", _model(run.config, facts["model"])),
+        *(_optimizers(run.learner.rates) if run.timeline.total_steps else []),
         ("Device", f"{device}; {placement.note}" if placement.note else device),
-        ("Training", length),
+        ("Training", _training(run, train, strategy["batch_per_device"])),
         *([("Chosen", as_overrides(facts["chosen"]))] if facts["chosen"] else []),
         ("Run", str(run.folder)),
     ]
     return labelled(rows) + "\n"
 
 
+def _data(run: Run, loaders: Loaders) -> str:
+    splits = {"train": loaders.train, "val": loaders.val, "test": loaders.test}
+    sizes = ", ".join(f"{loader.samples:,} {name}" for name, loader in splits.items() if loader)
+    text = f"{run.config.dataset.name}: {sizes}, {counted(len(loaders.classes), run.objective.labelling.noun)}"
+    return f"{text} ({run.data.source})" if run.data.source else text
+
+
+def _model(config: Config, model: dict[str, Any]) -> str:
+    text = f"{model['name']}, {model['parameters']:,} parameters, {model['precision']}"
+    if config.train.precision == "auto":
+        text += " (auto)"
+    if model["channels_last"]:
+        text += ", channels_last"
+    if config.train.compile:
+        text += ", compiled"
+    return text
+
+
+def _training(run: Run, train: Loader, shares: list[int]) -> str:
+    config, timeline = run.config, run.timeline
+    if config.train.head_penalty and not timeline.total_steps:
+        return "the head is solved outright; nothing else trains, so there are no steps"
+    text = f"{counted(timeline.epochs, 'epoch')}, {counted(timeline.total_steps, 'step')}"
+    text += f", batch {config.loader.batch_size}"
+    if len(shares) > 1:
+        text += f" ({' or '.join(map(str, sorted(set(shares))))} per device)"
+    if config.train.accumulate > 1:
+        text += f", {config.train.accumulate} batches a step"
+    if scales := config.train.progressive_resize:
+        sizes = ("×".join(map(str, scaled_size(train.shape[1:], scale))) for scale in scales)
+        text += f", at {' then '.join(dict.fromkeys(sizes))}"
+    if config.train.time_limit:
+        text += f"; fitted to {duration(config.train.time_limit)}"
+    if config.tta != "none":
+        text += f"; scored with tta={config.tta}"
+    return f"the head is solved, then {text}; whichever validates best is kept" if config.train.head_penalty else text
+
+
 def _optimizers(rates: Rates) -> Iterator[tuple[str, str]]:
-    """A row for each optimizer, which also says what it trains if there are several."""
+    """Yield a row for each optimizer, which also says what it trains if there are several."""
     for position, group in enumerate(rates.groups):
         text = f"{type(group.optimizer).__name__} at {rates.starts[position][0]['lr']:.3g}"
         if len(rates.groups) > 1:
@@ -124,7 +128,7 @@ def setup_of(config: Config, loader: Loader, model: nn.Module, strategy: Strateg
         batch_size=config.loader.batch_size,
         devices=len(strategy.batch_shares(config.loader.batch_size)),
         accumulate=config.train.accumulate,
-        layers=sum(not any(True for _ in module.children()) for module in model.modules()),
+        layers=sum(not list(module.children()) for module in model.modules()),
         on_gpu=on_gpu,
         faster_precision=fastest if strategy.precision == "fp32" != fastest else None,
         path_is_forced=config.loader.path == "stock" or (config.loader.path == "batched" and not on_gpu),

@@ -17,7 +17,7 @@ KEPT_WAITS = 4096
 EARLY_SECONDS = 10.0
 
 
-class Verdict(Callback):
+class Diagnoser(Callback):
     def __init__(self, setup: Setup, neighbours: Neighbours) -> None:
         self._setup, self._neighbours, self._timings = setup, neighbours, Timings(hindrance=neighbours.hindrance)
         self._waits: deque[float] = deque(maxlen=KEPT_WAITS)
@@ -35,12 +35,13 @@ class Verdict(Callback):
             return
         timings, by_rank = self._timings, [waits(laps) for laps in interval.laps]
         longest = by_rank[0]
+        opening = 1 if self._opening else 0  # the wait for an epoch's first batch is kept apart
         if len(by_rank) > 1:
             longest = list(map(max, *by_rank))
-            timings.wait_by_rank = _added(timings.wait_by_rank, [sum(each[self._opening :]) for each in by_rank])
+            timings.wait_by_rank = _added(timings.wait_by_rank, [sum(each[opening:]) for each in by_rank])
             timings.forward_by_rank = _added(timings.forward_by_rank, interval.forward_seconds)
-        timings.opening_waits += longest[: self._opening]
-        self._waits += longest[self._opening :]
+        timings.opening_waits += longest[:opening]
+        self._waits += longest[opening:]
         timings.observed += training_seconds(interval.seconds)
         self._waited += sum(longest)
         self._steps += interval.steps
