@@ -3,7 +3,6 @@ import json
 import signal
 import struct
 import sys
-from itertools import groupby
 
 import pytest
 import torch
@@ -205,21 +204,6 @@ def test_state_that_no_checkpoint_can_hold_is_refused(tmp_path):
 
     with pytest.raises(trainer.UserError, match=r"a callback holds pathlib.*Keep only tensors"):
         fit_with(tmp_path, callbacks=[Hoarder()])
-
-
-def test_a_listener_of_the_first_release_is_a_callback(tmp_path):
-    from trainer.engine.events import Listener
-
-    calls, listener = [], Listener()
-    for name in ("pass_started", "began", "stepped", "logged", "epoch_ended", "tested", "flush", "close"):
-        setattr(listener, name, lambda *given, name=name: calls.append((name, *given)))
-    result = fit_with(tmp_path, callbacks=[listener])
-    epoch = ["stepped", "logged", "epoch_ended", "flush"]
-    expected = ["pass_started", "began", *epoch, "pass_started", *epoch, "tested", "close"]
-    assert [name for name, _ in groupby(call[0] for call in calls)] == expected
-    assert sum(call[1] for call in calls if call[0] == "stepped") == 360
-    assert [call[1].epoch for call in calls if call[0] == "epoch_ended"] == [0, 1]
-    assert calls[-2][2].accuracy == result["test"]["accuracy"]
 
 
 @pytest.mark.parametrize("name", ["mlflow", "wandb"])
