@@ -6,12 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image, ImageFilter
 
 import trainer
 from tests.models.own_parts import fit_sides
 from tests.running import identical, weights
 from tests.training.test_seen import add_photos, validated
+from trainer.audit.examine import Subject
 from trainer.cli import main
+from trainer.config import validate
 
 
 def start(run, *data, epochs=1):
@@ -101,9 +104,18 @@ def test_another_table_is_other_data(tmp_path):
     start(run := tmp_path / "run", *table(tmp_path))
     lines = (tmp_path / "list.csv").read_text(encoding="utf-8").splitlines(keepends=True)
     (tmp_path / "few.csv").write_text("".join(lines[:4]), encoding="utf-8")
-    for key, split in (("file", "all"), ("test_file", "test")):
+    for key, split in (("file", "all"), ("test_file", "test"), ("val_file", "val")):
         report = trainer.load(run, [f"dataset.{key}={tmp_path / 'few.csv'}"]).evaluate()
         assert (report["split"], report["samples"]) == (split, 3)
+
+
+@pytest.mark.slow
+def test_the_same_table_with_other_images_is_other_data(tmp_path):
+    start(run := tmp_path / "run", *table(tmp_path / "photos"))
+    for file in shutil.copytree(tmp_path / "photos", tmp_path / "blurred").rglob("*.png"):
+        Image.open(file).filter(ImageFilter.BLUR).save(file)
+    report = trainer.load(run, [f"dataset.root={tmp_path / 'blurred'}"]).evaluate()
+    assert (report["split"], report["samples"], report["trained_on"]) == ("all", 16, 0)
 
 
 @pytest.mark.slow
@@ -143,3 +155,15 @@ def test_a_new_shard_changes_nothing_and_a_changed_or_lost_one_is_named(tmp_path
     assert "changed train-1.parquet" in capsys.readouterr().out
     (root / "train-1.parquet").unlink()
     assert resume(run, "train.epochs=3") == 2 and "train-1.parquet" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_ranks_resume_by_it_and_an_audit_goes_by_it(tmp_path):
+    run, photos = tmp_path / "run", tmp_path / "photos"
+    start(run, *folder(photos), "dataset.fold=1", "dataset.folds=4")
+    held = validated(run)
+    add_photos(photos, range(16, 24))
+    assert resume(run, "strategy=ddp", "strategy.devices=2") == 0
+    assert validated(run) == held
+    subject = Subject.of(validate(trainer.compose(["task=audit", f"run={run}"])))
+    assert (subject.is_own, len(subject.data.train), len(subject.data.val)) == (True, 12, 4)

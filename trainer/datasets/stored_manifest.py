@@ -66,7 +66,7 @@ class StoredManifest:
         places, train = _places(config), data.train
         is_held_out = data.val is not None and data.val.labels is train.labels
         held = data.val.rows if data.val and is_held_out else ()
-        columns = {"train/held": _mask(held, train), "train/groups": train.groups}
+        columns: dict[str, Any] = {"train/held": _mask(held, train), "train/groups": train.groups}
         folders = {}
         for name, files in data.files.items() if config.target.startswith("trainer.") else ():
             if name == "val" and is_held_out:  # a fold has taken its place
@@ -105,6 +105,11 @@ class StoredManifest:
         """Return the keys, of the tables and the corrections, whose files are not those that the run read."""
         return [key for key, checksum in self.facts["checksums"].items() if _checksum(config, key) != checksum]
 
+    @property
+    def follows_root(self) -> bool:
+        """Whether dataset.root leads to all the images. A table's may be found from its own folder."""
+        return all("root" in start for start, _ in self.facts["folders"].values())
+
     def reopen(self, config: DatasetConfig, labelling: Labelling, *, strict: bool) -> Data | None:
         """Return the run's data, or None if a reader must find it.
 
@@ -117,8 +122,10 @@ class StoredManifest:
         return self._reopen_files(config, labelling, strict) if self.facts["folders"] else None
 
     def divide(self, whole: Data, config: DatasetConfig, labelling: Labelling) -> Data | None:
-        """Hold out the rows that the run did, of data that was read again. None if it has another number of rows."""
-        if len(held := self.columns["train/held"]) != len(whole.train.labels):
+        """Hold out the rows that the run did, of data that was read again. Return None if they do not fit it."""
+        held = self.columns["train/held"]
+        has_new_val = whole.val and held.any() and "fold" not in self.facts["details"]
+        if has_new_val or len(held) != len(whole.train.labels):
             return None
         data = load_data(config.unsplit, whole, labelling)
         data = replace(data, train=replace(data.train, groups=self.columns.get("train/groups")))
@@ -139,7 +146,7 @@ class StoredManifest:
     def _reopen_files(self, config: DatasetConfig, labelling: Labelling, strict: bool) -> Data | None:
         options = TypeAdapter(ImageOptions).validate_python(config.arguments)
         limit_gb.set(options.cache_limit_gb)
-        places, present, problems = _places(config), {}, []
+        places, present, problems = _places(config), {}, list[str]()
         for name, (start, route) in self.facts["folders"].items():
             if start not in places:
                 return None

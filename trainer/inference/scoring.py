@@ -160,7 +160,7 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
         )
     data = replace(data, warnings=[*data.warnings, *warnings])
     if manifest and is_same and (own := manifest.divide(data, config, labelling)):
-        return own, True
+        return replace(own, warnings=data.warnings) if changes else own, True
     seen = seen_in(trained.checkpoint, (EARLIER,) if is_same else (OWN, EARLIER))
     as_stored = config.model_copy(update={key: getattr(stored, key) for key in HOLDOUT_KEYS})
     return load_data(as_stored, data, labelling, seen=seen), True
@@ -168,6 +168,8 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
 
 def _may_be_own(changes: list[str], manifest: StoredManifest, config: DatasetConfig) -> bool:
     """Tell whether the changed keys say only where the run's data lies now, or how to cache it."""
+    if "dataset.root" in changes and not manifest.follows_root:
+        return False
     other_tables = [f"dataset.{key}" for key in manifest.changed_tables(config)]
     return all(has_role(key, FREE, HOLDOUT) and key not in other_tables for key in changes)
 

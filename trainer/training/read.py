@@ -13,7 +13,7 @@ from trainer.strategies.single import Strategy
 from trainer.training.data_identity import identify, refuse_other_data
 from trainer.training.first_weights import read_first_weights
 from trainer.training.request import RunRequest
-from trainer.training.seen import EARLIER, PARTIAL, Seen, leak_warnings, record_seen, seen_in, taught_by
+from trainer.training.seen import EARLIER, Seen, leak_warnings, record_seen, seen_in, taught_by
 from trainer.training.unrecorded import read_for_classes, seen_by
 
 
@@ -52,7 +52,7 @@ def _read_again(request: RunRequest, labelling: Labelling, checkpoint: Checkpoin
     """Find a resumed run's data by its manifest, and check it against the checkpoint's fingerprints."""
     config, given = request.config.dataset, request.given.data
     manifest = strategy.from_main(lambda: StoredManifest.load(request.folder.manifest))
-    seen = Seen(seen_in(checkpoint, (EARLIER,)), checkpoint[PARTIAL])
+    seen = Seen(seen_in(checkpoint, (EARLIER,)), checkpoint["trained_unrecorded"])
     with reading_together(Team(*strategy.world, strategy.gather)):
         data = manifest.reopen(config, labelling, strict=True) if manifest and not given else None
         if not data:

@@ -28,16 +28,16 @@ ENCODINGS = ("cp1252", "gb18030", "cp1250", "cp1251", "cp932", "cp950")
 
 def read_for_classes(config: DatasetConfig, labelling: Labelling, classes: Sequence[str]) -> Data:
     """Read the data for a run that has its classes, with a table in the encoding that gives their names."""
-    if classes and config.target.endswith(".load_table") and not config.arguments.get("encoding"):
-        for guess in (None, *ENCODINGS):
-            with suppress(UserError):
-                found = call_reader(config, labelling, classes, guess=guess)
-                if isinstance(found, Manifest) and {*number_labels(found, labelling, classes)[0]} <= {*classes}:
-                    break
-        else:
-            guess = None
-        return read_data(config, labelling, classes, guess=guess)
-    return read_data(config, labelling, classes)
+
+    def gives_the_classes(guess: str | None) -> bool:
+        with suppress(UserError):
+            found = call_reader(config, labelling, classes, guess=guess)
+            return isinstance(found, Manifest) and {*number_labels(found, labelling, classes)[0]} <= {*classes}
+        return False
+
+    is_guessed = config.target.endswith(".load_table") and not config.arguments.get("encoding")
+    guess = next(filter(gives_the_classes, (None, *ENCODINGS)), None) if is_guessed else None
+    return read_data(config, labelling, classes, guess=guess)
 
 
 def seen_by(first_weights: Mapping[str, Any], whole: Data, config: Config, labelling: Labelling) -> Seen:

@@ -49,7 +49,7 @@ class _Table:
     def take(self, chosen: Sequence[int]) -> "_Table":
         if len(chosen) == len(self.numbers):
             return self
-        columns = self.numbers, self.images, self.labels, self.splits, self.groups
+        columns: list[list[Any]] = [self.numbers, self.images, self.labels, self.splits, self.groups]
         return _Table(self.path, *(column and [column[at] for at in chosen] for column in columns))
 
     def rows(self) -> Rows:
