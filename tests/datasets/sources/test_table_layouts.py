@@ -10,8 +10,9 @@ import pytest
 
 from tests.datasets.image_files import write_files
 from tests.datasets.sources.test_table import FORMS, PAIRS, load, read, save
+from trainer.datasets.assembly import assemble
 from trainer.datasets.sources.table import paths
-from trainer.datasets.sources.table.samples import TableReader
+from trainer.datasets.sources.table.load import load_table
 from trainer.errors import UserError
 
 IDS = range(1, 13)
@@ -284,7 +285,7 @@ def test_a_faulty_json_list_is_refused(tmp_path, rest, problem):
 def test_faulty_json_lines_are_refused(tmp_path, rest, problem):
     place(tmp_path, "{n}.png")
     with pytest.raises(UserError, match=problem):
-        TableReader(infer_layout=True).read(save(tmp_path, '{"id": 1, "label": "a"}\n' + rest, "a.jsonl"), "train")
+        assemble(load_table(save(tmp_path, '{"id": 1, "label": "a"}\n' + rest, "a.jsonl")))
 
 
 @pytest.mark.parametrize(
