@@ -55,7 +55,8 @@ def _read_shards(split: str, paths: list[Path], dataset: Published) -> tuple[Spl
             labels.append(relabel[checked_labels(file.labels([label]), file.rows, len(relabel))])
     digests, options = [file.digest for file in files], ImageOptions(dataset.shape[2], colour_profiles=False)
     encoded = ParquetImages(files, image, f"parquet {' '.join(digests)}", size, options)
-    dataset.require_shape(encoded.read(0).shape, paths[0])
+    first = next(files[0].image_files(image))[0]
+    dataset.require_shape(options.decoding.decode(first, encoded.called(0)).shape, paths[0])
     images = _as_array(options.apply(encoded, split, [], survey=False), dataset, paths[0].parent)
     return Split.whole(images, np.concatenate(labels)), digests
 

@@ -50,7 +50,8 @@ def load_parquet(
         key = f"parquet {' '.join(checksums[split].values())}, {image}"
         filled = [file for file in own if file.rows]
         encoded = ParquetImages(filled, image, key, sum(sizes[file.path] for file in filled), options)
-        return options.apply(encoded, split, warnings, survey=split == "train"), encoded.digests()
+        digests = encoded.digests()  # which reads them, before any worker starts
+        return options.apply(encoded, split, warnings, survey=split == "train"), digests
 
     splits = {}
     for split, own in shards.items():

@@ -44,12 +44,13 @@ class ParquetFile:
                 raise ValueError("it has no rows")
             return labels_of(file.read(columns, use_threads=False), columns)
 
-    def image_files(self, column: str) -> Iterator[bytes]:
+    def image_files(self, column: str) -> Iterator[list[bytes]]:
+        """Yield the image files in a column, a few at a time."""
         with self._opened() as file:
             missing = self.rows
             for batch in image_batches(file, column):
                 missing -= len(batch)
-                yield from batch.to_pylist()
+                yield batch.to_pylist()
             if missing:
                 raise ValueError("some of its rows are missing")
 

@@ -1,13 +1,15 @@
 """The image files in Parquet tables, laid end to end so that any can be read: in memory, or else in the cache."""
 
 import io
-import struct
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import IO
+from array import array
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from trainer import host
 from trainer.console import progress_bar
@@ -21,48 +23,40 @@ from trainer.datasets.sources.parquet_files import ParquetFile, locate
 from trainer.errors import RunError, UserError
 
 MEMORY_SHARE = 0.5  # of what is free, beyond which the images are better read from disk
-_INDEX_ROW = struct.Struct("<3Q")
+_INDEX_ROW = np.dtype(("<u8", 3))
+
+
+class _Packed(NamedTuple):
+    rows: NDArray[np.uint64]  # the start, the size and the digest of each image
+    content: bytes | Path  # or the folder in the cache that holds it
 
 
 class ParquetImages(EncodedImages):
-    """The images in one `column` of `files`, which take `size` bytes. `key` changes whenever they do."""
+    """The images in one `column` of `files`, which take `size` bytes. `key` changes whenever they do.
+
+    They are read when the first is asked for, which is never if the cache has them decoded.
+    """
 
     def __init__(self, files: list[ParquetFile], column: str, key: str, size: int, options: ImageOptions) -> None:
-        firsts = np.cumsum([0, *(file.rows for file in files)])
-        super().__init__(options.decoding, partial(_name, files, firsts))
-        self._key, self._content = key, b""
-
-        def images() -> Iterable[bytes]:
-            return (image for file in files for image in file.image_files(column))
-
-        if size > MEMORY_SHARE * (free := host.available_memory()):
-            try:
-                self.entry, index = _in_cache(key, images(), int(firsts[-1]), size, options.cache_limit_gb * GB)
-            except (NoRoom, OSError) as error:
-                if size > free:
-                    raise UserError(
-                        f"The images in {files[0].path.parent} fit neither in memory nor in the cache: {error}. Use "
-                        "dataset=shards, which reads the same files where they are, or raise dataset.cache_limit_gb."
-                    ) from error
-        self._folder = self.entry.folder if self.entry else None
-        if not self._folder:
-            index = _write(images(), memory := io.BytesIO())
-            self._content = memory.getvalue()
-        self._index = np.frombuffer(index, "<u8").reshape(-1, 3)
+        self._firsts = np.cumsum([0, *(file.rows for file in files)])
+        super().__init__(options.decoding, partial(_name, files, self._firsts))
+        self._files, self._column, self._key, self._size = files, column, key, size
+        self._limit = options.cache_limit_gb * GB
 
     def __len__(self) -> int:
-        return len(self._index)
+        return int(self._firsts[-1])
 
     def encoded(self, row: int) -> bytes:
-        start, size, digest = self._index[row].tolist()
-        if not self._folder:
-            return self._content[start : start + size]
-        with (self._folder / PIXELS).open("rb", buffering=0) as file:
+        rows, content = self._packed
+        start, size, digest = rows[row].tolist()
+        if isinstance(content, bytes):
+            return content[start : start + size]
+        with (content / PIXELS).open("rb", buffering=0) as file:
             file.seek(start)
             image = file.read(size)
         if xxhash.xxh3_64_intdigest(image) != digest:
-            (self._folder / INDEX).unlink(missing_ok=True)
-            raise RunError(f"The cache in {self._folder} is damaged. Run again, or resume, and it is written anew.")
+            (content / INDEX).unlink(missing_ok=True)
+            raise RunError(f"The cache in {content} is damaged. Run again, or resume, and it is written anew.")
         return image
 
     def fingerprint(self) -> str:
@@ -73,34 +67,47 @@ class ParquetImages(EncodedImages):
         return f"{self._key}, {self.decoding.cache_key}"
 
     def digests(self) -> Digests:
-        return self._index[:, 2].astype(np.uint64)
+        return self._packed.rows[:, 2].astype(np.uint64)
 
+    @cached_property
+    def _packed(self) -> _Packed:
+        if self._size > MEMORY_SHARE * (free := host.available_memory()):
+            try:
+                return self._in_cache()
+            except (NoRoom, OSError) as error:
+                if self._size > free:
+                    raise UserError(
+                        f"The images in {self._files[0].path.parent} fit neither in memory nor in the cache: {error}. "
+                        "Use dataset=shards, which reads the same files where they are, or raise "
+                        "dataset.cache_limit_gb."
+                    ) from error
+        index = self._write(memory := io.BytesIO())
+        return _Packed(np.frombuffer(index, _INDEX_ROW), memory.getvalue())
 
-def _write(images: Iterable[bytes], file: IO[bytes], advance: Callable[[int], None] = lambda _: None) -> bytes:
-    """Write the images end to end, and return their index: the start, the size and the digest of each."""
-    index = bytearray()
-    for image in images:
-        index += _INDEX_ROW.pack(file.tell(), file.write(image), xxhash.xxh3_64_intdigest(image))
-        advance(1)
-    return bytes(index)
+    def _in_cache(self) -> _Packed:
+        entry, count = Entry(f"image files of {self._key}"), len(self)
+        with entry.writing():
+            if not ((index := load_checked(entry.folder / INDEX)) and (entry.folder / PIXELS).exists()):
+                for name in (INDEX, PIXELS):
+                    (entry.folder / name).unlink(missing_ok=True)
+                entry.reserve(self._size + count * _INDEX_ROW.itemsize, self._limit)
+                with (
+                    replacing(entry.folder / PIXELS) as file,
+                    progress_bar(f"Copying {count:,} images into the cache, as memory is short", count) as advance,
+                ):
+                    index = self._write(file, advance)
+                save_checked(entry.folder / INDEX, index)
+        self.entry = entry
+        return _Packed(np.frombuffer(index, _INDEX_ROW), entry.folder)
 
-
-def _in_cache(key: str, images: Iterable[bytes], count: int, size: int, limit: float) -> tuple[Entry, bytes]:
-    """Return the entry that holds the images, and its index. They are read only if it is new."""
-    entry = Entry(f"image files of {key}")
-    with entry.writing():
-        if (index := load_checked(entry.folder / INDEX)) and (entry.folder / PIXELS).exists():
-            return entry, index
-        for name in (INDEX, PIXELS):
-            (entry.folder / name).unlink(missing_ok=True)
-        entry.reserve(size + count * _INDEX_ROW.size, limit)
-        with (
-            replacing(entry.folder / PIXELS) as file,
-            progress_bar(f"Copying {count:,} images into the cache, as memory is short", count) as advance,
-        ):
-            index = _write(images, file, advance)
-        save_checked(entry.folder / INDEX, index)
-    return entry, index
+    def _write(self, target: IO[bytes], advance: Callable[[int], None] = lambda _: None) -> bytes:
+        """Write the images end to end, and return their index."""
+        sizes, digests = array("Q"), array("Q")
+        for images in (batch for file in self._files for batch in file.image_files(self._column)):
+            sizes.extend(map(target.write, images))
+            digests.extend(map(xxhash.xxh3_64_intdigest, images))
+            advance(len(images))
+        return np.column_stack([np.cumsum(sizes) - sizes, sizes, digests]).astype("<u8").tobytes()
 
 
 def _name(files: list[ParquetFile], firsts: Indices, row: int) -> str:
