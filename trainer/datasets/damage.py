@@ -1,9 +1,10 @@
-"""One message for a data file that cannot be read, whatever its format."""
+"""Checks of data files, and one message for a file that cannot be read, whatever its format."""
 
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from trainer import host, zips
 from trainer.errors import TrainerError, UserError
@@ -36,6 +37,14 @@ def _cause(path: Path, error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "it is damaged, or too large for the free memory"
     return str(error).strip().rstrip(".") or "it is damaged"
+
+
+def file_digest(path: Path, digest: Any) -> str:
+    """Feed a file to a new hash of hashlib or xxhash, and return the result in hexadecimal."""
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(2**18):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def check_unpacked_size(path: Path, limit: int, advice: str) -> None:

@@ -31,6 +31,11 @@ SPLIT_WORD = re.compile(rf"(?<![a-z])({_ANY_NAME})(?![a-z])", re.IGNORECASE)  # 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|set|data|im(?:a?g))")  # as in trainLabels or testset
 
 
+def plain(name: str) -> str:
+    """Remove case, spacing and punctuation, so that x_train, XTrain and x-train agree."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
 def last_split_in(path: str) -> str:
     """Return the split of a shard, which is the last that its path names. Empty if it names none."""
     words = SPLIT_WORD.findall(path)
@@ -44,6 +49,6 @@ def only_split_in(name: str) -> str:
 
 
 def first_split_in(name: str) -> tuple[str, str]:
-    """Return the split of an array with a name such as xtest, and the rest of the name. Train if it names none."""
-    word = re.search(_ANY_NAME, name)
+    """Return the split of an array with a name such as x_test, and the rest of the name. Train if it names none."""
+    word = re.search(_ANY_NAME, name := plain(name))
     return (SPLIT_OF[word[0]], name.replace(word[0], "", 1)) if word else ("train", name)

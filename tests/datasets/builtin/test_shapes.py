@@ -59,5 +59,6 @@ def test_a_target_that_returns_something_else_is_refused():
 
 
 def test_no_dataset_imports_torch():
-    modules = ", ".join(f"trainer.datasets.{name}" for name in ("shapes", "cifar", "mnist", "parquet"))
+    names = ("builtin.shapes", "builtin.cifar", "builtin.mnist", "sources.parquet")
+    modules = ", ".join(f"trainer.datasets.{name}" for name in names)
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)

@@ -12,6 +12,7 @@ from pydantic import Field
 from requests.adapters import HTTPAdapter, Retry
 
 from trainer.console import progress_bar
+from trainer.datasets.damage import file_digest
 from trainer.datasets.urls import without_secrets
 from trainer.runs.files import move_into_place
 
@@ -33,7 +34,7 @@ class RemoteFile:
 
     def matches(self, path: Path) -> bool:
         algorithm, _, expected = self.checksum.partition(":")
-        return file_digest(path, algorithm) == expected.lower()
+        return file_digest(path, hashlib.new(algorithm, usedforsecurity=False)) == expected.lower()
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,6 @@ class Source:
 
 class DownloadError(Exception):
     """This address did not deliver the file. Another one may."""
-
-
-def file_digest(path: Path, algorithm: str) -> str:
-    digest = hashlib.new(algorithm, usedforsecurity=False)
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def fetch(address: str, file: RemoteFile, folder: Path, timeout: float) -> None:

@@ -8,11 +8,12 @@ from pydantic import PositiveFloat
 
 from trainer.datasets.base import ArrayImages, Data, Split
 from trainer.datasets.builtin.idx import read_idx
-from trainer.datasets.builtin.published import NotThisData, Published, checked_labels, complete, first_file, plain
+from trainer.datasets.builtin.published import NotThisData, Published, checked_labels, complete, first_file
 from trainer.datasets.builtin.redistributed import read_class_folders, read_parquet
 from trainer.datasets.builtin.storage import Sources, Storage
 from trainer.datasets.damage import reading
 from trainer.datasets.readers import reader
+from trainer.datasets.split_names import plain
 from trainer.errors import UserError
 
 FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")

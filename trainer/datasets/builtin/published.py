@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trainer.datasets.base import Data, Indices
+from trainer.datasets.split_names import plain
 
 
 class NotThisData(Exception):
@@ -60,11 +61,6 @@ class Published:
 
 # Reads the data set from one folder. None means that the folder has nothing stored in that way.
 FormReader = Callable[[Path, Published], Data | None]
-
-
-def plain(name: str) -> str:
-    """Remove case, spacing and punctuation, so that Fashion-MNIST, FashionMNIST and fashion_mnist agree."""
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def complete(place: Path, files: dict[str, Path | None]) -> list[Path]:

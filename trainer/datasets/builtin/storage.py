@@ -3,19 +3,18 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from trainer.config.paths import absolute
 from trainer.console import console
 from trainer.datasets.base import Data
 from trainer.datasets.builtin.download import DownloadError, RemoteFile, Source, fetch
-from trainer.datasets.builtin.published import FormReader, NotThisData, Published, plain
+from trainer.datasets.builtin.published import FormReader, NotThisData, Published
 from trainer.datasets.cache.folder import place_of
-from trainer.datasets.cache.store import Entry
+from trainer.datasets.cache.store import Entry, locked
+from trainer.datasets.split_names import plain
 from trainer.datasets.urls import without_secrets
 from trainer.errors import UserError
 from trainer.runs.files import write_atomically
@@ -48,14 +47,16 @@ class Storage:
         if not (download and offered):
             why_not = "dataset.sources is empty" if download else "dataset.download is false"
             raise self._not_found(root, why_not, notes, offered)
+        with suppress(OSError):
+            root.mkdir(parents=True, exist_ok=True)
+        destination, title = root if os.access(root, os.W_OK) else stand_in, self.dataset.title
+        waiting = f"Waiting for another process to download {title} to {destination}"
         try:
-            with self._writable(root, stand_in) as destination:
+            with locked(destination / f".{plain(title)}.lock", waiting):
                 # Another process may have downloaded it while this one waited.
                 return self._search(destination, []) or self._download(root, destination, offered, timeout, notes)
         except OSError as error:
-            raise UserError(
-                f"Cannot save {self.dataset.title} for {root}: {error}. Make room, or change dataset.root."
-            ) from error
+            raise UserError(f"Cannot save {title} for {root}: {error}. Make room, or change dataset.root.") from error
 
     def _search(self, root: Path, notes: list[str]) -> Data | None:
         try:
@@ -86,21 +87,6 @@ class Storage:
         for base in (*children(root, {name}), root):
             places += [*children(base, inner), base]
         return [place for place in dict.fromkeys(places) if place.is_dir()]
-
-    @contextmanager
-    def _writable(self, root: Path, stand_in: Path) -> Iterator[Path]:
-        """Yield the root, or its stand-in when it is read-only, locked against other downloads of this data set."""
-        with suppress(OSError):
-            root.mkdir(parents=True, exist_ok=True)
-        destination = root if os.access(root, os.W_OK) else stand_in
-        lock = FileLock(destination / f".{plain(self.dataset.title)}.lock")
-        try:
-            held = lock.acquire(blocking=False)
-        except Timeout:
-            console.print(f"Waiting for another process to download {self.dataset.title} to {destination}")
-            held = lock.acquire()
-        with held:
-            yield destination
 
     def _download(self, root: Path, destination: Path, sources: list[Source], timeout: float, notes: list[str]) -> Data:
         console.print(f"{self.dataset.title} is not in {root}, so it will be downloaded to {destination}")

@@ -15,6 +15,7 @@ import xxhash
 from trainer import host
 from trainer.datasets.base import ArrayImages, Images, Indices, Pixels
 from trainer.datasets.cache.store import Entry, replacing
+from trainer.datasets.damage import file_digest
 from trainer.datasets.sources.numpy_files import open_npz
 from trainer.errors import RunError, UserError
 
@@ -103,7 +104,7 @@ def open_images(folder: Path, *, mapped: bool = False, verify: bool = True) -> C
         with open_npz(folder / INDEX) as index:
             shapes, (fingerprint, checksum) = index["shapes"](), index["hashes"]().tolist()
         size = (folder / PIXELS).stat().st_size
-        if size != shapes.prod(axis=1).sum() or (verify and _checksum(folder / PIXELS) != checksum):
+        if size != shapes.prod(axis=1).sum() or (verify and file_digest(folder / PIXELS, xxhash.xxh3_64()) != checksum):
             return None
     except (OSError, KeyError, UserError):
         return None
@@ -117,14 +118,6 @@ def open_images(folder: Path, *, mapped: bool = False, verify: bool = True) -> C
         images = CachedRagged(folder, fingerprint, packed, shapes)
     images.transient = mapping if are_large else None
     return images
-
-
-def _checksum(path: Path) -> str:
-    checksum = xxhash.xxh3_64()
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(2**18):
-            checksum.update(block)
-    return checksum.hexdigest()
 
 
 def _page_out(mapping: mmap.mmap, start: int, end: int) -> None:

@@ -9,7 +9,7 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -57,13 +57,7 @@ class Entry:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Keep other writers out. Room that is reserved in here is given back at the end."""
-        lock = FileLock(self.folder / "writer.lock")
-        try:
-            held = lock.acquire(timeout=1)
-        except Timeout:
-            console.print("Waiting for another process that is caching the same images")
-            held = lock.acquire()
-        with held:
+        with locked(self.folder / "writer.lock", "Waiting for another process that is caching the same images", 1):
             _remove_drafts(self.folder)
             try:
                 yield
@@ -74,6 +68,16 @@ class Entry:
         """Make room for this entry to reach `size` bytes."""
         with room_for(size, limit, self.folder):
             (self.folder / RESERVED).write_text(str(size), encoding="ascii")
+
+
+def locked(path: Path, waiting: str, silence: float = 0) -> AbstractContextManager[object]:
+    """Take a lock between processes, and print `waiting` if that takes more than `silence` seconds."""
+    lock = FileLock(path)
+    try:
+        return lock.acquire(timeout=silence)
+    except Timeout:
+        console.print(waiting)
+        return lock.acquire()
 
 
 @contextmanager

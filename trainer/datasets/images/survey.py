@@ -10,7 +10,7 @@ from trainer.datasets.cache.values import remembered
 from trainer.datasets.images.advice import PixelSample, fitting_range, overrides
 from trainer.datasets.images.decode import Decoding, Misfit, first_mention, read_stored
 from trainer.datasets.images.encoded import EncodedImages
-from trainer.datasets.images.stored import TIFF_STARTS, Stored
+from trainer.datasets.images.stored import TIFF_STARTS, Stored, ValueRangeSetting
 from trainer.errors import UserError
 from trainer.reporting.text import counted
 
@@ -87,10 +87,7 @@ def _judge(seen: list[_Seen], decoding: Decoding) -> str:
     samples, given = [each.sample for each in seen], decoding.value_range
     bands = _shared_bands(samples)
     if lossy := next((each for each in seen if each.loss), None):
-        fix = "To use the rest, give every file the same bands, in pages of one size."
-        if bands and not all(each.part.colours for each in samples):
-            fix = f"To read all {bands} bands, set {overrides(samples, bands, given)}"
-        return f"{lossy.name} has {lossy.loss}. {fix}"
+        return f"{lossy.name} has {lossy.loss}. {_keeping_all_bands(samples, given)}"
     brightest, is_white = max(each.brightest for each in seen), min(each.darkest for each in seen) >= 255 - NEARLY
     blank = f"The images are nearly all {'white' if is_white else 'black'}, in a sample of {len(seen)}."
     if lack := next((each.lack for each in seen if each.lack), ""):
@@ -114,6 +111,12 @@ def _refusal(misfit: str, seen: list[_Seen], decoding: Decoding) -> UserError:
     example = {each.sample.part.bands: each.name for each in seen}
     found = " and ".join(f"{name} has {counted(count, 'band')}" for count, name in list(example.items())[:3])
     return UserError(f"The images cannot share one dataset.channels: {found}. Convert or move the odd ones.")
+
+
+def _keeping_all_bands(samples: list[PixelSample], given: ValueRangeSetting) -> str:
+    if (bands := _shared_bands(samples)) and not all(each.part.colours for each in samples):
+        return f"To read all {bands} bands, set {overrides(samples, bands, given)}"
+    return "To use the rest, give every file the same bands, in pages of one size."
 
 
 def _range_warning(seen: list[_Seen], decoding: Decoding, blank: str, is_white: bool) -> str:

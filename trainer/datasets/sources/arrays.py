@@ -74,7 +74,7 @@ def _read_npy_files(path: Path, warnings: list[str]) -> dict[Key, NDArray[Any]]:
 
 
 def _key(name: str) -> Key | None:
-    split, rest = first_split_in(re.sub(r"[\W_]", "", name.lower()))
+    split, rest = first_split_in(name)
     return next(((split, role) for role, pattern in _ROLES.items() if pattern.fullmatch(rest)), None)
 
 

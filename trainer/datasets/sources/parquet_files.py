@@ -1,5 +1,6 @@
 """Parquet files of encoded images and labels, as Hugging Face's `datasets` writes them."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,8 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from trainer.datasets.base import Indices
-from trainer.datasets.builtin.download import file_digest
-from trainer.datasets.damage import reading
+from trainer.datasets.damage import file_digest, reading
 from trainer.datasets.sources.parquet_size import KIND, STREAMING
 from trainer.datasets.sources.shard_columns import Schema
 from trainer.datasets.sources.table.rows import HEAD_ROWS
@@ -32,7 +32,7 @@ class ParquetFile:
 
     @cached_property
     def digest(self) -> str:
-        return file_digest(self.path, "sha256")
+        return file_digest(self.path, hashlib.sha256())
 
     def first_cells(self) -> dict[str, list[str]]:
         with self._opened() as file:

@@ -37,16 +37,20 @@ class ValueRange:
         high = float(np.max([array.max() for array in others]))
         if not math.isfinite(high - low):
             raise UserError("The images hold NaN or infinite values. Replace them, for example with np.nan_to_num.")
+        return cls._between(low, high, others)
+
+    @classmethod
+    def _between(cls, low: float, high: float, arrays: list[Pixels]) -> "ValueRange":
         span = f"The pixels run from {low:g} to {high:g}"
-        if all(array.dtype.kind in "iu" for array in others):
+        if all(array.dtype.kind in "iu" for array in arrays):
             if low >= 0 and high <= 255:
                 return cls(255, True)
-            if all(array.dtype == np.uint16 for array in others):
+            if all(array.dtype == np.uint16 for array in arrays):
                 return cls(65535, False, f"{span}, and are taken as 16-bit, with 65,535 for white.")
             raise UserError(f"{span}, so black and white are unknown. Give uint8, or floats scaled to 0..1.")
         if low >= 0 and high <= 1:
-            return cls(1, _has_256_levels(others, 1))
-        if low >= 0 and high <= 255 and _has_256_levels(others, 255):
+            return cls(1, _has_256_levels(arrays, 1))
+        if low >= 0 and high <= 255 and _has_256_levels(arrays, 255):
             return cls(255, True)
         if low >= 0 and _BRIGHTEST_STANDARDIZED < high < 256:
             return cls(255, False, f"{span}, so they are divided by 255.")

@@ -12,8 +12,9 @@ from pydantic import Field
 from trainer.datasets.labels import Labelling, is_one_hot
 from trainer.datasets.manifest import Manifest, Rows, ShardLabels
 from trainer.datasets.options import ImageOptions
-from trainer.datasets.sources.table.columns import USUAL_NAMES, plain
+from trainer.datasets.sources.table.columns import USUAL_NAMES
 from trainer.datasets.sources.table.labels import other_objective
+from trainer.datasets.split_names import plain
 from trainer.datasets.targets.columns import is_bookkeeping
 from trainer.errors import UserError
 from trainer.reporting.text import listed

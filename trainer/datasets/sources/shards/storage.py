@@ -1,6 +1,5 @@
 """Files behind fsspec, read by ranges. Requests are retried, and failures are told without anything secret."""
 
-import io
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +10,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 import fsspec
+from fsspec.spec import AbstractBufferedFile
 
 from trainer.config.paths import is_url
 from trainer.datasets.urls import without_secrets
@@ -163,32 +163,14 @@ class File:
             raise UserError(f"Cannot read {self.name} as {kind}: {cause}. Fetch or write it again.") from error
 
 
-class Ranges(io.RawIOBase):
+class Ranges(AbstractBufferedFile):  # type: ignore[misc]
     """A file object whose every read is one call of `read(start, stop)`."""
 
+    __hash__ = object.__hash__  # fsspec's asks a file system
+
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
-        self._read, self._size, self._at = read, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        stop = self._size if size < 0 else min(self._at + size, self._size)
-        content = self._read(self._at, stop) if stop > self._at else b""
-        self._at += len(content)
-        return content
-
-    def readinto(self, buffer: Any) -> int:
-        content = self.read(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
+        self._fetch_range = lambda start, stop: read(start, min(stop, size))
+        super().__init__(None, "", cache_type="none", size=size)
 
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

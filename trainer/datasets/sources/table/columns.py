@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.sources.table.rows import Row, Sheet, trim
-from trainer.datasets.split_names import SPLIT_OF_CELL
+from trainer.datasets.split_names import SPLIT_OF_CELL, plain
 
 Choice = str | int | None  # "auto", a name, a position from 1, or None for no such column
 Find = Callable[[str], list[str]]  # from a cell to the image files that it fits
@@ -103,10 +103,6 @@ class Columns:
             # Tables that were joined end to end repeat their header.
             if cells[label] != heading or list(map(trim, cells[: len(self.header)])) != self.header:
                 yield number, cells
-
-
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def by_name(header: list[str], role: str, choice: Choice) -> list[int]:

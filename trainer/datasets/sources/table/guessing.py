@@ -20,12 +20,11 @@ from trainer.datasets.sources.table.columns import (
     filled_width,
     named_header,
     pixel_columns,
-    plain,
 )
 from trainer.datasets.sources.table.labels import FLAGS, clean_cells, other_objective
 from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import Row, Sheet
-from trainer.datasets.split_names import SPLIT_OF_CELL
+from trainer.datasets.split_names import SPLIT_OF_CELL, plain
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -200,11 +199,7 @@ class _Guesser:
 
     def _image_candidates(self) -> list[int]:
         found = {at: [tuple(self.find(cell)) for cell in cells] for at, cells in enumerate(self.values)}
-        counts = {at: sum(map(bool, paths)) for at, paths in found.items()}
-        labels = self._named("label", list(found))
-        real = [at for at in found if counts[at] and counts[at] * 2 >= len(found[at]) and at not in labels]
-        most = max((len(set(found[at])) for at in real), default=0)
-        real = [at for at in real if len(set(found[at])) * 2 > most]  # labels that are numbers match few files
+        real = self._naming_files(found)
         spelt_out = [at for at in real if has_image_extension(self.values[at][0])]
         named = self._named("image", list(found))
         if named and plain(self.header[named[0]]) not in ("id", "name"):
@@ -213,7 +208,16 @@ class _Guesser:
         else:
             real = spelt_out or self._named("image", real) or real or named
         real = real or [at for at, cells in enumerate(self.values) if any(map(has_image_extension, cells))]
-        return list({tuple(found[at]) if counts[at] else at: at for at in real}.values())  # those that agree are one
+        return list(
+            {tuple(found[at]) if any(found[at]) else at: at for at in real}.values()
+        )  # those that agree are one
+
+    def _naming_files(self, found: dict[int, list[tuple[str, ...]]]) -> list[int]:
+        """Return the columns in which most cells find a file, given the files that each cell finds."""
+        labels = self._named("label", list(found))
+        real = [at for at, each in found.items() if at not in labels and 2 * sum(map(bool, each)) >= len(each) > 0]
+        most = max((len(set(found[at])) for at in real), default=0)
+        return [at for at in real if len(set(found[at])) * 2 > most]  # labels that are numbers match few files
 
     def _label_candidates(self, taken: set[int | None]) -> list[int]:
         free = [at for at in range(self.width) if at not in taken]

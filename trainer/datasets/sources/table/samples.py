@@ -19,14 +19,14 @@ from trainer.datasets.images.files import PathArray
 from trainer.datasets.label_checks import is_flag, truth_of
 from trainer.datasets.labels import CLASSES, Cells, Labelling
 from trainer.datasets.manifest import Rows
-from trainer.datasets.sources.table.columns import Choice, Choices, Columns, plain
+from trainer.datasets.sources.table.columns import Choice, Choices, Columns
 from trainer.datasets.sources.table.formats import open_sheets
 from trainer.datasets.sources.table.guessing import find_columns
 from trainer.datasets.sources.table.labels import SimilarLabels, clean_cells, from_one_hot, merge_spellings, read_splits
 from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import trim
 from trainer.datasets.sources.table.search import ImageSearch
-from trainer.datasets.split_names import only_split_in
+from trainer.datasets.split_names import only_split_in, plain
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
