@@ -1,11 +1,13 @@
 """Small real runs through the shipped configs."""
 
 import os
+import runpy
 import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -56,3 +58,16 @@ def scalars(folder):
     for tag in events.Tags()["scalars"]:
         curves[tag] = [(point.step, point.value) for point in events.Scalars(tag)]
     return curves
+
+
+def write_data(file):
+    """From integer arithmetic alone, so that its fingerprint is the same everywhere."""
+    labels = np.arange(60) % 3
+    images = (np.arange(60 * 36).reshape(60, 6, 6) ** 2 % 97).astype(np.uint8)
+    images[np.arange(60), 2 * labels] += 120
+    np.savez(file, x_train=images[:48], y_train=labels[:48], x_test=images[48:], y_test=labels[48:])
+
+
+def run_example(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["predict_onnx.py", *map(str, arguments)])
+    runpy.run_path(ROOT / "examples" / "predict_onnx.py")

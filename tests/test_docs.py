@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from tests.manual import blocks, save_files
 from tests.running import ROOT
 from trainer import cli
 
@@ -12,20 +13,6 @@ PAGES = [*MANUAL, ROOT / "CONTRIBUTING.md"]
 COMMAND = re.compile(
     r'^(?:(?:python -m |torchrun .* -m )?trainer(?= |$)|make train(?: ARGS="|\b))([^"\n]*)', re.MULTILINE
 )
-FILE_NAME = re.compile(r"(?:# @package .*\n)?# (\S+\.(?:py|yaml))\n")
-
-
-def blocks(page, languages=r"\w*"):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
-    return [block for language, block in found if re.fullmatch(languages, language)]
-
-
-def save_files(page, folder):
-    """Save each block that names a file in its opening comment, as a reader would."""
-    for block in blocks(page):
-        if name := FILE_NAME.match(block):
-            (folder / name[1]).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name[1]).write_text(block, encoding="utf-8")
 
 
 def commands():

@@ -10,7 +10,7 @@ import torch
 
 import trainer
 from examples import auroc_monitor, auxiliary_head, centre_loss, mlflow_logging, own_objective, stop_callback
-from tests.callbacks.test_callbacks import Interrupt, callback, table
+from tests.callbacks.tools import Interrupt, callback, table
 from tests.running import ROOT, environment, scalars, weights
 from tests.strategies.processes import group, posix_only, resuming, training
 from tests.strategies.results import assert_same_run, checkpoint, summary

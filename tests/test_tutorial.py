@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.manual import blocks, save_files
 from tests.running import ROOT, command, environment
-from tests.test_docs import blocks, save_files
 from tests.training.frozen import write_weights
 
 COLOURS = {"cats": (200, 90, 60), "dogs": (60, 110, 200)}

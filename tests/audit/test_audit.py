@@ -9,8 +9,7 @@ import pytest
 
 import trainer
 from tests.audit.spoilt import ODD_NAME, audit, photo, recipe, rows_of, suspects, write_spoilt
-from tests.running import ROOT
-from tests.runs.test_format_1 import write_data
+from tests.running import ROOT, write_data
 from tests.training.frozen import COLOURS, write_weights
 from trainer import cli
 from trainer.audit.advice import retraining

@@ -1,6 +1,4 @@
-import csv
 import json
-import signal
 import struct
 import sys
 
@@ -8,20 +6,10 @@ import pytest
 import torch
 
 import trainer
+from tests.callbacks.tools import Interrupt, callback, fit_with, interrupt, is_last_rank, resume, table
 from tests.running import fit, scalars
 from tests.strategies.processes import posix_only, resuming, run, training
 from tests.strategies.results import assert_same_run, checkpoint, shown_steps, summary
-
-
-class Interrupt(trainer.Callback):
-    """Ctrl-C, on the last rank."""
-
-    def __init__(self, step):
-        self.step = step
-
-    def on_step_end(self, run):
-        if run.step == self.step and is_last_rank(run):
-            signal.raise_signal(signal.SIGINT)
 
 
 class Stop(Interrupt):
@@ -55,37 +43,6 @@ class Journal(trainer.Callback):
 
     def of(self, *hooks):
         return [call for call in self.calls if call[0] in hooks]
-
-
-def is_last_rank(run):
-    world = run.learner.strategy.world
-    return world.rank == world.ranks - 1
-
-
-def callback(kind, **arguments):
-    arguments = {"_target_": f"{kind.__module__}.{kind.__name__}", **arguments}
-    return [f"+callbacks.{kind.__name__.lower()}.{key}={value}" for key, value in arguments.items()]
-
-
-def fit_with(folder, *overrides, **parts):
-    return trainer.fit(trainer.compose(training(folder, *overrides)), **parts)
-
-
-def interrupt(folder, *overrides, step=8, **parts):
-    """By default in the middle of the second epoch."""
-    with pytest.raises(trainer.Interrupted):
-        fit_with(folder, *overrides, *callback(Interrupt, step=step), **parts)
-    assert checkpoint(folder)["step"] == step
-
-
-def resume(folder, *overrides, **parts):
-    return trainer.fit(trainer.compose(resuming(folder, *overrides)), **parts)
-
-
-def table(folder):
-    """metrics.csv by column, without the timings."""
-    rows = list(csv.DictReader((folder / "metrics.csv").read_text(encoding="utf-8").splitlines()))
-    return {tag: [row[tag] for row in rows] for tag in rows[0] if not tag.startswith("throughput/")}
 
 
 def test_hooks_come_in_the_documented_order(tmp_path):

@@ -8,7 +8,7 @@ import torch
 
 import trainer
 from tests.callbacks.services import MLflowService, WandbService
-from tests.callbacks.test_callbacks import fit_with, interrupt, resume
+from tests.callbacks.tools import fit_with, interrupt, resume
 from tests.strategies.probes import wait_until
 from tests.strategies.results import summary
 from trainer.callbacks import loggers

@@ -8,8 +8,7 @@ import yaml
 from torch import nn
 
 import trainer
-from tests.running import TINY, command, fit, identical, weights
-from tests.runs.test_format_1 import write_data
+from tests.running import TINY, command, fit, identical, weights, write_data
 from trainer import UserError, cli
 from trainer.config import pin_paths, validate
 from trainer.config.environment import with_references

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import trainer
-from tests.callbacks.test_callbacks import Interrupt, callback, fit_with, interrupt, resume
+from tests.callbacks.tools import Interrupt, callback, fit_with, interrupt, resume
 from tests.running import fit, identical
 from tests.strategies.probes import NET
 from tests.strategies.processes import posix_only, resuming, run, training

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import runpy
 import shutil
 import sys
 
@@ -18,7 +17,7 @@ from torch import nn
 
 import trainer
 from tests.models.own_parts import SIDES, Net, fit_sides, lit, write_photos
-from tests.running import ROOT
+from tests.running import ROOT, run_example
 from trainer.errors import UserError
 from trainer.inference.forward import prepared
 from trainer.inference.graph_parts import Preprocessing
@@ -59,11 +58,6 @@ def dense(num_classes):
 
 def facts_of(path):
     return {entry.key: json.loads(entry.value) for entry in onnx.load(path).metadata_props}
-
-
-def run_example(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["predict_onnx.py", *map(str, arguments)])
-    runpy.run_path(ROOT / "examples" / "predict_onnx.py")
 
 
 @pytest.fixture(scope="module")

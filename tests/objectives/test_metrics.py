@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import trainer
-from tests.callbacks.test_callbacks import table
+from tests.callbacks.tools import table
 from tests.running import fit, loaders, scalars
 from tests.strategies.probes import NET
 from tests.strategies.processes import posix_only, run, training

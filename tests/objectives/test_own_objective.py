@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import trainer
+from tests.manual import blocks
 from tests.running import ROOT
-from tests.test_docs import blocks
 from trainer import cli
 
 

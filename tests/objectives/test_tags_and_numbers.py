@@ -13,8 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import trainer
 from tests.datasets.targets.tables import table
-from tests.inference.test_exported import run_example
-from tests.running import identical, weights
+from tests.running import identical, run_example, weights
 from tests.strategies.processes import posix_only, run
 from trainer import cli
 from trainer.config import validate

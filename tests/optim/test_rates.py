@@ -6,7 +6,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 import trainer
-from tests.callbacks.test_callbacks import fit_with, interrupt, resume, table
+from tests.callbacks.tools import fit_with, interrupt, resume, table
 from tests.running import fit, identical, weights
 from tests.strategies.results import assert_same_run
 from trainer.optim.layers import depths_below_head

@@ -3,22 +3,14 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
+from tests.running import write_data
 from tests.strategies.processes import resuming
 from tests.strategies.results import shown_steps, summary
 from trainer import cli
 
 STORED = Path(__file__).parent / "format_1"
-
-
-def write_data(file):
-    """From integer arithmetic alone, so that its fingerprint is the same everywhere."""
-    labels = np.arange(60) % 3
-    images = (np.arange(60 * 36).reshape(60, 6, 6) ** 2 % 97).astype(np.uint8)
-    images[np.arange(60), 2 * labels] += 120
-    np.savez(file, x_train=images[:48], y_train=labels[:48], x_test=images[48:], y_test=labels[48:])
 
 
 @pytest.fixture

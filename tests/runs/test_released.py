@@ -15,16 +15,16 @@ from PIL import Image
 from torch import nn
 
 import trainer
-from tests.running import TINY, identical, weights
-from tests.runs.test_format_1 import write_data
+from tests.running import TINY, identical, weights, write_data
 from tests.strategies.results import contents, summary
 from tests.sweeps.tools import column, job_folders, resume
 from trainer import cli
-from trainer.config import import_target, load_stored, validate
+from trainer.config import changed_keys, import_target, load_stored, validate
 from trainer.config.migration import RENAMED
 from trainer.datasets import load_data
 from trainer.sweeps.folder import SweepFolder
 from trainer.sweeps.planning import plan, plan_job
+from trainer.sweeps.state import Job
 
 HERE = Path(__file__).parent
 ANIMALS = ["狗", "猫"]
@@ -70,12 +70,16 @@ def test_a_search_resumes_and_is_extended_with_its_jobs_untouched():
     before = jobs(sweep)
     first, second = (sweep / job["folder"] for job in before)
     files = contents(first)
-    assert resume(sweep, "trust=true") == 0  # or its jobs would lose their working_dir
+    assert resume(sweep) == 0
     assert column(sweep, "status") == ["finished"] * 3
     assert total(second) == pytest.approx(15.11502, abs=1e-4)  # as when the first release resumes it
     three = jobs(sweep)
     assert resume(sweep, "hydra.sweeper.n_trials=5") == 0
-    assert (jobs(sweep)[:2], jobs(sweep)[:3]) == (before, three)
+    assert jobs(sweep)[:3] == three
+    for job, was in zip(three[:2], before, strict=True):  # a copy from elsewhere loses its working_dir, and only that
+        config, config_was = (Job(**each).read_config() for each in (job, was))
+        assert job | {"config": ""} == was | {"config": ""}
+        assert changed_keys(validate(config_was), validate(config)).keys() <= {"working_dir"}
     assert files.items() <= contents(first).items()
     assert [summary(job)["steps"] for job in job_folders(sweep)] == [8] * 5
     assert len({float(rate) for rate in column(sweep, "optimizer.lr")}) == 5

@@ -9,8 +9,7 @@ import yaml
 from PIL import Image
 
 import trainer
-from tests.running import TINY, fit
-from tests.runs.test_format_1 import write_data
+from tests.running import TINY, fit, write_data
 from tests.strategies.results import contents
 from trainer import cli
 

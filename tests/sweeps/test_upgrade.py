@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from tests.runs.test_format_1 import write_data
+from tests.running import write_data
 from tests.sweeps.tools import column, resume
 from trainer.objectives.classification import Classification
 from trainer.objectives.metrics import known_scores

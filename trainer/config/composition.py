@@ -79,13 +79,13 @@ def assemble(
 
     A `stored` config takes the place of the defaults. If it was read from the file `source`, it is vouched for.
     """
-    return to_config(_resolve(_combine(overrides, config_dir, stored, source)))
+    return to_config(fill_in(_combine(overrides, config_dir, stored, source)))
 
 
 def assemble_job(overrides: Sequence[str], config_dir: str | Path | None) -> tuple[DictConfig, Tree]:
     """Return a config and Hydra's settings for it, in which only `run` and `sweep` are filled in."""
     tree = _combine(overrides, config_dir, None, None)
-    values = _resolve(tree | {f"hydra.{name}": tree["hydra"][name] for name in ("run", "sweep")})
+    values = fill_in(tree | {f"hydra.{name}": tree["hydra"][name] for name in ("run", "sweep")})
     folders = {name: values.pop(f"hydra.{name}") for name in ("run", "sweep")}
     return to_config(values), tree["hydra"] | resolved(to_config(folders))
 
@@ -97,7 +97,7 @@ def run_named_in(overrides: Sequence[str]) -> Path | None:
 
 def _path_named(key: str, overrides: Sequence[str]) -> Path | None:
     paths = [parse_override(text).value for text in overrides if text.lstrip("+").startswith(f"{key}=")]
-    return absolute(to_config(_resolve({key: paths[-1]}))[key]) if paths and paths[-1] else None
+    return absolute(to_config(fill_in({key: paths[-1]}))[key]) if paths and paths[-1] else None
 
 
 def _refuse_expanded_braces(tree: Tree, overrides: list[Override]) -> None:
@@ -230,7 +230,7 @@ def _with_model(tree: Tree, model: Tree, loader: ConfigLoader, choices: Sequence
     return tree | {"model": model | own}  # what trains, and a head that is solved anew, are the new run's choice
 
 
-def _resolve(tree: Tree) -> Tree:
+def fill_in(tree: Tree) -> Tree:
     """Fill in the interpolations, Hydra's `${now:...}` and `${hydra:...}` among them."""
     try:
         config = DictConfig(map_text(tree, lambda text: re.sub(r"(?<!\\)\$\{hydra:", "${hydra.", text)))

@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl as ConfigLoader
 from hydra._internal.config_repository import CachingConfigRepository
-from hydra._internal.core_plugins.basic_launcher import BasicLauncher
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.defaults_list import create_defaults_list
@@ -23,11 +21,10 @@ from omegaconf.errors import OmegaConfBaseException
 from trainer.config.vetting import MOST_CHARACTERS, vet_yaml
 from trainer.errors import UserError
 
-__all__ = ["BasicSweeper", "Callbacks", "ConfigLoader"]
+__all__ = ["BasicSweeper", "ConfigLoader"]
 
 PRIMARY = "config"
 MOST_INCLUSIONS = 200
-BASIC_LAUNCHER = f"{BasicLauncher.__module__}.{BasicLauncher.__name__}"
 
 
 def loader_for(shipped: Path, own: Path | None) -> ConfigLoader:

@@ -12,7 +12,7 @@ from typing import Any
 from hydra.core.utils import env_override
 
 from trainer.config.checking import check
-from trainer.config.composition import _resolve
+from trainer.config.composition import fill_in
 from trainer.config.stored import SWEEP_FILE
 from trainer.config.tree import Tree, escape, resolved, to_config, unresolved
 from trainer.errors import UserError
@@ -91,7 +91,7 @@ class _Task:
         """Fill in the references of Hydra's settings to each other and to the job's config."""
         hydra = self.sweep.hydra
         own = {"job": hydra["job"] | {"num": self.job.number}, "sweep": {"dir": escape(str(self.folder))}}
-        tree = _resolve(unresolved(self.job.read_config()) | {"hydra": hydra | own, "settings": settings})
+        tree = fill_in(unresolved(self.job.read_config()) | {"hydra": hydra | own, "settings": settings})
         return resolved(to_config(tree["settings"]))
 
     def checkpoint(self) -> Any:
