@@ -16,7 +16,7 @@ defaults:
 task: train              # train, resume, evaluate, predict, export, check, audit or doctor
 run: null                # the run folder that a task other than train works on
 input: null              # predict: an image, a folder of them or a pattern
-output: null             # the file that predict, export or evaluate writes, or the folder of an audit
+output: null             # the file that predict, export, evaluate or check writes, or the folder of an audit
 overwrite: false         # let that file replace an existing one, in this command only
 trust: false             # open a run or a file that is not your own, although that runs code which it names
 weights: best            # best or last, for evaluate, predict and export

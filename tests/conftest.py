@@ -1,3 +1,4 @@
+import math
 import os
 
 import pytest
@@ -20,6 +21,14 @@ def seeded():
     from trainer.seeding import seed_host  # it imports torch, which must come after pytest_configure
 
     seed_host(0)
+
+
+@pytest.fixture(autouse=True)
+def unlimited_cache():
+    """The limit is that of the data which was read last, in whichever test."""
+    from trainer.datasets.cache.values import limit_gb
+
+    limit_gb.set(math.inf)
 
 
 def pytest_configure():

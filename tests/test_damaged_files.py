@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+import torch.utils.serialization
 
 from tests.datasets.image_files import all_pixels, decode_image, encode, noise, workbook, write_files
 from tests.datasets.published_files import archive_bytes, cifar10_files, samples

@@ -39,7 +39,7 @@ tasks (choose with task=NAME):
   evaluate              score run=FOLDER, on its own data or on another dataset
   predict               label the images in input=PATH with run=FOLDER, or an exported file
   export                write run=FOLDER as output=FILE.onnx, FILE.pt2 or FILE.safetensors
-  check                 read all the data and say what it holds
+  check                 read all the data and say what it holds; output=samples.csv lists each sample
   audit                 find wrong labels, copies and strays, and show the mistakes of run=FOLDER
   doctor                find what holds a command back, and settings that are faster
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageFilter
 import trainer
 from tests.models.own_parts import fit_sides
 from tests.running import identical, weights
-from tests.training.test_seen import add_photos, validated
+from tests.training.photos import add_photos, validated
 from trainer.audit.examine import Subject
 from trainer.cli import main
 from trainer.config import validate

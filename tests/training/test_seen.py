@@ -1,30 +1,21 @@
 """Scores are not flattered by images that the weights were trained on."""
 
-import csv
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import trainer
 from tests.datasets.image_files import noise
 from tests.models.own_parts import checkpoint, fit_sides
+from tests.training.photos import add_photos, validated
 from trainer.cli import main
 from trainer.config import compose, validate
 from trainer.datasets import load_data
-
-
-def add_photos(root, numbers):
-    for number in numbers:
-        path = root / ("ash", "elm")[number % 2] / f"{number * 7919 % 1000:03}.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(noise(number, 16, 16)).save(path)
-    return root
 
 
 def held_out(*overrides):
@@ -34,12 +25,6 @@ def held_out(*overrides):
 
 def train(run, root, *overrides):
     return fit_sides(run, "dataset=folder", f"dataset.root={root}", "train.epochs=1", *overrides)
-
-
-def validated(run):
-    trainer.load(run).evaluate(split="val", output=run / "rows.csv", overwrite=True)
-    with (run / "rows.csv").open(encoding="utf-8-sig") as file:
-        return {Path(row["path"]).name for row in csv.DictReader(file)}
 
 
 def test_a_new_photo_leaves_the_others_where_they_were(tmp_path):

@@ -12,7 +12,7 @@ from PIL import Image
 
 import trainer
 from tests.datasets.image_files import encode, noise
-from tests.datasets.images.test_decode import STORED_AS, UPRIGHT
+from tests.datasets.images.tools import STORED_AS, UPRIGHT, contiguous, pages, tiff, write
 from trainer.config import compose, validate
 from trainer.datasets import load_data
 from trainer.datasets.images import decode
@@ -21,21 +21,8 @@ from trainer.errors import UserError
 from trainer.inference.new_images import NewImages
 
 
-def tiff(values, **options):
-    tifffile.imwrite(buffer := io.BytesIO(), values, **options)
-    return buffer.getvalue()
-
-
-def contiguous(values, **options):
-    return tiff(values, photometric="minisblack", planarconfig="contig", **options)
-
-
 def planar(values, photometric="minisblack"):
     return tiff(values.transpose(2, 0, 1), photometric=photometric, planarconfig="separate")
-
-
-def pages(values):
-    return tiff(values.transpose(2, 0, 1), photometric="minisblack")
 
 
 def grey(values):
@@ -48,13 +35,6 @@ def png(values):
 
 def values_of(seed, bands, low, high, dtype):
     return np.random.default_rng(seed).uniform(low, high, (30, 32, bands)).astype(dtype)
-
-
-def write(root, make):
-    for number in range(8):
-        (root / "ab"[number // 4]).mkdir(parents=True, exist_ok=True)
-        (root / "ab"[number // 4] / f"{number}.tif").write_bytes(make(number))
-    return root
 
 
 def load(root, *overrides):

@@ -1,30 +1,15 @@
 import io
-import struct
 import sys
-import zlib
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
 from tests.datasets.image_files import decode_image, encode, noise
+from tests.datasets.images.tools import RAMP, STORED_AS, UPRIGHT, with_size
 from trainer.datasets.images import decode
 from trainer.datasets.images.decode import UnreadableImage
 from trainer.errors import UserError
-
-# Flat blocks, which lossy formats keep, in an arrangement that no turn or mirror preserves.
-UPRIGHT = np.kron(noise(1, 2, 3), np.ones((16, 16, 1), np.uint8))
-STORED_AS = {
-    1: UPRIGHT,
-    2: UPRIGHT[:, ::-1],
-    3: UPRIGHT[::-1, ::-1],
-    4: UPRIGHT[::-1],
-    5: UPRIGHT.swapaxes(0, 1),
-    6: np.rot90(UPRIGHT),
-    7: UPRIGHT[::-1, ::-1].swapaxes(0, 1),
-    8: np.rot90(UPRIGHT, -1),
-}
-RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
 
 
 def read(data, channels=3):
@@ -138,17 +123,6 @@ def test_a_missing_file_and_a_web_page_are_named(tmp_path):
 def test_stray_bytes_in_and_after_a_jpeg_are_forgiven():
     data = encode(UPRIGHT, "JPEG")
     assert_looks_upright(read(data.replace(b"\xff\xda", b"\0\0\xff\xda") + b"trailer"))
-
-
-def with_size(format, side):
-    """A small file whose header claims a square of this side."""
-    data = bytearray(encode(RAMP, format))
-    if format == "JPEG":
-        struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, side, side)
-    else:
-        struct.pack_into(">II", data, 16, side, side)
-        struct.pack_into(">I", data, 29, zlib.crc32(data[12:29]))
-    return bytes(data)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

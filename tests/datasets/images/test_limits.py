@@ -8,8 +8,7 @@ import tifffile
 from PIL import Image
 
 from tests.datasets.image_files import encode, noise
-from tests.datasets.images.test_bands import contiguous, pages, tiff
-from tests.datasets.images.test_decode import with_size
+from tests.datasets.images.tools import contiguous, pages, tiff, with_size
 from trainer.datasets.images.decode import Decoding, UnreadableImage, read_file
 
 SIDE = 30_000

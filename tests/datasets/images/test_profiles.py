@@ -11,7 +11,7 @@ from safetensors import safe_open
 
 import trainer
 from tests.datasets.image_files import encode, noise
-from tests.datasets.images.test_bands import write
+from tests.datasets.images.tools import write
 from tests.running import ROOT
 from trainer.datasets.images import decode
 from trainer.datasets.images.decode import Decoding

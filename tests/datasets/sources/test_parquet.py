@@ -7,9 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.datasets.image_files import all_pixels, encode, noise, photo
+from tests.datasets.sources.parquet_sets import load
 from trainer import host
-from trainer.config import compose, validate
-from trainer.datasets import load_data
 from trainer.datasets.assembly import assemble
 from trainer.datasets.sources import parquet_size
 from trainer.datasets.sources.parquet import load_parquet
@@ -24,10 +23,6 @@ def write(path, seeds, names=None, **columns):
     path.parent.mkdir(exist_ok=True)
     pq.write_table(table, path)
     return path
-
-
-def load(root, *overrides):
-    return load_data(validate(compose(["dataset=parquet", f"dataset.root={root}", *overrides])).dataset)
 
 
 @pytest.mark.parametrize("cache", ["true", "false"])

@@ -5,8 +5,8 @@ import shlex
 import pytest
 from omegaconf import OmegaConf
 
+from tests.datasets.sources.parquet_sets import load as load_parquet
 from tests.datasets.sources.shards.making import load, write_shard
-from tests.datasets.sources.test_parquet import load as load_parquet
 from trainer.config import compose, validate
 from trainer.config.migration import upgrade_config
 from trainer.config.tree import unresolved

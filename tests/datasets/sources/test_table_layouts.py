@@ -3,13 +3,12 @@
 import json
 import os
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 
 from tests.datasets.image_files import write_files
-from tests.datasets.sources.test_table import FORMS, PAIRS, load, read, save
+from tests.datasets.sources.tables import FORMS, PAIRS, advised, load, read, refusal, save
 from trainer.datasets.assembly import assemble
 from trainer.datasets.sources.table import paths
 from trainer.datasets.sources.table.load import load_table
@@ -37,17 +36,6 @@ def labels(data):
         int(re.findall(r"\d+", data.train.images.name(row))[-1]): data.classes[data.train.labels[row]]
         for row in data.train.rows
     }
-
-
-def refusal(file, *overrides):
-    with pytest.raises(UserError) as caught:
-        load(file, *overrides)
-    return str(caught.value)
-
-
-def advised(message):
-    """The overrides in a message, as a shell would pass them."""
-    return [shlex.split(each)[0] for each in re.findall(r"'dataset\.\w+=[^']*'|dataset\.\w+=\S*[^\s.,]", message)]
 
 
 @pytest.mark.parametrize(

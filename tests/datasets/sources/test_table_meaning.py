@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from tests.datasets.image_files import workbook, write_files
-from tests.datasets.sources.test_table import load, save
-from tests.datasets.sources.test_table_layouts import advised, refusal
+from tests.datasets.sources.tables import advised, load, refusal, save
 from trainer.datasets.assembly import assemble
 from trainer.datasets.labels import Labelling
 from trainer.datasets.sources.table.load import load_table
