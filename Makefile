@@ -41,7 +41,7 @@ $(INSTALLED): pyproject.toml $(UNFIT)
 train: $(RUNNABLE) ## Train and evaluate; pass overrides as ARGS="dataset=cifar10"
 	$(BIN)/python -m trainer $(ARGS)
 
-test: $(INSTALLED) ## Run the quick tests, in about two minutes
+test: $(INSTALLED) ## Run the quick tests, in a few minutes
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m "not slow and not browser" $(ARGS)
 
 test-all: $(INSTALLED) ## Run the slow ones too; no test needs the network or a GPU
@@ -50,7 +50,7 @@ test-all: $(INSTALLED) ## Run the slow ones too; no test needs the network or a 
 # uv takes the newest release of each package on every call, in an environment apart from the usual one.
 test-newest: $(INSTALLED) ## Run all tests on the newest releases of all dependencies, in .venv-newest
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(NEWEST)
-	$(BIN)/uv pip install --python $(NEWEST) --upgrade --editable ".[dev]"
+	$(BIN)/uv pip install --python $(NEWEST) --upgrade --compile-bytecode --editable ".[dev]"
 	$(NEWEST)/$(SCRIPTS)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 test-browser: $(INSTALLED) ## Check the dashboard and the audit's page in Chromium, which must be on the PATH

@@ -1,5 +1,6 @@
 """One flipped bit, in each binary format: never a traceback, and no misreading that a checksum could have caught."""
 
+import pickle
 import random
 from contextlib import suppress
 
@@ -145,5 +146,11 @@ def test_weights_without_checksums_are_read(tmp_path):
     torch.save(WEIGHTS, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
     with torch.utils.serialization.config.patch("save.compute_crc32", False):
         torch.save(WEIGHTS, tmp_path / "hasty.pt")
-    for name in ("old.pt", "hasty.pt"):
-        assert torch.equal(read_weight_file(tmp_path / name).weights["weight"], WEIGHTS["weight"])
+    assert torch.equal(read_weight_file(tmp_path / "hasty.pt").weights["weight"], WEIGHTS["weight"])
+    try:
+        torch.load(tmp_path / "old.pt", weights_only=True)
+    except pickle.UnpicklingError:  # the newest torch no longer reads that format safely
+        with pytest.raises(UserError, match=r"format of torch before 1\.6"):
+            read_weight_file(tmp_path / "old.pt")
+    else:
+        assert torch.equal(read_weight_file(tmp_path / "old.pt").weights["weight"], WEIGHTS["weight"])

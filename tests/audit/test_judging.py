@@ -64,24 +64,25 @@ def test_the_heat_is_where_the_evidence_is(name):
             image[label, row : row + 16, column : column + 16] += 2
         return images, labels, places
 
-    layers = nn.Conv2d(3, 8, 16, 16), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2)
-    model = (
-        nn.Sequential(*layers)
-        if name == "convolutional"
-        else timm.create_model(name, num_classes=2, img_size=64, depth=2)
-    )
-    optimizer = torch.optim.Adam(model.parameters(), 2e-3)
-    for _ in range(40):
-        images, labels, _ = marked(16)
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(images), labels).backward()
-        optimizer.step()
-    model.eval().requires_grad_(False)
-    hits = 0
-    for image, label, (row, column) in zip(*marked(10), strict=True):
-        outputs, seen = traced(model, image)
-        hits += heat_map(outputs[label] - outputs[1 - label], seen, (64, 64))[row, column] == 1
-    assert hits >= 6  # of 10, where chance gives one in 16
+    def hits(seed):
+        torch.manual_seed(seed)
+        layers = nn.Conv2d(3, 8, 16, 16), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2)
+        model, rate = nn.Sequential(*layers), 2e-3
+        if name != "convolutional":
+            model, rate = timm.create_model(name, num_classes=2, img_size=64, depth=2), 5e-4
+        optimizer = torch.optim.Adam(model.parameters(), rate)
+        for _ in range(40):
+            images, labels, _ = marked(16)
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(images), labels).backward()
+            optimizer.step()
+        model.eval().requires_grad_(False)
+        for image, label, (row, column) in zip(*marked(10), strict=True):
+            outputs, seen = traced(model, image)
+            yield heat_map(outputs[label] - outputs[1 - label], seen, (64, 64))[row, column] == 1
+
+    # Of 40, where chance gives one in 16. One tiny transformer alone finds from 2 to 10 of its ten.
+    assert sum(sum(hits(seed)) for seed in range(4)) >= 18
 
 
 @pytest.mark.slow

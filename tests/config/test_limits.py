@@ -83,6 +83,7 @@ def test_aliases_interpolations_and_long_lists_in_measure_are_read(tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_an_absurd_override(tmp_path, monkeypatch, capsys, sweep, arguments, message):
     monkeypatch.chdir(tmp_path)
     assert cli.main([*sweep, *arguments]) == 2
@@ -115,6 +116,7 @@ def test_a_sweep_at_the_limit():
     assert len(Space.of(["seed=range(100)", "optimizer.lr=range(1,101)"], None).grid()) == 10_000
 
 
+@pytest.mark.slow
 def test_what_cannot_fit_in_memory(tmp_path, monkeypatch):
     for module in ("loading.memory", "training.ranks"):
         monkeypatch.setattr(f"trainer.{module}.available_memory", lambda: 1_000_000_000)

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from trainer.config import compose, load_stored, pin_paths, validate
+from trainer.config import changed_keys, compose, load_stored, pin_paths, validate
+from trainer.config.stored import to_store
+from trainer.config.trust import remember_config
 
 NAMES = ["2024_01", "1e3", "true", "my photos", "照片", "a=b", "a,b", "take (2)", "[x]", "it's", "#1", "${a", "~draft"]
 
@@ -40,8 +42,9 @@ def test_a_pinned_config_loads_back_from_a_folder_of_any_name(name, tmp_path, mo
     monkeypatch.chdir(folder)
     pinned = pin_paths(compose([f"output_dir={folder / 'new'}"]))
     assert (pinned.dataset.root, pinned.output_dir) == (str(folder / "data"), str(folder / "new"))
-    OmegaConf.save(pinned, folder / "config.yaml")
+    remember_config(stored := to_store(pinned))
+    OmegaConf.save(stored, folder / "config.yaml")
     monkeypatch.chdir(tmp_path)
-    assert validate(pin_paths(load_stored(folder))) == validate(pinned)
+    assert changed_keys(validate(pin_paths(load_stored(folder))), validate(pinned)).keys() == {"output_dir"}
     reopened = compose(["task=resume", f"run={folder}"])
     assert (reopened.run, reopened.working_dir) == (str(folder), str(folder))

@@ -131,6 +131,7 @@ def test_addresses_need_trust_and_can_be_left_out(run, capsys):
     assert "dataset.sources.theirs.url" in refused(capsys, "task=evaluate", "run=run")
 
 
+@pytest.mark.slow
 def test_every_shipped_option_is_harmless():
     from trainer.config.groups import list_options, open_loader
     from trainer.config.tree import unresolved

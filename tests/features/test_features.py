@@ -45,6 +45,7 @@ def assert_alike(first, second):
         (*AUGMENTED, "loader.views=2"),
     ],
 )
+@pytest.mark.slow
 def test_cached_features_train_the_weights_that_images_do(photos, tmp_path, overrides):
     cached = fit(photos, tmp_path / "cached", *overrides)
     plain = fit(photos, tmp_path / "plain", *overrides, "train.cache_features=false")
@@ -92,6 +93,7 @@ def test_views_follow_the_image_and_not_its_position(photos, tmp_path):
 @pytest.mark.parametrize(
     "change", ["seed=1", "transform.size=20", "transform.normalize.mean=0.3", "train.precision=bf16"]
 )
+@pytest.mark.slow
 def test_other_weights_pixels_or_precision_share_no_features(photos, tmp_path, change):
     fit(photos, tmp_path / "first", *SHORT)
     assert counts(fit(photos, tmp_path / "second", *SHORT, change)) == (36, 0)

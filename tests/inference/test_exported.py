@@ -104,6 +104,7 @@ def files(tmp_path_factory, run):
         [STEP("float", "ToDtype,dtype:float32,scale:true"), STEP("resize", "Resize,size:11")],
     ],
 )
+@pytest.mark.slow
 def test_each_step_gives_the_runs_pixels_in_a_graph_and_from_a_file(arrays_run, tmp_path, steps):
     model = trainer.load(arrays_run, steps)
     opened = trainer.load(model.export(tmp_path / "model.safetensors"))._trained

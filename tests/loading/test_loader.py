@@ -146,6 +146,7 @@ def test_the_device_path_never_reads_a_value_back(resident):
 
 
 @every_path
+@pytest.mark.slow
 def test_whatever_is_still_held_is_never_overwritten(path):
     loader = loader_of(noise_images(), *PATHS[path], "loader.num_workers=2")
     keep = [lambda batch: batch, lambda batch: batch[1:, 0], torch.Tensor.numpy, torch.Tensor.detach]
@@ -260,6 +261,7 @@ def test_keeping_every_batch_keeps_no_files_open(channels_last):
 
 
 @pytest.mark.parametrize("sizes", [[(300, 260), (250, 400), (90, 70)] * 3, [(32, 32)] * 9], ids=["mixed", "alike"])
+@pytest.mark.slow
 def test_photos_give_the_same_batches_cached_or_not(tmp_path, sizes):
     overrides = write_photos(tmp_path, sizes)
     small = "transform.train.crop.size=32"

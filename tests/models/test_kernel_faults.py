@@ -50,6 +50,7 @@ def test_bf16_gradients_are_right_on_an_input_narrower_than_the_stride(width, st
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_narrow_resnet_trains_on_the_avx2_kernels(tmp_path):
     narrow = ("model=resnet18", "model.width=4", "train.threads=1", "train.max_steps=7")
     assert "Epoch 2/2" in run(1, training(tmp_path, *narrow), ONEDNN_MAX_CPU_ISA="AVX2")

@@ -35,6 +35,7 @@ def test_it_predicts_and_resumes_as_that_release_did(run):
 
 
 @pytest.mark.parametrize("recipe", [("experiment=photos",), ("transform=photos", "train.max_steps=1")])
+@pytest.mark.slow
 def test_a_run_that_starts_from_it_holds_no_photo(run, recipe):
     summary = fit("photos", "new", *recipe, f"train.init_from={run}", "transform.size=12", "strategy=cpu")
     assert "head.landmarks" not in weights(Path("new"))

@@ -195,6 +195,7 @@ def test_check_shows_the_range(tmp_path, capsys):
         *(("regression", f"loss={name}") for name in ("huber", "l1", "l2")),
     ],
 )
+@pytest.mark.slow
 def test_an_unknown_value_teaches_nothing(objective, loss):
     config, labels = validate(trainer.compose([f"objective={objective}", loss])), colours(objective, 50, 0)[1]
     built, labels = trainer.objectives.build_objective(config.objective), torch.from_numpy(labels)
@@ -226,6 +227,7 @@ def test_thresholds_follow_the_evidence():
     ("objective", "loss", "monitor"),
     [("multilabel", "binary_cross_entropy", "mean_average_precision"), ("regression", "huber", "mae")],
 )
+@pytest.mark.slow
 def test_the_objective_brings_its_defaults(objective, loss, monitor, others):
     overrides = [f"objective={objective}", "dataset=csv", "dataset.file=a.csv", *others]
     for config in map(trainer.compose, (overrides, overrides[::-1])):

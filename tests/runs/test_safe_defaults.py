@@ -89,6 +89,7 @@ def test_resuming_names_the_loss_of_the_best_weights(sweep, capsys):
 
 
 @pytest.mark.parametrize("as_released", [False, True])
+@pytest.mark.slow
 def test_a_new_run_chooses_again_what_the_reused_one_chose(as_released):
     fit("run", "transform.size=auto")
     stored = yaml.safe_load(Path("run/config.yaml").read_text())

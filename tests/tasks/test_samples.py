@@ -69,6 +69,7 @@ def test_a_folder_is_read_back_from_anywhere_and_after_a_spreadsheet(tmp_path, c
         ("regression", "age\theight", ["3\t1.5", "40\t", "-2\t0.25", "7\t9"], "age height"),
     ],
 )
+@pytest.mark.slow
 def test_labels_and_groups_are_read_back(tmp_path, capsys, objective, heading, cells, written):
     cells = [f"{cells[n % len(cells)]}\t{n // 4}" for n in range(16)]
     data = [*table(tmp_path, f"{heading}\tpatient", cells), f"objective={objective}", "dataset.val_fraction=0.25"]

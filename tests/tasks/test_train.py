@@ -17,6 +17,7 @@ def flat(state):
     return torch.cat([tensor.flatten() for tensor in state.values()])
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_run_folder_and_nothing_else(tmp_path):
     result = command(*TINY, "loader.num_workers=4", cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")

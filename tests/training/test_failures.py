@@ -59,6 +59,7 @@ def with_file_limit(size, arguments):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path):
     folder = tmp_path / "run"
     # Only a checkpoint, of 6 MB, meets the limit. At this rate the first epoch stays the best.

@@ -61,6 +61,7 @@ def fit_in_place(folder, *overrides):
 
 
 @pytest.mark.parametrize("ema", ["null", "0.5"])
+@pytest.mark.slow
 def test_they_train_in_place_and_end_with_the_best_weights(tmp_path, ema):
     fit_in_place(tmp_path, f"train.ema_decay={ema}")
 

@@ -90,6 +90,7 @@ def test_tuned_blocks_are_kept_only_if_they_validate_better(photos, recipe, tmp_
     assert all(torch.equal(best[name], first.weights[name[9:]]) for name in changed) != is_better
 
 
+@pytest.mark.slow
 def test_tuning_resumes_exactly(photos, recipe, tmp_path):
     tuning = (
         *recipe,
@@ -126,6 +127,7 @@ def test_folds_count_images_and_not_views(photos, recipe, tmp_path):
     assert summary["cross_validation"]["samples"] == 45
 
 
+@pytest.mark.slow
 def test_folds_neither_score_nor_calibrate_a_backbone_that_was_trained_on_them(solved, photos, recipe, tmp_path):
     fit(photos, tmp_path / "tuned", *recipe, "model.tuned_blocks=1", "train.epochs=1", "dataset.val_fraction=0.2")
     first = f"train.init_from={tmp_path / 'tuned/checkpoints/last.pt'}"

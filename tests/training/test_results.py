@@ -43,6 +43,7 @@ def test_accuracy_has_wilsons_interval(tmp_path, capsys):
         (["dataset.train_size=1000", "optimizer.lr=0", "train.epochs=1", "model=lenet"], ["commonest class"]),
     ],
 )
+@pytest.mark.slow
 def test_a_run_says_when_its_result_is_doubtful(tmp_path, capsys, overrides, expected):
     cautions, said = fit_sides(tmp_path, *overrides)["cautions"], capsys.readouterr().out
     assert len(cautions) == len(expected)
@@ -109,6 +110,7 @@ class Tutorial(torch.utils.data.Dataset):
         return self.transform(lit(SIDES[index % 3], 16, 16, seed=index)), index % 3
 
 
+@pytest.mark.slow
 def test_a_dataset_that_normalizes_is_not_normalized_again(tmp_path):
     def first_image(*overrides):
         config = trainer.compose(["dataset=given", "dataset.val_fraction=0", *overrides])

@@ -27,6 +27,7 @@ def train(run, root, *overrides):
     return fit_sides(run, "dataset=folder", f"dataset.root={root}", "train.epochs=1", *overrides)
 
 
+@pytest.mark.slow
 def test_a_new_photo_leaves_the_others_where_they_were(tmp_path):
     folder = ("dataset=folder", f"dataset.root={add_photos(tmp_path, range(200))}")
     before = held_out(*folder)
@@ -162,6 +163,7 @@ def test_what_was_not_recorded_stays_unknown_down_the_chain(tmp_path):
     assert fit_sides(tmp_path / "other classes", f"train.init_from={export}")["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_class_that_is_left_without_validation_is_named(tmp_path):
     train(tmp_path / "first", photos := add_photos(tmp_path / "photos", range(40)), "dataset.val_fraction=0")
     summary = train(tmp_path / "second", add_photos(photos, [40, 42]), f"train.init_from={tmp_path / 'first'}")

@@ -70,6 +70,11 @@ def _read_torch(path: Path) -> object:
         with torch.serialization.safe_globals([Namespace]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        if "zipfile format" in str(error):
+            raise UserError(
+                f"{path} cannot be read as a weights file. It is damaged, or has the format of torch before 1.6, which "
+                "this torch does not load safely. Copy it again, or load and save it with torch 2.14."
+            ) from error
         raise UserError(
             f"{path} is not a file of plain weights, and other Python objects are not loaded because they could run "
             "code. Save the weights alone, with torch.save(model.state_dict(), path)."

@@ -194,6 +194,7 @@ class Stalling(Source):
         return super().read(row)
 
 
+@pytest.mark.slow
 def test_a_killed_builder_blocks_nobody_and_leaves_nothing_half_done():
     context = multiprocessing.get_context("spawn")
     stalled = context.Event()

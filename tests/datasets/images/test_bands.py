@@ -79,6 +79,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_following_the_advice_keeps_every_band_and_its_contrast(tmp_path, kind):
     save, bands, *span = KINDS[kind]
     root = write(tmp_path, lambda seed: save(values_of(seed, bands, *span)))

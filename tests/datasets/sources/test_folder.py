@@ -94,6 +94,7 @@ def test_spawned_workers_read_cached_and_streamed_images(root):
 
 @pytest.mark.parametrize("cache", ["auto", "false"])
 @pytest.mark.parametrize("kept", [0, 100])
+@pytest.mark.slow
 def test_a_truncated_file_is_named_and_skipped_only_on_request(root, cache, kept):
     os.truncate(root / "train/cat/3.png", kept)
     with pytest.raises(UserError, match=r"3\.png.*dataset\.skip_unreadable=true"):

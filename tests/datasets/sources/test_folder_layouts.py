@@ -239,6 +239,7 @@ def test_a_class_may_be_named_like_a_split(tmp_path, layout, classes):
         ("cat.#.jpg dog.7.jpg", ["cat dog"]),
     ],
 )
+@pytest.mark.slow
 def test_each_piece_of_advice_leads_to_the_classes_that_it_names(tmp_path, layout, answers):
     root = build(tmp_path / "it's here", layout)
     offered = advice(refusal(root))

@@ -41,6 +41,7 @@ def readings(refusal):
         ("", [f"train-00000-of-00001-{'a' * 16}"], [f"train-00000-of-00001-{'b' * 16}"]),
     ],
 )
+@pytest.mark.slow
 def test_several_configs_are_refused_with_a_reading_for_each(tmp_path, pattern, first, second):
     write(tmp_path, first + second)
     with pytest.raises(UserError, match=r"look like 2 data sets.*dataset\.merge_configs=true") as refusal:

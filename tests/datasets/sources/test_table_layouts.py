@@ -68,6 +68,7 @@ def test_a_stored_run_still_skips_what_lies_in_subfolders(tmp_path):
 
 
 @pytest.mark.parametrize("other", ["test", "test1", "TestImages", "testset/deep", "valid", "train_masks"])
+@pytest.mark.slow
 def test_training_labels_never_go_to_another_splits_images(tmp_path, other):
     place(tmp_path, other + "/{n}.png")
     file = table(tmp_path)
@@ -236,6 +237,7 @@ def test_json_lines(tmp_path, record):
 
 
 @pytest.mark.parametrize(("indent", "encoding"), [(None, "utf-8"), (2, "utf-8-sig"), (2, "utf-16")])
+@pytest.mark.slow
 def test_a_json_list_of_rows(tmp_path, indent, encoding):
     place(tmp_path, "{n}.png")
     rows = [{"image": {"path": f"{n}.png"}, "label": [KIND[n]], **({"note": None} if n > 5 else {})} for n in IDS]

@@ -41,6 +41,7 @@ def test_what_is_not_classes_is_refused_unless_the_user_insists(tmp_path, rows):
 
 @pytest.mark.parametrize(("one", "zero"), [("1", "0"), ("1.0", "0.0"), ("TRUE", "False"), ("1", "")])
 @pytest.mark.parametrize("classes", ["fern,moss,reed", "x,y,z", "person,car,name", "2,1,0"])
+@pytest.mark.slow
 def test_one_hot_columns(tmp_path, classes, one, zero):
     classes, rows = classes.split(","), [",".join(one if n == at else zero for at in range(3)) for n in (0, 1, 2, 1)]
     val = table(tmp_path, ",".join(classes[::-1]), rows[:1], "val.csv")

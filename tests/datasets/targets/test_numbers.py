@@ -25,6 +25,7 @@ NUMBERS = "objective=regression"
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_numbers_as_spreadsheets_write_them(tmp_path, cells, expected):
     data = load(NUMBERS, *table(tmp_path, "weight", cells))
     assert (data.classes, [row[0] for row in values(data.train)]) == (["weight"], expected)
@@ -95,6 +96,7 @@ WEIGHTS = [f"{n},{n % 9 + 1}7" for n in range(40)]
     ],
     ids=range(16),
 )
+@pytest.mark.slow
 def test_the_advice_to_change_the_objective_works(tmp_path, objective, make, classes):
     source = make(tmp_path)
     advice = re.search(

@@ -27,6 +27,7 @@ ROWS = [[1, 0], [1, 1], [0, 0], [0, 1]]
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_list_in_one_cell(tmp_path, cells):
     data = load(TAGS, *table(tmp_path, "labels", cells))
     assert (data.classes, values(data.train), data.warnings) == (["sea", "sun"], ROWS, [])
@@ -75,6 +76,7 @@ def test_repeated_rows(tmp_path):
 
 
 @pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("TRUE", "False"), ("Yes", "no"), ("1,0", "0.0")])
+@pytest.mark.slow
 def test_a_column_for_each_label(tmp_path, yes, no):
     cells = [f"{n}\t{a}\t{b}\tby {n}" for n, (a, b) in enumerate([(yes, no), (yes, yes), (no, no), ("", yes)])]
     table(tmp_path, "sun\tsea", [f"{yes}\t{no}"], "test.csv", [9])

@@ -199,6 +199,7 @@ def test_braces_are_counted_as_they_expand(pattern):
         (pa.array([0.5, 1.5], pa.float32()), "regression"),
     ],
 )
+@pytest.mark.slow
 def test_a_test_split_whose_labels_are_null_is_passed_over(tmp_path, source, labels, objective):
     for split, column in (("train", labels), ("test", labels.take(pa.nulls(2, pa.int32())))):
         pq.write_table(pa.table({"image": [image(0), image(1)], "label": column}), tmp_path / f"{split}.parquet")

@@ -49,6 +49,7 @@ def test_batches_do_not_depend_on_the_workers_or_where_reading_began(root, extra
 
 
 @pytest.mark.parametrize("extra", [(), (JITTER,)], ids=["threads", "processes"])
+@pytest.mark.slow
 def test_the_wait_for_storage_is_told_from_decoding(root, monkeypatch, extra):
     def slow(source, number):
         time.sleep(0.05)
@@ -68,6 +69,7 @@ def test_spawned_workers_give_the_same_batches(root):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.slow
 def test_ranks_together_give_the_batches_of_one(root, ranks):
     parts = zip(*(batches_of(loader_of(root, rank=rank, ranks=ranks)) for rank in range(ranks)), strict=True)
     joined = [([row for ids, _ in each for row in ids], b"".join(images for _, images in each)) for each in parts]

@@ -118,6 +118,7 @@ def test_a_shard_that_is_damaged_during_a_run_is_named(bucket, server, suffix):
         batches_of(loader)
 
 
+@pytest.mark.slow
 def test_a_shard_that_vanishes_is_named(bucket, server, suffix):
     loader = loader_of(URL)
     (bucket / f"train-02.{suffix}").unlink()
@@ -139,6 +140,7 @@ def test_each_of_two_nodes_fetches_about_half_and_a_resume_fetches_nothing_behin
     assert fetched("loader.shuffle=false", start=48) < 0.35 * whole
 
 
+@pytest.mark.slow
 def test_the_cache_fetches_once_and_only_what_fits(bucket, server):
     def second_epoch(*overrides):
         expected = batches_of(loader_of(URL, "dataset.val_fraction=0", *overrides))
