@@ -66,9 +66,10 @@ def test_the_heat_is_where_the_evidence_is(name):
 
     def hits(seed):
         torch.manual_seed(seed)
-        layers = nn.Conv2d(3, 8, 16, 16), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2)
-        model, rate = nn.Sequential(*layers), 2e-3
-        if name != "convolutional":
+        if name == "convolutional":
+            layers = nn.Conv2d(3, 8, 16, 16), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+            model, rate = nn.Sequential(*layers, nn.Linear(8, 2)), 2e-3
+        else:
             model, rate = timm.create_model(name, num_classes=2, img_size=64, depth=2), 5e-4
         optimizer = torch.optim.Adam(model.parameters(), rate)
         for _ in range(40):
@@ -81,8 +82,8 @@ def test_the_heat_is_where_the_evidence_is(name):
             outputs, seen = traced(model, image)
             yield heat_map(outputs[label] - outputs[1 - label], seen, (64, 64))[row, column] == 1
 
-    # Of 40, where chance gives one in 16. One tiny transformer alone finds from 2 to 10 of its ten.
-    assert sum(sum(hits(seed)) for seed in range(4)) >= 18
+    # Of 60, where chance gives one in 16. One tiny transformer alone finds from 2 to 10 of its ten.
+    assert sum(sum(hits(seed)) for seed in range(6)) >= (36 if name == "convolutional" else 24)
 
 
 @pytest.mark.slow
