@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -100,8 +101,11 @@ def launch_forking(arguments):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """From below the ports that the system hands out, as another test could get one of those before it is used."""
+    while True:
+        port = 20_000 + secrets.randbelow(10_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def group(count, function, *arguments, **variables):
