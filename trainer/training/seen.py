@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from trainer.config.schema import HOLDOUT, keys_with
 from trainer.datasets import Data
 from trainer.datasets.base import Digests
 
 OWN, EARLIER = "trained_on", "trained_before"  # by this run, and by those that train.init_from leads back to
 PARTIAL = "trained_unrecorded"
-HOLDOUT_KEYS = ("val_fraction", "split_seed", "stable_split", "fold", "folds", "group_duplicates")
+HOLDOUT_KEYS = tuple(key.removeprefix("dataset.") for key in keys_with(HOLDOUT))
 
 
 class Seen(NamedTuple):
