@@ -1,6 +1,6 @@
 """What a reader finds: a row of source, raw label, split and group for each sample."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +32,10 @@ class Rows:
     shards: Sequence[ShardLabels] = ()  # in place of `labels`
     are_plain: bool = False  # the labels have been through `Labelling.plain`
     groups: list[str] | None = None  # a row whose name is empty is a group of its own
+    # What else may tell whose image a row is: the columns that have no role, by heading, with "" or None for an empty
+    # cell, and the path that an image had before it was packed into a shard.
+    columns: Mapping[str, Sequence[Any] | NDArray[Any]] = field(default_factory=dict)
+    paths: Sequence[str] = ()
     digests: Digests | None = None
     table: Path | None = None  # that lists the rows
     numbers: Sequence[int] = ()  # of the rows in that table
