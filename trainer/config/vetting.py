@@ -31,17 +31,17 @@ class _Extent:
         self.levels = max(self.levels, part.levels + 1)
 
 
-def vet_yaml(text: str, source: object) -> None:
+def vet_yaml(text: str, source: object, loader: Any = yaml.SafeLoader) -> None:
     """Refuse YAML that is too long, too deep or expands too far.
 
-    Call it before `text` is loaded. `source` names it in the message. Bad syntax is left to the loader.
+    Call it before `text` is loaded. `source` names it in the message. Bad syntax is left to the `loader`.
     """
     if len(text) > MOST_CHARACTERS:
         raise UserError(f"{source} is longer than {MOST_CHARACTERS:,} characters, which is the limit for a config.")
     anchors: dict[str | None, _Extent] = {}
     unclosed, total = [_Extent()], 0
     with suppress(yaml.YAMLError):
-        for event in yaml.parse(text, yaml.SafeLoader):
+        for event in yaml.parse(text, loader):
             if isinstance(event, yaml.CollectionStartEvent):
                 unclosed.append(_Extent())
                 anchors[event.anchor], part = unclosed[-1], _Extent()

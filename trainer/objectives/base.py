@@ -13,26 +13,11 @@ from torch import Tensor
 from trainer.datasets.base import Images, Indices
 from trainer.datasets.labels import Labelling
 from trainer.objectives.curves import Curves
-
-
-@dataclass(frozen=True)
-class Score:
-    """How a figure is shown, and which way is better."""
-
-    title: str
-    higher_is_better: bool | None = True  # None when nobody has said
-    format: str = ".4f"
-
-    def shown(self, value: float | None) -> str:
-        return "-" if value is None else format(value, self.format)
-
-    def beats(self, value: float, other: float) -> bool:
-        return value > other if self.higher_is_better else value < other
-
+from trainer.reporting.scores import LOSS as LOSS
+from trainer.reporting.scores import Score
 
 # How a caution begins if one answer for every image does as well. The run adds the advice that suits it.
 NOTHING_LEARNED = "Training has not converged on anything useful"
-LOSS = Score("Loss", higher_is_better=False)
 DEVIATIONS_95 = 1.96
 
 
@@ -142,6 +127,13 @@ class Objective(ABC):
             title: [self.labelling.caption(each, evaluation.classes) for each in evaluation.columns[name]]
             for name, title in names.items()
         }
+
+    def errors(self, evaluation: Evaluation) -> NDArray[Any] | None:
+        """Return each sample's errors for `task=compare`: whether it is wrong, or by how much.
+
+        There is a column for each of the labels' columns, and unknown labels are masked.
+        """
+        return None
 
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         """Return further fields of a split in summary.json. They are None for a split that was not scored."""

@@ -1,8 +1,9 @@
 """Sends what a run says to the terminal and to its train.log."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from trainer.config.environment import with_references
@@ -10,6 +11,8 @@ from trainer.console import console, printable, surviving_closed_output
 from trainer.places import accessing
 
 log = logging.getLogger("trainer")
+# Which texts reach the terminal. A sweep keeps its jobs from repeating each other.
+is_shown: ContextVar[Callable[[str], bool]] = ContextVar("is_shown", default=lambda _: True)
 
 
 class _RunHandler(logging.Handler):
@@ -23,7 +26,7 @@ class _RunHandler(logging.Handler):
         # Neither a closed terminal nor a full disk is a reason to lose the run here.
         with suppress(OSError), accessing(self._file), self._file.open("a", encoding="utf-8") as file:
             file.write(printable(with_references(text)) + "\n")
-        if record.levelno < logging.ERROR:  # errors reach the terminal as exceptions
+        if record.levelno < logging.ERROR and is_shown.get()(text):  # errors reach the terminal as exceptions
             with suppress(OSError):
                 console.print(text, style="yellow" if warns else None)
 

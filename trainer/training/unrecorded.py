@@ -3,7 +3,6 @@
 Runs without a manifest come here, and so do exported weights, which hold only a fingerprint of their data.
 """
 
-import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from trainer.datasets import ArrayImages, Data, Labelling, call_reader, load_dat
 from trainer.datasets.assembly import number_labels
 from trainer.datasets.manifest import Manifest
 from trainer.errors import UserError
+from trainer.runs.fingerprints import without_decoding
 from trainer.training.inputs import class_counts
 from trainer.training.seen import HOLDOUT_KEYS, PARTIAL, Seen, own_digests, seen_in
 
@@ -48,8 +48,8 @@ def seen_by(first_weights: Mapping[str, Any], whole: Data, config: Config, label
     recorded, is_partial = seen_in(first_weights), bool(first_weights.get(PARTIAL))
     if recorded is not None and (whole.train.digests is not None or isinstance(whole.train.images, ArrayImages)):
         return Seen(recorded, is_partial)
-    saved = _without_decoding(first_weights.get("data", {}).get("training images", ""))
-    fingerprint = _without_decoding(f"{whole.train.images.fingerprint()}:") if saved else ""
+    saved = without_decoding(first_weights.get("data", {}).get("training images", ""))
+    fingerprint = without_decoding(f"{whole.train.images.fingerprint()}:") if saved else ""
     if saved and saved.startswith(fingerprint):
         for earlier in _possible_splits(whole, config, labelling):
             if saved != f"{fingerprint}{zlib.crc32(earlier.train.rows.data)}":
@@ -76,8 +76,3 @@ def _possible_splits(whole: Data, config: Config, labelling: Labelling) -> Itera
             yield load_data(config.dataset.model_copy(update=each), whole, labelling)
         if whole.train.group_digests is not None and config.dataset.arguments.get("infer_layout"):
             yield load_data(config.dataset.model_copy(update={**as_released, "infer_layout": False}), None, labelling)
-
-
-def _without_decoding(fingerprint: str) -> str:
-    """Drop the decoding from a fingerprint, as files are the same images however they are decoded."""
-    return re.sub(r", (\d+ channels|downscaled to)[^:]*", "", fingerprint)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -15,15 +16,12 @@ from trainer.objectives.classification import pictures, tables
 from trainer.objectives.classification.confidence import fit_temperature, is_unsure
 from trainer.objectives.classification.results import ClassResults
 from trainer.objectives.curves import STEPS, Curves, reaching
+from trainer.reporting.scores import shipped
 
 
 class Classification(Objective):
     labelling = CLASSES
-    scores: ClassVar[Mapping[str, Score]] = {
-        "accuracy": Score("Accuracy", format=".2%"),
-        "balanced_accuracy": Score("Balanced accuracy", format=".2%"),
-        "macro_f1": Score("Macro-F1", format=".2%"),
-    }
+    scores: ClassVar[Mapping[str, Score]] = shipped("accuracy", "balanced_accuracy", "macro_f1")
 
     def headline_sum(self, outputs: Tensor, labels: Tensor) -> Tensor | float:
         classes = labels if labels.ndim == 1 else labels.argmax(1)  # a mixed sample counts as its larger part
@@ -88,6 +86,10 @@ class Classification(Objective):
         labels, predicted = names[results.labels].tolist(), names[results.predicted].tolist()
         unsure = {} if unsure_below is None else {"unsure": is_unsure(results.confidence, unsure_below).tolist()}
         return {"label": labels, "predicted": predicted, "confidence": results.confidence.tolist(), **unsure}
+
+    def errors(self, evaluation: Evaluation) -> NDArray[Any]:
+        results = ClassResults.of(evaluation)
+        return results.predicted != results.labels
 
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         if evaluation is None:

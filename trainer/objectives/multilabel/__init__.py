@@ -17,6 +17,7 @@ from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Scor
 from trainer.objectives.curves import Curves, reaching
 from trainer.objectives.mistakes import largest_errors, mistakes_picture
 from trainer.objectives.multilabel.scores import Array, average_precision, known_columns, ratio, threshold_for
+from trainer.reporting.scores import shipped
 from trainer.reporting.text import listed
 
 SURELY_ABSENT = -100.0  # a logit that costs nothing against a label of 0
@@ -26,12 +27,7 @@ SHARES = {"average_precision": "Average precision", "precision": "Precision", "r
 
 @checked
 class Multilabel(Objective):
-    scores: ClassVar[Mapping[str, Score]] = {
-        "mean_average_precision": Score("Mean average precision", format=".2%"),
-        "micro_f1": Score("Micro-F1", format=".2%"),
-        "macro_f1": Score("Macro-F1", format=".2%"),
-        "exact_match": Score("All labels right", format=".2%"),
-    }
+    scores: ClassVar[Mapping[str, Score]] = shipped("mean_average_precision", "micro_f1", "macro_f1", "exact_match")
     loss_kind = "multilabel"
 
     def __init__(
@@ -97,6 +93,10 @@ class Multilabel(Objective):
         if np.isnan(labels).any():
             columns["unknown"] = _names(np.isnan(labels), classes)
         return columns | {f"probability_{name}": list(each) for name, each in zip(classes, values.T, strict=True)}
+
+    def errors(self, evaluation: Evaluation) -> Array:
+        labels, values = kept_columns(evaluation)
+        return np.ma.array(self._said(values) != labels, mask=np.isnan(labels))
 
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         if evaluation is None:

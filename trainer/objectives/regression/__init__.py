@@ -15,6 +15,7 @@ from trainer.datasets.targets.numbers import DecimalMark, NumberLabelling
 from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score, finite, kept_columns
 from trainer.objectives.mistakes import largest_errors, mistakes_picture
 from trainer.objectives.regression.plot import predicted_against_true
+from trainer.reporting.scores import shipped
 
 Array = NDArray[Any]
 MOST_ROWS = 20
@@ -23,11 +24,7 @@ TAKEN_COLUMNS = ("path", "embedding")
 
 @checked
 class Regression(Objective):
-    scores: ClassVar[Mapping[str, Score]] = {
-        "mae": Score("MAE", higher_is_better=False, format=".5g"),
-        "rmse": Score("RMSE", higher_is_better=False, format=".5g"),
-        "r2": Score("R²"),
-    }
+    scores: ClassVar[Mapping[str, Score]] = shipped("mae", "rmse", "r2")
     loss_kind = "regression"
     unsuited: ClassVar[Mapping[str, str]] = {"loader.balanced": "it evens out classes, and numbers have none"}
 
@@ -66,6 +63,10 @@ class Regression(Objective):
             columns[f"label{suffix}"] = ["" if np.isnan(each) else each for each in evaluation.columns["labels"][:, at]]
             columns[f"predicted{suffix}"] = list(evaluation.columns["predictions"][:, at])
         return columns
+
+    def errors(self, evaluation: Evaluation) -> Array:
+        labels, predictions = kept_columns(evaluation)
+        return np.ma.array(np.abs(predictions - labels.astype(np.float64)), mask=np.isnan(labels))
 
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         if evaluation is None:
