@@ -51,7 +51,11 @@ def test_mistakes_come_surest_first_with_their_own_images():
 
 
 def legend(objective, name, labels, predictions):
-    columns = {"labels": np.float32(labels), "predictions": np.float32(predictions)}
+    columns = {
+        "labels": np.float32(labels),
+        "predictions": np.float32(predictions),
+        "said": np.float32(predictions) >= 0.5,
+    }
     images = ArrayImages(np.zeros((9, 2, 2, 1), np.uint8), "{}.png".format)
     picture = objective.pictures(Evaluation(["a", "\U0010fffd"], np.array([3, 5, 8]), columns), images)[name]
     return [row[1:] for row in picture.info["legend"][1:]]

@@ -66,7 +66,11 @@ def by_scikit_learn(objective, labels, predictions, thresholds=0.5):
 
 
 def scored(objective, labels, predictions):
-    columns = {"labels": labels.astype(np.float32), "predictions": predictions.astype(np.float32)}
+    columns = {
+        "labels": labels.astype(np.float32),
+        "predictions": predictions.astype(np.float32),
+        "said": predictions >= 0.5,
+    }
     return objective.score(Evaluation(list("abcd"), np.arange(len(labels)), columns))
 
 

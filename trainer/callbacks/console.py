@@ -12,11 +12,12 @@ from trainer.engine.run import Run
 from trainer.objectives import Objective
 from trainer.objectives.base import LOSS
 from trainer.reporting.log import log
-from trainer.reporting.text import as_overrides, duration, labelled, table
+from trainer.reporting.text import as_overrides, counted, duration, labelled, table
 from trainer.runs.folder import RunFolder
 from trainer.strategies.replica import replica_in
 
 BAR_SECONDS = 0.2
+PLAIN_METHODS = (None, "test split", "validation")  # by which the headline is a split's own score
 
 
 class Console(Callback):
@@ -105,8 +106,11 @@ def _figures(run: Run, split: str, metrics: Metrics) -> str:
 
 def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str]) -> str:
     """Return the result in `summary` as text for people."""
-    scored = {name: summary[name] for name in ("val", "test") if summary[name]["samples"]}
-    blocks = [_scores(scored, objective, own_metrics)] if scored else []
+    headline, method = summary["headline"], summary["headline"]["method"]
+    scored = {name: summary[name] for name in ("test", "val") if summary[name]["samples"]}
+    if method not in PLAIN_METHODS:
+        scored = {method: headline, "as chosen": summary["val"]}
+    blocks = [describe_headline(headline, objective), *([_scores(scored, objective, own_metrics)] if scored else [])]
     seconds = summary["seconds"]
     spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)
     rows = [
@@ -119,6 +123,15 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
         ("Run", summary["run_dir"]),
     ]
     return "\n" + "\n\n".join([*blocks, labelled(rows)])
+
+
+def describe_headline(headline: dict[str, Any], objective: Objective) -> str:
+    if not headline["samples"]:
+        return "No images were held out, so there is no score."
+    name, score = next(iter(objective.scores.items()))
+    images = counted(headline["samples"], "test image" if headline["split"] == "test" else "validation image")
+    how = "" if headline["method"] in PLAIN_METHODS else f" ({headline['method']})"
+    return f"{score.title} {score.shown(headline[name])} on {images}{how}. This score chose nothing."
 
 
 def _model_rows(summary: dict[str, Any], objective: Objective) -> Iterator[tuple[str, str]]:

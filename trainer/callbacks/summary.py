@@ -35,6 +35,7 @@ class Record:
     train_samples: int | None = None
     val: Evaluation | None = None
     test: Evaluation | None = None
+    last: Evaluation | None = None  # the last epoch's validation, if there was a choice of epochs and no test
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # further sections, as they are
@@ -46,6 +47,7 @@ class Record:
         return {
             "status": status,
             "error": error,
+            "headline": self._headline(),
             "run_dir": str(self.run_dir),
             "steps": progress.step,
             "classes": self.classes,
@@ -60,6 +62,17 @@ class Record:
             "versions": _versions(),
             "hardware": _hardware(),
         }
+
+    def _headline(self) -> dict[str, Any]:
+        """Return the scores that chose nothing: no epoch, penalty or calibration."""
+        if self.test:
+            return {"split": "test", "method": "test split", **scores(self.test, self.objective)}
+        if not self.val:
+            return {"split": None, "method": None, **scores(None, self.objective)}
+        val, method = (self.last, "last epoch") if self.last else (self.val, "validation")
+        if val.cross_fitted:
+            val, method = val.cross_fitted, f"{method}, cross-fitted"
+        return {"split": "val", "method": method, **scores(val, self.objective)}
 
 
 class Summary(Callback):

@@ -3,6 +3,8 @@
 Format 1 gained keys without a new number, and a file that lacks one means the value that it had before it existed.
 """
 
+import csv
+from pathlib import Path
 from typing import Any
 
 from trainer.config.tree import Tree, nodes
@@ -77,6 +79,28 @@ def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:
         tally = dict(zip(("loss_sum", "score_sum", "samples"), progress["epoch_tally"].values(), strict=True))
         content = content | {"progress": progress | {"epoch_tally": tally}}
     return old | content
+
+
+def upgrade_summary(summary: Tree, metrics: Path) -> Tree:
+    """Return a summary with its headline. Without a test split, that is the last row of the run's `metrics`."""
+    if summary.get("status") != "finished" or "headline" in summary:
+        return summary
+    headline: Tree = {"split": None, "method": None, "samples": None}
+    if (summary.get("test") or {}).get("samples"):
+        headline = {"split": "test", "method": "test split", **summary["test"]}
+    elif (val := summary.get("val") or {}).get("samples"):
+        if summary["weights"]["step"] == summary["steps"]:
+            last = val
+        elif metrics.exists():
+            *_, row = csv.DictReader(metrics.read_text(encoding="utf-8").splitlines())
+            last = {name: float(cell) for name in val if (cell := row.get(f"val/{name}"))}
+        else:
+            return summary | {"headline": headline}
+        if summary["steps"] and "thresholds" in summary.get("fitted", {}):  # they were fitted to these images
+            last = {name: last[name] for name in ("mean_average_precision", "loss")}
+        headline = {"split": "val", "method": "last epoch" if summary["steps"] else "validation", **last}
+        headline["samples"] = val["samples"]
+    return summary | {"headline": headline}
 
 
 def upgrade_export(facts: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ FOR_METRICS = ("metrics: predictions", "metrics: labels")
 RAW = ("raw: outputs", "raw: labels")
 MOST_CALIBRATED = 1 << 26  # samples × classes, as their outputs are held at once
 TRIAL_SAMPLES = 64
+FOLDS = 5
 
 Columns = dict[str, NDArray[Any]]
 Keep = Callable[[Tensor, Tensor], dict[str, Tensor]]
@@ -50,31 +51,44 @@ class Evaluator:
         after_batch: Callable[[], object] = lambda: None,
         *,
         calibrate: bool = False,
+        keep_raw: bool = False,
     ) -> Evaluation:
         """Score the model on epoch 0 of the loader, so that even a random transform scores the same weights the same.
 
-        With `calibrate`, the objective is calibrated on these samples before they are scored.
+        With `calibrate`, the objective is calibrated on these samples before they are scored. `keep_raw` says that
+        this was done before. Either prepares for `cross_fit`.
         """
         self.strategy.share(model.buffers())
-        calibrate = calibrate and loader.samples * len(self.classes) <= MOST_CALIBRATED
-        own = self._own_share(model, loader, after_batch, _raw if calibrate else self._kept)
+        fits = self.objective.calibrates and loader.samples * len(self.classes) <= MOST_CALIBRATED
+        keep_raw = fits and (calibrate or keep_raw)
+        own = self._own_share(model, loader, after_batch, _raw if keep_raw else self._kept)
         loss_sums, shares = zip(*self.strategy.gather(own), strict=True)
-        columns = _joined(shares)
-        if calibrate:
-            outputs, labels = (torch.from_numpy(columns.pop(name)) for name in RAW)
-            self.calibrate(outputs, labels)
-            columns |= {name: column.numpy() for name, column in self._kept(outputs, labels).items()}
-        for_metrics = [torch.from_numpy(columns.pop(name)) for name in FOR_METRICS if self.metrics]
-        evaluation = Evaluation(self.classes, columns.pop("ids"), columns)
-        scores = {name: float(value) for name, value in self.objective.score(evaluation).items()}  # not NumPy's
-        evaluation.scores.update(scores, loss=sum(loss_sums) / loader.samples)
-        for metric in self.metrics:
-            evaluation.scores.update(metric(for_metrics[0], for_metrics[1], self.classes))
-        return evaluation
+        columns, raw = _joined(shares), None
+        if keep_raw:
+            raw = torch.from_numpy(columns.pop(RAW[0])), torch.from_numpy(columns.pop(RAW[1]))
+            if calibrate:
+                self.calibrate(*raw)
+            columns |= {name: column.numpy() for name, column in self._kept(*raw).items()}
+        return replace(self._scored(columns, sum(loss_sums) / loader.samples), raw=raw)
 
     def calibrate(self, outputs: Tensor, labels: Tensor) -> None:
         found = self.strategy.from_main(lambda: self.objective.calibrate(outputs, labels))
         self.objective.fitted = {**self.objective.fitted, **found}
+
+    def cross_fit(self, evaluation: Evaluation, split: Split) -> Evaluation:
+        """Add the evaluation in which each fold of the samples is calibrated on the others, if they fitted any."""
+        if not evaluation.raw or evaluation.samples < 2:
+            return evaluation
+        (outputs, labels), ids, fitted = evaluation.raw, evaluation.ids, self.objective.fitted
+        groups = split.groups[ids] if split.groups is not None and np.ptp(split.groups[ids]) else ids
+        folds, shares = np.unique(groups, return_inverse=True)[1] % FOLDS, []
+        for fold in np.unique(folds):
+            held = folds == fold
+            self.calibrate(outputs[~held], labels[~held])
+            kept = self._kept(outputs[held], labels[held])
+            shares.append({"ids": ids[held], **{name: column.numpy() for name, column in kept.items()}})
+            self.objective.fitted = fitted
+        return replace(evaluation, cross_fitted=self._scored(_joined(shares), evaluation.scores["loss"]))
 
     def check_metrics(self, split: Split) -> list[str]:
         """Try the metrics on made-up outputs for some of the labels, and return the names of all scores."""
@@ -84,6 +98,15 @@ class Evaluator:
             warnings.simplefilter("ignore")  # of the classes that so few labels leave out
             found = [each.check(self.objective.predictions(outputs), labels, self.classes) for each in self.metrics]
         return [*self.objective.scores, "loss", *(name for names in found for name in names)]
+
+    def _scored(self, columns: Columns, loss: float) -> Evaluation:
+        for_metrics = [torch.from_numpy(columns.pop(name)) for name in FOR_METRICS if self.metrics]
+        evaluation = Evaluation(self.classes, columns.pop("ids"), columns)
+        scores = {name: float(value) for name, value in self.objective.score(evaluation).items()}  # not NumPy's
+        evaluation.scores.update(scores, loss=loss)
+        for metric in self.metrics:
+            evaluation.scores.update(metric(for_metrics[0], for_metrics[1], self.classes))
+        return evaluation
 
     def _own_share(
         self, model: nn.Module, loader: Loader, after_batch: Callable[[], object], keep: Keep

@@ -88,9 +88,16 @@ class Milestones:
         self.accountant.lap("evaluation")
         progress.close_pass(is_whole_epoch=progress.step % run.timeline.steps_per_epoch == 0)
 
-    def evaluate(self, loader: Loader, *, calibrate: bool = False) -> Evaluation:
+    def final_validation(self, known: Evaluation | None, *, is_calibrated_on_folds: bool) -> Evaluation:
+        """Return the validation of the model's weights, which may be `known`, with its calibration cross-fitted."""
+        assert self.val_loader and self.run.data.val
+        has_fitted = self.run.config.train.calibrate and not is_calibrated_on_folds
+        evaluation = known or self.evaluate(self.val_loader, keep_raw=has_fitted)
+        return self.evaluator.cross_fit(evaluation, self.run.data.val)
+
+    def evaluate(self, loader: Loader, **options: bool) -> Evaluation:
         model = self.run.learner.taking_features(self.run.learner.result)
-        evaluation = self.evaluator.evaluate(model, loader, self._stop_if_signalled, calibrate=calibrate)
+        evaluation = self.evaluator.evaluate(model, loader, self._stop_if_signalled, **options)
         self.accountant.lap("evaluation")
         return evaluation
 

@@ -95,6 +95,11 @@ def result_weights(folder: RunFolder) -> tuple[Path, Checkpoint]:
     return path, {**checkpoint, "model": checkpoint.get("ema") or checkpoint["model"]}
 
 
+def calibrated_on_folds(checkpoint: Mapping[str, Any]) -> bool:
+    """Tell whether these are the weights of a solved head, which validation has no need to calibrate."""
+    return not checkpoint.get("step") and bool(checkpoint.get("cross_validation"))
+
+
 def lost_best(folder: RunFolder, checkpoint: Mapping[str, Any]) -> str | None:
     """Return a warning if the last `checkpoint` tells of better weights whose file is gone."""
     step = checkpoint.get("progress", {}).get("best_step")

@@ -38,12 +38,15 @@ class Evaluation:
     """What a model said of each sample of a split, and the scores that follow.
 
     `ids` are the samples' rows in the split's images, ascending. Each of `columns` has a row for each of them.
+    Where these samples fitted the calibration, `cross_fitted` has each one under a calibration that others fitted.
     """
 
     classes: list[str]
     ids: Indices
     columns: dict[str, NDArray[Any]]
     scores: dict[str, float] = field(default_factory=dict)
+    raw: tuple[Tensor, Tensor] | None = None  # the outputs and labels that a calibration was fitted to
+    cross_fitted: "Evaluation | None" = None
 
     @property
     def samples(self) -> int:
@@ -79,6 +82,10 @@ class Objective(ABC):
     def headline(self) -> str:
         """The score that is followed during training, which must be a mean over the samples."""
         return next(iter(self.scores))
+
+    @property
+    def calibrates(self) -> bool:
+        return type(self).calibrate is not Objective.calibrate
 
     @abstractmethod
     def headline_sum(self, outputs: Tensor, labels: Tensor) -> Tensor | float:
@@ -117,7 +124,7 @@ class Objective(ABC):
         return outputs
 
     def keep(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """Return what an evaluation holds of each sample."""
+        """Return what an evaluation holds of each sample, with all that depends on `fitted`."""
         return {"labels": labels, "predictions": self.predictions(outputs)}
 
     def rows(self, evaluation: Evaluation) -> dict[str, list[Any]]:

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from trainer.config import Config
 from trainer.config.commands import command_line
 from trainer.config.environment import with_references
+from trainer.config.migration import upgrade_summary
 from trainer.config.stored import read_summary
 from trainer.errors import UserError
 from trainer.places import FolderLost, accessing, watching
@@ -102,7 +103,7 @@ class RunFolder:
                 )
 
     def read_summary(self) -> dict[str, Any]:
-        return read_summary(self.path)
+        return upgrade_summary(read_summary(self.path), self.path / "metrics.csv")
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         # These must stay usable, and whoever reads the file knows them anyway.

@@ -20,7 +20,7 @@ from trainer.engine.loop import Loop
 from trainer.engine.milestones import Milestones, tagged
 from trainer.engine.pacing import Pacer
 from trainer.engine.run import Run
-from trainer.engine.state import Checkpointer, load_last, restore, result_weights
+from trainer.engine.state import Checkpointer, calibrated_on_folds, load_last, restore, result_weights
 from trainer.engine.timing import stopwatch_for
 from trainer.errors import Interrupted, TrainerError, UserError
 from trainer.loading.loader import Loaders
@@ -94,6 +94,7 @@ class Session:
         precomputation = Precomputation(run, parts.loaders, resolved.chosen, checkpoint, sources.taught)
         loaders, pacer = self._precompute(parts, precomputation, record, checkpoint, note)
         record.progress, record.classes, record.train_samples = run.progress, run.data.classes, len(run.data.train)
+        record.facts["fingerprints"] = sources.facts["data"]
         inputs = describe_inputs(run.config, run.data, loaders, run.objective.labelling)
         if run.is_main and not sources.has_manifest:
             StoredManifest.of(sources.data, request.config.dataset).save(self.folder.manifest)
@@ -167,6 +168,9 @@ class Session:
         """Score the weights that are the run's result, as they were saved."""
         run, accountant, train = milestones.run, milestones.accountant, self.config.train
         loaders.train.close()
+        assert self.record
+        if loaders.val and not loaders.test and len(run.progress.losses) > 1:  # before the best weights replace these
+            self.record.last = milestones.final_validation(run.val, is_calibrated_on_folds=False)
         path, checkpoint = self.strategy.from_main(lambda: result_weights(self.folder))
         for model in {run.learner.result, run.model}:
             load_weights(model.eval(), checkpoint["model"])
@@ -174,7 +178,6 @@ class Session:
         run.objective.fitted = checkpoint["fitted"]
         accountant.lap("checkpoints")
         is_best = checkpoint["step"] == run.progress.best_step
-        assert self.record
         self.record.facts["weights"] = {
             "file": path.relative_to(self.folder.path).as_posix(),
             "step": checkpoint["step"],
@@ -183,7 +186,8 @@ class Session:
         }
         self.record.facts["fitted"] = run.objective.fitted
         if loaders.val:
-            run.val = (milestones.best_val if is_best else None) or milestones.evaluate(loaders.val)
+            known, on_folds = milestones.best_val if is_best else None, calibrated_on_folds(checkpoint)
+            run.val = milestones.final_validation(known, is_calibrated_on_folds=on_folds)
         if loaders.test:
             run.test = milestones.evaluate(loaders.test)
             run.log(tagged("test", run.test))

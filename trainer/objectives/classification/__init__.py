@@ -13,7 +13,7 @@ from trainer.datasets.base import Images
 from trainer.datasets.labels import CLASSES
 from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score
 from trainer.objectives.classification import pictures, tables
-from trainer.objectives.classification.confidence import fit_temperature, is_unsure
+from trainer.objectives.classification.confidence import calibration_error, fit_temperature, is_unsure
 from trainer.objectives.classification.results import ClassResults
 from trainer.objectives.curves import STEPS, Curves, reaching
 from trainer.reporting.scores import shipped
@@ -94,7 +94,7 @@ class Classification(Objective):
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         if evaluation is None:
             return dict.fromkeys(tables.SUMMARY_FIELDS)
-        return tables.summary_of(ClassResults.of(evaluation))
+        return tables.summary_of(ClassResults.of(evaluation)) | _calibration_error(evaluation)
 
     def summary_rows(self, splits: Sequence[dict[str, Any]]) -> tuple[list[list[str]], list[list[str]]]:
         return tables.headline_rows(splits), [*tables.confidence_rows(splits), *tables.class_rows(splits)]
@@ -109,7 +109,7 @@ class Classification(Objective):
         ]
 
     def report(self, evaluation: Evaluation, unsure_below: float | None = None) -> dict[str, Any]:
-        report = tables.report_of(ClassResults.of(evaluation), unsure_below)
+        report = tables.report_of(ClassResults.of(evaluation), unsure_below) | _calibration_error(evaluation)
         return {**report, "temperature": self.fitted.get("temperature")}
 
     def report_tables(self, report: dict[str, Any]) -> list[list[list[str]]]:
@@ -127,6 +127,10 @@ class Classification(Objective):
         # Kept or not, all reach 0.
         true[:, 0], false[:, 0] = results.class_counts, results.samples - results.class_counts
         return Curves(true, false)
+
+
+def _calibration_error(evaluation: Evaluation) -> dict[str, float]:
+    return {"calibration_error": calibration_error(ClassResults.of(evaluation.cross_fitted or evaluation))}
 
 
 def _word_for_unsure(classes: Sequence[str]) -> str:

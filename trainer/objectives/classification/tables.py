@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainer.objectives.base import finite
-from trainer.objectives.classification.confidence import THRESHOLDS, by_confidence, calibration_error
+from trainer.objectives.classification.confidence import THRESHOLDS, by_confidence
 from trainer.objectives.classification.results import ClassResults
 
 MOST_ROWS = 30
@@ -24,7 +24,6 @@ def summary_of(results: ClassResults) -> dict[str, Any]:
     return {
         "accuracy_interval": results.accuracy_interval,
         "majority_baseline": results.majority_baseline,
-        "calibration_error": calibration_error(results),
         "by_confidence": by_confidence(results, THRESHOLDS),
         "per_class_accuracy": dict(zip(results.classes, map(finite, results.per_class_accuracy), strict=True)),
         "per_class_samples": dict(zip(results.classes, results.class_counts.tolist(), strict=True)),
@@ -78,7 +77,6 @@ def report_of(results: ClassResults, unsure_below: float | None) -> dict[str, An
         "accuracy_interval": results.accuracy_interval,
         "top5_accuracy": float((results.label_rank < 5).mean()),
         "majority_baseline": results.majority_baseline,
-        "calibration_error": calibration_error(results),
         "unsure_below": unsure_below,
         "by_confidence": by_confidence(results, THRESHOLDS if unsure_below is None else {*THRESHOLDS, unsure_below}),
         "per_class": {

@@ -62,8 +62,13 @@ class Multilabel(Objective):
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
 
+    def keep(self, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        kept = super().keep(outputs, labels)
+        thresholds = outputs.new_tensor(self._thresholds(outputs.shape[1]))
+        return kept | {"said": kept["predictions"] >= thresholds}
+
     def score(self, evaluation: Evaluation) -> dict[str, float]:
-        labels, said = evaluation.columns["labels"], self._said(evaluation.columns["predictions"])
+        labels, said = evaluation.columns["labels"], evaluation.columns["said"]
         by_label, known = self._by_label(evaluation), ~np.isnan(labels)
         if not known.any():
             return dict.fromkeys(self.scores, np.nan)
@@ -77,7 +82,8 @@ class Multilabel(Objective):
 
     def answers(self, predictions: Tensor, classes: Sequence[str], probabilities: bool = False) -> dict[str, list[Any]]:
         """Return each image's labels, with the confidence of the least sure of its decisions."""
-        said = self._said(values := predictions.numpy())
+        values = predictions.numpy()
+        said = values >= self._thresholds(len(classes)).astype(values.dtype)
         columns: dict[str, list[Any]] = {
             "label": _names(said, classes),
             "confidence": np.where(said, values, 1 - values).min(1).tolist(),
@@ -144,7 +150,7 @@ class Multilabel(Objective):
 
     def pictures(self, evaluation: Evaluation, images: Images) -> dict[str, Image.Image]:
         labels, values = kept_columns(evaluation)
-        misses = np.nan_to_num(np.abs(values - labels) * (self._said(values) != labels))
+        misses = np.nan_to_num(np.abs(values - labels) * (evaluation.columns["said"] != labels))
 
         def describe(row: int, names: Sequence[str]) -> tuple[str, str]:
             at = int(misses[row].argmax())
@@ -163,12 +169,9 @@ class Multilabel(Objective):
     def _thresholds(self, count: int) -> Array:
         return np.array(self.fitted.get("thresholds", [0.5] * count))
 
-    def _said(self, probabilities: Array) -> Array:
-        return probabilities >= self._thresholds(probabilities.shape[1])
-
     def _by_label(self, evaluation: Evaluation) -> dict[str, Array]:
         labels, values = kept_columns(evaluation)
-        said = self._said(values) & ~np.isnan(labels)
+        said = evaluation.columns["said"] & ~np.isnan(labels)
         hits, positives = (said & (labels == 1)).sum(0), (labels == 1).sum(0)
         return {
             "average_precision": np.array([average_precision(*each) for each in known_columns(labels, values)]),
