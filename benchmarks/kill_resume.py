@@ -77,6 +77,7 @@ def write_data(root: Path, cifar: Path | None) -> dict[str, list[str]]:
 
     photos = [
         "dataset.cache=true",
+        "transform=imagenet",
         *(f"transform.{step}.size=32" for step in ("train.crop", "eval.resize", "eval.crop")),
     ]
     return {

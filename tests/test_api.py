@@ -30,7 +30,7 @@ def test_a_run_says_that_its_data_was_given_and_resumes_only_with_it(tmp_path, c
     config = trainer.compose(["model=mlp", "train.epochs=1", "dataset.val_fraction=0.25", f"output_dir={tmp_path}"])
     summary = trainer.fit(config, train=(PIXELS, LABELS))
     assert (summary["dataset"]["name"], summary["train"]["samples"]) == ("given", 30)
-    assert "transform=cifar" in summary["warnings"][0]
+    assert not load_stored(tmp_path).transform.train
     assert "shapes" not in capsys.readouterr().out + (tmp_path / "config.yaml").read_text(encoding="utf-8")
     assert load_stored(tmp_path).dataset.name == "given" and config.dataset.name == "shapes"
 

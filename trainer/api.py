@@ -3,8 +3,7 @@
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,7 +79,7 @@ def fit(
     if not resumes:
         tree |= {role: stand_in(part) for role, part in (("model", model), ("loss", loss)) if part is not None}
     with importing_from([to_config(tree).get("working_dir")]):
-        config, data = _with_data(tree, {"train": train, "val": val, "test": test}, classes)
+        config, data = _with_data(config, tree, {"train": train, "val": val, "test": test}, classes)
         if (task := validate(config).task) not in ("train", "resume"):
             raise UserError(
                 f"fit trains or resumes, and this config has task={task}. Use trainer.load or the command line."
@@ -130,9 +129,10 @@ def build_loaders(
     """
     from trainer.training.build_loaders import standalone_loaders
 
-    tree = settled(_checked(config, has_data=train is not None))
+    config = _checked(config, has_data=train is not None)
+    tree = settled(config)
     with importing_from([to_config(tree).get("working_dir")]):
-        config, data = _with_data(tree, {"train": train, "val": val, "test": test}, classes)
+        config, data = _with_data(config, tree, {"train": train, "val": val, "test": test}, classes)
         return standalone_loaders(validate(pin_paths(config)), device, data)
 
 
@@ -158,7 +158,9 @@ def _check_parts(model: Any, loss: Any, callbacks: Any) -> None:
         raise UserError(f"callbacks= must be a list of trainer.Callback objects, as in [Mine()], not {callbacks!r}.")
 
 
-def _with_data(tree: Tree, splits: dict[str, Any], classes: Sequence[str] | None) -> tuple[DictConfig, "Data | None"]:
+def _with_data(
+    config: DictConfig, tree: Tree, splits: dict[str, Any], classes: Sequence[str] | None
+) -> tuple[DictConfig, "Data | None"]:
     """Return the data that was passed, if any, and a config that says so in place of naming another data set."""
     splits = {name: each for name, each in splits.items() if each is not None}
     if "train" not in splits:
@@ -170,13 +172,13 @@ def _with_data(tree: Tree, splits: dict[str, Any], classes: Sequence[str] | None
     from trainer.objectives import build_objective
 
     replaced = tree["dataset"]
+    if replaced.get("name") == "shapes":  # the default, whose crop and flip nobody asked for
+        with suppress(UserError):  # unless an override names one of them
+            tree["transform"] = with_option(config, "dataset", "given")["transform"]
     tree["dataset"] = resolved(compose(["dataset=given"]))["dataset"]
     tree["dataset"] |= {key: replaced[key] for key in _KEPT_KEYS if key in replaced}
     if replaced.get("name") == "given":  # any other's says nothing of data from Python
         tree["dataset"]["stable_split"] = replaced["stable_split"]
     labelling = build_objective(validate(to_config(tree)).objective).labelling
     data = from_objects(splits, classes, tree["dataset"]["layout"], "from Python", labelling)
-    if replaced.get("name") == "shapes" and tree["transform"] == resolved(compose())["transform"]:
-        note = "The images are cropped and flipped, by transform=cifar. Compose with dataset=given to start without it."
-        data = replace(data, warnings=[*data.warnings, note])
     return to_config(tree), data

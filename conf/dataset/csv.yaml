@@ -1,6 +1,6 @@
 # A table (CSV, TSV, JSON, JSON Lines or .xlsx) with a row for each image: its file or its pixels, and its label.
 defaults:
-  - override /transform@_global_.transform: imagenet
+  - override /transform@_global_.transform: photos
   - override /model@_global_.model: convnet
 
 name: csv

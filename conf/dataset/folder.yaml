@@ -1,6 +1,6 @@
 # Your own images, in a folder for each class: root/cats/1.jpg, or root/train/cats/1.jpg beside val and test.
 defaults:
-  - override /transform@_global_.transform: imagenet
+  - override /transform@_global_.transform: photos
   - override /model@_global_.model: convnet
 
 name: folder

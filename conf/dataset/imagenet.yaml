@@ -1,5 +1,6 @@
 # ImageNet as you unpacked it: root/train/<class>/ and root/val/<class>/. It takes the keys of dataset=folder.
 defaults:
   - folder
+  - override /transform@_global_.transform: imagenet
 
 name: imagenet

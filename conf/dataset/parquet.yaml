@@ -1,6 +1,6 @@
 # A Hugging Face image data set that is on disk: train-*.parquet, beside validation-* and test-* if it has them.
 defaults:
-  - override /transform@_global_.transform: imagenet
+  - override /transform@_global_.transform: photos
   - override /model@_global_.model: convnet
 
 name: parquet

@@ -1,6 +1,6 @@
 # WebDataset tar files or Parquet files, streamed from where they are: train-*, beside val-* and test-* if it has them.
 defaults:
-  - override /transform@_global_.transform: imagenet
+  - override /transform@_global_.transform: photos
   - override /model@_global_.model: convnet
 
 name: shards

@@ -1,8 +1,9 @@
-# The whole photo, squeezed to a square, and no augmentation. So a frozen backbone sees each photo only once.
+# The whole photo, squeezed to a square, and no augmentation: nothing that decides a label is cut off or mirrored.
 train:
   resize:
     _target_: torchvision.transforms.v2.Resize
     size: [224, 224]
+  flip: null               # transform=photos_flip has one
 eval:
   resize:
     _target_: torchvision.transforms.v2.Resize

@@ -63,6 +63,8 @@ def epochs(root, *overrides, device="cpu"):
     ],
 )
 def test_auto_is_what_the_transform_can_use(overrides, size):
+    if not any(each.startswith("transform=") for each in overrides):
+        overrides = ["transform=imagenet", *overrides]
     assert validate(trainer.compose(keys("photos", *overrides))).dataset.arguments["decode_size"] == size
 
 
@@ -79,8 +81,8 @@ def test_the_pixels_are_near_torchvisions(photos, decode_size, most):
 
 @pytest.mark.parametrize("decode_size", ["auto", "null"])
 def test_the_cache_changes_no_pixel(photos, decode_size):
-    key = f"dataset.decode_size={decode_size}"
-    assert same(epochs(photos, key, "dataset.cache=true"), epochs(photos, key, "dataset.cache=false"))
+    crops = "transform=imagenet", f"dataset.decode_size={decode_size}"
+    assert same(epochs(photos, *crops, "dataset.cache=true"), epochs(photos, *crops, "dataset.cache=false"))
 
 
 def test_the_cache_keeps_only_what_can_be_used(photos, tmp_path, monkeypatch):

@@ -133,7 +133,7 @@ def predicted(path):
 def continued(run, data):
     """Two steps of a new run that starts from the weights of `run`."""
     model = "model=mlp model.hidden=[3] train.precision=fp32 train.threads=1 strategy=cpu"
-    sizes = "transform.train.crop.size=4 transform.eval.resize.size=5 transform.eval.crop.size=4"
+    sizes = "transform=imagenet transform.train.crop.size=4 transform.eval.resize.size=5 transform.eval.crop.size=4"
     transform = "transform=normalize" if run.name in ("arrays", "multilabel", "regression") else sizes
     training = "dataset.val_fraction=0.25 loader.batch_size=8 train.max_steps=2 output_dir=next"
     succeed(*f"{data} {model} {transform} {training}".split(), f"train.init_from={run}")

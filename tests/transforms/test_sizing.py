@@ -18,7 +18,8 @@ def photos(tmp_path_factory):
 
 def test_it_is_the_sizes_of_the_steps_in_one_key(photos):
     spelt_out = ("transform.train.crop.size=56", "transform.eval.resize.size=64", "transform.eval.crop.size=56")
-    assert all(map(torch.equal, first_batches(photos, "transform.size=56"), first_batches(photos, *spelt_out)))
+    batches = (first_batches(photos, "transform=imagenet", *sizes) for sizes in (["transform.size=56"], spelt_out))
+    assert all(map(torch.equal, *batches))
 
 
 @pytest.mark.parametrize("preset", ["photos", "normalize", "cifar", "rand_augment"])

@@ -36,7 +36,7 @@ def test_the_shipped_options_load_a_folder(root, option):
     assert all_pixels(data.train.images) == [noise(seed).tolist() for seed in range(10)]
     config = compose([f"dataset={option}", f"dataset.root={root}"])
     assert config.dataset.name == option
-    assert config.transform == compose(["transform=imagenet"]).transform
+    assert config.transform == compose([f"transform={'photos' if option == 'folder' else option}"]).transform
 
 
 def test_the_folders_own_splits_are_kept(root):
