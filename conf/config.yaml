@@ -12,6 +12,7 @@ defaults:
   - objective: classification
   - logger: null
   - experiment: null
+  - debug: null
 
 task: train              # train, resume, evaluate, predict, export, check, audit or doctor
 run: null                # the run folder that a task other than train works on
@@ -23,6 +24,11 @@ weights: best            # best or last, for evaluate, predict and export
 split: auto              # evaluate and audit: train, val or test; auto: test, else val, else all of it
 output_dir: null         # the new run's folder (hydra.run.dir sets it too); null makes one under outputs/
 working_dir: null        # where your own _target_ modules are found; null is the current folder
+name: null               # for the run's folder, tables and loggers; by default the experiment's
+tags: []                 # words to find runs by; task=compare shows the runs that have them all
+notes: null              # anything that you want to remember about the run
+vars: {}                 # your own variables, for other keys to read as ${vars.NAME} or ${eval:${vars.NAME}*2}
+trial: false             # use two batches of each split and no logger, and stay out of comparisons
 seed: 0                  # weights, sample order and augmentation
 tta: none                # average the logits over views wherever the model is scored: none, flip or flip_shift
 metrics: {}              # named _target_s, such as torchmetrics.AUROC, scored on validation and test data
@@ -43,7 +49,9 @@ train:
   threads: auto          # torch's CPU threads; auto: the cores this process may use
   deterministic: false   # repeat a GPU run exactly, or name the operation that cannot
   monitor: accuracy      # on validation data: accuracy, balanced_accuracy, macro_f1, loss, or one of metrics
-  patience: null         # stop after this many epochs without a better monitor
+  validate_every: 1      # epochs between validations; the last epoch always has one
+  test: true             # score the test split at the end; false leaves it to task=evaluate
+  patience: null         # stop after this many validations without a better monitor
   ema_decay: null        # evaluate and keep a moving average of the weights, such as 0.999
   checkpoint_every: null # steps between checkpoints, besides each epoch's end
   log_every: 50          # steps between points in TensorBoard

@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 from trainer import __version__, launch
 from trainer.config import importing_from, validate
 from trainer.config.composition import assemble, assemble_job, run_named_in
-from trainer.config.groups import explain_options, list_options, open_loader
+from trainer.config.groups import explain_options, list_options, open_loader, project_options
 from trainer.config.overrides import parse_override
 from trainer.config.stored import SWEEP_FILE
 from trainer.config.tree import resolved, unresolved
@@ -117,6 +117,7 @@ def _outcome(error: BaseException) -> tuple[str | None, int]:
 def _run(argv: Sequence[str] | None) -> None:
     parser = _Parser()
     options = parser.parse(argv)
+    options.config_dir = options.config_dir or project_options()
     resumes = "task=resume" in options.overrides
     if options.help:
         print(f"{parser.format_help()}\n{_guide(options.config_dir)}", end="")
@@ -205,7 +206,9 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument(
             "-i", "--info", nargs="?", const="all", choices=topics, help="show where the config comes from"
         )
-        self.add_argument("-cd", "--config-dir", metavar="DIR", help="a folder of your own GROUP/OPTION.yaml files")
+        self.add_argument(
+            "-cd", "--config-dir", metavar="DIR", help="your own GROUP/OPTION.yaml files, if not in conf/"
+        )
         self.add_argument("-m", "--multirun", action="store_true", help="train and rank every combination of KEY=A,B")
 
     def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:

@@ -38,6 +38,13 @@ def settings_of(run: Run) -> Tree:
     return {key: value for key, value in values if not key.startswith(PRIVATE)}
 
 
+def words_of(run: Run) -> tuple[str, list[str], str | None]:
+    """Return the run's name, tags and notes. The folder's name tells apart the runs that share a name."""
+    name, folder = run.config.name, run.folder.name
+    title = f"{name}/{folder}" if name and name not in folder else folder
+    return with_references(title), with_references(run.config.tags), with_references(run.config.notes)
+
+
 class Logger(Callback, ABC):
     """Talks to a service from a thread, so that no step waits for it. Checkpoints hold what it has not taken yet."""
 
@@ -174,10 +181,15 @@ class MLflow(Logger):
 
     def _open(self, run: Run) -> None:
         experiment, client = self._connect(), self._client
+        name, tags, notes = words_of(run)
         # A run that has moved to another store begins a record there.
         if not (self.run_id and client.search_runs([experiment], f"attributes.run_id = '{self.run_id}'")):
-            self.run_id = client.create_run(experiment, run_name=self._run_name or run.folder.name).info.run_id
+            self.run_id = client.create_run(experiment, run_name=self._run_name or name).info.run_id
         client.update_run(self.run_id, "RUNNING")
+        for tag in tags:
+            client.set_tag(self.run_id, _allowed(tag), "")
+        if notes:
+            client.set_tag(self.run_id, "mlflow.note.content", notes)
         known = client.get_run(self.run_id).data
         settings = {_allowed(key): show(value) for key, value in settings_of(run).items()}
         params = [self._mlflow.entities.Param(key, text) for key, text in settings.items() if key not in known.params]
@@ -260,9 +272,12 @@ class WeightsAndBiases(Logger):
         self._results = metrics
 
     def _open(self, run: Run) -> None:
+        name, tags, notes = words_of(run)
         self._record = self._wandb.init(
             **self._options,
-            name=self._run_name or run.folder.name,
+            name=self._run_name or name,
+            tags=[tag[:64] for tag in tags if tag] or None,  # the service's limit
+            notes=notes,
             id=self.run_id,
             resume="allow" if self.run_id else None,
             dir=run.folder,

@@ -11,17 +11,18 @@ from typing import Any
 
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from simpleeval import simple_eval
 
 from trainer.config.edits import apply_override, fill_defaults
 from trainer.config.environment import refuse_changed, settled
 from trainer.config.exported import exported_config, is_exported
-from trainer.config.groups import list_options, load_options, open_loader, selects_option
+from trainer.config.groups import list_options, load_options, open_loader, project_options, selects_option
 from trainer.config.hydra_internals import ConfigLoader
-from trainer.config.overrides import Override, parse_override, shell_word
+from trainer.config.overrides import Override, key_of, parse_override, shell_word
 from trainer.config.paths import absolute
 from trainer.config.schema import COMMAND, LASTING, has_role, keys_with
 from trainer.config.stored import STAND_IN, folder_of, load_stored, stored_with
-from trainer.config.tree import Tree, escape, map_text, resolved, to_config, unresolved
+from trainer.config.tree import Tree, escape, map_text, resolved, texts, to_config, unresolved
 from trainer.config.trust import vouch_for
 from trainer.config.validation import validate
 from trainer.errors import UserError
@@ -30,6 +31,7 @@ from trainer.host import cpu_has_bf16
 RESOLVERS: dict[str, Callable[..., object]] = {
     "now": lambda pattern: datetime.now().strftime(pattern),
     "if_cpu_has_bf16": lambda then, otherwise: then if cpu_has_bf16() else otherwise,
+    "eval": lambda text: simple_eval(str(text), functions={each.__name__: each for each in (int, min, max, round)}),
 }
 
 
@@ -38,8 +40,9 @@ def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None)
 
     Args:
         overrides: Such as `["dataset=cifar10", "train.epochs=3"]`.
-        config_dir: A folder of your own `GROUP/OPTION.yaml` files.
+        config_dir: A folder of your own `GROUP/OPTION.yaml` files. By default it is `conf/`, if there is one.
     """
+    config_dir = config_dir or project_options()
     config = assemble(overrides, config_dir)
     validate(config)
     OmegaConf.set_cache(config, defaultdict(dict, origin={"overrides": list(overrides), "config_dir": config_dir}))
@@ -111,6 +114,19 @@ def _refuse_expanded_braces(tree: Tree, overrides: list[Override]) -> None:
         raise UserError(f"dataset.root is given several times in a row. Put a pattern in quotes: {example}")
 
 
+def _refuse_idle_variables(tree: Tree, edits: Sequence[Override]) -> None:
+    """Refuse to set a variable that no key reads, which is a misspelling or a run that has its values already."""
+    readers = " ".join(text for _, text in texts(tree) if "${" in text)
+    for edit in edits:
+        section, _, name = edit.key.partition(".")
+        name = name.partition(".")[0]
+        if section == "vars" and name and not edit.prefix and not re.search(rf"\.{re.escape(name)}\b", readers):
+            raise UserError(
+                f"{edit} would change nothing, as no key holds ${{vars.{name}}}. Check its spelling. A stored run has "
+                "its variables filled in, so set the keys themselves."
+            )
+
+
 def _combine(
     overrides: Sequence[str], config_dir: str | Path | None, stored: DictConfig | None, source: Path | None
 ) -> Tree:
@@ -143,9 +159,13 @@ def _combine(
     for edit in edits:
         apply_override(tree, edit, groups)
     _refuse_expanded_braces(tree, parsed)
+    _refuse_idle_variables(tree, edits)
+    record, edited = tree.get("record") or {}, {edit.key for edit in edits}
+    if record.get("with_model"):
+        record["with_model"] = [text for text in record["with_model"] if key_of(text) not in edited]
 
     if is_new_run:
-        tree["run"] = tree["record"] = None
+        tree["run"], tree["record"] = None, {"format": record["format"], "choices": record.get("choices", {})}
     if stored is not None and source:
         vouch_for(tree, unresolved(stored), source)
     if first_weights and first_run:
@@ -189,6 +209,8 @@ def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tre
             raise UserError(f"{group} cannot be changed in an existing run. Override single keys instead.")
     if "dataset" in groups:
         fresh["dataset"] = _read_as(tree, fresh["dataset"])
+    if groups and (record := tree["record"]):
+        record["choices"] = record.get("choices", {}) | {each: fresh["record"]["choices"].get(each) for each in groups}
     return tree | {key: fresh[key] for key in (*keys_with(COMMAND), "hydra", *groups) if key in fresh}
 
 
@@ -239,6 +261,6 @@ def fill_in(tree: Tree) -> Tree:
     with ExitStack() as restore:
         for name, resolver in RESOLVERS.items():
             if not OmegaConf.has_resolver(name):
-                OmegaConf.register_new_resolver(name, resolver, use_cache=True)
+                OmegaConf.register_new_resolver(name, resolver, use_cache=name == "now")
                 restore.callback(OmegaConf.clear_resolver, name)
         return settled(config)

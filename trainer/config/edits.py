@@ -30,7 +30,7 @@ def fill_defaults(tree: Tree, section: type[BaseModel] = Config) -> None:
 def apply_override(tree: Tree, override: Override, groups: Iterable[str]) -> None:
     """Change `tree` in place. The names of the `groups` are offered when a key is misspelt."""
     # The keys of `normalize` are the only ones of the schema that sit below a value that may be null.
-    may_add = override.prefix.startswith("+") or override.key in _NORMALIZE_KEYS
+    may_add = override.prefix.startswith("+") or override.key in _NORMALIZE_KEYS or override.key.startswith("vars.")
     parts = override.key.split(".")
     node: Any = tree
     for depth, part in enumerate(parts):

@@ -132,4 +132,7 @@ def _with_own_numbers(node: Any, value: Any, *, is_own: bool) -> Any:
         return node
     if "_target_" in node:
         is_own = str(node["_target_"]).startswith(("trainer.", "torch.", "torchvision."))
-    return {name: _with_own_numbers(node[name], value[name], is_own=is_own and name != "logger") for name in value}
+    return {
+        name: _with_own_numbers(node[name], value[name], is_own=is_own and name not in ("logger", "vars"))
+        for name in value
+    }

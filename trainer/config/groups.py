@@ -9,20 +9,26 @@ from pathlib import Path
 from hydra import version
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from trainer.config.hydra_internals import PRIMARY, ConfigLoader, has_own_options, loader_for, merge_options, print_info
-from trainer.config.overrides import Override, quote
+from trainer.config.hydra_internals import PRIMARY, ConfigLoader, has_own_options, loader_for, print_info
+from trainer.config.overrides import Override, key_of, quote
 from trainer.config.paths import absolute
 from trainer.config.schema import Config
-from trainer.config.tree import Tree, escape, unresolved
+from trainer.config.swaps import merge_options
+from trainer.config.tree import Tree, escape
 from trainer.errors import UserError, did_you_mean
 
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 SHIPPED = _PACKAGE / "conf" if (_PACKAGE / "conf" / f"{PRIMARY}.yaml").is_file() else _PACKAGE.parent / "conf"
 PLUGINS = {"joblib": "hydra-joblib-launcher", "submitit": "hydra-submitit-launcher"}
+
+
+def project_options() -> Path | None:
+    """Return the conf/ of the current folder, if it holds only groups. One with a main file is another program's."""
+    folder = Path.cwd() / "conf"
+    return folder if any(folder.glob("*/*.yaml")) and not any(folder.glob("*.y*ml")) else None
 
 
 @contextmanager
@@ -87,9 +93,9 @@ def _combine_shipped(selections: tuple[str, ...], _texts: tuple[bytes, ...]) -> 
 
 def _combine(loader: ConfigLoader, selections: Sequence[str]) -> Tree:
     try:
-        merged, choices = merge_options(loader, selections)
-        if better := _substitutes(merged, choices, selections):
-            merged, choices = merge_options(loader, [*selections, *better])
+        tree = merge_options(loader, selections)
+        if better := _substitutes(tree, selections):
+            tree = merge_options(loader, [*selections, *better])
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         if extra := next((name for name in PLUGINS if group.startswith("hydra/") and option.startswith(name)), None):
@@ -97,23 +103,23 @@ def _combine(loader: ConfigLoader, selections: Sequence[str]) -> Tree:
         options = _options_of(loader, group)
         raise UserError(
             f"{group}={option}: there is no such option.{did_you_mean(option, options)} "
-            f"The options are {', '.join(options)}; yours go in {group}/NAME.yaml under --config-dir."
+            f"The options are {', '.join(options)}; yours go in {group}/NAME.yaml under conf/ or --config-dir."
         ) from error
     except (HydraException, OmegaConfBaseException, ValueError, RecursionError) as error:
         raise UserError(f"Cannot combine the config files: {error}") from error
-    tree = unresolved(merged)
     tree.pop("in_place_of", None)
-    tree["hydra"]["runtime"]["choices"] = choices
+    if experiment := tree["record"]["choices"].get("experiment"):
+        tree["name"] = tree["name"] or escape(experiment if isinstance(experiment, str) else "+".join(experiment))
     return tree
 
 
-def _substitutes(merged: DictConfig, choices: Tree, selections: Sequence[str]) -> list[str]:
+def _substitutes(tree: Tree, selections: Sequence[str]) -> list[str]:
     """Return what an option's `in_place_of` takes instead of the options that other files selected.
 
     The user's own stay.
     """
-    chosen = {text.lstrip("+~").partition("=")[0] for text in selections}
-    wishes = merged.get("in_place_of") or {}
+    chosen, choices = set(map(key_of, selections)), tree["record"]["choices"]
+    wishes = tree.get("in_place_of") or {}
     return [
         f"{group}={instead[choices[group]]}"
         for group, instead in wishes.items()

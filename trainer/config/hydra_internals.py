@@ -41,15 +41,32 @@ def has_own_options(loader: ConfigLoader) -> bool:
     return isinstance(loader.repository.sources[0], _OptionsOnly)
 
 
-def merge_options(loader: ConfigLoader, selections: Sequence[str]) -> tuple[DictConfig, dict[str, Any]]:
-    """Return the merged files, and the option of each group.
+class OptionFiles:
+    """The files that some selections lead to, and the option of each group.
 
     These are the first two steps of load_configuration, whose rest fails in a folder with ${ in its name.
     """
-    files = _CountingRepository(loader.repository)
-    overrides = OverridesParser.create().parse_overrides(list(selections))
-    plan = create_defaults_list(files, PRIMARY, overrides, prepend_hydra=True, skip_missing=False)
-    return loader._compose_config_from_defaults_list(plan.defaults, files), plan.overrides.known_choices
+
+    def __init__(self, loader: ConfigLoader, selections: Sequence[str]) -> None:
+        self._loader, self._files = loader, _CountingRepository(loader.repository)
+        overrides = OverridesParser.create().parse_overrides(list(selections))
+        plan = create_defaults_list(self._files, PRIMARY, overrides, prepend_hydra=True, skip_missing=False)
+        self._defaults = plan.defaults
+        self.choices: dict[str, Any] = plan.overrides.known_choices
+        # The file that chose each group's option, where that is not the main one or the command line.
+        self.chosen_by = {key: each.containing_config_path for key, each in plan.overrides.override_metadata.items()}
+
+    def of_group(self, group: str) -> list[DictConfig]:
+        """Return the values in a group's option and the files that it includes. An edit of them shows in `merged`."""
+        return [
+            values
+            for each in self._defaults
+            if any(str(path).startswith(f"{group}/") for path in (each.config_path, each.parent))
+            if isinstance(values := self._loader._load_single_config(each, self._files).config, DictConfig)
+        ]
+
+    def merged(self) -> DictConfig:
+        return self._loader._compose_config_from_defaults_list(self._defaults, self._files)
 
 
 def print_info(loader: ConfigLoader, topic: str, selections: Sequence[str]) -> None:

@@ -20,6 +20,7 @@ from trainer.config.tree import escape
 from trainer.config.vetting import MOST_LEVELS, vet_brackets, vet_yaml
 from trainer.errors import UserError
 
+TEXT_KEYS = ("name", "notes")
 _OVERRIDE = re.compile(r"(?P<prefix>\+\+|\+|~|)(?P<key>[\w$@/-]+(?:\.[\w$@/-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
 
 
@@ -32,6 +33,10 @@ class Override:
 
     def __str__(self) -> str:
         return f"~{self.key}" if self.prefix == "~" else f"{self.prefix}{self.key}={self.typed_value}"
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
 
 
 def parse_override(text: str) -> Override:
@@ -50,7 +55,7 @@ def parse_override(text: str) -> Override:
     vet_brackets(typed, f"The value of {key}")
     if is_pattern(key, typed):
         return Override(prefix, key, escape(typed), typed)
-    value = _read_path(typed) if key in PATH_KEYS else _read_value(prefix + key, typed)
+    value = _read_text(typed) if key in (*PATH_KEYS, *TEXT_KEYS) else _read_value(prefix + key, typed)
     return Override(prefix, key, value, typed)
 
 
@@ -72,7 +77,8 @@ def shell_word(text: str) -> str:
     return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)
 
 
-def _read_path(typed: str) -> str | None:
+def _read_text(typed: str) -> str | None:
+    """Read a path, a name or a note, in which commas and brackets mean nothing."""
     if typed == "null":
         return None
     path = typed

@@ -18,6 +18,7 @@ from pydantic import (
 
 Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 Precision = Literal["fp32", "bf16", "fp16"]
 Views = Literal["none", "flip", "flip_shift"]
 Task = Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "doctor"]
@@ -34,6 +35,10 @@ def _respell_precision(value: object) -> object:
     return next((name for name, others in _PRECISION_SPELLINGS.items() if str(value).lower() in others), value)
 
 
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | int | float) else value
+
+
 class Role(Enum):
     """What a key is, besides its type. `keys_with` lists the keys of each role."""
 
@@ -44,9 +49,10 @@ class Role(Enum):
     LENGTH = auto()  # sets how long a run is
     HOLDOUT = auto()  # decides which rows are held out
     LASTING = auto()  # decides the pixels or the kind of split, and so stays when a run is given other data
+    WORDS = auto()  # the user's own words for a run, which can be changed when it is over
 
 
-PATH, COMMAND, OTHER_TASK, FREE, LENGTH, HOLDOUT, LASTING = Role
+PATH, COMMAND, OTHER_TASK, FREE, LENGTH, HOLDOUT, LASTING, WORDS = Role
 
 
 class Section(BaseModel):
@@ -163,6 +169,8 @@ class TrainConfig(Section):
     threads: Annotated[PositiveInt | Auto, FREE] = "auto"
     deterministic: Annotated[bool, FREE] = False
     monitor: str = "accuracy"
+    validate_every: PositiveInt = 1
+    test: Annotated[bool, FREE] = True
     patience: PositiveInt | None = None
     ema_decay: Fraction | None = None
     checkpoint_every: Annotated[PositiveInt | None, FREE] = None
@@ -211,7 +219,10 @@ class RecordConfig(Section):
     """What a run notes in its stored config about how the other keys came by their values."""
 
     format: int
-    is_marked: bool  # whether its code was marked as its user's own
+    is_marked: bool = True  # whether its code was marked as its user's own
+    choices: dict[str, Any] = {}  # the option of each group
+    with_model: list[str] = []  # the overrides that the model's option amounts to outside its own keys
+    left_out: list[str] = []  # the experiment's keys that were meant for other options
     chosen: dict[str, Any] = {}  # the keys that it filled in for its data and its machine, with what they were before
     lasting: list[str] = []  # further keys of the dataset that stay when the same option is chosen again
     environment: dict[str, str] = {}  # a fingerprint of each variable that decides its result
@@ -228,6 +239,11 @@ class Config(Section):
     split: Annotated[Literal["auto", "train", "val", "test"], COMMAND, OTHER_TASK] = "auto"
     output_dir: Annotated[str | None, COMMAND, PATH] = None
     working_dir: Annotated[str | None, PATH, FREE] = None
+    name: Annotated[Text | None, WORDS, FREE] = None
+    tags: Annotated[list[Text], BeforeValidator(_as_list), WORDS, FREE] = []
+    notes: Annotated[Text | None, WORDS, FREE] = None
+    vars: Annotated[dict[str, Any], FREE] = {}
+    trial: bool = False
     seed: NonNegativeInt = 0
     tta: Views = "none"
     dataset: DatasetConfig

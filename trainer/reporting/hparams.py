@@ -21,7 +21,7 @@ JOB_ROW, RESUMED_ROW = f"{PREFIX}0000000000.hparams", f"{PREFIX}0000000000.setti
 # The parts of the config that say how a model was trained.
 SECTIONS = (
     *("dataset", "transform", "loader", "objective", "model", "loss", "optimizer", "scheduler"),
-    *("strategy", "train", "distill", "seed", "tta"),
+    *("strategy", "train", "distill", "seed", "tta", "name", "tags", "notes", "vars"),
 )
 
 

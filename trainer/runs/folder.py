@@ -219,7 +219,8 @@ def fresh_folder(parent: Path, label: str, mode: int = 0o777) -> Path:
     Making a folder is atomic, so runs that start in the same second each get their own.
     """
     parent.mkdir(parents=True, exist_ok=True)
-    name = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{re.sub(r'[^A-Za-z0-9_]+', '-', label)[:60]}"
+    words = re.sub(r"\W+", "-", with_references(label))[:56]  # at four bytes each, they fit in a file name
+    name = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{words}"
     for attempt in count(1):
         path = parent / (name if attempt == 1 else f"{name}_{attempt}")
         with suppress(FileExistsError):

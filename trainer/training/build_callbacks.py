@@ -37,7 +37,7 @@ def build_callbacks(
         callbacks["tensorboard"] = TensorBoard(diagnoser)
         callbacks["metrics_csv"] = MetricsCsv()
         callbacks["summary"] = Summary(record, diagnoser)
-        if config.logger:
+        if config.logger and not config.trial:
             logger = callbacks["logger"] = _build(config.logger, "logger")
             if isinstance(logger, Logger) and not RunFolder(record.run_dir).last.exists():
                 logger.check()

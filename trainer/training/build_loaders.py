@@ -42,7 +42,7 @@ def make_loaders(config: Config, data: Data, consumer: Consumer) -> Loaders:
     train = make_loader(config, data.train, len(data.classes), consumer, training=True)
     val, test = (
         make_loader(config, split, len(data.classes), consumer, training=False) if split else None
-        for split in (data.val, data.test)
+        for split in (data.val, data.test if config.train.test else None)
     )
     return Loaders(train, val, test, data.classes)
 

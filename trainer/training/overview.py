@@ -51,10 +51,12 @@ def describe_run(run: Run, placement: Placement, facts: dict[str, Any], loaders:
         ("Transform", f"{' > '.join(train.steps) or 'none'}, giving {'×'.join(map(str, train.shape))}"),
         ("Loader", train.description),
         ("Model", _model(run.config, facts["model"])),
+        *_swaps(run.config),
         *(_optimizers(run.learner.rates) if run.timeline.total_steps else []),
         ("Device", f"{device}; {placement.note}" if placement.note else device),
         ("Training", _training(run, train, strategy["batch_per_device"])),
         *([("Chosen", as_overrides(facts["chosen"]))] if facts["chosen"] else []),
+        *([("Trial", "a few batches of each phase, so the scores mean nothing")] if run.config.trial else []),
         ("Run", str(run.folder)),
     ]
     return labelled(rows) + "\n"
@@ -76,6 +78,16 @@ def _model(config: Config, model: dict[str, Any]) -> str:
     if config.train.compile:
         text += ", compiled"
     return text
+
+
+def _swaps(config: Config) -> Iterator[tuple[str, str]]:
+    """Yield rows for what changed along with the model, and for the experiment's keys that do not apply."""
+    if not (record := config.record):
+        return
+    if brought := [text for text in record.with_model if text != "train.precision=auto"]:  # the model's row says that
+        yield "", f"model={record.choices['model']} brings {' '.join(brought)}"
+    if record.left_out:
+        yield "Left out", f"the experiment's {', '.join(record.left_out)}, meant for another option"
 
 
 def _training(run: Run, train: Loader, shares: list[int]) -> str:

@@ -7,10 +7,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from trainer.config import changed_keys, load_stored, pin_paths, validate
 from trainer.config.environment import refuse_unset
-from trainer.config.schema import LENGTH, OTHER_TASK, keys_with
-from trainer.config.tree import resolved
+from trainer.config.schema import LENGTH, OTHER_TASK, WORDS, keys_with
+from trainer.config.tree import resolved, unresolved
+from trainer.config.trust import is_own_file, remember, remember_config
 from trainer.console import console
 from trainer.errors import RunError
+from trainer.runs.files import write_atomically
 from trainer.runs.folder import RunFolder
 from trainer.training.changes import refuse_changes
 from trainer.training.given import Given
@@ -38,7 +40,10 @@ def resume(config: DictConfig, given: Given) -> dict[str, Any]:
     if summary.get("status") == "finished" and (is_final or not changes_length):
         if lost := folder.lost_result(summary):
             raise RunError(lost)
-        if summary.get("stopped_early"):
+        if renamed := [key for key in keys_with(WORDS) if key in changes]:
+            _rewrite(folder, config, renamed)
+            console.print(f"Changed the {' and '.join(renamed)} of the run in {folder.path}.")
+        elif summary.get("stopped_early"):
             reason = (summary.get("stop_reason") or "for want of improvement").rstrip(".")
             console.print(f"The run in {folder.path} stopped early ({reason}), and is finished.")
         elif is_solved:
@@ -51,3 +56,15 @@ def resume(config: DictConfig, given: Given) -> dict[str, Any]:
         given.take_result(folder)
         return summary
     return execute(config, lambda _config, _text: folder.locked(), given)
+
+
+def _rewrite(folder: RunFolder, config: DictConfig, keys: list[str]) -> None:
+    """Give some keys of a finished run's stored config new values."""
+    stored = unresolved(load_stored(folder.path)) | {key: unresolved(config)[key] for key in keys}
+    with folder.locked():
+        # The file will no longer show that the run was written here.
+        if is_own_file(folder.config):
+            remember_config(stored)
+        if folder.given.exists() and is_own_file(folder.given):
+            remember(folder.given.read_bytes())
+        write_atomically(folder.config, OmegaConf.to_yaml(stored))

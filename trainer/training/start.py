@@ -64,7 +64,7 @@ def execute(config: DictConfig, open_folder: OpenFolder, given: Given) -> dict[s
 
 
 def _claim(config: Config, text: str) -> AbstractContextManager[RunFolder]:
-    label = f"{config.dataset.name}_{name_of(config.model).lower()}"
+    label = "_".join([config.name or f"{config.dataset.name}_{name_of(config.model).lower()}", *config.tags])
     return claim(Path(config.output_dir) if config.output_dir else None, label, text, folder_mode(config))
 
 
