@@ -80,6 +80,23 @@ def test_a_rejected_suspect_is_not_raised_again_for_that_issue(root, weights, tm
     assert "wrong.png" not in names(suspects(again, "label")) and "smaller.jpg" in names(suspects(again, "duplicate"))
 
 
+def test_of_a_leak_into_validation_the_larger_copy_stays_and_a_rejected_pair_is_not_raised(weights, tmp_path):
+    root = write_spoilt(tmp_path / "photos")
+    (root / "val" / "green").mkdir(parents=True)
+    (root / "train/green/smaller.jpg").rename(root / "val/green/smaller.jpg")
+
+    def leaks(*overrides):
+        config = validate(trainer.compose(["task=audit", *recipe(root, weights), *overrides]))
+        found = examine(Subject.of(config))
+        return {found.catalogue.name(image) for each in found.suspects["leak"] for image in each.images}
+
+    assert leaks() == {"train/red/3.png", "val/green/smaller.jpg"}
+    (file := tmp_path / "kept.csv").write_text(
+        "path,action,issue\ngreen/4.png,keep,duplicate\nred/3.png,keep,duplicate"
+    )
+    assert leaks(f"dataset.corrections={file}") == {"train/red/3.png"}
+
+
 def test_the_command_that_a_run_ends_with_audits_it_from_the_cache(run, capsys):
     assert cli.main(shlex.split(run["next_steps"][-1]["command"])[3:]) == 0
     assert ": 0 computed" in capsys.readouterr().out
@@ -92,13 +109,11 @@ def test_the_command_that_a_run_ends_with_audits_it_from_the_cache(run, capsys):
 
 @pytest.mark.parametrize("has_run", [False, True])
 def test_the_command_on_the_page_trains_with_the_corrections(run, alone, weights, tmp_path, monkeypatch, has_run):
-    from markupsafe import Markup
-
     output = audit(tmp_path / "audit", f"run={run['run_dir']}") if has_run else alone
-    command = re.search("saved one: <code>(.*?)</code>", (output / "index.html").read_text(encoding="utf-8"))[1]
+    given = re.search('id="given">(.*?)</script>', (output / "index.html").read_text(encoding="utf-8"))[1]
     monkeypatch.chdir(tmp_path)
     Path("corrections.csv").write_text("path,action\nstray.png,remove\n")
-    words = shlex.split(Markup(command).unescape())[3:]
+    words = [*shlex.split(json.loads(given)["command"])[3:], "dataset.corrections=corrections.csv"]
     assert cli.main([*words, "model.name=test_vit", f"model.weights_file={weights}", "output_dir=again"]) == 0
     again = json.loads(Path("again/summary.json").read_bytes())
     assert sum(again[name]["samples"] - run[name]["samples"] for name in ("train", "val", "test")) == -1

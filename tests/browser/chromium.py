@@ -6,16 +6,43 @@ from contextlib import contextmanager
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PATIENCE_MS = 60_000
+LAPTOP = {"width": 1366, "height": 768}
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import expect, sync_playwright
+
+    names = filter(None, (os.environ.get("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"))
+    program = next(filter(None, map(shutil.which, names)), None)
+    assert program, "Install Chromium, or set CHROMIUM to its path."
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=OFFLINE) as browser:
+        yield browser
+
+
+@contextmanager
+def window_at(browser, url, **options):
+    """Yield a page in a profile of its own. It must raise no error, and ask for nothing from elsewhere."""
+    troubles, home = [], url.partition("/#")[0].partition("?")[0]
+    with browser.new_context(**{"viewport": LAPTOP, **options}) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        context.route(lambda other: not other.startswith(home), lambda route: (troubles.append(route), route.abort()))
+        context.on("weberror", lambda each: troubles.append(each.error))
+        context.on("dialog", lambda each: (troubles.append(each.message), each.dismiss()))
+        yield tab_at(context, url)
+    assert not troubles
+
+
+def tab_at(context, url):
+    page = context.new_page()
+    page.goto(url)
+    return page
 
 
 @contextmanager
 def page_at(url):
-    from playwright.sync_api import sync_playwright
-
-    names = filter(None, (os.environ.get("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"))
-    chromium = next(filter(None, map(shutil.which, names)), None)
-    assert chromium, "Install Chromium, or set CHROMIUM to its path."
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as browser:
+    with chromium() as browser:
         page = browser.new_page(viewport={"width": 1600, "height": 2400})
         page.set_default_timeout(PATIENCE_MS)
         page.route(lambda other: not other.startswith(url.partition("/#")[0]), lambda route: route.abort())

@@ -5,11 +5,13 @@ from numpy.typing import NDArray
 
 from trainer.datasets import Data, Labelling
 from trainer.datasets.base import Indices, Pixels
+from trainer.datasets.corrections import Correction
 from trainer.datasets.names import Names, Place
 
 
 class Catalogue:
-    def __init__(self, data: Data, labelling: Labelling) -> None:
+    def __init__(self, data: Data, labelling: Labelling, *, test_labels: bool = False) -> None:
+        self._test_labels = test_labels
         self.data, self.labelling, self.names = data, labelling, Names(data)
         self._splits = list(data.splits.items())
         rows = [np.sort(split.rows) for _, split in self._splits]
@@ -30,6 +32,13 @@ class Catalogue:
 
     def split(self, image: int) -> str:
         return self._splits[self._parts[image]][0]
+
+    def is_scored(self, image: int) -> bool:
+        """Tell whether an image lies in the split that is scored, which an audit leaves whole unless asked."""
+        return self.split(image) == "test" and not self._test_labels
+
+    def correction(self, image: int, action: str, label: str, issue: str) -> Correction:
+        return Correction(self.name(image), action, label, issue)
 
     def place(self, image: int) -> Place:
         return self._splits[self._parts[image]][1].images, int(self._rows[image])

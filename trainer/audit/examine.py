@@ -6,7 +6,7 @@ from trainer.audit.catalogue import Catalogue
 from trainer.audit.features import features_of
 from trainer.audit.labels import judge_for
 from trainer.audit.mistakes import Review, review
-from trainer.audit.suspects import Suspects, find_suspects, undecided
+from trainer.audit.suspects import Suspects, find_suspects, open_and_settled
 from trainer.config import Config
 from trainer.datasets import Data, load_data
 from trainer.datasets.corrections import Correction, read_corrections
@@ -51,6 +51,7 @@ class Audit:
     subject: Subject
     catalogue: Catalogue
     suspects: Suspects
+    settled: Suspects  # those that the user has ruled on before
     review: Review | None
     earlier: list[Correction]  # those that the data came with
     features: str  # where they came from
@@ -59,7 +60,8 @@ class Audit:
 
 def examine(subject: Subject) -> Audit:
     config, data, trained = subject.config, subject.data, subject.trained
-    catalogue, splits, reviewed = Catalogue(data, subject.objective.labelling), list(data.splits.values()), None
+    catalogue = Catalogue(data, subject.objective.labelling, test_labels=config.audit.test_labels)
+    splits, reviewed = list(data.splits.values()), None
     warnings = list(data.warnings)
     if trained:
         name, split = choose_split(data, config.split, is_own=True)
@@ -80,4 +82,5 @@ def examine(subject: Subject) -> Audit:
         suspects = find_suspects(catalogue, features.values, judge, test_labels=config.audit.test_labels)
     earlier = list(read_corrections(config.dataset.corrections).values()) if config.dataset.corrections else []
     source = f"{features.source}: {features.computed:,} computed, {len(catalogue) - features.computed:,} from the cache"
-    return Audit(subject, catalogue, undecided(suspects, catalogue, earlier), reviewed, earlier, source, warnings)
+    suspects, settled = open_and_settled(suspects, catalogue, earlier)
+    return Audit(subject, catalogue, suspects, settled, reviewed, earlier, source, warnings)

@@ -57,23 +57,28 @@ def features_of(config: Config, data: Data, trained: Trained | None, for_model: 
     with one_device(config) as strategy:
         splits, classes = list(data.splits.values()), len(data.classes)
         data = replace(data, train=splits[0])  # other data than a run's may have only a test split
-        config = with_normalization(_of_backbone(config, data, strategy), data, quietly=True)
-        strategy.pick_precision(config.train, reopened=True)
-        name, size = config.model.arguments["name"], config.transform.size
-        with closing(make_loader(config, splits[0], classes, Consumer(), training=False)) as loader:
-            download = config.dataset.arguments.get("download", True)
-            try:
-                model = strategy.adapt(build_model(config.model, classes, loader.shape, download=download))
-            except UserError as error:
-                advice = re.sub(r"model\.(?=weights_file)|transform\.(?=size)", "audit.", str(error))
-                if trained:
-                    advice += "\nOr let the run's own model give the features: audit.backbone=run"
-                raise UserError(f"The audit compares images with a pretrained model. {advice}") from error
-        if audit.size != "auto":
-            refuse_lost_edge(model, loader.shape, "audit.size")
-        if uses_channels_last(config, strategy.device):
-            model.to(memory_format=torch.channels_last)
-        return _computed(config, model, splits, classes, strategy, f"{name} at {size or loader.shape[1]} pixels", False)
+        advice = "\nOr let the run's own model give the features: audit.backbone=run" if trained else ""
+        config, model = pretrained_model(config, data, strategy, advice)
+        size = f" at {config.transform.size} pixels" if config.transform.size else ""
+        return _computed(config, model, splits, classes, strategy, f"{config.model.arguments['name']}{size}", False)
+
+
+def pretrained_model(config: Config, data: Data, strategy: Strategy, advice: str = "") -> tuple[Config, nn.Module]:
+    """Build the model that the `audit` keys ask for. Return it with the config that prepares its images."""
+    config = with_normalization(_of_backbone(config, data, strategy), data, quietly=True)
+    strategy.pick_precision(config.train, reopened=True)
+    classes, download = len(data.classes), config.dataset.arguments.get("download", True)
+    with closing(make_loader(config, data.train, classes, Consumer(), training=False)) as loader:
+        try:
+            model = strategy.adapt(build_model(config.model, classes, loader.shape, download=download))
+        except UserError as error:
+            cause = re.sub(r"model\.(?=weights_file)|transform\.(?=size)", "audit.", str(error))
+            raise UserError(f"The images are compared with a pretrained model. {cause}{advice}") from error
+    if config.audit.size != "auto":
+        refuse_lost_edge(model, loader.shape, "audit.size")
+    if uses_channels_last(config, strategy.device):
+        model.to(memory_format=torch.channels_last)
+    return config, model
 
 
 def _is_frozen(config: Config) -> bool:

@@ -20,7 +20,8 @@ from trainer.objectives import Evaluation
 from trainer.objectives.classification import Classification
 from trainer.objectives.classification.results import ClassResults
 
-EXPLAINED = 18
+WORST = 18
+EXPLAINED = 72  # with those that stand for the cells of the confusion matrix
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,11 @@ def review(trained: Trained, name: str, split: Split, evaluation: Evaluation, im
     results = ClassResults.of(evaluation) if isinstance(trained.objective, Classification) else None
     errors = _errors(trained, evaluation)
     gravity = np.nan_to_num(results.confidence * ~results.is_right) if results else np.abs(errors).max(1, initial=0)
-    worst = [at for at in np.argsort(-gravity, kind="stable")[:EXPLAINED].tolist() if gravity[at] > 0]
+    wrong = np.argsort(-gravity, kind="stable")[: np.count_nonzero(gravity > 0)]
+    worst = wrong[:WORST].tolist()
+    if results:
+        cells = results.labels[wrong] * results.num_classes + results.predicted[wrong]
+        worst = list(dict.fromkeys(worst + wrong[in_turn(cells)].tolist()))[:EXPLAINED]
     rows = trained.objective.rows(evaluation) if worst and not results else {}
     mistakes, is_traceable = [], not isinstance(trained.model, Graph)
     with trained.on_one_device() as strategy:
@@ -66,6 +71,13 @@ def review(trained: Trained, name: str, split: Split, evaluation: Evaluation, im
                 heat = heat_map(score, layers, (seen.shape[1], seen.shape[2]))
             mistakes.append(Mistake(int(images[at]), answers, seen, heat))
     return Review(name, evaluation, images, results, mistakes)
+
+
+def in_turn(kinds: Indices) -> Indices:
+    """Return positions: of the first of each kind, then of the second of each, and so on."""
+    order = np.argsort(kinds, kind="stable")
+    turns = np.arange(len(kinds)) - np.searchsorted(kinds[order], kinds[order])
+    return order[np.lexsort((order, turns))]
 
 
 def _errors(trained: Trained, evaluation: Evaluation) -> NDArray[Any]:

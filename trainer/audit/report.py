@@ -1,28 +1,29 @@
 """index.html. It shows the surest of each kind of finding, so its size does not grow with the data."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 import xxhash
 
 from trainer.audit.advice import Advice, retraining
 from trainer.audit.examine import Audit
-from trainer.audit.mistakes import Review
+from trainer.audit.mistakes import WORST, Review, in_turn
 from trainer.audit.pictures import thumbnail, under_heat
-from trainer.audit.suspects import DUPLICATE, LABEL, LEAK, OUTLIER, Suspect
-from trainer.console import printable
-from trainer.datasets.corrections import HEADING, KEEP, REMOVE
+from trainer.audit.suspects import DUPLICATE, LABEL, LEAK, OUTLIER, Suspect, Suspects
+from trainer.datasets.corrections import HEADING, KEEP, RELABEL, REMOVE
 from trainer.datasets.images.threads import map_rows
 from trainer.objectives.classification.confidence import calibration_error, is_unsure
 from trainer.objectives.classification.results import ClassResults
+from trainer.reporting.pages import render_page
 
 MOST_CARDS = {LABEL: 240, LEAK: 60, DUPLICATE: 60, OUTLIER: 48}
-COPIES_SHOWN = 2  # of those that go, beside the one that stays
+COPIES_SHOWN = 12  # of those that go; the page removes none that it does not show
+BLANK = "\ue000"  # stands in a row for the label that the user chooses
 MOST_CLASSES, MOST_IN_CELLS, MOST_IN_A_CELL = 20, 240, 24
 BINS = 10
 
@@ -32,6 +33,8 @@ class _Gallery:
 
     def __init__(self, audit: Audit) -> None:
         self._catalogue, self._numbers = audit.catalogue, dict[int, int]()
+        mistakes = audit.review.mistakes if audit.review else []
+        self._heats = {each.image: under_heat(each.seen, each.heat) for each in mistakes if each.heat is not None}
 
     def __call__(self, image: int) -> dict[str, Any]:
         catalogue, path = self._catalogue, self._catalogue.path(image)
@@ -41,6 +44,7 @@ class _Gallery:
             "link": Path(path).as_uri() if catalogue.names.folder and Path(path).is_file() else None,
             "split": catalogue.split(image),
             "label": catalogue.label(image),
+            "heat": thumbnail(self._heats[image]) if image in self._heats else None,
         }
 
     def pictures(self) -> list[str]:
@@ -53,22 +57,19 @@ class _Gallery:
 
 def page(audit: Audit, advice: Sequence[Advice]) -> str:
     gallery, catalogue, subject = _Gallery(audit), audit.catalogue, audit.subject
-    cards = {
-        issue: [_card(each, audit, gallery) for each in found[: MOST_CARDS[issue]]]
-        for issue, found in audit.suspects.items()
-    }
+
+    def cards_of(suspects: Suspects) -> dict[str, list[dict[str, Any]]]:
+        return {
+            issue: [_card(each, audit, gallery) for each in found[: MOST_CARDS[issue]]]
+            for issue, found in suspects.items()
+        }
+
+    cards, settled = cards_of(audit.suspects), cards_of(audit.settled)
+    findings = {card["id"]: card for each in (*cards.values(), *settled.values()) for card in each}
     model = audit.review and _model(audit.review, audit, gallery)
     earlier = "".join(each.line for each in audit.earlier)
-    choices = ascii([earlier, catalogue.names.folder, [card["choices"] for each in cards.values() for card in each]])
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("page")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    return environment.get_template("index.html").render(
+    return render_page(
+        __file__,
         source=catalogue.data.source or subject.config.dataset.name,
         run=subject.config.run,
         sizes={name: len(split) for name, split in catalogue.data.splits.items()},
@@ -76,33 +77,58 @@ def page(audit: Audit, advice: Sequence[Advice]) -> str:
         features=audit.features,
         advice=advice,
         cards=cards,
+        settled=settled,
         totals={issue: len(found) for issue, found in audit.suspects.items()},
+        settled_totals={issue: len(found) for issue, found in audit.settled.items()},
         model=model,
-        retraining=retraining(audit, "dataset.corrections=corrections.csv"),
         for_script={
-            "id": xxhash.xxh3_64_hexdigest(choices.encode()),
+            "id": _digest(earlier, catalogue.names.folder),
             "start": HEADING + earlier,
+            "findings": findings,
+            "blank": BLANK,
+            "classes": catalogue.data.classes if catalogue.labelling.are_classes else None,
+            "command": retraining(audit, "dataset.corrections=").removesuffix("dataset.corrections=").rstrip(),
+            "is_windows": os.name == "nt",
+            "thresholds": model and model["confidence"] and model["confidence"]["thresholds"],
             "pictures": gallery.pictures(),
         },
     )
 
 
+def _digest(*values: object) -> str:
+    return xxhash.xxh3_64_hexdigest(ascii(values).encode())
+
+
 def _card(suspect: Suspect, audit: Audit, gallery: _Gallery) -> dict[str, Any]:
-    actions = {"accept": suspect.action, "reject": KEEP}
-    if suspect.issue == LABEL:
-        actions["remove"] = REMOVE
-    shown, kept = suspect.images[:COPIES_SHOWN], suspect.kept[:1]
+    """Return what a suspect's card shows, with the rows of corrections that the page's script chooses from."""
+    catalogue, members = audit.catalogue, suspect.kept + suspect.images
+    shown = suspect.kept[:COPIES_SHOWN] + suspect.images[:COPIES_SHOWN]
+
+    def row(image: int, action: str, label: str = "") -> str:
+        return catalogue.correction(image, action, label, suspect.issue).line
+
+    images = [
+        gallery(image)
+        | {
+            "heat": None,
+            "size": suspect.kept and catalogue.read(image).shape,
+            "is_scored": catalogue.is_scored(image),
+            "removed": row(image, REMOVE),
+            "relabelled": row(image, RELABEL, BLANK),
+        }
+        for image in shown
+    ]
+    rejected, labels_differ = "".join(row(image, KEEP) for image in members), len({*map(catalogue.label, members)}) > 1
     return {
-        "suspect": suspect,
-        "images": list(map(gallery, shown)),
-        "kept": list(map(gallery, kept)),
-        "more": len(suspect.images) - len(shown),
-        "labels_differ": len(set(map(audit.catalogue.label, suspect.images + suspect.kept))) > 1,
-        # The file's rows are written here, so that the page's script only joins them.
-        "choices": {
-            choice: "".join(each.line for each in suspect.corrections(audit.catalogue, action))
-            for choice, action in actions.items()
-        },
+        "id": _digest(rejected, suspect.suggested),  # so a decision outlasts another audit that finds the same
+        "issue": suspect.issue,
+        "score": suspect.score,
+        "suggested": suspect.suggested,
+        "images": images,
+        "more": len(members) - len(shown),
+        "labels_differ": labels_differ,
+        "needs_a_look": labels_differ and images[0]["is_scored"],  # it stays even if its label is the wrong one
+        "rejected": rejected,
     }
 
 
@@ -112,14 +138,7 @@ def _model(review: Review, audit: Audit, gallery: _Gallery) -> dict[str, Any]:
         "split": review.split,
         "samples": review.evaluation.samples,
         "scores": {score.title: score.shown(review.evaluation.scores[name]) for name, score in scores.items()},
-        "mistakes": [
-            gallery(each.image)
-            | {
-                "answers": each.answers,
-                "heat": None if each.heat is None else thumbnail(under_heat(each.seen, each.heat)),
-            }
-            for each in review.mistakes
-        ],
+        "mistakes": [gallery(each.image) | {"answers": each.answers} for each in review.mistakes[:WORST]],
         "confusion": results and _confusion(results, review, gallery),
         "confidence": results and _confidence(results),
     }
@@ -134,8 +153,9 @@ def _confusion(results: ClassResults, review: Review, gallery: _Gallery) -> dict
     for at in np.argsort(np.where(results.is_right, 1, -1) * results.confidence, kind="stable").tolist():
         if (label := int(results.labels[at])) in classes and (said := int(results.predicted[at])) in classes:
             cells[label, said].append(at)
-    in_turn = chain.from_iterable(islice(zip_longest(*cells.values()), MOST_IN_A_CELL))
-    shown = set(islice((at for at in in_turn if at is not None), max(MOST_IN_CELLS, len(cells))))
+    inside = np.fromiter(chain.from_iterable(each[:MOST_IN_A_CELL] for each in cells.values()), np.int64)
+    turns = in_turn(results.labels[inside] * results.num_classes + results.predicted[inside])
+    shown = set(inside[turns[: max(MOST_IN_CELLS, len(cells))]].tolist())
     totals = results.class_counts
     return {
         "classes": {label: review.evaluation.classes[label] for label in classes},
@@ -165,6 +185,8 @@ def _confidence(results: ClassResults) -> dict[str, Any]:
             (float(confidence[inside].mean()), float(is_right[inside].mean()), int(inside.sum()))
             for inside in (bins == each for each in np.unique(bins))
         ],
-        "share_kept": [(threshold, len(each) / results.samples) for threshold, each in kept.items()],
-        "accuracy": [(threshold, float(each.mean())) for threshold, each in kept.items() if len(each)],
+        "thresholds": [
+            (threshold, len(each) / results.samples, float(each.mean()) if len(each) else None)
+            for threshold, each in kept.items()
+        ],
     }

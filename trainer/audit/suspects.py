@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import numpy as np
 from torch import Tensor
@@ -25,7 +26,7 @@ LEAST_LISTED = {LABEL: 0.01, OUTLIER: 0.1}
 class Suspect:
     issue: str
     score: float
-    images: tuple[int, ...]  # those that accepting it relabels or removes
+    images: tuple[int, ...]  # those that accepting it relabels or removes; of copies, the best first
     kept: tuple[int, ...] = ()  # the copies that would stay
     suggested: str = ""  # a label
 
@@ -35,7 +36,7 @@ class Suspect:
 
     def corrections(self, catalogue: Catalogue, action: str) -> list[Correction]:
         label = self.suggested if action == RELABEL else ""
-        return [Correction(catalogue.name(image), action, label, self.issue) for image in self.images]
+        return [catalogue.correction(image, action, label, self.issue) for image in self.images]
 
 
 Suspects = dict[str, list[Suspect]]  # by issue, the surest first
@@ -59,14 +60,14 @@ def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *
         for at in np.flatnonzero(verdicts.doubt >= LEAST_LISTED[LABEL]).tolist():
             suggested = labelling.written(verdicts.suggested[at], classes)
             found.append(Suspect(LABEL, min(1.0, float(verdicts.doubt[at])), (at,), suggested=suggested))
-    doubted = {each.images[0] for each in found if each.issue == LABEL and each.score >= LIKELY}
+    doubted = {each.images[0]: each.score for each in found if each.issue == LABEL}
     found += _copies(catalogue, matches, groups, doubted)
     found.sort(key=lambda each: -each.score)
     return {issue: [each for each in found if each.issue == issue] for issue in ISSUES}
 
 
-def _copies(catalogue: Catalogue, matches: Matches, groups: Indices, doubted: set[int]) -> Iterator[Suspect]:
-    """Yield the leaks and duplicates. Of a leak the last split keeps its images, so its scores stay comparable."""
+def _copies(catalogue: Catalogue, matches: Matches, groups: Indices, doubted: dict[int, float]) -> Iterator[Suspect]:
+    """Yield the leaks and duplicates. The scored split keeps its copies of a leak, and otherwise the best stays."""
     likeness = np.zeros(len(groups), np.float32)
     for side in (matches.copies, matches.originals):
         np.maximum.at(likeness, side, matches.likeness)
@@ -74,16 +75,20 @@ def _copies(catalogue: Catalogue, matches: Matches, groups: Indices, doubted: se
     for image in np.flatnonzero(likeness).tolist():
         members[groups[image]].append(image)
     for images in members.values():
-        last, score = catalogue.split(images[-1]), float(likeness[images].min())
-        if earlier := tuple(image for image in images if catalogue.split(image) != last):
-            yield Suspect(LEAK, score, earlier, tuple(images[len(earlier) :]))
-        else:
-            best = max(images, key=lambda image: (image not in doubted, catalogue.read(image).size, -image))
-            yield Suspect(DUPLICATE, score, tuple(image for image in images if image != best), (best,))
+        is_leak = len(set(map(catalogue.split, images))) > 1
+        doubts = doubted if len(set(map(catalogue.label, images))) > 1 else {}
+        # Between equals, a leak's later split keeps its copy, so that its scores stay comparable.
+        ranked = sorted(images, reverse=is_leak)
+        ranked.sort(key=lambda image: (doubts.get(image, 0), -catalogue.read(image).size))
+        kept = (is_leak and tuple(filter(catalogue.is_scored, ranked))) or (ranked[0],)
+        others = tuple(image for image in ranked if image not in kept)
+        yield Suspect(LEAK if is_leak else DUPLICATE, float(likeness[images].min()), others, kept)
 
 
-def undecided(suspects: Suspects, catalogue: Catalogue, earlier: Iterable[Correction]) -> Suspects:
-    """Return the suspects that the user has not already ruled on."""
+def open_and_settled(
+    suspects: Suspects, catalogue: Catalogue, earlier: Iterable[Correction]
+) -> tuple[Suspects, Suspects]:
+    """Divide the suspects into those that the user has yet to rule on, and the others."""
     decided = {
         (place, issue)
         for each in earlier
@@ -91,16 +96,24 @@ def undecided(suspects: Suspects, catalogue: Catalogue, earlier: Iterable[Correc
         if each.action in (RELABEL, KEEP)
         for place in catalogue.names.find(each.path)
     }
-    return {
-        issue: [each for each in found if any((catalogue.place(image), issue) not in decided for image in each.images)]
-        for issue, found in suspects.items()
-    }
+
+    def is_settled(suspect: Suspect) -> bool:
+        images, issues = suspect.images + suspect.kept, [suspect.issue]
+        if suspect.kept and "test" not in map(catalogue.split, images):
+            issues = [LEAK, DUPLICATE]  # which of the two depends on what was held out for validation
+        ruled_on = sum(any((catalogue.place(image), issue) in decided for issue in issues) for image in images)
+        return ruled_on >= len(suspect.images)
+
+    return (
+        {issue: list(filterfalse(is_settled, found)) for issue, found in suspects.items()},
+        {issue: list(filter(is_settled, found)) for issue, found in suspects.items()},
+    )
 
 
 def suggestions(suspects: Suspects, catalogue: Catalogue) -> Iterator[Correction]:
     """Yield the likely corrections. Only a person may change the test split, or remove an unusual image."""
     for each in (*suspects[LABEL], *suspects[LEAK], *suspects[DUPLICATE]):
-        if each.score >= LIKELY and catalogue.split(each.images[0]) != "test":
+        if each.score >= LIKELY and "test" not in map(catalogue.split, each.images):
             yield from each.corrections(catalogue, each.action)
 
 
