@@ -53,8 +53,8 @@ test-newest: $(INSTALLED) ## Run all tests on the newest releases of all depende
 	$(BIN)/uv pip install --python $(NEWEST) --upgrade --compile-bytecode --editable ".[dev]"
 	$(NEWEST)/$(SCRIPTS)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
-test-browser: $(INSTALLED) ## Check the dashboard and the audit's page in Chromium, which must be on the PATH
-	$(BIN)/python -m pytest -m browser tests/browser $(ARGS)
+test-browser: $(INSTALLED) ## Check the dashboard, the labelling page and the audit's page in Chromium, which must be on the PATH
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile -m browser tests/browser $(ARGS)
 
 lint: $(INSTALLED) ## Check style everywhere, and types and layers in trainer/
 	$(BIN)/ruff check .
