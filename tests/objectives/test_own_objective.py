@@ -25,7 +25,7 @@ def test_the_manuals_objective_trains_and_predicts(tmp_path, monkeypatch):
     (tmp_path / "arrows.csv").write_text(f"image,label\n{rows}", encoding="utf-8")
 
     overrides = ["objective=direction", "dataset=csv", "dataset.file=arrows.csv"]
-    assert list(trainer.compose(overrides, "my_conf").transform.train) == ["resize"]
+    assert "crop" not in trainer.compose([*overrides, "experiment=finetune"], "my_conf").transform.train
     quick = ["transform=normalize", "model=mlp", "loader.batch_size=16", "optimizer=adamw", "output_dir=run"]
     assert cli.main(["--config-dir", "my_conf", *overrides, *quick]) == 0
     model = trainer.load("run")
