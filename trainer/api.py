@@ -179,6 +179,7 @@ def _with_data(
     tree["dataset"] |= {key: replaced[key] for key in _KEPT_KEYS if key in replaced}
     if replaced.get("name") == "given":  # any other's says nothing of data from Python
         tree["dataset"]["stable_split"] = replaced["stable_split"]
-    labelling = build_objective(validate(to_config(tree)).objective).labelling
+    config = validate(to_config(tree))
+    labelling = build_objective(config.objective).labelling.told(rules=config.dataset)
     data = from_objects(splits, classes, tree["dataset"]["layout"], "from Python", labelling)
     return to_config(tree), data

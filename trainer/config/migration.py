@@ -57,7 +57,7 @@ def upgrade_config(tree: Tree, summary: Tree) -> Tree:
         if isinstance(node, dict) and str(node.get("_target_")) in RENAMED:
             node["_target_"] = RENAMED[node["_target_"]]
     dataset = tree["dataset"]
-    old = {"stable_split": False, **_OLD_READING.get(dataset.get("_target_"), {})}
+    old = {"stable_split": False, "strict_reading": False, **_OLD_READING.get(dataset.get("_target_"), {})}
     missing = {key: value for key, value in old.items() if key not in dataset}
     chosen = {key: None if key == "train.max_steps" else "auto" for key in summary.get("chosen") or ()}
     return tree | {
@@ -126,6 +126,7 @@ def upgrade_sweep(sweep: Tree) -> Tree:
     sweep = {"scores": scores} | sweep | {"format_version": FORMAT}
     if sweep["hydra"]["sweeper"]["_target_"].endswith((".OptunaSweeper", ".search")):
         _upgrade_search(sweep)
+        sweep["dataset_values"]["strict_reading"] = False
     return sweep
 
 

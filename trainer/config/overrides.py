@@ -114,7 +114,7 @@ def _read_beyond_grammar(key: str, typed: str) -> Any:
     """
     if not typed.startswith(("[", "{", "(", "'", '"')):
         return typed if _interpolates(typed) else escape(typed)
-    if not typed.startswith("["):
+    if not re.match(r"\[|\{.*: ", typed):  # without the space, YAML takes a:1 for one key
         _refuse(key, typed)
     vet_yaml(typed, f"The value of {key}")
     try:

@@ -16,6 +16,8 @@ from pydantic import (
     PositiveInt,
 )
 
+from trainer.errors import UserError
+
 Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
@@ -80,7 +82,26 @@ class ObjectiveConfig(Component):
     target: str = Field("trainer.objectives.classification.Classification", alias="_target_")
 
 
-class DatasetConfig(Component):
+class ReadingRules(Section):
+    """The keys that settle doubts about any source of data."""
+
+    strict_reading: bool = True
+    check_labels: bool = True
+    similar_labels: Literal["refuse", "merge", "keep"] = "refuse"
+    missing_labels: list[str | int | float] = []
+
+    def doubt(self, message: str) -> None:
+        """Stop at data that could be read in two ways. Without `strict_reading`, the caller goes on with its guess."""
+        if self.strict_reading:
+            raise UserError(message)
+
+
+DEFAULT_RULES = ReadingRules()
+
+
+class DatasetConfig(ReadingRules, Component):
+    model_config = ConfigDict(extra="allow")
+
     name: str = "dataset"
     val_fraction: Annotated[Fraction, HOLDOUT] = 0.1
     split_seed: Annotated[NonNegativeInt, HOLDOUT] = 0

@@ -45,6 +45,7 @@ def load_data(
 
 def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequence[str] = (), **offered: Any) -> Data:
     """Read and label the data. `known_classes` are those of the run that it is read for, if that has begun."""
+    labelling = labelling.told(rules=config)
     found = call_reader(config, labelling, known_classes, **offered)
     return assemble(found, labelling, known_classes) if isinstance(found, Manifest) else found
 
@@ -64,4 +65,4 @@ def call_reader(
         )
     limit_gb.set(call.arguments.get("cache_limit_gb", math.inf))
     labelling = for_known_classes(labelling, known_classes)
-    return build(call, "dataset", labelling=labelling, known_classes=known_classes, **offered)
+    return build(call, "dataset", labelling=labelling, known_classes=known_classes, rules=config, **offered)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trainer.config.schema import DEFAULT_RULES
 from trainer.datasets.base import Indices, Labels
 from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed
@@ -50,6 +51,9 @@ class Labelling(ABC):
     # Then a table's cells come as they are written, where otherwise 3.0 and 3,0 come as 3.
     reads_numbers_itself = False
     noun = "output"  # what each of the model's outputs stands for
+    known: Sequence[str] = ()  # the output names of the run that the data is read for, if that has begun
+    headings: Sequence[str] = ()  # of the label columns
+    rules = DEFAULT_RULES
 
     def told(self, **facts: Any) -> "Labelling":
         """Return the labelling to go on with, given facts such as the `headings` of the label columns."""
@@ -113,12 +117,20 @@ class Labelling(ABC):
         raise ValueError(f"the label {text} must be a number for each of {listed(names)}, written as in 2.5 or 2.5 30")
 
 
-class ClassLabelling(Labelling):
+class BuiltInLabelling(Labelling):
+    """A labelling that keeps no state, so that what it is told can go into a copy."""
+
+    def told(self, **facts: Any) -> Labelling:
+        labelling = copy(self)
+        vars(labelling).update(facts)
+        return labelling
+
+
+class ClassLabelling(BuiltInLabelling):
     """One class for each image."""
 
     are_classes = True
     noun = "class"
-    fewest_classes = 2
 
     def plain(self, values: Any, split: str) -> list[Any]:
         """Return a whole number or a name for each image, from those or from one-hot rows."""
@@ -168,7 +180,7 @@ class ClassLabelling(Labelling):
                 raise UserError(f"The class names must differ from each other: {listed(names)}.")
             labels = {split: self.named(each, names, split) for split, each in labels.items()}
         classes = list(names) if names is not None else sorted_names({str(label) for label in set(labels["train"])})
-        if len(classes) < self.fewest_classes:
+        if len(classes) < (1 if self.known else 2):
             raise UserError(
                 f"The training labels hold only the class {listed(classes)}, and a classifier needs two or more."
             )
@@ -221,9 +233,6 @@ CLASSES = ClassLabelling()
 
 def for_known_classes(labelling: Labelling, known_classes: Sequence[str]) -> Labelling:
     """Return the labelling for a run that has its classes already, whose data may hold only one of them."""
-    if known_classes and isinstance(labelling, ClassLabelling):
-        labelling = copy(labelling)
-        labelling.fewest_classes = 1
     return labelling.told(known=known_classes)
 
 

@@ -4,7 +4,6 @@ import math
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from copy import copy
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trainer.datasets.base import Indices, Labels
-from trainer.datasets.labels import BadLabel, Cells, Labelling, as_array
+from trainer.datasets.labels import BadLabel, BuiltInLabelling, Cells, as_array
 from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed
 
@@ -24,16 +23,8 @@ MOST_VALUES = 2**30  # images × outputs, at 4 bytes each
 _BOOKKEEPING = re.compile(r"(.*[\W_])?(id|idx)|index|k?fold|.*[a-z]I[dD]|no\.?|nr\.?|row|#|unnamed.*|__.*__|")
 
 
-class ColumnLabelling(Labelling):
+class ColumnLabelling(BuiltInLabelling):
     reads_numbers_itself = True
-    known: Sequence[str] = ()  # the output names of the run that the data is read for, if that has begun
-    headings: Sequence[str] = ()  # of the label columns
-    similar = "keep"  # dataset.similar_labels
-
-    def told(self, **facts: Any) -> Labelling:
-        labelling = copy(self)
-        vars(labelling).update(facts)
-        return labelling
 
     @abstractmethod
     def columns_of(

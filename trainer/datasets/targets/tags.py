@@ -166,10 +166,10 @@ class TagLabelling(ColumnLabelling):
                 f"{spellings[tag][0]!r} is taken as a label. Empty the cell if it means that there is none."
             )
         clashes = [" and ".join(map(repr, each)) for each in spellings.values() if len(each) > 1]
-        if not clashes or self.similar == "keep":
+        if not clashes or self.rules.similar_labels == "keep":
             return rows
         problem = f"Some labels differ only in case, spacing or a full stop: {listed(clashes, 5, '; ')}."
-        if self.similar == "refuse":
+        if self.rules.similar_labels == "refuse":
             raise UserError(f"{problem} Set dataset.similar_labels=merge to make them one, or keep.")
         warnings.append(f"{problem} They are merged under the commonest spelling.")
         return _mapped(rows, lambda row: tuple(spellings[essence(tag)][0] for tag in row))

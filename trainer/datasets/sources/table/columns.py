@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.sources.table.rows import Row, Sheet, trim
-from trainer.datasets.split_names import SPLIT_OF_CELL, plain
+from trainer.datasets.split_names import plain
 
 Choice = str | int | None  # "auto", a name, a position from 1, or None for no such column
 Find = Callable[[str], list[str]]  # from a cell to the image files that it fits
@@ -24,14 +25,12 @@ USUAL_NAMES = {
         r"(label|class|category)(id|index|idx)",
         r"y|breed|species|diagnosis|dx|tags?|type",
     ),
-    "split": (r"(data)?split|subset|partition|usage|isvalid|划分",),
     "group": (r"group(id)?|分组", r"(patient|lesion)(id)?|subjectid"),
 }
 SUBJECT = re.compile(
     r"(subject|subj|person|patient|speaker|participant|volunteer|individual|identity|user|writer|signer|driver|actor"
     r"|donor)(id|no|nr|num|number|name|code)?|受试者|患者|病人"
 )
-IS_VALID_VALUES = {"true": "val", "1": "val", "false": "train", "0": "train"}  # fastai's column
 FEWEST_PIXELS = 16
 
 _PIXEL_NAME = re.compile(r"(pixel|px|pix)\d+|\d+x\d+")
@@ -47,6 +46,7 @@ class Choices:
     split: Choice = "auto"
     group: Choice = "auto"
     labelling: Labelling = CLASSES  # has the first say in an "auto" label
+    rules: ReadingRules = DEFAULT_RULES
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Columns:
     image: int | None  # None in a table of pixels
     pixels: list[int]
     labels: list[int]  # several when each class has its own
-    split: int | None
+    splits: list[int]  # several when each split has its own flag
     group: int | None
     group_is_guess: bool
 
@@ -71,12 +71,6 @@ class Columns:
     @property
     def label_has_usual_name(self) -> bool:
         return bool(by_name([self.name(self.labels[0])], "label", "auto"))
-
-    @property
-    def split_values(self) -> dict[str, str]:
-        return (
-            IS_VALID_VALUES if self.split is not None and plain(self.name(self.split)) == "isvalid" else SPLIT_OF_CELL
-        )
 
     def body(self, find: Find, commented_out: list[int]) -> Iterator[Row]:
         """Yield the rows of data, padded to the full width, and note the numbers of comments that are as wide."""

@@ -24,7 +24,8 @@ from trainer.datasets.sources.table.columns import (
 from trainer.datasets.sources.table.labels import FLAGS, clean_cells, other_objective
 from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import Row, Sheet
-from trainer.datasets.split_names import SPLIT_OF_CELL, plain
+from trainer.datasets.split_column import split_columns
+from trainer.datasets.split_names import plain
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -79,13 +80,13 @@ class _Guesser:
         others = [at for at in range(self.width) if at != image and at not in labels]
         if bare_pixels:
             pixels = others
-        split = self._optional("split", lambda: self._named("split", others) or [*filter(self._holds_splits, others)])
-        others = [at for at in others if at != split]
+        splits = self._splits(others)
+        others = [at for at in others if at not in splits]
         group = self._optional("group", lambda: self._named("group", others))
         if is_guess := self.infer and group is None:
             group = self._optional("group", lambda: self._subjects(others))
         rows = self.header_row, self.first_row
-        return Columns(self.sheet, self.header, *rows, self.width, image, pixels, labels, split, group, is_guess)
+        return Columns(self.sheet, self.header, *rows, self.width, image, pixels, labels, splits, group, is_guess)
 
     def _refuse_shifted_header(self) -> None:
         """Refuse a header that lacks the first column's heading, so that each label would get its neighbour's."""
@@ -125,7 +126,7 @@ class _Guesser:
         about_images = [*self._named("image", free), *self._named("group", free), *self._subjects(free)]
         # With 0 and 1, "person" or "lesion" is a label.
         apart: set[int | None] = {at for at in about_images if None in map(truth_of, self.values[at])}
-        apart |= {*self._named("split", free), self._optional("split", list), self._optional("group", list)}
+        apart |= {*self._sure_splits(free), self._optional("group", list)}
         free = [at for at in free if at not in apart]
         columns = {self.header[at]: clean_cells(self.values[at], keep_numbers=True) for at in free}
         chosen = self.labelling.choose(columns, [self.header[at] for at in self._named("label", free)])
@@ -133,7 +134,7 @@ class _Guesser:
 
     def _one_hot(self, free: list[int], taken: set[int | None]) -> list[int]:
         """Find the columns of 0 and 1 that are the label together, if there are such."""
-        apart = {*self._named("split", free), *self._named("group", free)}
+        apart = {*self._sure_splits(free), *self._named("group", free)}
         flags = [at for at in free if at not in apart and self._holds_flags(at)]
         ones = self._ones(flags)
         is_one_hot = self.infer and len(flags) > 2 and all(len(each) == 1 for each in ones)
@@ -223,10 +224,10 @@ class _Guesser:
         free = [at for at in range(self.width) if at not in taken]
         if named := self._named("label", free):
             return named
-        known = {at for role in ("image", "split", "group") for at in self._named(role, free)}
+        known = {at for role in ("image", "group") for at in self._named(role, free)}
         unnamed = {at for at, name in enumerate(self.header) if not name}  # such as the index that pandas writes
         free = [at for at in free if self.values[at] and at not in known | unnamed]
-        return [at for at in free if not self._holds_splits(at)] or free
+        return [at for at in free if not self._usual_splits([at])] or free
 
     def _is_file(self, cell: str) -> bool:
         return has_image_extension(cell) or bool(self.find(cell))
@@ -236,8 +237,21 @@ class _Guesser:
         cells = clean_cells(self.values[position])
         return sum(cell.casefold() not in FLAGS for cell in cells) <= (len(cells) > 3) + len(cells) // 20
 
-    def _holds_splits(self, position: int) -> bool:
-        return bool(self.values[position]) and all(cell.casefold() in SPLIT_OF_CELL for cell in self.values[position])
+    def _splits(self, among: list[int]) -> list[int]:
+        if self.choices.split == "auto":
+            return self._usual_splits(among)
+        return [] if self.choices.split is None else [self._required("split", list)]
+
+    def _usual_splits(self, among: list[int]) -> list[int]:
+        names = {self.header[at] if at < len(self.header) and self.header[at] else str(at + 1): at for at in among}
+        columns = {name: self.values[at] for name, at in names.items()}
+        return [names[name] for name in split_columns(columns, self.choices.rules.strict_reading)]
+
+    def _sure_splits(self, among: list[int]) -> list[int]:
+        """Find the split among columns that may be labels. A flag named train is a vehicle if few rows have it."""
+        found = [at for at in among if self._usual_splits([at])] + self._splits([])
+        rare = [at for at in among if 2 * [*map(truth_of, self.values[at])].count(1) < len(self.values[0])]
+        return [at for at in found if at not in rare or plain(self.header[at]) != "train"]
 
     def _named(self, role: str, among: list[int]) -> list[int]:
         allowed = set(among)

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
-from typing import Literal
 
 from trainer.datasets.label_checks import MAYBE_MISSING, TAKE_AS_CLASSES, by_spelling, is_flag, several_tags
 from trainer.datasets.sources.table.rows import trim
@@ -15,7 +14,6 @@ from trainer.errors import UserError
 from trainer.reporting.spreadsheet import from_text
 from trainer.reporting.text import listed, row_list
 
-SimilarLabels = Literal["refuse", "merge", "keep"]
 # The cleaned cells of a one-hot column.
 FLAGS = dict.fromkeys(("1", "true", "1e+00"), True) | dict.fromkeys(("0", "false", "0e+00", ""), False)
 NO_CLASS = "none"
@@ -78,7 +76,7 @@ def from_one_hot(
 
 
 def merge_spellings(
-    path: Path, labels: list[str], numbers: Sequence[int], similar: SimilarLabels, warnings: list[str]
+    path: Path, labels: list[str], numbers: Sequence[int], similar: str, warnings: list[str]
 ) -> list[str]:
     """Return the labels, with those that differ only in case or spacing treated as `similar` says."""
 
@@ -106,17 +104,6 @@ def merge_spellings(
     warnings.append(f"{problem} They are merged under the commonest spelling.")
     commonest = {label: each[0] for each in clashes for label in each}
     return [commonest.get(label, label) for label in labels]
-
-
-def read_splits(path: Path, cells: list[str], numbers: Sequence[int], values: dict[str, str]) -> list[str]:
-    splits = {cell: values.get(cell.casefold(), "") for cell in set(cells)}
-    if unknown := sorted(cell for cell, split in splits.items() if not split):
-        rows = row_list(number for number, cell in zip(numbers, cells, strict=True) if not splits[cell])
-        raise UserError(
-            f"{path}: the split is {listed(map(repr, unknown))} in {rows}. Write train, val or test, "
-            "or set dataset.split_column=null to ignore the column."
-        )
-    return [splits[cell] for cell in cells]
 
 
 def other_objective(columns: Sequence[list[str]]) -> str:

@@ -13,6 +13,7 @@ from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.pixels import as_pixels
 from trainer.datasets.sources.table.samples import TableReader
+from trainer.datasets.split_names import SPLITS
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -44,8 +45,7 @@ def load_table(
         tables.warnings,
         tables.label_names,
         tables.headings,
-        check_labels=tables.infer_layout and tables.check_labels and len(tables.headings) < 2,
-        similar_labels=tables.similar_labels,
+        check_labels=tables.infer_layout and tables.rules.check_labels and len(tables.headings) < 2,
         options=options,
         skip_unreadable=tables.skip_unreadable,
         details={"columns": columns},
@@ -66,11 +66,13 @@ def _read_tables(tables: TableReader, files: dict[str, Path | None]) -> dict[str
         for split, found in tables.read(path, default_split).items():
             if split in splits:
                 raise UserError(
-                    f"Both {splits[split].table} and {path} have {split} rows. Set dataset.split_column=null."
+                    f"Both {splits[split].table} and {path} have {split} rows. Keep them in one of the two."
                 )
             splits[split] = found
     if "train" not in splits:
-        raise UserError(f"{files['train']} has no training rows. Mark some train, or set dataset.split_column=null.")
+        if not (splits and tables.labelling.known):
+            raise UserError(f"{files['train']} has no training rows. Mark some train, or give the table that has them.")
+        splits["train"] = splits.pop(min(splits, key=SPLITS.index))  # for a trained model, they are simply the data
     return splits
 
 

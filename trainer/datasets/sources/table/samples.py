@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from trainer.config.paths import absolute
+from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.base import ArrayImages
 from trainer.datasets.images.files import PathArray
 from trainer.datasets.label_checks import is_flag, truth_of
@@ -22,10 +23,11 @@ from trainer.datasets.manifest import Rows
 from trainer.datasets.sources.table.columns import Choice, Choices, Columns
 from trainer.datasets.sources.table.formats import open_sheets
 from trainer.datasets.sources.table.guessing import find_columns
-from trainer.datasets.sources.table.labels import SimilarLabels, clean_cells, from_one_hot, merge_spellings, read_splits
+from trainer.datasets.sources.table.labels import clean_cells, from_one_hot, merge_spellings
 from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import trim
 from trainer.datasets.sources.table.search import ImageSearch
+from trainer.datasets.split_column import SplitValues, read_splits
 from trainer.datasets.split_names import only_split_in, plain
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
@@ -43,7 +45,7 @@ class _Table:
     numbers: list[int] = field(default_factory=list)
     images: list[Any] = field(default_factory=list)  # names that become absolute paths, or rows of pixels
     labels: list[Any] = field(default_factory=list)  # text, or a tuple of it when several columns are not classes
-    splits: list[str] = field(default_factory=list)
+    splits: list[Any] = field(default_factory=list)  # the cells of the split's columns, and then its name
     groups: list[str] = field(default_factory=list)  # empty without such a column
 
     def take(self, chosen: Sequence[int]) -> "_Table":
@@ -68,14 +70,14 @@ class TableReader:
     image_column: str | int = "auto"
     label_column: str | int | Annotated[list[str | int], Field(min_length=1)] = "auto"
     split_column: Choice = "auto"
+    split_values: SplitValues = None
     group_column: Choice = "auto"
     encoding: str | None = None
     sheet: str | int | None = None
-    similar_labels: SimilarLabels = "refuse"
     skip_unreadable: bool = False
     infer_layout: bool = True
-    check_labels: bool = True
     labelling: Labelling = CLASSES
+    rules: ReadingRules = DEFAULT_RULES
     guess: str | None = None  # at the encoding, in place of the detector's
 
     def __post_init__(self) -> None:
@@ -88,7 +90,9 @@ class TableReader:
     def read(self, path: Path, default_split: str) -> dict[str, Rows]:
         finder = ImageFinder([absolute(self.root), path.parent] if self.root else [path.parent])
         labelling, sheet = self.labelling.told(headings=self.headings), None if self.sheet is None else str(self.sheet)
-        choices = Choices(self.image_column, self.label_column, self.split_column, self.group_column, labelling)
+        choices = Choices(
+            self.image_column, self.label_column, self.split_column, self.group_column, labelling, self.rules
+        )
         with open_sheets(path, self.encoding, sheet, self.guess, self.infer_layout) as sheets:
             columns = find_columns(path, sheets, choices, finder, self.infer_layout)
             table = self._collect(path, columns, finder)
@@ -105,12 +109,16 @@ class TableReader:
         self._announce(table, columns, [each.name for each in sheets if each.name != columns.sheet.name])
 
         table = self._labelled(table, listed(map(columns.name, columns.labels)))
-        if columns.split is None:
-            table.splits = [default_split] * len(table.numbers)
+        if columns.splits:
+            cells = dict(
+                zip(map(columns.name, columns.splits), map(clean_cells, zip(*table.splits, strict=True)), strict=True)
+            )
+            table.splits = read_splits(path, cells, self.split_values, table.numbers)
+            table = table.take([at for at, split in enumerate(table.splits) if split])
         else:
-            table.splits = read_splits(path, table.splits, table.numbers, columns.split_values)
+            table.splits = [default_split] * len(table.numbers)
         if self.labelling.are_classes:
-            table.labels = merge_spellings(path, table.labels, table.numbers, self.similar_labels, self.warnings)
+            table.labels = merge_spellings(path, table.labels, table.numbers, self.rules.similar_labels, self.warnings)
         if columns.image is not None:
             self._find_images(table, columns, finder, default_split)
             table = self._without_repeats(table)
@@ -127,7 +135,7 @@ class TableReader:
         named = (at for at, name in enumerate(columns.header) if _PRESENCE.fullmatch(plain(name)))
         is_long = self.labelling.takes_lists and len(columns.labels) == 1 and columns.image is not None
         presence = next((at for at in named if is_long and at not in columns.labels), None)
-        others = (columns.split, table.splits), (columns.group, table.groups), (presence, presences)
+        others = (columns.group, table.groups), (presence, presences)
         wanted = [(at, column) for at, column in others if at is not None]
         label_of = itemgetter(*columns.labels)
         distinct: dict[Any, Any] = {}  # so that a million one-hot rows share a few tuples
@@ -138,6 +146,7 @@ class TableReader:
                 table.images.append(trim(cells[columns.image]))
             table.numbers.append(number)
             table.labels.append(distinct.setdefault(label := label_of(cells), label))
+            table.splits.append(distinct.setdefault(split := tuple(cells[at] for at in columns.splits), split))
             for at, column in wanted:
                 column.append(cells[at])
         if presence is not None and len({*table.images}) < len(table.images):
@@ -147,7 +156,7 @@ class TableReader:
         clean = partial(clean_cells, keep_thousands=self.infer_layout, quoted=columns.header == OWN_HEADINGS)
         if len(columns.labels) == 1:
             table.labels = clean(table.labels, keep_numbers=self.labelling.reads_numbers_itself)
-        table.splits, table.groups = clean_cells(table.splits), clean(table.groups)
+        table.groups = clean(table.groups)
         return table
 
     def _labelled(self, table: _Table, heading: str) -> _Table:
@@ -163,7 +172,7 @@ class TableReader:
 
     def _find_images(self, table: _Table, columns: Columns, finder: ImageFinder, default_split: str) -> None:
         """Put each image's path in place of its cell, or None where the row is left out."""
-        is_open, count = columns.split is None, len(table.numbers)
+        is_open, count = not columns.splits, len(table.numbers)
         search = ImageSearch(
             table.path,
             finder,
@@ -201,7 +210,9 @@ class TableReader:
         if len(names) == 1 and not self.label_names:
             return
         if self.labelling.are_classes:
-            table.labels = from_one_hot(path, table.labels, table.numbers, clean_cells(names, True), self.check_labels)
+            table.labels = from_one_hot(
+                path, table.labels, table.numbers, clean_cells(names, True), self.rules.check_labels
+            )
             return
         first = self.label_names or (self.headings or ["1"] if self.columns_used else names)
         if len({*names}) < len(names):
@@ -215,9 +226,8 @@ class TableReader:
     def _announce(self, table: _Table, columns: Columns, other_sheets: list[str]) -> None:
         """Note the columns that were used, and warn of each guess."""
         path = table.path
-        roles = {"image": columns.image, "label": columns.labels[0], "split": columns.split, "group": columns.group}
-        used = {role: columns.name(at) for role, at in roles.items() if at is not None}
-        used["label"] = listed(map(columns.name, columns.labels))
+        roles = {"image": [columns.image], "label": columns.labels, "split": columns.splits, "group": [columns.group]}
+        used = {role: listed(map(columns.name, each)) for role, each in roles.items() if each and None not in each}
         self.columns_used = used | self.columns_used
         if encoding := columns.sheet.guessed_encoding:
             shown = listed(sorted(set(map(str, table.labels)) - {""}, key=lambda label: (label.isascii(), label)), 5)

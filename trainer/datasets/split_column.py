@@ -1,0 +1,87 @@
+"""The split that a column gives each row: by its name, by a flag such as is_train, or by a number."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import compress, count
+from typing import Literal
+
+from trainer.config.overrides import quote, shell_word
+from trainer.datasets.label_checks import truth_of
+from trainer.datasets.split_names import SPLIT_OF_CELL, SPLITS, only_split_in, plain
+from trainer.errors import UserError
+from trainer.reporting.text import listed, row_list
+
+# dataset.split_values: each cell's split, or None to leave its rows out.
+SplitValues = Mapping[str | int | bool, Literal["train", "val", "test"] | None] | None
+TextColumns = Mapping[str, Sequence[str]]  # cells by their heading
+
+_HEADING = re.compile(r"(data(set)?|official|eval|train\w*)?(split|partition)(id|name|type)?|subset|usage|划分")
+_FLAG_HEADING = re.compile(r"(?:is|in|for)?(\w+?)(?:set|split|data|image|flag)?")
+_SPLIT_OF = SPLIT_OF_CELL | {"holdout": "test", "heldout": "test", "publictest": "val", "privatetest": "test"}
+
+
+def split_columns(columns: TextColumns, strict_reading: bool = True) -> list[str]:
+    """Find the column that holds the split, or its columns of flags, from the first cells of those without a role."""
+    if not strict_reading:
+        columns = {name: cells for name, cells in columns.items() if _is_plain_split(name, cells)}
+    named = [name for name in columns if _HEADING.fullmatch(plain(name))]
+    flags = [name for name, cells in columns.items() if _flagged(name, cells)]
+    filled = [name for name, cells in columns.items() if 2 * sum(plain(c) in _SPLIT_OF for c in cells) > len(cells)]
+    if len(found := named or filled) > 1:
+        raise UserError(f"The split could be in {listed(found)}. Set dataset.split_column to one of them.")
+    return found or flags
+
+
+def read_splits(
+    place: object, columns: TextColumns, values: SplitValues = None, numbers: Sequence[int] = ()
+) -> list[str | None]:
+    """Return each row's split, or None for a row that `values` leaves out. `numbers` name the rows in a message."""
+    flagged = [_flagged(name, cells) for name, cells in columns.items()]
+    if all(flagged) and not values:
+        rest = "test" if "train" in flagged else "train"
+        ticks = zip(*([truth_of(cell) == 1 for cell in cells] for cells in columns.values()), strict=True)
+        return [max(compress(flagged, row), key=SPLITS.index, default=rest) for row in ticks]
+
+    heading, cells = next(iter(columns.items()))
+    counts = Counter(cells)
+    given = {str(cell).casefold(): split for cell, split in (values or _numbered(counts)).items()}
+    splits = {cell: given.get(cell.casefold(), _SPLIT_OF.get(plain(cell)) or only_split_in(cell)) for cell in counts}
+    if "" in splits.values():
+        rows = [number for number, cell in zip(numbers or count(1), cells, strict=False) if splits[cell] == ""]
+        unknown = listed(repr(cell) for cell in counts if splits[cell] == "")
+        raise UserError(f"{place}: the split is {unknown} in {row_list(rows)} of {heading}. {_advice(counts, splits)}")
+    return [splits[cell] for cell in cells]
+
+
+def _is_plain_split(heading: str, cells: Sequence[str]) -> bool:
+    is_named = re.fullmatch("(data)?split|subset|partition|usage|isvalid|划分", plain(heading))
+    return bool(is_named) or all(cell.casefold() in SPLIT_OF_CELL for cell in cells)
+
+
+def _flagged(heading: str, cells: Sequence[str]) -> str:
+    """Return the split that a column of yes and no marks, such as is_train. Empty for any other column."""
+    name = _FLAG_HEADING.fullmatch(plain(heading))
+    is_flag = name and any(cells) and None not in map(truth_of, set(cells))
+    return _SPLIT_OF.get(name[1], "") if name and is_flag else ""
+
+
+def _numbered(counts: Counter[str]) -> dict[str, str]:
+    """Take 0, 1 and 2, or 1, 2 and 3, for train, val and test, if the first has most of the rows."""
+    numbers = sorted(counts)
+    is_usual = numbers in (list("012"), list("123")) and 2 * counts[numbers[0]] > counts.total()
+    return dict(zip(numbers, SPLITS, strict=True)) if is_usual else {}
+
+
+def _advice(counts: Counter[str], splits: dict[str, str | None]) -> str:
+    """Ask what the cells mean. The example trains on the commonest at most, so that no test row is trained on."""
+    unknown = [cell for cell, _ in counts.most_common() if splits[cell] == ""]
+    example = dict.fromkeys(unknown[:10], "null" if any(splits.values()) else "test")
+    if "train" not in splits.values():
+        example[unknown[0]] = "train"
+    pairs = ", ".join(f"{cell if cell.isdecimal() else quote(cell)}: {split}" for cell, split in example.items())
+    override = shell_word(f"dataset.split_values={{{pairs}}}")
+    advice = f"Say which are train, val or test, or null to leave them out, as in {override}."
+    if any(splits.values()) or all(map(str.isdecimal, counts)):
+        return advice
+    return f"{advice} If the column is not about training and testing, set dataset.split_column=null."
