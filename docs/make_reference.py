@@ -21,6 +21,7 @@ NOTICE = "`python docs/make_reference.py` generates this page from {}, so edit t
 
 # Files whose values and comments stand for the keys that every option of a group takes. Earlier ones win.
 DESCRIBING = ["config", "_shared/distill", "loader/default", "strategy/auto", "strategy/ddp", "dataset/folder"]
+DESCRIBING += ["dataset/csv"]  # for the keys that every source takes, and that dataset/folder leaves out
 # The keys that those files leave out, or list without a comment.
 MEANINGS = {
     "dataset.name": "the name in the run's folder and its summary",

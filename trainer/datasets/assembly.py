@@ -50,10 +50,10 @@ def number_labels(
 ) -> tuple[list[str], dict[str, Labels]]:
     """Return the classes, and the labels of each split that has any."""
     labelling = for_known_classes(labelling, known_classes)
-    labelling = labelling.told(headings=manifest.headings, similar=manifest.similar_labels)
+    labelling = labelling.told(headings=manifest.headings)
     splits = manifest.splits
     if labelling.are_classes:
-        if manifest.check_labels and not known_classes:  # a run that has begun has had its labels accepted
+        if manifest.check_labels and labelling.rules.check_labels and not known_classes:  # a run has accepted its own
             _check_classes(manifest)
         _refuse_unseen_classes(splits)
     try:

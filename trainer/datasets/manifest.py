@@ -51,7 +51,6 @@ class Manifest:
     classes: Sequence[Any] | None = None  # the names of the classes or outputs, if the source has a list of them
     headings: Sequence[str] = ()  # of the label columns
     check_labels: bool = False  # refuse labels that do not look like classes
-    similar_labels: str = "keep"
     options: ImageOptions = field(default_factory=ImageOptions)  # for sources that are files
     skip_unreadable: bool = False
     details: dict[str, Any] = field(default_factory=dict)  # JSON facts to record with the run
