@@ -14,12 +14,13 @@ defaults:
   - experiment: null
   - debug: null
 
-task: train              # train, resume, evaluate, predict, export, check, audit or doctor
+task: train              # train, resume, evaluate, predict, export, check, audit, doctor or init
 run: null                # the run folder that a task other than train works on
 input: null              # predict: an image, a folder of them or a pattern
-output: null             # the file that predict, export, evaluate or check writes, or the folder of an audit
+output: null             # the file that predict, export, evaluate or check writes, or the folder of an audit or a project
 overwrite: false         # let that file replace an existing one, in this command only
 trust: false             # open a run or a file that is not your own, although that runs code which it names
+code: stored             # where your modules have changed since a run: stored takes its copy, current takes today's
 weights: best            # best or last, for evaluate, predict and export
 split: auto              # evaluate and audit: train, val or test; auto: test, else val, else all of it
 output_dir: null         # the new run's folder (hydra.run.dir sets it too); null makes one under outputs/

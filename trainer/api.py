@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig
 
 from trainer.config import compose, importing_from, pin_paths, validate
+from trainer.config.commands import command_of
 from trainer.config.composition import with_option
 from trainer.config.environment import settled
 from trainer.config.schema import DatasetConfig
@@ -74,7 +75,7 @@ def fit(
 
     config = _checked(config, has_data=train is not None)
     _check_parts(model, loss, callbacks)
-    resumes = config.get("task") == "resume"
+    resumes, command = config.get("task") == "resume", command_of(config)
     tree = settled(config) if model is None or resumes else with_option(config, "model", "custom")
     if not resumes:
         tree |= {role: stand_in(part) for role, part in (("model", model), ("loss", loss)) if part is not None}
@@ -84,7 +85,7 @@ def fit(
             raise UserError(
                 f"fit trains or resumes, and this config has task={task}. Use trainer.load or the command line."
             )
-        return (resume if resumes else start)(config, Given(data, model, loss, callbacks))
+        return (resume if resumes else start)(config, Given(data, model, loss, callbacks, command))
 
 
 @_random_kept()

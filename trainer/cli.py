@@ -19,12 +19,14 @@ from trainer.config import importing_from, validate
 from trainer.config.composition import assemble, assemble_job, run_named_in
 from trainer.config.groups import explain_options, list_options, open_loader, project_options
 from trainer.config.overrides import parse_override
-from trainer.config.stored import SWEEP_FILE
+from trainer.config.paths import absolute
+from trainer.config.stored import SWEEP_FILE, folder_of
 from trainer.config.tree import resolved, unresolved
 from trainer.config.validation import unset_keys
 from trainer.console import printable, surviving_closed_output
 from trainer.errors import Interrupted, TrainerError, UserError, did_you_mean, file_failure
 from trainer.host import collect_garbage_rarely
+from trainer.runs.code import stored_code
 from trainer.signals import Signals
 from trainer.sweeps.space import Space
 
@@ -42,6 +44,7 @@ tasks (choose with task=NAME):
   check                 read all the data and say what it holds; output=samples.csv lists each sample
   audit                 find wrong labels, copies and strays, and show the mistakes of run=FOLDER
   doctor                find what holds a command back, and settings that are faster
+  init                  write a small project of your own to output=FOLDER
 
 main keys (set with KEY=VALUE; --cfg job shows them all):
   dataset.root          the folder that holds the data, or will
@@ -141,13 +144,16 @@ def _run(argv: Sequence[str] | None) -> None:
 def _run_task(overrides: Sequence[str], config_dir: str | None) -> None:
     config = assemble(overrides, config_dir)
     typed = validate(config)
-    _greet(typed.task)
+    if typed.task != "init":
+        _greet(typed.task)
     # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
     task = importlib.import_module(f"trainer.tasks.{typed.task}")
     with importing_from([typed.working_dir]), ExitStack() as stack:
         if typed.task in ("evaluate", "predict", "export", "check", "audit"):  # the others see to these themselves
             stack.enter_context(Signals(f"during task={typed.task}").handled())
             stack.enter_context(importlib.import_module("trainer.training.failures").explained(typed))
+        if typed.run and typed.task in ("resume", "evaluate", "predict", "export", "audit"):
+            stack.enter_context(stored_code(folder_of(absolute(typed.run)), typed))
         task.run(config)
 
 

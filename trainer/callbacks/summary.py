@@ -59,7 +59,7 @@ class Record:
             "diagnosis": asdict(self.diagnosis),
             "warnings": self.warnings,
             **self.facts,
-            "versions": _versions(),
+            "versions": versions(),
             "hardware": _hardware(),
         }
 
@@ -89,6 +89,8 @@ class Summary(Callback):
         record.val, record.test, record.diagnosis = run.val, run.test, self._diagnoser.diagnosis(run.progress)
         record.facts |= {"stopped_early": reason is not None, "stop_reason": reason, "cautions": list(cautions(run))}
         record.facts["next_steps"] = [step._asdict() for step in next_steps(run)]
+        if run.config.trial:  # whose scores call for no advice
+            record.facts |= {"cautions": [], "next_steps": []}
         RunFolder(run.folder).write_summary(record.summary("finished"))
 
     def on_exit(self, run: Run, error: BaseException | None) -> None:
@@ -102,14 +104,14 @@ def scores(evaluation: Evaluation | None, objective: Objective) -> dict[str, Any
     return {**evaluation.finite_scores, "samples": evaluation.samples, **objective.summary(evaluation)}
 
 
-def _versions() -> dict[str, str | None]:
-    versions: dict[str, str | None] = {"trainer": __version__, "python": platform.python_version()}
-    for package in ("torch", "torchvision", "numpy", "llvmlite", "numba", "hydra-core"):
+def versions() -> dict[str, str | None]:
+    found: dict[str, str | None] = {"trainer": __version__, "python": platform.python_version()}
+    for package in ("torch", "torchvision", "timm", "numpy", "llvmlite", "numba", "hydra-core"):
         try:
-            versions[package] = version(package)
+            found[package] = version(package)
         except PackageNotFoundError:
-            versions[package] = None
-    return {**versions, "cuda": torch.version.cuda}
+            found[package] = None
+    return {**found, "cuda": torch.version.cuda}
 
 
 def _hardware() -> dict[str, Any]:

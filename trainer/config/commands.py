@@ -1,12 +1,16 @@
 """Command lines for users to paste."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
 
 from trainer.config.composition import assemble
 from trainer.config.environment import with_references
 from trainer.config.overrides import quote, shell_word
-from trainer.config.paths import PATH_KEYS
+from trainer.config.paths import PATH_KEYS, absolute
 from trainer.config.schema import Config
 from trainer.config.tree import escape, resolved
 from trainer.errors import UserError
@@ -14,6 +18,16 @@ from trainer.errors import UserError
 
 def command_line(*overrides: str) -> str:
     return " ".join(map(shell_word, ["python", "-m", "trainer", *with_references(list(overrides))]))
+
+
+def command_of(config: DictConfig) -> str | None:
+    """Return the command that composes this config, if it came from overrides."""
+    origin = OmegaConf.get_cache(config).get("origin")
+    return command_with(**origin) if origin else None
+
+
+def command_with(overrides: Sequence[str], config_dir: str | Path | None) -> str:
+    return command_line(*([f"--config-dir={absolute(config_dir)}"] if config_dir else []), *overrides)
 
 
 def data_overrides(config: Config) -> list[str] | None:

@@ -45,7 +45,6 @@ def compose(overrides: Sequence[str] = (), config_dir: str | Path | None = None)
     config_dir = config_dir or project_options()
     config = assemble(overrides, config_dir)
     validate(config)
-    OmegaConf.set_cache(config, defaultdict(dict, origin={"overrides": list(overrides), "config_dir": config_dir}))
     return config
 
 
@@ -82,7 +81,10 @@ def assemble(
 
     A `stored` config takes the place of the defaults. If it was read from the file `source`, it is vouched for.
     """
-    return to_config(fill_in(_combine(overrides, config_dir, stored, source)))
+    config = to_config(fill_in(_combine(overrides, config_dir, stored, source)))
+    if stored is None:
+        OmegaConf.set_cache(config, defaultdict(dict, origin={"overrides": list(overrides), "config_dir": config_dir}))
+    return config
 
 
 def assemble_job(overrides: Sequence[str], config_dir: str | Path | None) -> tuple[DictConfig, Tree]:

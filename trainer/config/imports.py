@@ -15,18 +15,25 @@ from trainer.errors import TrainerError, UserError, did_you_mean
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARY_FOLDERS = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
+_added: list[str] = []  # to sys.path
 
 
 @contextmanager
 def importing_from(folders: Iterable[str | Path | None] = ()) -> Iterator[None]:
-    """Make the modules in `folders`, and then those in the current folder, importable for a while."""
-    added = [str(Path(folder).expanduser().absolute()) for folder in (*folders, Path.cwd()) if folder]
+    """Make the modules in `folders`, and then those in the current folder, importable for a while.
+
+    A folder that an outer call has added keeps its place.
+    """
+    wanted = (str(Path(folder).expanduser().absolute()) for folder in (*folders, Path.cwd()) if folder)
+    added = [folder for folder in wanted if folder not in _added]
     sys.path[:0] = added
+    _added.extend(added)
     importlib.invalidate_caches()
     try:
         yield
     finally:
         for folder in added:
+            _added.remove(folder)
             with suppress(ValueError):
                 sys.path.remove(folder)
 

@@ -23,7 +23,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 Precision = Literal["fp32", "bf16", "fp16"]
 Views = Literal["none", "flip", "flip_shift"]
-Task = Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "doctor"]
+Task = Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "doctor", "init"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 _PRECISION_SPELLINGS = {
@@ -256,6 +256,7 @@ class Config(Section):
     output: Annotated[str | None, COMMAND, PATH, OTHER_TASK] = None
     overwrite: Annotated[bool, COMMAND, OTHER_TASK] = False
     trust: Annotated[bool, COMMAND, FREE] = False
+    code: Annotated[Literal["stored", "current"], COMMAND, FREE] = "stored"
     weights: Annotated[Literal["best", "last"], OTHER_TASK] = "best"
     split: Annotated[Literal["auto", "train", "val", "test"], COMMAND, OTHER_TASK] = "auto"
     output_dir: Annotated[str | None, COMMAND, PATH] = None

@@ -11,6 +11,7 @@ from pydantic import Field
 from trainer.config.checking import check, join_key
 from trainer.config.environment import refuse_unset
 from trainer.config.imports import import_target, place_in_own_code
+from trainer.config.own_modules import own_sources
 from trainer.config.schema import Component, Section
 from trainer.config.tree import escape, map_text
 from trainer.errors import UserError, did_you_mean
@@ -105,6 +106,7 @@ def parameter_names(target: Callable[..., Any]) -> list[str]:
 
 def _import_callable(component: Component, key: str) -> Callable[..., Any]:
     target = import_target(component.target, key)
+    own_sources([component.target])  # before anybody edits them
     if not callable(target):
         raise UserError(f"{key}._target_={component.target}: must be a class or a function.")
     return target

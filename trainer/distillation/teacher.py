@@ -52,7 +52,8 @@ class Teacher:
                 raise UserError(f"it does not exist. {fix}.")
             if absolute(path).is_file() and absolute(path).suffix != ".pt":
                 raise UserError("it is no checkpoint, and an exported model cannot teach. Give the folder of its run.")
-            self._trained = trained = open_trained(path, "best", [f"trust={builder.config.trust}"], Given())
+            overrides = [f"trust={builder.config.trust}", f"code={builder.config.code}"]
+            self._trained = trained = open_trained(path, "best", overrides, Given())
             columns = self._matched_classes()
             self._columns = columns if with_outputs else []
             self._images = LikeTraining(self._data.train.images, needed_inputs(trained))

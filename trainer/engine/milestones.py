@@ -74,7 +74,9 @@ class Milestones:
 
     def validate(self, *, calibrate: bool = True) -> None:
         run, progress = self.run, self.progress
-        if self.val_loader:
+        is_last = progress.step >= run.timeline.total_steps or progress.stop_reason
+        run.val = None
+        if self.val_loader and (is_last or (progress.epoch + 1) % run.config.train.validate_every == 0):
             run.val = self.evaluate(self.val_loader, calibrate=calibrate and run.config.train.calibrate)
             self._require_finite("validation loss", run.val.scores["loss"])
             score = run.val.scores[run.config.train.monitor]
@@ -83,7 +85,9 @@ class Milestones:
             if run.is_best:
                 self.best_val = run.val
             run.log(tagged("val", run.val))
-        progress.losses.append(run.val.scores["loss"] if run.val else progress.epoch_tally.loss)
+            progress.losses.append(run.val.scores["loss"])
+        elif not self.val_loader:
+            progress.losses.append(progress.epoch_tally.loss)
         run.tell("on_epoch_end", self.accountant.training_metrics(progress.epoch_tally) | tagged("val", run.val))
         self.accountant.lap("evaluation")
         progress.close_pass(is_whole_epoch=progress.step % run.timeline.steps_per_epoch == 0)

@@ -28,6 +28,7 @@ from trainer.inference.graph_parts import Graph
 from trainer.models.build import build_model, check_model
 from trainer.models.weight_files import read_weight_file
 from trainer.objectives import Objective, build_objective
+from trainer.runs.code import refuse_changed_code
 from trainer.runs.folder import RunFolder
 from trainer.seeding import host_generators_restored
 from trainer.strategies.devices import Machine, place
@@ -198,6 +199,8 @@ def _open(config: Config, stored: _Stored, given: Given) -> Trained:
         with reading(file):
             given = replace(given, model=_graph_in(file, trust=config.trust))
     classes, inputs = saved["classes"], Inputs(**saved["inputs"])
+    if stored.folder and given.model is None:
+        refuse_changed_code(stored.folder.path, config)
     given = given.completed(config, stored.folder, "model")
     if (model := given.model) is None:
         channels, height, width = inputs.shape

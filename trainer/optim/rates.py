@@ -108,10 +108,10 @@ class _Replayed:
             self._restart()
         while self._position < step // self.stride:
             self._optimizer.step()
-            if isinstance(self._scheduler, lr_scheduler.ReduceLROnPlateau):
-                self._scheduler.step(self.scores[self._position])
-            else:
+            if not isinstance(self._scheduler, lr_scheduler.ReduceLROnPlateau):
                 self._scheduler.step()
+            elif self._position in self.scores:  # not every epoch is validated
+                self._scheduler.step(self.scores[self._position])
             self._position += 1
         return [_settings_of(group) | {"lr": float(group["lr"])} for group in self._optimizer.param_groups]
 

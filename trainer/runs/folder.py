@@ -31,7 +31,7 @@ SUMMARY_FORMAT_VERSION = 1
 LOCK_WAIT_SECONDS = 1.0
 RESERVE_BYTES = 256 << 10
 # Besides those that mark a run. A folder that has one of them from somebody else is refused.
-OTHER_FILES = ("metrics.csv", "given.pt", "manifest.npz", "trace.json")
+OTHER_FILES = ("metrics.csv", "given.pt", "manifest.npz", "code", "trace.json")
 
 
 @dataclass(frozen=True)

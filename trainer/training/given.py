@@ -47,6 +47,13 @@ class Given:
     model: nn.Module | None = None
     loss: Callable[..., Tensor] | None = None
     callbacks: Sequence[Callback] | None = None
+    command: str | None = None  # that the config was composed from
+
+    @property
+    def modules(self) -> list[str]:
+        """The names of the modules that define these objects."""
+        parts = [*(self.model.modules() if self.model is not None else ()), self.loss, *(self.callbacks or ())]
+        return [getattr(part, "__module__", "") or "" for part in parts]
 
     @property
     def named_callbacks(self) -> dict[str, Callback]:

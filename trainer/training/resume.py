@@ -12,6 +12,7 @@ from trainer.config.tree import resolved, unresolved
 from trainer.config.trust import is_own_file, remember, remember_config
 from trainer.console import console
 from trainer.errors import RunError
+from trainer.runs.code import refuse_changed_code
 from trainer.runs.files import write_atomically
 from trainer.runs.folder import RunFolder
 from trainer.training.changes import refuse_changes
@@ -55,6 +56,7 @@ def resume(config: DictConfig, given: Given) -> dict[str, Any]:
             console.print(f"The run in {folder.path} is finished. To train on, raise train.epochs or train.max_steps.")
         given.take_result(folder)
         return summary
+    refuse_changed_code(folder.path, typed)
     return execute(config, lambda _config, _text: folder.locked(), given)
 
 

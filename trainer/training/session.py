@@ -1,5 +1,6 @@
 """One process's part in a run, from reading the data to the summary."""
 
+import sys
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -8,9 +9,9 @@ from omegaconf import OmegaConf
 
 from trainer import launch
 from trainer.callbacks.cautions import from_scratch_on_few_photos
-from trainer.callbacks.summary import Record
+from trainer.callbacks.summary import Record, versions
 from trainer.config.environment import keep_secret
-from trainer.config.tree import Tree
+from trainer.config.tree import Tree, texts
 from trainer.config.trust import remember_config
 from trainer.datasets.stored_manifest import StoredManifest
 from trainer.engine.checkpoints import Checkpoint, load_weights
@@ -26,6 +27,7 @@ from trainer.errors import Interrupted, TrainerError, UserError
 from trainer.loading.loader import Loaders
 from trainer.objectives import build_objective
 from trainer.reporting.log import log, logging_to
+from trainer.runs.code import start_record, update_record
 from trainer.runs.files import write_atomically
 from trainer.seeding import host_generators_restored
 from trainer.signals import Signals
@@ -53,6 +55,7 @@ class Session:
         self.request, self.strategy, self.signals = request, strategy, signals
         self.config, self.folder, self.started = request.config, request.folder, False
         self.record: Record | None = None
+        self._earlier_modules = set(sys.modules)
 
     def run(self) -> dict[str, Any]:
         keep_secret(self.request.stored)  # a rank's process has read no config itself
@@ -65,6 +68,7 @@ class Session:
                     with self.signals.deferred():
                         precomputation.validate(milestones)
                         Loop(milestones.run, loaders.train, milestones).train()
+                    self.strategy.from_main(lambda: update_record(self.folder.path, self._modules()))
                     self._conclude(milestones, loaders)
             except BaseException as error:
                 if self.strategy.is_main:
@@ -160,9 +164,19 @@ class Session:
         if run.is_main:
             write_atomically(self.folder.config, text)
             remember_config(stored)  # with what `auto` has become
+            if self.folder.last.exists():
+                update_record(self.folder.path, self._modules())
+            else:
+                place = run.config.working_dir or "."
+                start_record(self.folder.path, self.request.given.command, versions(), self._modules(), place)
         stack.enter_context(run.started())
         checkpointer.save_best()  # in case the run was killed between its two files
         return checkpointer
+
+    def _modules(self) -> list[str]:
+        """Return the names of the code that the run names, was given, or has imported."""
+        targets = [text for key, text in texts(self.config.model_dump(by_alias=True)) if key.endswith("_target_")]
+        return [*targets, *self.request.given.modules, *(sys.modules.keys() - self._earlier_modules)]
 
     def _conclude(self, milestones: Milestones, loaders: Loaders) -> None:
         """Score the weights that are the run's result, as they were saved."""
