@@ -69,3 +69,31 @@ def test_names_are_short_readable_and_safe():
     assert job_name(0, 2, {"a.size": [1, 2], "b.size": "../x=y"}) == "0_a.size-1-2_b.size-..-x-y"
     assert job_name(0, 1, {"a": 1e12, "b": 1e-12, "c": -1}) == "0_a-1e12_b-1e-12_c--1"
     assert len(job_name(0, 1, {"dataset.root": "照" * 300}).encode()) <= 80
+
+
+def jobs_of(*arguments):
+    space = Space.of(arguments, None)
+    return [space.overrides(choices) for choices in space.grid()]
+
+
+def test_each_swept_model_gets_only_its_own_keys():
+    jobs = jobs_of("model=custom,timm,lenet", "model._target_=my.Net", "+model.depth=3", "model.name=resnet18,resnet34")
+    assert jobs == [
+        ["model=custom", "model._target_=my.Net", "+model.depth=3"],
+        ["model=timm", "model.name=resnet18"],
+        ["model=timm", "model.name=resnet34"],
+        ["model=lenet"],
+    ]
+
+
+def test_a_key_that_all_swept_options_have_reaches_them_all():
+    assert jobs_of("optimizer=sgd,adamw", "optimizer.lr=0.01", "optimizer.momentum=0.5") == [
+        ["optimizer=sgd", "optimizer.lr=0.01", "optimizer.momentum=0.5"],
+        ["optimizer=adamw", "optimizer.lr=0.01"],
+    ]
+
+
+def test_one_rate_is_refused_for_the_optimizers_that_swept_models_bring():
+    with pytest.raises(UserError, match=r"would reach optimizer=sgd and optimizer=muon.*Add optimizer=sgd"):
+        jobs_of("model=lenet,speednet_small", "optimizer.lr=0.05")
+    assert len(jobs_of("model=lenet,speednet_small", "optimizer=sgd", "optimizer.lr=0.05")) == 2

@@ -120,6 +120,8 @@ def _read_beyond_grammar(key: str, typed: str) -> Any:
     try:
         return OmegaConf.to_container(OmegaConf.create(typed))
     except (yaml.YAMLError, OmegaConfBaseException):
+        if "${" in typed and _interpolates(nested := f"${{oc.create:{typed}}}"):
+            return nested  # Only OmegaConf reads one ${...} inside another.
         _refuse(key, typed)
 
 

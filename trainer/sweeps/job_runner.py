@@ -13,6 +13,7 @@ import torch
 from omegaconf import DictConfig
 
 from trainer.config import Config, importing_from, load_stored, validate
+from trainer.config.commands import command_with
 from trainer.config.composition import assemble
 from trainer.config.tree import escape, leaves, unresolved
 from trainer.console import console, printable
@@ -85,7 +86,7 @@ class Runner:
             self.folder.note(job, "running")
             changed()
             self._publish_row(job)
-            self.publish(job, _train(self._config_of(job)))
+            self.publish(job, _train(self._config_of(job), command_with(job.overrides, self.sweep.config_dir)))
             self.folder.note(job, "finished")
         except KeyboardInterrupt as stop:
             self.folder.note(job, "interrupted", str(stop))
@@ -119,12 +120,14 @@ def forget_data() -> None:
     _last_read.clear()
 
 
-def _train(config: DictConfig) -> dict[str, Any]:
+def _train(config: DictConfig, command: str) -> dict[str, Any]:
     typed = validate(config)
     if typed.train.compile:
         torch.compiler.reset()  # torch stops compiling a function that has met a few models
     with importing_from([typed.working_dir]):
-        return resume(config, Given()) if typed.task == "resume" else start(config, Given(_shared_data(typed)))
+        if typed.task == "resume":
+            return resume(config, Given())
+        return start(config, Given(_shared_data(typed), command=command))
 
 
 def _shared_data(config: Config) -> Data | None:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ from hydra.errors import HydraException
 
 from trainer.config.groups import open_loader
 from trainer.config.hydra_internals import BasicSweeper
-from trainer.config.overrides import is_pattern, quote
+from trainer.config.overrides import TEXT_KEYS, is_pattern, key_of, quote
 from trainer.config.paths import PATH_KEYS, absolute
 from trainer.config.vetting import vet_brackets
 from trainer.errors import UserError
+from trainer.sweeps.parts import spared_keys
 
 # One `key=value` for each swept key.
 Choices = list[str]
@@ -26,14 +27,11 @@ MOST_JOBS = 10_000
 _FOLDERS = ("output_dir", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 
 
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
 @dataclass(frozen=True)
 class Space:
     arguments: list[str]  # as typed
     axes: dict[str, HydraOverride]  # the arguments that give several values, by key
+    spared: dict[str, set[str]] = field(default_factory=dict)  # the keys that are not for an option, by its choice
 
     @classmethod
     def of(cls, arguments: Sequence[str], config_dir: str | Path | None) -> "Space":
@@ -43,15 +41,20 @@ class Space:
             axes = {key: axis for key, text in last.items() if (axis := _axis(text, parser))}
             # The last word on a key counts, and the order of the others is kept: it is that of added transform steps.
             kept = [text for text in arguments if text == last[key_of(text)] or not _axis(text, parser)]
-        return cls(kept, axes)
+        space = cls(kept, axes)
+        return replace(space, spared=spared_keys(kept, space.samples(), config_dir))
 
     def overrides(self, choices: Choices) -> list[str]:
         """Return the command line of the single run that `choices` stand for."""
         chosen = {key_of(choice): _as_typed(choice) for choice in choices}
-        return [chosen.get(key_of(text), text) for text in self.arguments]
+        spared = self._spared_by(choices)
+        return [chosen.get(key_of(text), text) for text in self.arguments if key_of(text) not in spared]
+
+    def _spared_by(self, choices: Choices) -> set[str]:
+        return {key for choice in choices for key in self.spared.get(choice, ())}
 
     def grid(self) -> list[Choices]:
-        """Return every combination, in Hydra's order."""
+        """Return every combination, in Hydra's order. An option is not repeated for a key that is not for it."""
         for axis in self.axes.values():
             if not axis.is_discrete_sweep():
                 raise UserError(f"{axis.input_line} has no list of values. Add hydra/sweeper=search to search in it.")
@@ -61,7 +64,13 @@ class Space:
                 f"The sweep has {jobs:,} jobs ({' × '.join(f'{count:,} of {key}' for key, count in counts.items())}), "
                 f"and the limit is {MOST_JOBS:,}. List fewer values, or add hydra/sweeper=search to try some of them."
             )
-        return BasicSweeper.split_arguments(list(self.axes.values()), None)[0]
+        grid: list[Choices] = []
+        for choices in BasicSweeper.split_arguments(list(self.axes.values()), None)[0]:
+            spared = self._spared_by(choices)
+            used = [f"{key_of(each)}=null" if key_of(each) in spared else each for each in choices]
+            if used == choices or used not in grid:
+                grid.append(used)
+        return grid
 
     def samples(self) -> list[Choices]:
         """Return a few combinations that hold the ends of every interval and each listed value at least once."""
@@ -92,7 +101,7 @@ def _parse(text: str, parser: OverridesParser) -> HydraOverride | None:
     name, _, typed = text.partition("=")
     key = key_of(text)
     is_path = key in PATH_KEYS
-    if key in _FOLDERS or is_pattern(key, typed) or (is_path and os.path.lexists(absolute(typed))):
+    if key in (*_FOLDERS, *TEXT_KEYS) or is_pattern(key, typed) or (is_path and os.path.lexists(absolute(typed))):
         return None
     vet_brackets(typed, f"The value of {key}")
     attempts = [text]

@@ -124,7 +124,7 @@ def is_subfolder(name: str) -> bool:
 
 def values_of(choices: Choices, overrides: list[str]) -> dict[str, Any]:
     typed = {key_of(text): text for text in overrides}
-    return {key_of(choice): parse_override(typed[key_of(choice)]).value for choice in choices}
+    return {key_of(choice): parse_override(typed.get(key_of(choice), choice)).value for choice in choices}
 
 
 def job_name(number: int, total: int, values: dict[str, Any]) -> str:
