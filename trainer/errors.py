@@ -4,6 +4,7 @@ import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MOST_LISTED = 10
 # The state of a file or its disk, rather than a bug in whoever asked for it.
 _FILE_FAULTS = (
     "EACCES",
@@ -61,3 +62,11 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
     """Return a sentence to append that offers the valid name nearest to `name`; empty when none is near."""
     nearest = get_close_matches(name, list(valid), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def nearest_few(name: str, valid: Iterable[str]) -> str:
+    """Return the valid names as a list for a message. Of many, it has only those most like `name`."""
+    names = list(valid)
+    if len(names) <= MOST_LISTED:
+        return ", ".join(names)
+    return f"{', '.join(get_close_matches(name, names, n=MOST_LISTED // 2, cutoff=0))} and more"

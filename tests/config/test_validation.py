@@ -74,3 +74,10 @@ def test_a_config_edited_in_python_is_checked_too():
     config.dataset.root = 202401
     with pytest.raises(UserError, match=r"dataset\.root=202401: must be a path"):
         validate(config)
+
+
+@pytest.mark.parametrize("override", ["zzzz=1", "train.zzzz=1", "+train.zzzz=1"])
+def test_an_unknown_key_gets_a_few_others_and_not_all(override):
+    with pytest.raises(UserError, match=r"is not a key.* and more") as refusal:
+        compose([override])
+    assert str(refusal.value).count(",") == 4

@@ -10,7 +10,7 @@ from trainer.config.checking import field_types, join_key
 from trainer.config.overrides import Override, shell_word
 from trainer.config.schema import Config, NormalizeConfig
 from trainer.config.tree import Tree, leaves
-from trainer.errors import UserError
+from trainer.errors import UserError, nearest_few
 
 _NAMED_TARGETS = ("transform.train", "transform.eval", "metrics", "callbacks")
 _NORMALIZE_KEYS = [f"transform.normalize.{name}" for name in field_types(NormalizeConfig)]
@@ -69,7 +69,7 @@ def _unknown_key(tree: Tree, override: Override, groups: Iterable[str], node: An
     if nearest := _nearest_keys(tree, parts, depth, siblings):
         message += f" Did you mean {' or '.join(nearest)}?"
     elif siblings:
-        message += f" {parent or 'The config'} has {', '.join(siblings)}."
+        message += f" {parent or 'The config'} has {nearest_few(parts[depth], siblings)}."
     takes_new_keys = isinstance(node, dict) and (
         "_target_" in node or parent in _NAMED_TARGETS or parts[0] in ("hydra", "optimizer")
     )

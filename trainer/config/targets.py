@@ -14,7 +14,7 @@ from trainer.config.imports import import_target, place_in_own_code
 from trainer.config.own_modules import own_sources
 from trainer.config.schema import Component, Section
 from trainer.config.tree import escape, map_text
-from trainer.errors import UserError, did_you_mean
+from trainer.errors import UserError, did_you_mean, nearest_few
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
@@ -175,7 +175,7 @@ def _match(
         if value is None and name in offered:
             continue
         if name not in named and not takes_any:
-            hint = did_you_mean(name, named) or f" It takes {', '.join(named) or 'none'}."
+            hint = did_you_mean(name, named) or f" It takes {nearest_few(name, named) or 'none'}."
             raise UserError(f"{key}.{name} is not an argument of {target}.{hint}")
         is_typed = check_types and name in named and named[name].annotation is not signature.empty
         arguments[name] = check(value, named[name].annotation, f"{key}.{name}") if is_typed else value
