@@ -6,11 +6,14 @@ import pytest
 
 import trainer
 from tests.audit.spoilt import photo
+from tests.datasets.image_files import noise
 from tests.running import identical, weights
 from tests.training.frozen import StopAt
+from trainer.audit.catalogue import Catalogue
 from trainer.config import validate
 from trainer.datasets import load_data
 from trainer.datasets.corrections import HEADING, Correction, read_corrections
+from trainer.datasets.labels import CLASSES
 from trainer.datasets.names import Names
 from trainer.datasets.targets.numbers import NumberLabelling
 from trainer.datasets.targets.tags import TagLabelling
@@ -92,7 +95,10 @@ def test_the_table_may_be_saved_from_a_spreadsheet(tmp_path, delimiter, encoding
         for row in rows:
             book.active.append(row)
         book.save(file := tmp_path / "corrections.xlsx")
-    assert list(read_corrections(file).values()) == [("né 猫.png", "relabel", "a, b", ""), ("b.png", "remove", "", "")]
+    assert list(read_corrections(file).values()) == [
+        Correction("né 猫.png", "relabel", "a, b"),
+        Correction("b.png", "remove"),
+    ]
 
 
 def test_a_table_with_no_decisions_changes_nothing(root, tmp_path):
@@ -109,6 +115,7 @@ def test_a_table_with_no_decisions_changes_nothing(root, tmp_path):
         ("path,action,label\ntrain/cat/0.png,relabel,cats", "row 2: cats is not one of .* Did you mean cat"),
         ("path,action,label,Label\ntrain/cat/0.png,relabel,cat,-dog", "two columns named label"),
         ("path,action\ncat/0.png,remove", "could be train/cat/0.png or test/cat/0.png"),
+        ("path,action,scope\ntrain/cat/0.png,remove,test", "the scope is test"),
         ("path,action\nbird.png,remove", "names no image of this data"),
         (
             "path,action\n" + "".join(f"train/-dog/{at}.png,remove\n" for at in range(8)),
@@ -119,6 +126,68 @@ def test_a_table_with_no_decisions_changes_nothing(root, tmp_path):
 def test_a_faulty_table_is_refused_by_name(root, tmp_path, text, message):
     with pytest.raises(trainer.UserError, match=f"corrections.csv.*{message}"):
         load(root, written(tmp_path, text))
+
+
+def audited(root, tmp_path, action, label="", **options):
+    """Write the row that an audit of the data would, for every other image."""
+    data = load(root, "null", "dataset.val_fraction=0")
+    catalogue = Catalogue(data, CLASSES, **options)
+    rows = (catalogue.correction(image, action, label, "label") for image in range(0, len(catalogue), 2))
+    return written(tmp_path, HEADING + "".join(row.line for row in rows))
+
+
+def scored(data):
+    split = data.test or data.val
+    return [(split.images.name(row), split.labels[row]) for row in split.rows]
+
+
+@pytest.mark.parametrize("action", ["relabel", "remove"])
+@pytest.mark.parametrize(
+    ("folder", "holdout"), [(".", "val_fraction=0.2"), ("train", "val_fraction=0.3"), ("train", "fold=1")]
+)
+def test_an_audits_rows_spare_the_split_that_is_scored(root, tmp_path, action, folder, holdout):
+    root, holdout = root / folder, f"dataset.{holdout}"
+    before, after = (load(root, file, holdout) for file in ("null", audited(root, tmp_path, action, "cat")))
+    assert scored(after) == scored(before) and labels_of(after) != labels_of(before)
+    assert scored(load(root, audited(root, tmp_path, action, "cat", test_labels=True), holdout)) != scored(before)
+
+
+def test_a_row_reaches_only_the_image_that_it_was_made_for(root, tmp_path):
+    root = shutil.copytree(root, tmp_path / "photos")
+    (root / "train/cat/3.png").unlink()
+    with pytest.raises(trainer.UserError, match="the data lacks the cat/3"):
+        load(root, written(tmp_path, "path,action,label\ncat/3.png,relabel,-dog"))
+    file = audited(root, tmp_path, "remove")
+    first = read_corrections(file)[2].path
+    assert first not in labels_of(load(root, file))
+    photo([9, 9]).save(root / first)
+    data = load(root, file)
+    assert first in labels_of(data) and f"the data lacks: {first}" in data.warnings[-1]
+
+
+@pytest.mark.slow
+def test_a_run_names_its_corrections_and_keeps_them_from_other_data(root, tmp_path, capsys):
+    file = written(tmp_path, "path,action,label\ntest/cat/0.png,relabel,-dog")
+    small = ["model=lenet", "transform.size=32", "train.max_steps=1", f"output_dir={tmp_path / 'run'}"]
+    trainer.fit(trainer.compose([*overrides(root, file), *small]))
+    assert "1 image relabelled and 0 removed" in capsys.readouterr().out
+    other = shutil.copytree(root, tmp_path / "other")
+    for at, path in enumerate(other.rglob("*.png")):
+        photo([7, at]).save(path)
+    for place, cats in ((root, 7), (other, 8)):
+        report = trainer.load(tmp_path / "run", [f"dataset.root={place}"]).evaluate()
+        assert report["per_class"]["cat"]["samples"] == cats
+
+
+@pytest.mark.slow
+def test_arrays_keep_their_spared_rows_when_the_run_is_reopened(tmp_path):
+    rows = "".join(f"train image {at},relabel,0,training\n" for at in range(0, 60, 2))
+    file = written(tmp_path, f"path,action,label,scope\n{rows}")
+    np.savez(tmp_path / "a.npz", x_train=np.stack([noise(at, 8, 8) for at in range(60)]), y_train=np.arange(60) % 3)
+    source = ["dataset=arrays", f"dataset.file={tmp_path / 'a.npz'}", f"dataset.corrections={file}", "model=mlp"]
+    first = trainer.fit(trainer.compose([*source, "train.epochs=1", f"output_dir={tmp_path / 'run'}"]))
+    again = trainer.fit(trainer.compose(["task=resume", f"run={tmp_path / 'run'}", "train.epochs=2"]))
+    assert first["val"]["per_class_samples"] == again["val"]["per_class_samples"] == {"0": 2, "1": 2, "2": 2}
 
 
 def test_images_without_files_are_named_by_split_and_number(tmp_path):

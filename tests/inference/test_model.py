@@ -216,7 +216,9 @@ def test_an_objective_takes_only_the_options_that_it_names(run, files):
 
 def test_evaluate_tells_what_an_unsure_answer_would_leave(run, photos, expected, tmp_path):
     threshold = float(np.median(expected.confidences))
-    report = trainer.load(run, [f"predict.unsure_below={threshold}"]).evaluate(photos, output=tmp_path / "x.jsonl")
+    report = trainer.load(run, [f"predict.unsure_below={threshold}"]).evaluate(
+        photos, split="train", output=tmp_path / "x.jsonl"
+    )
     kept, is_right = expected.confidences >= threshold, expected.probabilities.argmax(1) == np.arange(24) // 8
     assert {"threshold": threshold, "samples": 12, "share_kept": 0.5, "accuracy": is_right[kept].mean()} in report[
         "by_confidence"
@@ -225,12 +227,14 @@ def test_evaluate_tells_what_an_unsure_answer_would_leave(run, photos, expected,
     assert [not json.loads(line)["unsure"] for line in lines] == kept.tolist()
 
 
-def test_the_temperature_is_the_checkpoints_whatever_is_scored(run, model, summary, arrays, capsys):
-    assert model.evaluate((arrays, np.arange(24) % 3))["temperature"] == summary["fitted"]["temperature"] != 1
-    assert "was fitted with" not in capsys.readouterr().out
+def test_the_temperature_is_the_checkpoints_whatever_is_scored(run, model, summary, arrays):
+    assert (
+        model.evaluate((arrays, np.arange(24) % 3), split="train")["temperature"]
+        == summary["fitted"]["temperature"]
+        != 1
+    )
     last = torch.load(run / "checkpoints" / "last.pt")["fitted"]["temperature"]
-    assert trainer.load(run, ["tta=flip"], weights="last").evaluate()["temperature"] == last
-    assert "was fitted with tta=none" in capsys.readouterr().out
+    assert trainer.load(run, weights="last").evaluate()["temperature"] == last
 
 
 def test_its_own_data_scores_as_it_did_in_the_run(model, summary):
@@ -254,7 +258,7 @@ def test_other_data_scores_as_its_predictions_do(model, photos, arrays, expected
         "names": (arrays[kept], [CLASSES[label] for label in labels[kept]]),
         "dataset": TensorDataset(torch.from_numpy(arrays[kept]).permute(0, 3, 1, 2), torch.from_numpy(labels[kept])),
     }
-    report = model.evaluate(data[form])
+    report = model.evaluate(data[form], split="train")
     assert (report["split"], report["samples"]) == ("all", len(labels[kept]))
     assert report["accuracy"] == pytest.approx((expected.probabilities.argmax(1) == labels)[kept].mean())
     logits = torch.from_numpy(expected.probabilities).log() * report["temperature"]  # the loss is without it

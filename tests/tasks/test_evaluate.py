@@ -75,6 +75,25 @@ def test_the_runs_own_data_keeps_its_held_out_rows_when_it_moves(tmp_path, capsy
 
 
 @pytest.mark.slow
+def test_another_tta_is_calibrated_anew_or_refused(tmp_path):
+    photos, run = write_photos(tmp_path / "photos", count=8), tmp_path / "run"
+    data = (
+        "dataset=folder",
+        f"dataset.root={photos}",
+        "dataset.val_fraction=0.5",
+        "transform=imagenet",
+        "train.epochs=1",
+    )
+    plain, flipped = fit_sides(run, *data), fit_sides(tmp_path / "flipped", *data, "tta=flip")
+    assert scores(run, "tta=flip")["temperature"] == flipped["fitted"]["temperature"] != plain["fitted"]["temperature"]
+    assert scores(run)["headline"] == plain["headline"]
+    shutil.rmtree(photos)
+    with pytest.raises(UserError, match=r"calibrated with tta=none.*train\.calibrate=false"):
+        trainer.load(run, ["tta=flip"])
+    assert trainer.load(run, ["tta=flip", "train.calibrate=false"]).classes == plain["classes"]
+
+
+@pytest.mark.slow
 def test_mistakes_are_refused(grey_run, tmp_path):
     photos = ("dataset=folder", f"dataset.root={write_photos(tmp_path, names={'top': 'tops'})}")
     for overrides, message in (

@@ -70,7 +70,7 @@ def test_files_that_were_changed_or_lost_are_named(tmp_path, capsys):
     capsys.readouterr()
     assert resume(run) == 2
     assert f"lost {lost}; changed {changed}." in capsys.readouterr().err
-    assert validated(run) == held - {lost.name}
+    assert validated(run) == held - {lost.name, changed.name}
     said = capsys.readouterr().out
     assert str(lost) in said and str(changed) in said
 

@@ -68,18 +68,19 @@ def test_an_output_that_is_not_a_number_is_in_nobodys_top_five():
 
 
 @pytest.mark.slow
-def test_without_best_pt_the_last_weights_are_not_called_the_best(tmp_path, capsys):
+def test_without_best_pt_the_last_weights_are_not_called_the_best(tmp_path):
     run = tmp_path / "run"
     assert fit_sides(run, "optimizer.lr=0", "model=lenet")["weights"]["step"] == 5
     (run / "checkpoints" / "best.pt").unlink()
     for use in (
         lambda: trainer.load(run),
-        lambda: main(["task=evaluate", f"run={run}"]),
         lambda: fit_sides(tmp_path / "next", f"train.init_from={run}", "model=lenet"),
     ):
-        capsys.readouterr()
-        use()
-        assert "from step 5, and these are the last, from step 10" in capsys.readouterr().out
+        with pytest.raises(UserError, match="from step 5, and these are the last, from step 10"):
+            use()
+    assert main(["task=evaluate", f"run={run}"]) == 2
+    assert main(["task=evaluate", f"run={run}", "weights=last"]) == 0
+    fit_sides(tmp_path / "next", f"train.init_from={run / 'checkpoints' / 'last.pt'}", "model=lenet")
 
     (run / "summary.json").unlink()
     summary = trainer.fit(trainer.compose(["task=resume", f"run={run}"]))

@@ -94,13 +94,17 @@ def test_a_leak_that_cannot_be_avoided_is_counted(tmp_path):
     assert "did not record which" in warning
 
 
-def test_evaluating_counts_the_images_that_were_trained_on(tmp_path, capsys):
+def test_evaluating_leaves_out_the_images_that_were_trained_on(tmp_path, capsys):
     photos, run = add_photos(tmp_path / "photos", range(20)), tmp_path / "run"
     train(run, photos, "dataset.val_fraction=0")
     other = add_photos(tmp_path / "other", range(15, 30))
     for path in list(other.rglob("*.png")):
         path.rename(path.with_name(f"renamed {path.name}"))
-    assert trainer.load(run).evaluate(other)["trained_on"] == 5
+    report = trainer.load(run).evaluate(other)
+    assert (report["samples"], report["left_out"], report["trained_on"]) == (10, 5, 0)
+    assert trainer.load(run).evaluate(other, split="train")["trained_on"] == 5
+    with pytest.raises(trainer.UserError, match="none is left to score"):
+        trainer.load(run).evaluate(photos)
     assert main(["task=evaluate", f"run={run}", "dataset=folder", f"dataset.root={other}"]) == 0
     assert "trained on 5 of these 15 images" in capsys.readouterr().out
 
@@ -109,7 +113,7 @@ def test_arrays_are_recognized_too(tmp_path):
     images, labels = np.stack([noise(seed, 16, 16) for seed in range(50)]), np.arange(50) % 2
     config = compose(["dataset=given", "model=lenet", "train.epochs=1", f"output_dir={tmp_path}"])
     trainer.fit(config, train=(images[:40], labels[:40]))
-    assert trainer.load(tmp_path).evaluate((images[::-1], labels[::-1]))["trained_on"] == 36
+    assert trainer.load(tmp_path).evaluate((images[::-1], labels[::-1]))["left_out"] == 36
 
 
 def forget_the_record(run):

@@ -94,7 +94,7 @@ def _on_the_model(audit: Audit) -> Iterator[Advice]:
         halving = (
             each for each in by_confidence(results, THRESHOLDS) if (each["accuracy"] or 0) > (1 + results.accuracy) / 2
         )
-        if (kept := next(halving, None)) and kept["share_kept"] > 0.5:
+        if review.split == "val" and (kept := next(halving, None)) and kept["share_kept"] > 0.5:
             yield Advice(
                 (1 - results.accuracy) / 8,
                 "Let it say when it is unsure",

@@ -5,13 +5,14 @@ from numpy.typing import NDArray
 
 from trainer.datasets import Data, Labelling
 from trainer.datasets.base import Indices, Pixels
-from trainer.datasets.corrections import Correction
+from trainer.datasets.corrections import TRAINING, Correction, digests_as_text
 from trainer.datasets.names import Names, Place
 
 
 class Catalogue:
     def __init__(self, data: Data, labelling: Labelling, *, test_labels: bool = False) -> None:
-        self._test_labels = test_labels
+        self._scope, self._digest_of = "" if test_labels else TRAINING, digests_as_text(data)
+        self.scored = "test" if data.test else "val"  # the split that a run's score comes from
         self.data, self.labelling, self.names = data, labelling, Names(data)
         self._splits = list(data.splits.items())
         rows = [np.sort(split.rows) for _, split in self._splits]
@@ -35,10 +36,10 @@ class Catalogue:
 
     def is_scored(self, image: int) -> bool:
         """Tell whether an image lies in the split that is scored, which an audit leaves whole unless asked."""
-        return self.split(image) == "test" and not self._test_labels
+        return self.split(image) == self.scored and bool(self._scope)
 
     def correction(self, image: int, action: str, label: str, issue: str) -> Correction:
-        return Correction(self.name(image), action, label, issue)
+        return Correction(self.name(image), action, label, issue, self._digest_of(self.place(image)), self._scope)
 
     def place(self, image: int) -> Place:
         return self._splits[self._parts[image]][1].images, int(self._rows[image])

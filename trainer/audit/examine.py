@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from trainer.audit.catalogue import Catalogue
 from trainer.audit.features import features_of
 from trainer.audit.labels import judge_for
@@ -10,17 +12,11 @@ from trainer.audit.suspects import Suspects, find_suspects, open_and_settled
 from trainer.config import Config
 from trainer.datasets import Data, load_data
 from trainer.datasets.corrections import Correction, read_corrections
+from trainer.inference.data import choose_split, configured_data, leave_out_seen
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained, open_for_task
 from trainer.inference.preprocessing import needed_inputs
-from trainer.inference.scoring import (
-    choose_split,
-    configured_data,
-    count_trained_on,
-    evaluate_split,
-    for_model,
-    score_warnings,
-)
+from trainer.inference.scoring import calibrate_for_tta, evaluate_split, for_model
 from trainer.objectives import Objective
 from trainer.training.suitability import checked_objective
 from trainer.training.torch_settings import torch_settings
@@ -40,6 +36,7 @@ class Subject:
     def of(cls, config: Config) -> "Subject":
         if config.run:
             trained = open_for_task(config)
+            calibrate_for_tta(trained)
             data, is_own = configured_data(trained)
             return cls(config, trained.objective, data, trained, is_own)
         objective = checked_objective(config)
@@ -65,18 +62,19 @@ def examine(subject: Subject) -> Audit:
     warnings = list(data.warnings)
     if trained:
         name, split = choose_split(data, config.split, is_own=True)
-        trained_on = count_trained_on(trained, data, split, is_own=subject.is_own)
-        warnings = score_warnings(trained, data, trained_on, f"the {len(split):,} {name} images")
-        scored = for_model(split, data.classes, trained)
+        unseen = leave_out_seen(
+            trained, data, split, config.split, f"the {len(split):,} {name} images", is_own=subject.is_own
+        )
+        warnings += unseen.notes
+        scored = for_model(unseen.split, data.classes, trained)
         if not subject.is_own:
             splits = [replace(each, images=LikeTraining(each.images, needed_inputs(trained))) for each in splits]
     features = features_of(config, data, trained, splits)
     if trained:
-        known = (
-            (features.model_split, features.values[catalogue.is_in(name).tolist()]) if features.model_split else None
-        )
+        numbers = catalogue.numbers(name, np.sort(scored.rows))
+        known = (features.model_split, features.values[numbers]) if features.model_split else None
         evaluation, _ = evaluate_split(trained, scored, f"Evaluating the {name} split", known)
-        reviewed = review(trained, name, scored, evaluation, catalogue.numbers(name, evaluation.ids))
+        reviewed = review(trained, name, scored, evaluation, numbers)
     judge = judge_for(subject.objective)
     with torch_settings(config.train):
         suspects = find_suspects(catalogue, features.values, judge, test_labels=config.audit.test_labels)

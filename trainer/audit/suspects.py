@@ -50,7 +50,7 @@ def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *
     found = [
         Suspect(OUTLIER, float(doubts[at]), (at,)) for at in np.flatnonzero(doubts >= LEAST_LISTED[OUTLIER]).tolist()
     ]
-    judged = len(catalogue) - (0 if test_labels else int(catalogue.is_in("test").sum()))
+    judged = len(catalogue) - (0 if test_labels else int(catalogue.is_in(catalogue.scored).sum()))
     if judge and judged > 1:
         classes, labelling = catalogue.data.classes, catalogue.labelling
         with progress_bar("Judging the labels", 1 + PASSES) as advance:
@@ -111,9 +111,9 @@ def open_and_settled(
 
 
 def suggestions(suspects: Suspects, catalogue: Catalogue) -> Iterator[Correction]:
-    """Yield the likely corrections. Only a person may change the test split, or remove an unusual image."""
+    """Yield the likely corrections. Only a person may change the scored split, or remove an unusual image."""
     for each in (*suspects[LABEL], *suspects[LEAK], *suspects[DUPLICATE]):
-        if each.score >= LIKELY and "test" not in map(catalogue.split, each.images):
+        if each.score >= LIKELY and catalogue.scored not in map(catalogue.split, each.images):
             yield from each.corrections(catalogue, each.action)
 
 

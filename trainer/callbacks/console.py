@@ -148,6 +148,8 @@ def _model_rows(summary: dict[str, Any], objective: Objective) -> Iterator[tuple
         name, score = next(iter(objective.scores.items()))
         shown = f"{score.title} {score.shown(found[name])}"
         yield "Folds", f"{shown} for the solved head, on {found['samples']:,} training images held out in turn"
+    if counts := summary["dataset"].get("corrections"):
+        yield "Corrections", f"{counted(counts['relabelled'], 'image')} relabelled and {counts['removed']:,} removed"
     if summary["chosen"]:
         yield "Chosen", as_overrides(summary["chosen"])
 

@@ -11,7 +11,7 @@ from trainer.config.targets import parameter_names
 from trainer.datasets.assembly import assemble
 from trainer.datasets.base import ArrayImages, Data, Digests, Images, Split
 from trainer.datasets.cache.values import limit_gb
-from trainer.datasets.corrections import corrected
+from trainer.datasets.corrections import Corrections
 from trainer.datasets.holdout import hold_out, hold_out_fold
 from trainer.datasets.images.copies import with_copies_grouped
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
@@ -34,13 +34,15 @@ def load_data(
     `seen` are the images that the first weights were trained on.
     """
     data = given or read_data(config, labelling, known_classes)
-    if config.corrections and "corrections" not in data.details:
-        data = corrected(data, config.corrections, labelling)
+    corrections = Corrections(data, config.corrections, labelling)
+    data = corrections.before_holdout(data)
     train = replace(data.train, strata=labelling.strata(data.train.labels), digests=data.train.all_digests())
     data = replace(data, train=with_copies_grouped(train) if config.group_duplicates and train else train)
     if config.fold is not None:
-        return hold_out_fold(data, config.fold, config.folds, config.split_seed, stable=config.stable_split)
-    return hold_out(data, config.val_fraction, config.split_seed, stable=config.stable_split, seen=seen)
+        data = hold_out_fold(data, config.fold, config.folds, config.split_seed, stable=config.stable_split)
+    else:
+        data = hold_out(data, config.val_fraction, config.split_seed, stable=config.stable_split, seen=seen)
+    return corrections.after_holdout(data)
 
 
 def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequence[str] = (), **offered: Any) -> Data:

@@ -3,9 +3,10 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from trainer.reporting.spreadsheet import as_text, from_text, looks_like_a_formu
 from trainer.reporting.text import counted, listed
 
 ACTIONS = RELABEL, REMOVE, KEEP = "relabel", "remove", "keep"
+TRAINING = "training"  # the scope of a row that spares the split which is scored
 
 
 class Correction(NamedTuple):
@@ -28,12 +30,17 @@ class Correction(NamedTuple):
     action: str
     label: str = ""
     issue: str = ""  # that an audit raised, and need not raise again
+    digest: str = ""  # of the image that it was made for
+    scope: str = ""
 
     @property
     def line(self) -> str:
         needs_a_start = looks_like_a_formula(self.path) or not trim(self.path[:1])  # cells are read trimmed
         path = f"{os.curdir}/{self.path}" if needs_a_start else self.path
         return _line([path, *map(as_text, self[1:])])
+
+
+Located = tuple[int, Correction, Place]  # with the number of its row
 
 
 def _line(cells: Iterable[str]) -> str:
@@ -66,61 +73,94 @@ def _checked(heading: list[str], cells: list[str], place: str) -> Correction:
     if any(map(trim, cells[len(heading) :])):
         raise UserError(f"{place} has more cells than the first row. Put a name that holds the delimiter in quotes.")
     row = dict(zip(heading, map(trim, cells), strict=False))
-    path, action, label, issue = (row.get(name, "") for name in Correction._fields)
+    path, action, label, issue, digest, scope = (row.get(name, "") for name in Correction._fields)
     if not path:
         raise UserError(f"{place} has no path. Fill it in, or delete the row.")
     if action.lower() not in ACTIONS:
         raise UserError(f"{place}: the action is {action or 'missing'}, and must be one of {', '.join(ACTIONS)}.")
+    if scope not in ("", TRAINING):
+        raise UserError(f"{place}: the scope is {scope}, and must be {TRAINING} or empty.")
     if action.lower() == RELABEL and not label:
         raise UserError(
             f"{place} relabels {path}, and gives no label. Fill it in, or delete the row. "
             "Under objective=multilabel, [] means that it has none."
         )
-    return Correction(path, action.lower(), from_text(label), issue.lower())
+    return Correction(path, action.lower(), from_text(label), issue.lower(), digest, scope)
 
 
-def corrected(data: Data, file: str, labelling: Labelling) -> Data:
-    """Apply a table of corrections. Removal outranks any other row on an image, and a later label an earlier one."""
-    found, unknown = _located(data, file)
-    removed = {place for _, correction, place in found if correction.action == REMOVE}
-    labels = {place: (number, correction.label) for number, correction, place in found if correction.action == RELABEL}
+class Corrections:
+    """A table of corrections, matched with the images of some data. Without a `file` it changes nothing."""
 
-    def applied(split: Split) -> Split:
-        new = split.labels.copy()
-        for (images, row), (number, text) in labels.items():
+    def __init__(self, data: Data, file: str | None, labelling: Labelling) -> None:
+        self._file, self._labelling = file, labelling
+        self._found, self._unknown = _located(data, file) if file else ([], [])
+
+    def before_holdout(self, data: Data) -> Data:
+        """Apply the rows that hold for any split."""
+        if self._unknown:
+            lacking = f"{counted(len(self._unknown), 'image')} that the data lacks: {listed(self._unknown, 3)}"
+            data = replace(data, warnings=[*data.warnings, f"{self._file} names {lacking}."])
+        return self._applied(data, [each for each in self._found if not each[1].scope])
+
+    def after_holdout(self, data: Data) -> Data:
+        """Apply the other rows too, except in the split that is scored."""
+        if not any(correction.scope for _, correction, _ in self._found):
+            return data
+        scored = data.test or data.val
+        spared = {(scored.images, row) for row in scored.rows.tolist()} if scored else set()
+        return self._applied(data, [each for each in self._found if not (each[1].scope and each[2] in spared)])
+
+    def _applied(self, data: Data, rows: list[Located]) -> Data:
+        """Removal outranks any other row on an image, and a later label an earlier one."""
+        if not self._file:
+            return data
+        removed = {place for _, correction, place in rows if correction.action == REMOVE}
+        new = {place: (number, correction.label) for number, correction, place in rows if correction.action == RELABEL}
+        labels = {split.images: split.labels.copy() for split in data.splits.values()}  # held-out rows share theirs
+        for (images, row), (number, text) in new.items():
             try:
-                if images is split.images:
-                    new[row] = labelling.from_written(text, new[row], data.classes)
+                if images in labels:
+                    labels[images][row] = self._labelling.from_written(text, labels[images][row], data.classes)
             except ValueError as error:
-                raise UserError(f"{file}, row {number}: {error}") from error
-        gone = [row for images, row in removed if images is split.images]
-        return replace(split, labels=new, rows=split.rows[~np.isin(split.rows, gone)])
+                raise UserError(f"{self._file}, row {number}: {error}") from error
 
-    splits = {name: applied(split) for name, split in data.splits.items()}
-    for loss in _losses(data, splits, labelling):
-        raise UserError(f"{file} leaves {loss}. Keep some, or take them out of the data itself.")
-    warnings = list(data.warnings)
-    if unknown:
-        warnings.append(f"{file} names {counted(len(unknown), 'image')} that the data lacks: {listed(unknown, 3)}.")
-    counts = {"relabelled": len(labels.keys() - removed), "removed": len(removed)}
-    return replace(data, **splits, warnings=warnings, details={**data.details, "corrections": counts})  # type: ignore[arg-type]
+        def applied(split: Split) -> Split:
+            gone, own = [row for images, row in removed if images is split.images], labels[split.images]
+            strata = None if split.strata is None else self._labelling.strata(own)
+            return replace(split, labels=own, strata=strata, rows=split.rows[~np.isin(split.rows, gone)])
+
+        splits = {name: applied(split) for name, split in data.splits.items()}
+        for loss in _losses(data, splits, self._labelling):
+            raise UserError(f"{self._file} leaves {loss}. Keep some, or take them out of the data itself.")
+        counts = {"relabelled": len(new.keys() - removed), "removed": len(removed)}
+        return replace(data, **splits, details={**data.details, "corrections": counts})  # type: ignore[arg-type]
 
 
-def _located(data: Data, file: str) -> tuple[list[tuple[int, Correction, Place]], list[str]]:
+def digests_as_text(data: Data) -> Callable[[Place], str]:
+    """Return what gives an image's digest as a cell, in a form that no spreadsheet takes for a number."""
+    splits = {split.images: split for split in data.splits.values()}
+    digests = cache(lambda images: splits[images].all_digests())
+    return lambda place: "" if (own := digests(place[0])) is None else f"x{own[place[1]]:016x}"
+
+
+def _located(data: Data, file: str) -> tuple[list[Located], list[str]]:
     """Return each correction with its row's number and an image that it names, and the paths that name none."""
-    names, found, unknown = Names(data), [], []
+    names, digest_of, found, unknown = Names(data), digests_as_text(data), [], []
     for number, correction in read_corrections(file).items():
         places = names.find(correction.path)
+        if correction.digest:
+            places = [place for place in places if digest_of(place) in (correction.digest, "")]
         if len(meant := dict.fromkeys(names.short(*place) for place in places)) > 1:
             raise UserError(f"{file}, row {number}: {correction.path} could be {listed(meant, 3, ' or ')}. Say which.")
+        places = [place for place in places if correction.digest or names.is_certain(correction.path, place)]
         found += [(number, correction, place) for place in places]
         if not places:
             unknown.append(correction.path)
     if unknown and not found:
         example = names.short((split := next(iter(data.splits.values()))).images, int(split.rows[0]))
         raise UserError(
-            f"{file} names no image of this data: it has {unknown[0]}, and the data has names such as {example}. "
-            "Give the corrections that were made for it, or set dataset.corrections=null."
+            f"{file} names no image of this data: the data lacks the {unknown[0]} that it was made for, and has names "
+            f"such as {example}. Give the corrections that were made for it, or set dataset.corrections=null."
         )
     return found, unknown
 

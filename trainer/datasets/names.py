@@ -39,6 +39,15 @@ class Names:
         exact = [place for place in alike if _comparable(self.short(*place)) == name]
         return exact or [place for place in alike if f"/{_comparable(self.full(*place))}".endswith(f"/{name}")]
 
+    def is_certain(self, name: str, place: Place) -> bool:
+        """Tell whether a name that finds this image cannot be that of a training image which is gone."""
+        is_whole = _comparable(name).endswith(_comparable(self.short(*place)))
+        return is_whole or self._sources[place[0]] == "train" or not self._has_repeats
+
+    @cached_property
+    def _has_repeats(self) -> bool:
+        return any(len(places) > 1 for places in self._by_last_part.values())
+
     @cached_property
     def _by_last_part(self) -> dict[str, list[Place]]:
         places = defaultdict(list)

@@ -25,8 +25,9 @@ from trainer.config.tree import map_text
 from trainer.datasets import load_data, read_data
 from trainer.datasets.base import Data, Split
 from trainer.datasets.cache.values import limit_gb
+from trainer.datasets.corrections import Corrections
 from trainer.datasets.damage import reading
-from trainer.datasets.holdout import move_to_validation
+from trainer.datasets.holdout import Mask, move_to_validation
 from trainer.datasets.images.files import FileImages, PathArray
 from trainer.datasets.images.opening import open_files
 from trainer.datasets.labels import Labelling
@@ -113,7 +114,7 @@ class StoredManifest:
     def reopen(self, config: DatasetConfig, labelling: Labelling, *, strict: bool) -> Data | None:
         """Return the run's data, or None if a reader must find it.
 
-        A file that was changed or lost is named: in an error if `strict`, and otherwise in a warning.
+        A file that was changed or lost is named: in an error if `strict`, and otherwise it is left out.
         """
         if "corrections" in self.changed_tables(config):
             return None
@@ -127,9 +128,11 @@ class StoredManifest:
         has_new_val = whole.val and held.any() and "fold" not in self.facts["details"]
         if has_new_val or len(held) != len(whole.train.labels):
             return None
-        data = load_data(config.unsplit, whole, labelling)
+        corrections = Corrections(whole, config.corrections, labelling)
+        data = load_data(config.unsplit.model_copy(update={"corrections": None}), whole, labelling)
+        data = corrections.before_holdout(data)
         data = replace(data, train=replace(data.train, groups=self.columns.get("train/groups")))
-        return self._finished(data, held, _places(config))
+        return corrections.after_holdout(self._finished(data, held, _places(config)))
 
     def _reopen_shards(self, config: DatasetConfig, labelling: Labelling) -> Data | None:
         shards = self.facts["shards"]
@@ -154,11 +157,12 @@ class StoredManifest:
             files = FileImages(_paths_in(folder, self.columns[f"{name}/paths"]), options.decoding)
             if not (kept := files.exist()).any() and (name == "train" or "file" in places):
                 return None  # the reader finds images that have moved apart from their table, or says what is wrong
-            present[name] = kept, self._present(name, files, kept, problems)
-        if problems and strict:
+            kept = self._unchanged(name, files, kept, problems)
+            present[name] = kept, files.only(kept)
+        if problems and (strict or not present["train"][0].any()):
             raise DataChanged.of("; ".join(problems))
 
-        warnings = [f"Images have changed since the run, and lost ones are left out: {each}." for each in problems]
+        warnings = [f"Images have changed since the run, and are left out: {each}." for each in problems]
         for key in self.changed_tables(config):
             warnings.append(
                 f"{config.arguments.get(key)} (dataset.{key}) is not the table that the run read. The run keeps the "
@@ -175,14 +179,14 @@ class StoredManifest:
         data = Data.of(self.facts["classes"], splits, "", warnings)
         return self._finished(data, self.columns["train/held"][present["train"][0]], places)
 
-    def _present(self, split: str, files: FileImages, kept: NDArray[np.bool_], problems: list[str]) -> FileImages:
-        """Return the files that are still there, and note those that were lost or changed."""
-        if not kept.all():
-            problems.append(f"lost {_named(files.paths, ~kept)}")
-        files = files.only(kept)
-        if (differ := files.checksums() != self.columns[f"{split}/checksums"][kept]).any():
-            problems.append(f"changed {_named(files.paths, differ)}")
-        return files
+    def _unchanged(self, split: str, files: FileImages, exist: Mask, problems: list[str]) -> Mask:
+        """Return a mask of the files that are as the run read them, and note those that were lost or changed."""
+        differ = np.zeros_like(exist)
+        differ[exist] = files.only(exist).checksums() != self.columns[f"{split}/checksums"][exist]
+        for what, mask in (("lost", ~exist), ("changed", differ)):
+            if mask.any():
+                problems.append(f"{what} {_named(files.paths, mask)}")
+        return exist & ~differ
 
     def _finished(self, data: Data, held: NDArray[np.bool_], places: dict[str, str]) -> Data:
         """Hold out the recorded rows, and restore what was said about the data."""

@@ -101,7 +101,7 @@ def calibrated_on_folds(checkpoint: Mapping[str, Any]) -> bool:
 
 
 def lost_best(folder: RunFolder, checkpoint: Mapping[str, Any]) -> str | None:
-    """Return a warning if the last `checkpoint` tells of better weights whose file is gone."""
+    """Return a message if the last `checkpoint` tells of better weights whose file is gone."""
     step = checkpoint.get("progress", {}).get("best_step")
     if step in (None, checkpoint["step"]) or folder.best.exists():
         return None

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from trainer.console import console
 from trainer.errors import UserError
+from trainer.inference.data import configured_data
 from trainer.inference.forward import prepared
 from trainer.inference.opening import Trained, for_graph
-from trainer.inference.scoring import configured_data, evaluate_split, for_model
+from trainer.inference.scoring import evaluate_split, for_model
 from trainer.models.kernel_head import DirectionHead
 from trainer.reporting.text import counted, table
 from trainer.training.given import Given

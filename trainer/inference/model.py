@@ -19,7 +19,7 @@ from trainer.inference.forward import Embedding, WithEmbedding, outputs_in_batch
 from trainer.inference.new_images import NewImages
 from trainer.inference.opening import Trained
 from trainer.inference.options import checked_options, with_options
-from trainer.inference.scoring import score
+from trainer.inference.scoring import calibrate_for_tta, score
 from trainer.models.tta import with_views
 
 EMBEDDING = "embedding"
@@ -73,6 +73,8 @@ class TrainedModel:
 
     def __init__(self, trained: Trained) -> None:
         self._trained = trained
+        with importing_from([trained.config.working_dir]):
+            calibrate_for_tta(trained)
 
     def __repr__(self) -> str:
         return f"<TrainedModel: {type(self.module).__name__}, {len(self.classes)} classes, from {self._trained.file}>"

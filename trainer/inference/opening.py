@@ -43,7 +43,7 @@ from trainer.training.torch_settings import torch_settings
 from trainer.transforms.pipeline import Pipeline
 
 REQUIRED = ("model", "classes", "inputs", "data", "step")
-SMALL_PARTS = ("data", "step", "loss", OWN, EARLIER, PARTIAL)
+SMALL_PARTS = ("data", "step", "loss", "cross_validation", OWN, EARLIER, PARTIAL)
 
 
 @dataclass(frozen=True)
@@ -181,8 +181,8 @@ def _find(path: Path, weights: str) -> _Stored:
     if not file.exists():
         raise UserError(f"{file} does not exist. If the run stopped early, continue it with: {folder.resume_command}")
     checkpoint = load_checkpoint(file, REQUIRED)
-    if weights == "best" and file != path and (warning := lost_best(folder, checkpoint)):
-        console.print(f"Warning: {warning}", style="yellow")
+    if weights == "best" and file != path and (loss := lost_best(folder, checkpoint)):
+        raise UserError(f"{loss} Restore it from a copy, or take the last with weights=last.")
     return _Stored(config, folder.config, file, folder, checkpoint)
 
 

@@ -2,25 +2,24 @@
 
 import json
 import os
-from contextlib import closing
-from dataclasses import asdict, replace
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
-from trainer.config import changed_keys
+from trainer.callbacks.console import describe_headline
 from trainer.config.environment import with_references
-from trainer.config.schema import FREE, HOLDOUT, PATH, DatasetConfig, has_role
 from trainer.console import console, progress_bar
-from trainer.datasets import Data, Split, load_data
-from trainer.datasets.sources.given import from_objects
-from trainer.datasets.sources.torch_dataset import class_names
-from trainer.datasets.stored_manifest import DataChanged, StoredManifest
+from trainer.datasets import Split
 from trainer.engine.evaluation import Evaluator
 from trainer.engine.learner import load_loss
+from trainer.engine.state import calibrated_on_folds
 from trainer.errors import UserError
 from trainer.features.loader import FeatureLoader, Features
 from trainer.features.model_split import ModelSplit
+from trainer.inference.data import choose_split, configured_data, given_data, leave_out_seen
+from trainer.inference.graph_parts import Graph
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
 from trainer.inference.options import checked_options, with_options
@@ -34,12 +33,9 @@ from trainer.objectives.metrics import build_metrics
 from trainer.reporting.text import counted, table
 from trainer.training.build_learner import blank_batch
 from trainer.training.build_loaders import array_size, make_loader, peek, uses_channels_last
-from trainer.training.seen import EARLIER, HOLDOUT_KEYS, OWN, PARTIAL, is_same_data, own_digests, seen_in
-from trainer.training.unrecorded import read_for_classes
 
 FORMAT_VERSION = 1
 SUFFIXES = (".json", *TABLE_SUFFIXES)
-FOLDER_READER = "trainer.datasets.sources.folder.load_folder"
 
 
 def score(
@@ -49,16 +45,15 @@ def score(
     if file:
         refuse_input(file, trained.config, trained.stored)
     objective, options = trained.objective, checked_options(trained.config.predict, {}, trained.objective)
-    data, is_own = configured_data(trained) if given is None else (_given_data(trained, given), False)
+    data, is_own = configured_data(trained) if given is None else (given_data(trained, given), False)
     name, split = choose_split(data, wanted, is_own)
-    trained_on = count_trained_on(trained, data, split, is_own=is_own)
-    warnings = score_warnings(trained, data, trained_on, f"these {len(split):,} images")
-    split = for_model(split, data.classes, trained)
-    for warning in warnings:
+    unseen = leave_out_seen(trained, data, split, wanted, f"these {len(split):,} images", is_own=is_own)
+    split = for_model(unseen.split, data.classes, trained)
+    for warning in (*data.warnings, *unseen.notes):
         console.print(f"Warning: {warning}", style="yellow")
     part, whose = "all" if name == "all" else f"the {name} split", "the run's data" if is_own else "other data"
     title = f"Evaluating {counted(len(split), 'image')}, {part} of {whose}{data.source and f' ({data.source})'}"
-    evaluation, precision = evaluate_split(trained, split, title)
+    evaluation, precision = evaluate_split(trained, split, title, is_own_val=is_own and name == "val")
 
     run = str(trained.folder.path) if trained.folder else None
     about: dict[str, Any] = {
@@ -69,7 +64,9 @@ def score(
         "split": name,
     }
     report = {"format_version": FORMAT_VERSION, **about, "precision": precision, "classes": trained.classes}
-    report |= {"samples": evaluation.samples, "trained_on": trained_on}
+    report |= {"samples": evaluation.samples, "trained_on": unseen.trained_on, "left_out": unseen.left_out}
+    if is_own and name == "val" and trained.folder:  # which may have chosen these weights
+        report["headline"] = trained.folder.read_summary().get("headline")
     report |= {**evaluation.finite_scores, **with_options(objective.report, options)(evaluation)}
     if file and file.suffix.lower() in TABLE_SUFFIXES:
         names = [split.images.name(row) for row in evaluation.ids.tolist()]
@@ -82,20 +79,29 @@ def score(
     return report
 
 
-def score_warnings(trained: Trained, data: Data, trained_on: int | None, scored: str) -> list[str]:
-    seen = [f"The model was trained on {trained_on:,} of {scored}, which flatters the scores."] if trained_on else []
-    return [*data.warnings, *seen, *calibration_warnings(trained)]
+def calibrate_for_tta(trained: Trained) -> None:
+    """Fit the calibration anew on the run's validation images, if the outputs are not those that it was fitted to."""
+    if not _needs_calibration(trained):
+        return
+    own = replace(trained, config=trained.config.model_copy(update={"dataset": trained.stored.dataset}))
+    for each in (trained, own):  # the config may name other data, or the place that the run's has moved to
+        with suppress(UserError):
+            data, is_own = configured_data(each)
+            if is_own and data.val:
+                evaluate_split(each, for_model(data.val, data.classes, each), "Calibrating", is_own_val=True)
+                return
+    raise UserError(
+        f"The confidences were calibrated with tta={trained.stored.tta}, and the run's validation images are not at "
+        f"hand to do that for tta={trained.config.tta}. Leave tta out, or add train.calibrate=false to use them as "
+        "they are."
+    )
 
 
-def calibration_warnings(trained: Trained) -> list[str]:
-    stored, tta = trained.stored, trained.config.tta
-    calibrates = stored.train.calibrate and type(trained.objective).calibrate is not Objective.calibrate
-    if not (calibrates and trained.objective.fitted) or tta == stored.tta:
-        return []
-    return [
-        f"What the run fitted to its outputs ({', '.join(trained.objective.fitted)}) was fitted with tta={stored.tta}. "
-        f"It is used as it is, and may suit tta={tta} less well."
-    ]
+def _needs_calibration(trained: Trained) -> bool:
+    config, objective = trained.config, trained.objective
+    has_views_inside = isinstance(trained.model, Graph) and trained.stored.tta != "none"
+    is_calibrated = config.train.calibrate and objective.calibrates and bool(objective.fitted)
+    return is_calibrated and config.tta != trained.stored.tta and not has_views_inside
 
 
 def describe_report(report: dict[str, Any], objective: Objective, own_metrics: list[str]) -> str:
@@ -105,13 +111,28 @@ def describe_report(report: dict[str, Any], objective: Objective, own_metrics: l
     overall.append(
         ["Of those, trained on", "unknown" if report.get("trained_on") is None else f"{report['trained_on']:,}"]
     )
-    return "\n" + "\n\n".join(table(rows) for rows in (overall, *others) if len(rows) > 1)
+    if report.get("left_out"):
+        overall.append(["Left out, as the model has seen them", f"{report['left_out']:,}"])
+    blocks = [table(rows) for rows in (overall, *others) if len(rows) > 1]
+    if (headline := report.get("headline")) and headline["method"] not in (None, "validation"):
+        blocks[:0] = [
+            f"{describe_headline(headline, objective)}\nThe images below chose the weights or calibrated them."
+        ]
+    return "\n" + "\n\n".join(blocks)
 
 
 def evaluate_split(
-    trained: Trained, split: Split, title: str, known: tuple[ModelSplit, Tensor] | None = None
+    trained: Trained,
+    split: Split,
+    title: str,
+    known: tuple[ModelSplit, Tensor] | None = None,
+    *,
+    is_own_val: bool = False,
 ) -> tuple[Evaluation, str]:
-    """Score a split, and return the precision too. `known` has the frozen backbone's outputs for its sorted rows."""
+    """Score a split, and return the precision too. `known` has the frozen backbone's outputs for its sorted rows.
+
+    The run's own validation split calibrates the objective anew under another `tta`, and is cross-fitted.
+    """
     config, classes = trained.config, trained.classes
     with trained.on_one_device() as strategy:
         given = trained.given.completed(config, trained.folder, "loss")
@@ -132,75 +153,12 @@ def evaluate_split(
             if known:
                 model = known[0].with_shortcut(model).eval()
                 batches = FeatureLoader(loader, Features(known[1], split.labels, strategy.device))
-            return evaluator.evaluate(model, batches, lambda: advance(1)), strategy.precision
-
-
-def configured_data(trained: Trained) -> tuple[Data, bool]:
-    """Return the data, and whether it is the run's own. Only that has rows held out, as it had in training."""
-    config, stored, labelling = trained.config.dataset, trained.stored.dataset, trained.objective.labelling
-    manifest, warnings = StoredManifest.load(trained.folder.manifest) if trained.folder else None, []
-    changes = [
-        key for key in changed_keys(trained.stored, trained.config) if key.startswith(("dataset.", "objective."))
-    ]
-    if manifest and _may_be_own(changes, manifest, config):
-        has_moved = any(has_role(key, PATH) for key in changes)  # or else it is other data, if any file differs
-        try:
-            if own := manifest.reopen(config, labelling, strict=has_moved):
-                return own, True
-        except DataChanged as error:
-            warnings.append(error.problem)
-
-    data = load_data(config.unsplit, read_for_classes(config, labelling, trained.classes), labelling)
-    is_same = is_same_data(trained.checkpoint, data)
-    if not is_same and config != stored:
-        return data, False
-    if not is_same:
-        warnings.append(
-            "The training images have changed since the run, so a held-out split may differ from the one it had."
-        )
-    data = replace(data, warnings=[*data.warnings, *warnings])
-    if manifest and is_same and (own := manifest.divide(data, config, labelling)):
-        return replace(own, warnings=data.warnings) if changes else own, True
-    seen = seen_in(trained.checkpoint, (EARLIER,) if is_same else (OWN, EARLIER))
-    as_stored = config.model_copy(update={key: getattr(stored, key) for key in HOLDOUT_KEYS})
-    return load_data(as_stored, data, labelling, seen=seen), True
-
-
-def _may_be_own(changes: list[str], manifest: StoredManifest, config: DatasetConfig) -> bool:
-    """Tell whether the changed keys say only where the run's data lies now, or how to cache it."""
-    if "dataset.root" in changes and not manifest.follows_root:
-        return False
-    other_tables = [f"dataset.{key}" for key in manifest.changed_tables(config)]
-    return all(has_role(key, FREE, HOLDOUT) and key not in other_tables for key in changes)
-
-
-def count_trained_on(trained: Trained, data: Data, split: Split, *, is_own: bool) -> int | None:
-    """Count the split's images that the model was trained on. Return None when that cannot be told."""
-    count = None
-    if (seen := seen_in(trained.checkpoint)) is not None and (digests := split.all_digests()) is not None:
-        count = int(replace(split, digests=digests).among(seen).sum())
-    elif is_own and is_same_data(trained.checkpoint, data):
-        count = len(split) if split is data.train else int(split.among(own_digests(data)).sum())
-    return None if not count and trained.checkpoint.get(PARTIAL) else count
-
-
-def _given_data(trained: Trained, given: Any) -> Data:
-    labelling = trained.objective.labelling
-    if isinstance(given, str | os.PathLike):
-        reading = {**asdict(trained.inputs.file_decoding), "infer_layout": True, "cache": False}
-        folder = {"_target_": FOLDER_READER, "name": "folder", "root": given, "val_fraction": 0}
-        return load_data(DatasetConfig.model_validate(folder | reading), None, labelling, trained.classes)
-    # A Dataset with class names of its own numbers its labels by those.
-    classes = None if class_names(given) else trained.classes
-    return from_objects({"train": given}, classes, "auto", "from Python", labelling)
-
-
-def choose_split(data: Data, wanted: str, is_own: bool) -> tuple[str, Split]:
-    splits = {name: split for name, split in (("test", data.test), ("val", data.val), ("train", data.train)) if split}
-    name = next(iter(splits)) if wanted == "auto" else wanted
-    if name not in splits:
-        raise UserError(f"split={name}: the data has only {' and '.join(splits)}. Choose from those, or leave it out.")
-    return "all" if len(splits) == 1 and not is_own else name, splits[name]
+            is_refitted = is_own_val and _needs_calibration(trained)
+            has_fitted = is_own_val and trained.stored.train.calibrate and not calibrated_on_folds(trained.checkpoint)
+            evaluation = evaluator.evaluate(
+                model, batches, lambda: advance(1), calibrate=is_refitted, keep_raw=has_fitted
+            )
+            return evaluator.cross_fit(evaluation, split), strategy.precision
 
 
 def for_model(split: Split, names: list[str], trained: Trained) -> Split:

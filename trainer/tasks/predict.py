@@ -7,13 +7,12 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from trainer.config import Config
 from trainer.console import console, progress_bar
 from trainer.datasets.images.files import PathArray
 from trainer.errors import UserError
 from trainer.inference.model import EMBEDDING, TrainedModel
 from trainer.inference.new_images import find_paths
-from trainer.inference.opening import Trained, config_of_run, open_for_task
+from trainer.inference.opening import config_of_run, open_for_task
 from trainer.inference.output_file import (
     TABLE_SUFFIXES,
     Row,
@@ -24,7 +23,6 @@ from trainer.inference.output_file import (
     table_rows,
     write_table,
 )
-from trainer.inference.scoring import calibration_warnings
 from trainer.reporting.text import counted, table
 
 DEFAULT_OUTPUT = "predictions.csv"
@@ -40,14 +38,14 @@ def run(config: DictConfig) -> Path:
     # Whoever asks about one photo after another sees the answers, and a script learns that the file lacks them.
     wants_file = typed.output or typed.overwrite or typed.predict.embeddings or not os.path.isfile(typed.input)  # noqa: PTH113
     if not wants_file and os.path.lexists(DEFAULT_OUTPUT):
-        answer = TrainedModel(_open(typed)).predict(given)
+        answer = TrainedModel(open_for_task(typed)).predict(given)
         _show(*table_rows(answer.names, answer.columns))
         raise UserError(
             f"{DEFAULT_OUTPUT} already exists, and was left as it was, without this answer. "
             "Add overwrite=true to replace it, or output=FILE."
         )
     output = output_path(typed.output or DEFAULT_OUTPUT, TABLE_SUFFIXES, overwrite=typed.overwrite)
-    paths, trained = find_paths(given, "input="), _open(typed)
+    paths, trained = find_paths(given, "input="), open_for_task(typed)
     refuse_input(output, trained.config, trained.stored)
     write_table(output, _rows(TrainedModel(trained), paths, flat=is_csv(output)), overwrite=typed.overwrite)
     console.print(f"Wrote {counted(len(paths), 'row')} to {output}.")
@@ -77,13 +75,6 @@ def _rows(model: TrainedModel, paths: PathArray, *, flat: bool) -> Iterator[Row]
         console.print(f"No answer for {counted(failures, 'file')}: the column {UNREADABLE} says why.", style="yellow")
     if len(paths) == 1:
         _show(first)
-
-
-def _open(config: Config) -> Trained:
-    trained = open_for_task(config)
-    for warning in calibration_warnings(trained):
-        console.print(f"Warning: {warning}", style="yellow")
-    return trained
 
 
 def _show(row: Row) -> None:

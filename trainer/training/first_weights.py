@@ -42,8 +42,6 @@ def load_first_weights(
     fix = _how_to_fit(file, config, shape)
     transfer = transfer_weights(model, file.weights, len(classes), f"train.init_from={source}", rows, fix)
     log.info("Starting from the weights in %s.", source)
-    if warning := file.facts.get("lost_best"):
-        log.warning(warning)
     added = [name for name in classes if name not in saved]
     if saved and 0 < len(added) < len(classes):
         log.info("The head keeps the classes that it knew, and starts anew for %s.", listed(added))
@@ -105,4 +103,6 @@ def _of_run(path: Path) -> WeightFile:
     if not folder.best.exists() and not folder.last.exists():
         raise UserError(f"{path} has no checkpoints. Give a run's folder, or a .pt or .safetensors file.")
     _, checkpoint = result_weights(folder)
-    return WeightFile(checkpoint["model"], {**checkpoint, "lost_best": lost_best(folder, checkpoint)})
+    if loss := lost_best(folder, checkpoint):
+        raise UserError(f"{loss} Restore it from a copy, or name the last: {folder.last}")
+    return WeightFile(checkpoint["model"], dict(checkpoint))

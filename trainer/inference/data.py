@@ -1,0 +1,124 @@
+"""The data that a trained model is scored on: its own or other data, without the images that it has seen."""
+
+import os
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.config import changed_keys
+from trainer.config.schema import FREE, HOLDOUT, PATH, DatasetConfig, has_role
+from trainer.datasets import Data, Split, load_data
+from trainer.datasets.sources.given import from_objects
+from trainer.datasets.sources.torch_dataset import class_names
+from trainer.datasets.stored_manifest import DataChanged, StoredManifest
+from trainer.errors import UserError
+from trainer.inference.opening import Trained
+from trainer.training.data_identity import identify
+from trainer.training.seen import EARLIER, HOLDOUT_KEYS, OWN, PARTIAL, is_same_data, own_digests, seen_in
+from trainer.training.unrecorded import read_for_classes
+
+FOLDER_READER = "trainer.datasets.sources.folder.load_folder"
+
+
+class Unseen(NamedTuple):
+    """The images to score."""
+
+    split: Split
+    trained_on: int | None  # of those, or None when that cannot be told
+    left_out: int
+    notes: list[str]
+
+
+def configured_data(trained: Trained) -> tuple[Data, bool]:
+    """Return the data, and whether it is the run's own. Only that has rows held out, as it had in training."""
+    config, stored, labelling = trained.config.dataset, trained.stored.dataset, trained.objective.labelling
+    manifest, warnings = StoredManifest.load(trained.folder.manifest) if trained.folder else None, []
+    changes = [
+        key for key in changed_keys(trained.stored, trained.config) if key.startswith(("dataset.", "objective."))
+    ]
+    if manifest and _may_be_own(changes, manifest, config):
+        has_moved = any(has_role(key, PATH) for key in changes)  # or else it is other data, if any file differs
+        try:
+            if own := manifest.reopen(config, labelling, strict=has_moved):
+                return own, True
+        except DataChanged as error:
+            warnings.append(error.problem)
+
+    data = read_for_classes(config, labelling, trained.classes)
+    is_same = is_same_data(trained.checkpoint, data)
+    if config != stored and config.corrections == stored.corrections and not (is_same and _has_own_test(trained, data)):
+        config = config.model_copy(update={"corrections": None})  # they were made for other images
+    if not is_same and trained.config.dataset != stored:
+        return load_data(config.unsplit, data, labelling), False
+    if not is_same:
+        warnings.append(
+            "The training images have changed since the run, so a held-out split may differ from the one it had."
+        )
+    data = replace(data, warnings=[*data.warnings, *warnings])
+    if manifest and is_same and (own := manifest.divide(data, config, labelling)):
+        return replace(own, warnings=data.warnings) if changes else own, True
+    seen = seen_in(trained.checkpoint, (EARLIER,) if is_same else (OWN, EARLIER))
+    as_stored = config.model_copy(update={key: getattr(stored, key) for key in HOLDOUT_KEYS})
+    return load_data(as_stored, data, labelling, seen=seen), True
+
+
+def _has_own_test(trained: Trained, data: Data) -> bool:
+    saved = trained.checkpoint["data"].get("test images")
+    return not (saved and data.test) or saved.startswith(data.test.images.fingerprint())
+
+
+def _may_be_own(changes: list[str], manifest: StoredManifest, config: DatasetConfig) -> bool:
+    """Tell whether the changed keys say only where the run's data lies now, or how to cache it."""
+    if "dataset.root" in changes and not manifest.follows_root:
+        return False
+    other_tables = [f"dataset.{key}" for key in manifest.changed_tables(config)]
+    return all(has_role(key, FREE, HOLDOUT) and key not in other_tables for key in changes)
+
+
+def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scored: str, *, is_own: bool) -> Unseen:
+    """Leave out the images that the model was trained on, their copies and their subjects.
+
+    `split=train` asks for them, and a split that the run itself scored stays as it was. `scored` names it in messages.
+    """
+    seen = _seen(trained, data, split, is_own=is_own)
+    is_unknown = seen is None or trained.checkpoint.get(PARTIAL)
+    if seen is None or not (count := int(seen.sum())):
+        return Unseen(split, None if is_unknown else 0, 0, [])
+    key = "test images" if split is data.test else "validation images" if split is data.val else "training images"
+    finding = f"The model was trained on {count:,} of {scored}, or on copies or the same subjects"
+    if wanted == "train" or (is_own and identify(data)[key] == trained.checkpoint["data"].get(key)):
+        return Unseen(split, count, 0, [f"{finding}, which flatters the scores."])
+    if seen.all():
+        raise UserError(f"{finding}, so none is left to score. Give it images that it has not seen.")
+    unseen = replace(split, rows=split.rows[~seen])
+    return Unseen(unseen, None if is_unknown else 0, count, [f"{finding}. They are left out."])
+
+
+def _seen(trained: Trained, data: Data, split: Split, *, is_own: bool) -> NDArray[np.bool_] | None:
+    """Return a mask of the split's images that the model has seen, or None when that cannot be told."""
+    if (seen := seen_in(trained.checkpoint)) is not None and (digests := split.all_digests()) is not None:
+        return replace(split, digests=digests).among(seen)
+    if is_own and is_same_data(trained.checkpoint, data):
+        return np.ones(len(split), bool) if split is data.train else split.among(own_digests(data))
+    return None
+
+
+def given_data(trained: Trained, given: Any) -> Data:
+    labelling = trained.objective.labelling
+    if isinstance(given, str | os.PathLike):
+        reading = {**asdict(trained.inputs.file_decoding), "infer_layout": True, "cache": False}
+        folder = {"_target_": FOLDER_READER, "name": "folder", "root": given, "val_fraction": 0}
+        return load_data(DatasetConfig.model_validate(folder | reading), None, labelling, trained.classes)
+    # A Dataset with class names of its own numbers its labels by those.
+    classes = None if class_names(given) else trained.classes
+    return from_objects({"train": given}, classes, "auto", "from Python", labelling)
+
+
+def choose_split(data: Data, wanted: str, is_own: bool) -> tuple[str, Split]:
+    splits = {name: split for name, split in (("test", data.test), ("val", data.val), ("train", data.train)) if split}
+    name = next(iter(splits)) if wanted == "auto" else wanted
+    if name not in splits:
+        raise UserError(f"split={name}: the data has only {' and '.join(splits)}. Choose from those, or leave it out.")
+    return "all" if len(splits) == 1 and not is_own else name, splits[name]
