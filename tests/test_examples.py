@@ -125,9 +125,7 @@ def test_own_objective(tmp_path, ranks):
     error = np.abs(predicted - brightness).mean()
     assert error == pytest.approx(summary(folder)["test"]["mae"], abs=1e-5)
     assert error < 0.1  # the mean would be off by 0.25
-    assert model.evaluate((images, brightness), split="train", output=tmp_path / "rows.csv")["mae"] == pytest.approx(
-        error, abs=1e-5
-    )
+    assert model.evaluate((images, brightness), output=tmp_path / "rows.csv")["mae"] == pytest.approx(error, abs=1e-5)
     rows = list(csv.DictReader((tmp_path / "rows.csv").read_text(encoding="utf-8").splitlines()))
     assert [float(row["predicted"]) for row in rows] == pytest.approx(predicted, abs=1e-4)
 

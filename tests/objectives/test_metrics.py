@@ -90,7 +90,7 @@ def test_a_binary_metric_gets_the_second_classs_probability(tmp_path):
     model = trainer.load(tmp_path)
     predictions, truth = torch.from_numpy(model.predict(images).probabilities), torch.from_numpy(labels)
     direct = [function(predictions[:, 1], truth, "binary") for function in (functional.auroc, functional.f1_score)]
-    for reported in (result["test"], model.evaluate((images, labels))):
+    for reported in (result["test"], model.evaluate((images, labels), split="train")):
         found = [reported[name] for name in ("auroc", "f1", "brier")]
         assert found == pytest.approx([*map(float, direct), float(brier(predictions, truth))], abs=1e-6)
 
