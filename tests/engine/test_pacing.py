@@ -11,6 +11,7 @@ from tests.strategies.processes import posix_only, resuming, run, training
 from tests.strategies.results import summary
 from trainer import cli
 from trainer.engine import pacing
+from trainer.errors import UserError
 from trainer.training import length
 
 LIMIT = 60
@@ -74,9 +75,9 @@ def test_measuring_leaves_no_trace_so_the_same_steps_give_the_same_weights(tmp_p
 
 
 def test_a_limit_that_leaves_no_time_says_so(tmp_path, clock):
-    result = fit(tmp_path, *metered(), "train.time_limit=1")
-    assert result["steps"] == 1
-    assert "train.time_limit=1 leaves no time to train" in result["warnings"][0]
+    with pytest.raises(UserError, match=r"train\.time_limit=1 leaves no time to train"):
+        fit(tmp_path, *metered(), "train.time_limit=1")
+    assert fit(tmp_path, *metered(), "train.time_limit=15")["status"] == "finished"
 
 
 @pytest.mark.slow
@@ -96,7 +97,7 @@ def test_a_resume_takes_a_new_limit_or_a_number_of_epochs(tmp_path, clock):
 @pytest.mark.slow
 def test_a_killed_run_goes_on_to_the_steps_that_it_chose(tmp_path, ranks):
     """Killed in the step after the measuring, which a limit that is spent already cuts to two passes."""
-    timed = training(tmp_path / "run", *EVERYTHING, "train.time_limit=0.001")
+    timed = training(tmp_path / "run", *EVERYTHING, "train.time_limit=0.001", "train.max_steps=1")
     run(ranks, timed, [-9, 1][:ranks], **cue(tmp_path, "SIGKILL", 3))
     stored = torch.load(tmp_path / "run" / "checkpoints" / "last.pt", weights_only=True)
     assert (stored["step"], stored["total_steps"]) == (0, 1)

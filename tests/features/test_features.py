@@ -223,7 +223,7 @@ def test_a_run_of_a_few_steps_does_not_pass_over_all_its_images(photos, tmp_path
 
 
 def test_a_limit_that_no_pass_fits_in_goes_without(photos, tmp_path):
-    assert fit(photos, tmp_path / "run", *SHORT, "train.time_limit=0.001")["features"] is None
+    assert fit(photos, tmp_path / "run", *SHORT, "train.time_limit=0.001", "train.max_steps=1")["features"] is None
 
 
 class Normed(Net):

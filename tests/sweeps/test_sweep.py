@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 import signal
 import sys
 from functools import wraps
@@ -10,6 +11,7 @@ import yaml
 from tests.running import fit, identical, scalars, weights
 from tests.strategies import processes
 from tests.sweeps.tools import arguments, column, job_folders, results, resume, summary, sweep, tripwire
+from tests.training.photos import add_photos
 from trainer.cli import main
 from trainer.datasets.builtin import shapes
 
@@ -78,6 +80,20 @@ def test_a_resume_tries_failed_jobs_again_with_what_may_change(tmp_path, capsys)
     first, second = job_folders(folder)
     assert identical(weights(first), weights(second))
     assert summary(first)["loader"]["workers"] == 0
+
+
+@pytest.mark.slow
+def test_no_job_begins_on_other_data_than_the_first_saw(tmp_path, capsys):
+    folder, photos = tmp_path / "sweep", add_photos(tmp_path / "photos", range(20))
+    data = ["dataset=folder", f"dataset.root={photos}", "transform.size=16", "model=mlp", "train.epochs=1"]
+    assert main(["-m", *data, f"output_dir={folder}", "seed=0,1"]) == 0
+    shutil.rmtree(second := job_folders(folder)[1])
+    shutil.rmtree(folder / ".status")
+    original = shutil.copytree(photos, tmp_path / "original")
+    next(photos.rglob("*.png")).unlink()
+    assert resume(folder) == 2 and not second.exists()
+    assert "The data has changed since this sweep began" in capsys.readouterr().err
+    assert resume(folder, f"dataset.root={original}") == 0
 
 
 @processes.posix_only

@@ -1,5 +1,6 @@
 """The things most worth doing, ranked by the share of the images that each concerns."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -47,15 +48,13 @@ def retraining(audit: Audit, *overrides: str) -> str:
 def _on_suspects(audit: Audit) -> Iterator[Advice]:
     catalogue, suspects = audit.catalogue, audit.suspects
     if leaks := suspects[LEAK]:
-        shares = {
-            name: sum(len(each.kept) for each in leaks if catalogue.split(each.kept[0]) == name) / len(split)
-            for name, split in catalogue.data.splits.items()
-        }
+        counts = Counter(catalogue.split(image) for each in leaks for image in each.kept + each.images)
+        shares = {name: counts[name] / len(split) for name, split in catalogue.data.splits.items() if name != "train"}
         name = max(shares, key=shares.__getitem__)
         yield Advice(
             3 * shares[name],  # it spoils the measure of everything else
             f"Remove {counted(len(leaks), 'leak')} between splits",
-            f"{shares[name]:.1%} of the {name} images have a copy in an earlier split, which flatters the scores.",
+            f"{shares[name]:.1%} of the {name} images have a copy in another split, which flatters the scores.",
             LEAK,
         )
     if wrong := sum(each.score >= LIKELY for each in suspects[LABEL]):

@@ -127,7 +127,7 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
 
 def describe_headline(headline: dict[str, Any], objective: Objective) -> str:
     if not headline["samples"]:
-        return "No images were held out, so there is no score."
+        return "No validation or test images were scored, so there is no score."
     name, score = next(iter(objective.scores.items()))
     images = counted(headline["samples"], "test image" if headline["split"] == "test" else "validation image")
     how = "" if headline["method"] in PLAIN_METHODS else f" ({headline['method']})"
@@ -147,7 +147,7 @@ def _model_rows(summary: dict[str, Any], objective: Objective) -> Iterator[tuple
     if found := summary["cross_validation"]:
         name, score = next(iter(objective.scores.items()))
         shown = f"{score.title} {score.shown(found[name])}"
-        yield "Folds", f"{shown} for the solved head, on {found['samples']:,} training images held out in turn"
+        yield "Folds", f"{shown} for the solved head, on {found['samples']:,} training images that chose its penalty"
     if counts := summary["dataset"].get("corrections"):
         yield "Corrections", f"{counted(counts['relabelled'], 'image')} relabelled and {counts['removed']:,} removed"
     if summary["chosen"]:

@@ -17,8 +17,9 @@ from trainer.config.commands import command_with
 from trainer.config.composition import assemble
 from trainer.config.tree import escape, leaves, unresolved
 from trainer.console import console, printable
-from trainer.datasets import Data, read_data
+from trainer.datasets import Data, load_data, read_data
 from trainer.datasets.readers import as_reader
+from trainer.engine.checkpoints import load_checkpoint
 from trainer.errors import TrainerError, UserError
 from trainer.objectives import build_objective
 from trainer.reporting.event_file import PREFIX, EventFile, next_event_path
@@ -28,9 +29,12 @@ from trainer.sweeps import workers
 from trainer.sweeps.folder import SweepFolder
 from trainer.sweeps.ranking import metrics_of
 from trainer.sweeps.state import Job, Sweep
+from trainer.training.data_identity import identify, refuse_other_data
 from trainer.training.given import Given
 from trainer.training.resume import resume
+from trainer.training.seen import EARLIER, seen_in
 from trainer.training.start import start
+from trainer.training.unrecorded import read_for_classes
 
 # The data that this process read last, by the config that it was read with.
 _last_read: dict[str, Data] = {}
@@ -72,6 +76,21 @@ class Runner:
         path = escape(str(run.path))
         config.merge_with({"task": "resume", "run": path} if has_begun else {"output_dir": path})
         return config
+
+    def refuse_changed_data(self) -> None:
+        """Refuse to begin jobs on other data than the earlier ones saw. A job that has begun checks its own."""
+        begun = [job for job in self.sweep.jobs if self.folder.run_of(job).last.exists()]
+        if len(begun) == len(self.sweep.jobs) and not self.sweep.is_search:
+            return
+        configs = {job.number: validate(self._config_of(job)) for job in begun}
+        by_source = {_source_of(configs[job.number]): job for job in begun}
+        for job in by_source.values():
+            config, checkpoint = configs[job.number], load_checkpoint(self.folder.run_of(job).last)
+            with importing_from([config.working_dir]):
+                labelling = build_objective(config.objective).labelling
+                whole = read_for_classes(config.dataset, labelling, checkpoint["data"]["class names"])
+                data = load_data(config.dataset, whole, labelling, seen=seen_in(checkpoint, (EARLIER,)))
+                refuse_other_data(checkpoint["data"], identify(data), "sweep")
 
     def publish(self, job: Job, summary: dict[str, Any]) -> None:
         """Write the job's results for TensorBoard's HParams tab, unless they are there."""
@@ -130,12 +149,16 @@ def _train(config: DictConfig, command: str) -> dict[str, Any]:
         return start(config, Given(_shared_data(typed), command=command))
 
 
+def _source_of(config: Config) -> str:
+    return repr((config.dataset.target, config.dataset.arguments, config.objective))
+
+
 def _shared_data(config: Config) -> Data | None:
     """Return the data of the previous job, if it is the same. None leaves the reading to the job."""
     # Ranks read faster than they could be sent the data, and a user's own data set may change as it is used.
     if config.strategy.name == "ddp" or not as_reader(config.dataset):
         return None
-    source = repr((config.dataset.target, config.dataset.arguments, config.objective))
+    source = _source_of(config)
     if source not in _last_read:
         forget_data()
         _last_read[source] = read_data(config.dataset, build_objective(config.objective).labelling)

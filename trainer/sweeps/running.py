@@ -64,6 +64,7 @@ def resume(path: Path, overrides: Sequence[str], config_dir: str | Path | None =
         _change_hydra(sweep, [text for text in given if text not in changes])
         runner = Runner(folder, sweep, changes)
         _refuse_changes(runner)
+        runner.refuse_changed_data()
         folder.write(sweep)
         remember_sweep(sweep)
         for job in sweep.jobs:

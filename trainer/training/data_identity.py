@@ -20,9 +20,9 @@ def identify(data: Data) -> dict[str, Any]:
     return identity
 
 
-def refuse_other_data(saved: dict[str, Any], found: dict[str, Any]) -> None:
+def refuse_other_data(saved: dict[str, Any], found: dict[str, Any], what: str = "run") -> None:
     if changed := [name for name in saved if saved[name] != found.get(name)]:
         raise UserError(
-            f"The data has changed since this run began: its {', '.join(changed)} differ. "
-            "Point dataset.root at the original data, with any dataset.corrections as they were, or start a new run."
+            f"The data has changed since this {what} began: its {', '.join(changed)} differ. "
+            "Point dataset.root at the original data, with any dataset.corrections as they were, or start anew."
         )

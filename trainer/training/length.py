@@ -39,10 +39,15 @@ def fit_length(
             train.time_limit, lambda: time.perf_counter() - began, costs, train.progressive_resize, train.max_steps
         )
         timeline.total_steps = learner.strategy.from_main(lambda: pacer.plan(timeline, step))
-        if (least := pacer.elapsed() + pacer.needed(timeline, step)) > train.time_limit:
-            warnings.append(
+        if (
+            least := learner.strategy.from_main(lambda: pacer.elapsed() + pacer.needed(timeline, step))
+        ) > train.time_limit:
+            problem = (
                 f"train.time_limit={train.time_limit:g} leaves no time to train: starting, one step and scoring take "
                 f"{duration(least)}. Raise it."
             )
+            if not (step or train.head_penalty or timeline.total_steps == train.max_steps):
+                raise UserError(problem)
+            warnings.append(problem)
     learner.rates.lay(timeline.total_steps)
     return pacer, warnings
