@@ -54,15 +54,15 @@ def _departures(config: Config, usual: dict[str, Any]) -> list[str]:
         for name, value in values[section].items():
             if name not in usual[section] or value != usual[section][name]:
                 key = f"{section}.{name}"
-                text = value if key in PATH_KEYS and value else _written(value)
+                text = value if key in PATH_KEYS and value else written(value)
                 words.append(f"{'+' * (name not in usual[section])}{key}={text}")
     return words
 
 
-def _written(value: Any) -> str:
+def written(value: Any) -> str:
     """Write a value in Hydra's grammar."""
     if isinstance(value, dict):
-        return "{" + ",".join(f"{name}:{_written(each)}" for name, each in value.items()) + "}"
+        return "{" + ",".join(f"{name}:{written(each)}" for name, each in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(_written, value))}]"
+        return f"[{','.join(map(written, value))}]"
     return quote(escape(value)) if isinstance(value, str) else json.dumps(value)

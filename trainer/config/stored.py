@@ -22,7 +22,7 @@ from trainer.errors import UserError
 
 SWEEP_FILE = "sweep.json"
 STAND_IN = "trainer.training.given.from_python"  # the `_target_` of a model or a loss that was passed to `fit`
-_ORDERED = ("transform.train", "transform.eval", "optimizer.groups")
+ORDERED = ("transform.train", "transform.eval", "optimizer.groups")
 
 
 def load_stored(folder: str | Path) -> DictConfig:
@@ -132,7 +132,7 @@ def _differences(old: Any, new: Any, key: str) -> dict[str, tuple[Any, Any]]:
     changes: dict[str, tuple[Any, Any]] = {}
     for name in old | new:
         changes |= _differences(old.get(name), new.get(name), join_key(key, name))
-    if key in _ORDERED:
+    if key in ORDERED:
         before, after = ([name for name in steps if old.get(name) and new.get(name)] for steps in (old, new))
         if before != after:
             changes[key] = (before, after)

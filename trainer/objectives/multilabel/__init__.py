@@ -101,8 +101,8 @@ class Multilabel(Objective):
         return columns | {f"probability_{name}": list(each) for name, each in zip(classes, values.T, strict=True)}
 
     def errors(self, evaluation: Evaluation) -> Array:
-        labels, values = kept_columns(evaluation)
-        return np.ma.array(self._said(values) != labels, mask=np.isnan(labels))
+        labels = evaluation.columns["labels"]
+        return np.ma.array(evaluation.columns["said"] != labels, mask=np.isnan(labels))
 
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         if evaluation is None:
