@@ -14,10 +14,10 @@ defaults:
   - experiment: null
   - debug: null
 
-task: train              # train, resume, evaluate, predict, export, check, audit, doctor or init
+task: train              # train, resume, evaluate, predict, export, check, audit, label, doctor or init
 run: null                # the run folder that a task other than train works on
-input: null              # predict: an image, a folder of them or a pattern
-output: null             # the file that predict, export, evaluate or check writes, or the folder of an audit or a project
+input: null              # predict and label: an image, a folder of them or a pattern
+output: null             # the file that predict, export, evaluate, check or label writes, or the folder of an audit or a project
 overwrite: false         # let that file replace an existing one, in this command only
 trust: false             # open a run or a file that is not your own, although that runs code which it names
 code: stored             # where your modules have changed since a run: stored takes its copy, current takes today's
@@ -78,6 +78,11 @@ audit:
   size: auto             # the side of the images for that model
   weights_file: null     # a local copy of its published weights
   test_labels: false     # question the test split's labels too
+
+label:                   # task=label takes its model from the keys of audit
+  file: null             # the .csv table of labels, which is made if it is missing
+  count: 30              # photos on a screen, or in output
+  port: 0                # of the page; 0 takes a free one
 
 doctor:
   budget_seconds: 60     # how long task=doctor may take

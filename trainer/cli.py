@@ -43,6 +43,7 @@ tasks (choose with task=NAME):
   export                write run=FOLDER as output=FILE.onnx, FILE.pt2 or FILE.safetensors
   check                 read all the data and say what it holds; output=samples.csv lists each sample
   audit                 find wrong labels, copies and strays, and show the mistakes of run=FOLDER
+  label                 label the photos in input=PATH on a page, the most telling first
   doctor                find what holds a command back, and settings that are faster
   init                  write a small project of your own to output=FOLDER
 
@@ -74,6 +75,7 @@ examples:
   trainer -m optimizer.lr=0.01,0.03,0.1 model=lenet,convnet
   trainer task=resume run=FOLDER
   trainer task=predict run=FOLDER input=new_photos output=predictions.csv
+  trainer task=label input=photos label.file=labels.csv
   trainer task=audit run=FOLDER output=audit
   trainer task=doctor dataset=cifar10
 

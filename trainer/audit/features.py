@@ -117,7 +117,7 @@ def _computed(
     shape, count = loaders[0].shape, sum(map(len, splits))
     if any(loader.shape != shape for loader in loaders):
         raise UserError("The splits' images differ in size, so their features cannot be compared. Set transform.size.")
-    backbone, model_split = _backbone(config, model, shape, strategy, consumer.channels_last)
+    backbone, model_split = frozen_backbone(config, model, shape, strategy, consumer.channels_last)
     width = model_split.width if model_split else backbone().shape[1]
     if (needed := 4 * count * width) > available_memory():
         raise UserError(
@@ -130,7 +130,7 @@ def _computed(
     return AuditFeatures(values, source, backbone.computed, model_split if is_run else None)
 
 
-def _backbone(
+def frozen_backbone(
     config: Config, model: nn.Module, shape: ImageShape, strategy: Strategy, channels_last: bool
 ) -> tuple[FrozenBackbone, ModelSplit | None]:
     """Return the model's frozen part, whose features are cached, or failing that all but its last layer."""

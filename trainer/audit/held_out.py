@@ -27,11 +27,11 @@ class HeldOut:
         count = len(directions)
         landmarks = directions[torch.randperm(count, generator=torch.Generator().manual_seed(0))[:MOST_LANDMARKS]]
         # In float32, rounding could outweigh the small term below.
-        kernel = _similarities(landmarks.double(), landmarks.double())
+        kernel = similarities(landmarks.double(), landmarks.double())
         root = torch.linalg.cholesky(kernel + 1e-4 * torch.eye(len(kernel))).float()
         self._rows = directions.new_empty((count, len(landmarks)))
         for rows, given in zip(self._rows.split(CHUNK), directions.split(CHUNK), strict=True):
-            rows.copy_(torch.linalg.solve_triangular(root.T, _similarities(given, landmarks), upper=True, left=False))
+            rows.copy_(torch.linalg.solve_triangular(root.T, similarities(given, landmarks), upper=True, left=False))
         self._batches = batch_groups(groups, LARGEST_GROUP)
 
     def predict(self, targets: Tensor, weights: Tensor) -> Tensor:
@@ -52,5 +52,5 @@ class HeldOut:
         return targets - min(map(errors, PENALTIES), key=lambda each: float((weights * each.square()).sum()))
 
 
-def _similarities(directions: Tensor, landmarks: Tensor) -> Tensor:
+def similarities(directions: Tensor, landmarks: Tensor) -> Tensor:
     return (directions @ landmarks.T).sub_(1).exp_()

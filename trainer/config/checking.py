@@ -87,7 +87,9 @@ def _explain(error: ValidationError, value: Any, expected: Any, key: str) -> Ite
             siblings = field_types(expected)
             for part in path[:-1]:
                 siblings = field_types(siblings[str(part)]) if part in siblings else siblings
-            hint = did_you_mean(str(path[-1]), siblings) or f" The keys here are {nearest_few(str(path[-1]), siblings)}."
+            hint = (
+                did_you_mean(str(path[-1]), siblings) or f" The keys here are {nearest_few(str(path[-1]), siblings)}."
+            )
             yield f"{name} is not a key.{hint}"
         else:
             yield f"{name}={show(details[0]['input'])}: {_requirement(details)}"

@@ -23,7 +23,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 Precision = Literal["fp32", "bf16", "fp16"]
 Views = Literal["none", "flip", "flip_shift"]
-Task = Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "doctor", "init"]
+Task = Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "label", "doctor", "init"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 _PRECISION_SPELLINGS = {
@@ -228,6 +228,12 @@ class AuditConfig(Section):
     test_labels: bool = False
 
 
+class LabelConfig(Section):
+    file: Annotated[str | None, COMMAND, PATH] = None
+    count: Annotated[int, Field(gt=0, le=1000)] = 30
+    port: Annotated[int, Field(ge=0, le=65535)] = 0
+
+
 class DoctorConfig(Section):
     budget_seconds: PositiveFloat = 60
 
@@ -285,6 +291,7 @@ class Config(Section):
     predict: Annotated[PredictConfig, OTHER_TASK] = PredictConfig()
     export: Annotated[ExportConfig, OTHER_TASK] = ExportConfig()
     audit: Annotated[AuditConfig, OTHER_TASK] = AuditConfig()
+    label: Annotated[LabelConfig, OTHER_TASK] = LabelConfig()
     doctor: Annotated[DoctorConfig, OTHER_TASK] = DoctorConfig()
     sweep: Annotated[SweepConfig, OTHER_TASK] = SweepConfig()
     record: RecordConfig | None = None

@@ -63,9 +63,10 @@ function inNextRow(from, ahead) {
   return others.filter((each) => each.offsetTop === others[0].offsetTop).sort((a, b) => distance(a) - distance(b))[0];
 }
 
-/** Return a key's name, such as "x" or "ctrl+z". A digit is named by its place, as some layouts need Shift for it. */
+/** Return a key's name, such as "x" or "ctrl+z". Digits, and letters of other scripts, are named by their place. */
 function keyOf(event) {
-  const name = /^Digit\d$/.test(event.code) ? event.code.at(-1) : event.key.toLowerCase();
+  const isByPlace = /^Digit/.test(event.code) || (/^Key/.test(event.code) && event.key > "~");
+  const name = (isByPlace ? event.code.at(-1) : event.key).toLowerCase();
   return event.ctrlKey || event.metaKey ? `ctrl+${name}` : name;
 }
 
@@ -87,7 +88,7 @@ function onKeys(actions) {
  * Ask for one of `names`, which typing narrows down. With `describeNew`, which words that option, any other text can
  * be given too. The answer is undefined if the user cancels.
  */
-function pick(title, names, { describeNew, text = "" } = {}) {
+function pick(title, names, { describe = (name) => name, describeNew, isNewFirst = false, text = "" } = {}) {
   const dialog = one("#picker");
   const input = one("input", dialog);
   const folded = (name) => name.toLowerCase().replace(/\s+/g, " ");
@@ -109,9 +110,9 @@ function pick(title, names, { describeNew, text = "" } = {}) {
       const typed = input.value.normalize().replace(/\s+/g, " ").trim();
       const rank = (name) => (folded(name) === folded(typed) ? -1 : folded(name).indexOf(folded(typed)));
       options = names.filter((name) => folded(name).includes(folded(typed))).sort((a, b) => rank(a) - rank(b));
-      if (describeNew && typed && !options.some((name) => rank(name) < 0)) options.push(typed);
+      if (describeNew && typed && !options.some((name) => rank(name) < 0)) options[isNewFirst ? "unshift" : "push"](typed);
       const rows = options.map((name, at) => {
-        const words = names.includes(name) ? name : describeNew(name);
+        const words = names.includes(name) ? describe(name) : describeNew(name);
         return element("div", { id: `option-${at}`, role: "option", onclick: () => answer(name) }, words);
       });
       one("#options").replaceChildren(...rows);

@@ -32,7 +32,7 @@ from trainer.datasets.split_names import only_split_in, plain
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
-OWN_HEADINGS = ["path", "label", "split", "group"]  # as task=check writes them
+OWN_HEADINGS = ["path", "label"]  # with which the tables begin that trainer writes
 _TOTALS = ("total", "total:", "grand total", "sum", "合计", "总计")
 _PRESENCE = re.compile(r"confidence|(is)?(present|positive)|presence|value")  # of the label in the same row
 
@@ -153,7 +153,7 @@ class TableReader:
             table.labels = self._present(f"{path}: {columns.name(presence)}", table.labels, presences)
         if comments:
             self.warnings.append(f"{path}: left out {row_list(comments)}, for starting as a comment does.")
-        clean = partial(clean_cells, keep_thousands=self.infer_layout, quoted=columns.header == OWN_HEADINGS)
+        clean = partial(clean_cells, keep_thousands=self.infer_layout, quoted=columns.header[:2] == OWN_HEADINGS)
         if len(columns.labels) == 1:
             table.labels = clean(table.labels, keep_numbers=self.labelling.reads_numbers_itself)
         table.groups = clean(table.groups)
