@@ -44,7 +44,7 @@ class DeviceReader:
             for index, row in enumerate(rows.tolist()):
                 jpeg = self.images.decoding.plain_jpeg(data := self.images.encoded(row))
                 # The GPU's decoder may fill in a truncated file without a word.
-                if jpeg and jpeg.orientation == 1 and not jpeg.to_srgb and data.endswith(b"\xff\xd9"):
+                if jpeg and jpeg.is_bare and data.endswith(b"\xff\xd9"):
                     files[index] = torch.frombuffer(bytearray(data), dtype=torch.uint8)
                     pixels += jpeg.height * jpeg.width
                 if files and (pixels >= MOST_PIXELS or index == len(rows) - 1):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from trainer.transforms.native import INT32, Array, Function, Int, in_every_lane
+from trainer.native import INT32, Function, Int, in_every_lane
 from trainer.transforms.window import Border
 
 LANES = 16  # pixels converted at a time
@@ -15,6 +15,7 @@ VECTOR_BYTES = 4 * LANES
 SCALE, BIAS, FILL, ERASED = range(4)  # the rows of the table of values
 
 FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LANES)
+PREFETCH = INT32(0), INT32(3), INT32(1)  # for reading, into the nearest cache, as data
 
 
 @cache
@@ -64,7 +65,7 @@ class _Kernel:
             first, last = self._columns_for_vectors(sample)
             self._vectors(sample, first, last, self.rows[code.min(index + 1, self.count - 1)] * image_size)
             self._single_pixels(sample, first, last)
-            with code.builder.if_then((index < self.box_count).value):
+            with code.when(index < self.box_count):
                 self._erase(sample, *(self.boxes[index * 4 + field] for field in range(4)))
         code.builder.fence("seq_cst")  # makes streamed stores visible to other threads
         return code.compiled()
@@ -90,7 +91,8 @@ class _Kernel:
                 x = code.min(ahead, self.out_width - LANES)
                 start = line + code.choose(sample.right > 0, x, -x + 1 - LANES) * self.channels
                 self._convert_lanes(start, sample.right < 0, first - x, end - x, self._place(sample, y, x))
-                _prefetch(self.source, start + next_image - sample.image)
+                # Hardware cannot guess where a shuffled order goes next.
+                code.call("llvm.prefetch.p0", self.source.address(start + next_image - sample.image), *PREFETCH)
 
     def _convert_lanes(self, start: Int, mirrored: Int, lower: Int, upper: Int, target: Int) -> None:
         """Scale LANES pixels from `source[start:]` into `out[target:]`. Those outside `lower..upper` get the fill.
@@ -165,11 +167,3 @@ class _Kernel:
 
     def _value(self, row: int, channel: int) -> Any:
         return self.table.load(row * self.channels * LANES + channel * (LANES if self.planar else 1))
-
-
-def _prefetch(array: Array, index: Int) -> None:
-    """Start loading `array[index]` into the cache. Hardware cannot guess where a shuffled order goes next."""
-    kind = ir.FunctionType(ir.VoidType(), [ir.PointerType(), INT32, INT32, INT32])
-    for_reading, keep_close, as_data = INT32(0), INT32(3), INT32(1)
-    prefetch = ir.Function(array.builder.module, kind, "llvm.prefetch.p0")
-    array.builder.call(prefetch, [array.address(index), for_reading, keep_close, as_data])

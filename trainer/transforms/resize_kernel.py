@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from trainer.transforms.native import INDEX, INT32, Function, Int, in_every_lane
+from trainer.native import INT8, INT16, INT32, Function, Int, in_every_lane
 from trainer.transforms.step import Size
 
 GROUP = 4  # pixels that are blended across at a time, and the weights that each takes at a time
@@ -21,7 +21,6 @@ LOAD = 16  # bytes, which hold a GROUP of pixels
 LANES = 4 * GROUP  # each of those pixels has four, whatever its channels
 STRETCH = 32  # bytes that are blended down at a time
 MOST_SHRINKING = 32  # beyond it, the remembered weights would take much memory
-INT8, INT16 = ir.IntType(8), ir.IntType(16)
 
 
 class Blend(NamedTuple):
@@ -113,11 +112,8 @@ class _Kernel:
 
     def _copy_line(self, y: Int) -> None:
         """Copy a line of the source to where reading past its end is safe."""
-        pointer, volatile = ir.PointerType(), ir.IntType(1)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, pointer, INDEX, volatile])
-        copy = ir.Function(self.builder.module, kind, "llvm.memcpy.p0.p0.i64")
-        length = self.width * self.channels
-        self.builder.call(copy, [self.line.address(0), self.source.address(y * self.stride), length.value, volatile(0)])
+        line, is_volatile = self.source.address(y * self.stride), ir.IntType(1)(0)
+        self.code.call("llvm.memcpy.p0.p0.i64", self.line.start, line, self.width * self.channels, is_volatile)
 
     def _spread_weights(self, group: Int) -> None:
         """Repeat each pixel's pairs in its four lanes, once for all lines."""

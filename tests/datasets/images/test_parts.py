@@ -1,5 +1,6 @@
 """Decoding only a part of a photo, and only to the size that is needed."""
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
@@ -51,6 +52,12 @@ def test_a_part_is_as_if_cut_from_the_whole(tmp_path, kind, decode_size):
 def test_also_of_a_turned_photo(tmp_path, orientation, decode_size):
     data = encode(noise(0, 203, 261), "JPEG", **turned(orientation))
     assert_parts_are_cut_from_the_whole(images_of(tmp_path, data, Decoding(decode_size=decode_size)))
+
+
+@pytest.mark.parametrize("profile", ["adobergb", "srgb"])
+def test_also_of_a_photo_with_a_colour_profile(tmp_path, profile):
+    data = encode(noise(0, 203, 261), "JPEG", icc_profile=imagecodecs.cms_profile(profile))
+    assert_parts_are_cut_from_the_whole(images_of(tmp_path, data, Decoding(colour_profiles=True)))
 
 
 @pytest.mark.parametrize(("mode", "format", "channels"), [("L", "JPEG", 1), ("CMYK", "JPEG", 3), ("RGB", "PNG", 3)])

@@ -13,7 +13,7 @@ import trainer
 from tests.datasets.image_files import encode, noise
 from tests.datasets.images.tools import write
 from tests.running import ROOT
-from trainer.datasets.images import decode
+from trainer.datasets.images import decode, profiles
 from trainer.datasets.images.decode import Decoding
 
 ADOBE, SRGB = imagecodecs.cms_profile("adobergb"), imagecodecs.cms_profile("srgb")
@@ -48,6 +48,47 @@ def test_a_profile_is_applied_only_on_request(mode, format, profile):
     np.testing.assert_allclose(VIEWER.decode(data, "x").astype(int), expected, atol=1)
     np.testing.assert_array_equal(Decoding().decode(data, "x"), plain.convert("RGB"))
     assert np.abs(np.asarray(expected, int) - plain.convert("RGB")).max() > 10
+
+
+def with_curve(curve):
+    """Adobe RGB's primaries, with this for each of its curves."""
+    profile = bytearray(ADOBE + curve)
+    for tag in (b"rTRC", b"gTRC", b"bTRC"):
+        struct.pack_into(">II", profile, profile.index(tag) + 4, len(ADOBE), len(curve))
+    return len(profile).to_bytes(4, "big") + bytes(profile[4:])
+
+
+def formula(kind, *numbers):
+    return struct.pack(f">4s4xH2x{len(numbers)}i", b"para", kind, *(round(each * 65536) for each in numbers))
+
+
+def table(values):
+    return struct.pack(f">4s4xI{len(values)}H", b"curv", len(values), *values)
+
+
+CURVES = [
+    table([461]),
+    table((np.linspace(0, 1, 1024) ** 2.2 * 65535).astype(int)),
+    formula(0, 2.2),
+    formula(3, 2.4, 1 / 1.055, 0.055 / 1.055, 1 / 12.92, 0.04045),
+    formula(2, 2.2, 0.9, 0, 0.1),
+    table([]),
+]
+
+
+@pytest.mark.parametrize("curve", CURVES, ids=range(len(CURVES)))
+def test_a_jpeg_gets_the_very_pixels_of_pillows_conversion(curve):
+    profile = with_curve(curve)
+    data = encode(noise(1, 300, 300), "JPEG", icc_profile=profile, quality=95, subsampling=0)
+    transform = profiles.transform_to_srgb(profile, "RGB")
+    np.testing.assert_array_equal(VIEWER.decode(data, "x"), transform.apply(Image.open(io.BytesIO(data))))
+
+
+def test_also_where_littlecms_cannot_be_called(monkeypatch):
+    data = encode(noise(), "JPEG", icc_profile=ADOBE)
+    direct = VIEWER.decode(data, "x")
+    monkeypatch.setattr(profiles, "_littlecms_transform", lambda profile: None)
+    np.testing.assert_array_equal(VIEWER.decode(data, "x"), direct)
 
 
 def test_transparency_survives_the_conversion():

@@ -96,9 +96,11 @@ class Decoding:
         size = {"decode_size": self.decode_size} if self.decode_size else {}
         return {"decoding": {"value_range": value_range, "colour_profiles": self.colour_profiles, **size}}
 
-    def plain_jpeg(self, data: bytes) -> PlainJpeg | None:
+    def plain_jpeg(self, data: bytes, *, is_bare: bool = False) -> PlainJpeg | None:
         """Open an ordinary JPEG, which can then be decoded in part. None for any other file."""
-        return PlainJpeg.open(data, self.channels, self.colour_profiles, self.decode_size) if self.as_viewed else None
+        if not self.as_viewed:
+            return None
+        return PlainJpeg.open(data, self.channels, self.colour_profiles, self.decode_size, is_bare=is_bare)
 
     def decode(self, source: bytes | Path, name: str) -> Pixels:
         """Return upright uint8 pixels, height × width × channels. Errors call the image `name`."""
@@ -171,12 +173,15 @@ def read_stored(data: bytes, name: str) -> Stored:
 def read_file(path: str | os.PathLike[str], name: str, *, start: int = 0, count: int = -1) -> bytes:
     """Read an image file's bytes, or `count` of them from `start`."""
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 (opening or reading one may never end)
+        status = os.stat(path)  # noqa: PTH116
+        if not stat.S_ISREG(status.st_mode):  # opening or reading one may never end
             raise _unreadable(name, "it is a pipe, a socket, a device or a folder, not an ordinary file")
         with io.FileIO(path) as file:
             if start:
                 file.seek(start)
-            return file.read(count)
+            # Reading to an unknown end takes three more system calls, after each of which a thread waits for the GIL.
+            data = file.read(status.st_size if count < 0 else count)
+            return data + file.read() if count < 0 and len(data) < status.st_size else data
     except OSError as error:
         raise _unreadable(name, error.strerror or str(error)) from error
 

@@ -13,6 +13,7 @@ from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.viewing import Box, part_of
 
 Size = tuple[int, int]
+_UNKNOWN, _SOUND, _SOUND_AND_BARE = range(3)
 
 
 class _Spent(threading.local):
@@ -50,10 +51,11 @@ class EncodedImages(Images):
 
     def read_part(self, row: int, choose: Callable[[Size], Box]) -> tuple[Pixels, Size]:
         with self.opened(row) as data:
-            if jpeg := self.decoding.plain_jpeg(data):
+            known = self._known[row]
+            if jpeg := self.decoding.plain_jpeg(data, is_bare=known == _SOUND_AND_BARE):
                 size = jpeg.size
-                if (part := jpeg.decode(choose(size), is_sound=bool(self._sound[row]))) is not None:
-                    self._sound[row] = True
+                if (part := jpeg.decode(choose(size), is_sound=known != _UNKNOWN)) is not None:
+                    self._known[row] = _SOUND_AND_BARE if jpeg.is_bare else _SOUND
                     return part, size
             return _chosen_part(self.decoding.decode(data, self.called(row)), choose)
 
@@ -72,7 +74,8 @@ class EncodedImages(Images):
         spent.decoding += perf_counter() - fetched
 
     @cached_property
-    def _sound(self) -> bytearray:
+    def _known(self) -> bytearray:
+        """What an earlier read has shown of each JPEG."""
         return bytearray(len(self))
 
 

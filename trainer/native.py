@@ -13,13 +13,9 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-INDEX, INT32 = ir.IntType(64), ir.IntType(32)
-ELEMENTS: dict[type, Any] = {
-    np.uint8: ir.IntType(8),
-    np.int32: INT32,
-    np.int64: INDEX,
-    np.float32: ir.FloatType(),
-}
+INDEX, INT32, INT16, INT8 = map(ir.IntType, (64, 32, 16, 8))
+VOID = ir.VoidType()
+ELEMENTS: dict[type, Any] = {np.uint8: INT8, np.int32: INT32, np.int64: INDEX, np.float32: ir.FloatType()}
 
 
 def _operator(instruction: str, *arguments: str) -> Callable[["Int", "Int | int"], "Int"]:
@@ -33,13 +29,9 @@ class Int:
     builder: Any
     value: Any
 
-    __add__, __sub__, __mul__, __mod__ = _operator("add"), _operator("sub"), _operator("mul"), _operator("srem")
-    __and__, __or__, __rshift__ = _operator("and_"), _operator("or_"), _operator("ashr")
-    __lt__, __ge__, __gt__ = (
-        _operator("icmp_signed", "<"),
-        _operator("icmp_signed", ">="),
-        _operator("icmp_signed", ">"),
-    )
+    __add__, __sub__, __mul__, __mod__ = map(_operator, ("add", "sub", "mul", "srem"))
+    __and__, __or__, __rshift__ = map(_operator, ("and_", "or_", "ashr"))
+    __lt__, __ge__, __gt__, equals = (_operator("icmp_signed", sign) for sign in ("<", ">=", ">", "=="))
 
     def __neg__(self) -> "Int":
         return self * -1
@@ -54,8 +46,14 @@ def in_every_lane(number: Int, lanes: int) -> Any:
     return number.builder.shuffle_vector(one, one, integers(None))
 
 
-def raw(number: Int | int) -> Any:
-    return number.value if isinstance(number, Int) else INDEX(number)
+def raw(number: Any) -> Any:
+    """Return an integer of either kind as one of LLVM's values, and those as they are."""
+    return INDEX(number) if isinstance(number, int) else getattr(number, "value", number)
+
+
+def address_of(symbol: Any) -> Any:
+    """Return the address of a function that ctypes holds."""
+    return ctypes.cast(symbol, ctypes.c_void_p).value
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,11 @@ class Array:
     element: Any
 
     def __getitem__(self, index: Int | int) -> Int:
-        return Int(self.builder, self.builder.sext(self.load(index), INDEX))
+        widen = self.builder.zext if self.element == INT8 else self.builder.sext
+        return Int(self.builder, widen(self.load(index), INDEX))
+
+    def __setitem__(self, index: Int | int, number: Int | int) -> None:
+        self.store(index, self.builder.trunc(raw(number), self.element))
 
     def address(self, index: Int | int) -> Any:
         return self.builder.gep(self.start, [raw(index)], source_etype=self.element)
@@ -83,12 +85,13 @@ class Array:
 class Function:
     """An LLVM function that is being written."""
 
-    def __init__(self, arrays: Sequence[type], integers: int, strided: int = 0) -> None:
+    def __init__(self, arrays: Sequence[type], integers: int, strided: int = 0, library: Any = None) -> None:
         """Begin a function of arrays of these dtypes, then that many integers, which returns nothing.
 
-        The first `strided` arrays need not be contiguous.
+        The first `strided` arrays need not be contiguous. It may call the functions of a ctypes `library`.
         """
-        kind = ir.FunctionType(ir.VoidType(), [ir.PointerType()] * len(arrays) + [INDEX] * integers)
+        self.library = library
+        kind = ir.FunctionType(VOID, [ir.PointerType()] * len(arrays) + [INDEX] * integers)
         function = ir.Function(ir.Module(), kind, "function")
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arrays = [Array(self.builder, function.args[place], ELEMENTS[dtype]) for place, dtype in enumerate(arrays)]
@@ -102,13 +105,10 @@ class Function:
 
     def choose_lazily(self, condition: Int, then: Callable[[], Int], otherwise: Int) -> Int:
         """Like `choose`, but compute `then` only if it is chosen, for one that is slow and seldom needed."""
-        before = self.builder.block
-        with self.builder.if_then(condition.value, likely=False):
-            value, within = then(), self.builder.block
-        chosen = self.builder.phi(INDEX)
-        chosen.add_incoming(otherwise.value, before)
-        chosen.add_incoming(value.value, within)
-        return Int(self.builder, chosen)
+        chosen = self.variable(otherwise)
+        with self.when(condition, likely=False):
+            chosen[0] = then()
+        return chosen[0]
 
     def min(self, first: Int, *others: Int | int) -> Int:
         return reduce(lambda least, other: self.choose(least < other, least, other), others, first)
@@ -116,34 +116,46 @@ class Function:
     def max(self, first: Int, *others: Int | int) -> Int:
         return reduce(lambda most, other: self.choose(most > other, most, other), others, first)
 
+    def variable(self, first: Any) -> Array:
+        """Return an array of one integer or vector, which the compiler keeps in a register."""
+        first = raw(first)
+        with self.builder.goto_entry_block():
+            variable = Array(self.builder, self.builder.alloca(first.type), first.type)
+        variable.store(0, first)
+        return variable
+
+    def when(self, condition: Int, likely: bool | None = None) -> Any:
+        """Write `if condition` around the enclosed code."""
+        return self.builder.if_then(condition.value, likely)
+
     @contextmanager
     def loop(self, start: Int | int, stop: Int | int, step: int = 1) -> Iterator[Int]:
         """Write `for index in range(start, stop, step)` around the enclosed code."""
-        builder, before = self.builder, self.builder.block
-        test, body, after = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
+        builder, index = self.builder, self.variable(start)
+        builder.branch(test := builder.append_basic_block())
         builder.position_at_end(test)
-        index = Int(builder, builder.phi(INDEX))
-        index.value.add_incoming(raw(start), before)
-        builder.cbranch((index < stop).value, body, after)
-        builder.position_at_end(body)
-        yield index
-        index.value.add_incoming((index + step).value, builder.block)
-        builder.branch(test)
-        builder.position_at_end(after)
+        with self.when(index[0] < stop):
+            yield index[0]
+            index[0] += step
+            builder.branch(test)
 
     def summed(self, first: Any, count: Int, term: Callable[[Int], Any]) -> Any:
         """Return `first + term(0) + ... + term(count - 1)`, for vectors of integers."""
-        builder = self.builder
-        with builder.goto_entry_block():
-            total = builder.alloca(first.type)
-        builder.store(first, total)
+        total = self.variable(first)
         with self.loop(0, count) as index:
-            builder.store(builder.add(builder.load(total, typ=first.type), term(index)), total)
-        return builder.load(total, typ=first.type)
+            total.store(0, self.builder.add(total.load(0), term(index)))
+        return total.load(0)
 
-    def compiled(self) -> Callable[..., None]:
-        """Compile the function. A call of the result releases the GIL."""
+    def call(self, name: str, *arguments: Any, result: Any = VOID) -> Any:
+        """Call a function of the library's, of C's or of LLVM's."""
+        if hasattr(self.library, name):
+            binding.add_symbol(name, address_of(self.library[name]))
+        values, module = list(map(raw, arguments)), self.builder.module
+        kind = ir.FunctionType(result, [value.type for value in values])
+        return self.builder.call(module.globals.get(name) or ir.Function(module, kind, name), values)
+
+    def compiled(self, *callbacks: Any) -> Callable[..., None]:
+        """Compile the function, which holds the addresses of `callbacks`. A call of the result releases the GIL."""
         self.builder.ret_void()
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
@@ -158,5 +170,5 @@ class Function:
         engine = binding.create_mcjit_compiler(module, machine)
         engine.finalize_object()
         function: Any = ctypes.CFUNCTYPE(None, *self._types)(engine.get_function_address("function"))
-        function.engine = engine  # which owns the code
+        function.code = engine, callbacks  # which must live as long
         return function
