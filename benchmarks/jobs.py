@@ -81,10 +81,10 @@ def ours(start: str, *workers: int, name: str = "ours", **fixed: Any) -> list[Co
     ]
 
 
-def released(name: str, cache: bool) -> Contender:
+def released(name: str = "released", start: str = "load", **fixed: Any) -> Contender:
     """It runs in the peers' environment, which has room for the dependencies that we have dropped since."""
-    choices: Choices = {"workers": ["auto"], "cache": [cache]}
-    return replace(peer(name, "ours.load", choices, "the --baseline checkout", "trainer"), from_baseline=True)
+    choices: Choices = {key: [value] for key, value in {"workers": "auto", **fixed}.items()}
+    return replace(peer(name, f"ours.{start}", choices, "the --baseline checkout", "trainer"), from_baseline=True)
 
 
 def limits(start: str, note: str) -> list[Contender]:
@@ -166,6 +166,7 @@ READ = Job(
     batch_size=30_000,
     contenders=(
         *ours("load", 4),
+        released(),
         Contender("stock", "pytorch.load", STOCK),
         Contender("pil-free", "pytorch.load_without_pil", {"workers": WORKERS}, note="less work: uint8 out"),
         tf_data("load_floats", {"prefetch": [True, False]}, note="less work: no shuffle, already floats"),
@@ -175,6 +176,7 @@ READ = Job(
     ),
     targets=(
         Target("ours", ("stock",), 100),
+        Target("ours", ("released",)),
         Target("ours", ("tf.data",), 5),
         Target("ours", LIMITS),
         four_workers(),
@@ -188,6 +190,7 @@ AUGMENT = Job(
     batch_size=256,
     contenders=(
         *ours("load", 0, 1, 2, 4),
+        released(),
         Contender("stock", "pytorch.load", STOCK),
         Contender("pil-free", "pytorch.load_without_pil", {"workers": WORKERS}),
         tf_data("load", {"pipeline": ["gather", "batch-then-map", "map-then-batch"]}),
@@ -196,6 +199,7 @@ AUGMENT = Job(
     ),
     targets=(
         Target("ours", ("stock",), 100),
+        Target("ours", ("released",)),
         Target("ours", ("ffcv",), 8),
         Target("ours", LIMITS),
         four_workers(others=[0, 1, 2]),
@@ -211,7 +215,8 @@ PHOTOS = Job(
         *ours("load", 4, cache=False),
         *ours("load", name="ours-plain", cache=False, colour_profiles=False),  # which no peer applies
         *ours("load", 4, name="ours-cached", cache=True),
-        released("released", cache=False),
+        released(cache=False),
+        released("released-cached", cache=True),
         Contender("stock", "pytorch.load", STOCK),
         Contender("pil-free", "pytorch.load_without_pil", {"workers": WORKERS}),
         *PHOTO_PEERS,
@@ -221,11 +226,12 @@ PHOTOS = Job(
     targets=(
         Target("ours", ("stock",), 1.25),
         Target("ours-cached", ("stock",), 3.5),
-        *(Target(name, ("tf.data",), 1.1) for name in ["ours", "ours-plain"]),
+        Target("ours", ("released",), 1.35),
+        Target("ours", ("tf.data",), 1),
         *(Target(name, ("dali",), 1.6) for name in ["ours", "ours-plain"]),
         *(Target("ours", (name,), 1) for name in ["pil-free", "spdl", "turboloader"]),
-        Target("ours-plain", ("released",)),
-        Target("ours-plain", ("limit",)),
+        Target("ours", ("limit",)),
+        Target("ours-cached", ("released-cached",)),
         four_workers(),
         four_workers("ours-cached"),
     ),
@@ -239,7 +245,7 @@ CAMERA = Job(
     contenders=(
         *ours("load", cache=False),
         *ours("load", name="ours-cached", cache=True),
-        released("released", cache=False),
+        released(cache=False),
         released("released-cached", cache=True),
         # Each trial takes a whole epoch, and fewer workers than cores only make that longer.
         Contender("stock", "pytorch.load", {**STOCK, "workers": [CORES]}),
@@ -247,7 +253,7 @@ CAMERA = Job(
         DECODING,
     ),
     targets=(
-        Target("ours", ("released",), 1.7),
+        Target("ours", ("released",), 1.15),
         Target("ours-cached", ("stock",), 15),
         Target("ours-cached", ("released-cached",)),
         *(Target("ours", (each.name,)) for each in (*PHOTO_PEERS, DECODING)),
@@ -265,6 +271,7 @@ SHARDS = Job(
     contenders=(
         FROM_S3,
         *ours("load_shards", name="ours-local", source="folder"),
+        released(start="load_shards", source="s3"),
         peer("webdataset", "webdataset_loader.load", STREAMERS, "less work: draws shards with replacement"),
         replace(
             peer("litdata", "litdata_loader.load", STREAMERS, "reads its own format, converted beforehand"),
@@ -276,7 +283,12 @@ SHARDS = Job(
             },
         ),
     ),
-    targets=(Target("ours", ("ours-local",), 0.9), Target("ours", ("webdataset",), 1), Target("ours", ("litdata",), 1)),
+    targets=(
+        Target("ours", ("ours-local",), 0.9),
+        Target("ours", ("webdataset",), 1),
+        Target("ours", ("litdata",), 1),
+        Target("ours", ("released",)),
+    ),
 )
 SHARDS_SCALE = replace(
     SHARDS,

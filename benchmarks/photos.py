@@ -1,18 +1,22 @@
 """The photos of a workload, the user's or generated ones: as they are, tiled to a camera's size, or packed in tars."""
 
 import io
+import struct
 import tarfile
 from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageCms
 
 from benchmarks.workload import SHARD_IMAGES, Workload
 from trainer.errors import UserError
 
 GENERATED_PHOTOS = 20
+GENERATED_SIZES = ((500, 375), (375, 500), (500, 333), (320, 240), (800, 600))
+DISPLAY_P3 = {b"rXYZ": (0.5151, 0.2412, -0.001), b"gXYZ": (0.292, 0.6922, 0.0419), b"bXYZ": (0.1571, 0.0666, 0.7841)}
 CAMERA_SIZE = (4000, 3000)
 MOSAICS = 16
 DISTINCT_SHARDS = 8
@@ -66,14 +70,33 @@ def _read(folder: Path, count: int) -> list[bytes]:
 
 
 def _generate(grain: float) -> list[bytes]:
-    """Smooth colour with some grain, at about the size in pixels and in bytes of an ImageNet photo."""
+    """Smooth colour with some grain, about as large as ImageNet's photos.
+
+    Half are 4:2:0 and half 4:4:4. A tenth are progressive, and a seventh have a colour profile other than sRGB.
+    """
     random = np.random.default_rng(0)
     photos = []
-    for _ in range(GENERATED_PHOTOS):
-        colour = Image.fromarray(random.integers(256, size=(12, 16, 3), dtype=np.uint8)).resize((500, 375))
-        pixels = np.asarray(colour) + random.normal(0, grain, size=(375, 500, 1))
-        photos.append(_encode(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), quality=92))
+    for number, (width, height) in zip(range(GENERATED_PHOTOS), cycle(GENERATED_SIZES)):
+        colour = Image.fromarray(random.integers(256, size=(12, 16, 3), dtype=np.uint8)).resize((width, height))
+        pixels = np.asarray(colour) + random.normal(0, grain, size=(height, width, 1))
+        photo = _encode(
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)),
+            quality=92,
+            subsampling="4:4:4" if number % 2 else "4:2:0",
+            progressive=number % 11 == 0,
+            icc_profile=_display_p3() if number % 7 == 1 else None,
+        )
+        photos.append(photo)
     return photos
+
+
+def _display_p3() -> bytes:
+    """The profile of many phones, which is sRGB's with other primaries."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    for tag, primary in DISPLAY_P3.items():
+        (start,) = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, start + 8, *(round(each * 2**16) for each in primary))
+    return bytes(profile)
 
 
 def _mosaic(tiles: Iterator[Image.Image]) -> bytes:
@@ -86,10 +109,10 @@ def _mosaic(tiles: Iterator[Image.Image]) -> bytes:
             canvas.paste(tile, (left, top))
             left, row_height = left + tile.width, min(row_height, tile.height)
         top += row_height
-    return _encode(canvas, quality=90)
+    return _encode(canvas, quality=90, subsampling="4:2:0")
 
 
-def _encode(image: Image.Image, quality: int) -> bytes:
+def _encode(image: Image.Image, **options: Any) -> bytes:
     file = io.BytesIO()
-    image.save(file, "JPEG", quality=quality, subsampling="4:2:0")
+    image.save(file, "JPEG", **options)
     return file.getvalue()
