@@ -37,7 +37,7 @@ def test_the_released_contender_imports_the_baseline_but_not_its_benchmarks(tmp_
         (tmp_path / package).mkdir()
         (tmp_path / package / "__init__.py").write_text(f"raise RuntimeError('the older {package}')")
     absent = Contender("absent", "dali.load", package="a_vendor_that_nobody_has.package")
-    monkeypatch.setitem(JOBS, "photos", replace(PHOTOS, images=2, contenders=(released("released", False), absent)))
+    monkeypatch.setitem(JOBS, "photos", replace(PHOTOS, images=2, contenders=(released(cache=False), absent)))
 
     assert main(["photos", "--baseline", str(tmp_path), "--out", str(tmp_path)]) == 1
 
@@ -67,7 +67,7 @@ def test_without_rclone_the_shards_job_says_so_and_is_skipped(tmp_path, monkeypa
 
 def test_without_a_baseline_only_the_released_contender_is_left_out():
     (job,) = select(["photos"], None)
-    assert [each.name for each in PHOTOS.contenders if each not in job.contenders] == ["released"]
+    assert [each.name for each in PHOTOS.contenders if each not in job.contenders] == ["released", "released-cached"]
 
 
 @pytest.mark.parametrize(
