@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 __all__ = ["build_loaders", "compose", "fit", "load"]
 
 # The dataset keys that still mean something when the data comes from Python. Another data set's kind of split does not.
-_KEPT_KEYS = {*DatasetConfig.model_fields, "layout", "download"} - {"name", "stable_split"}
+_KEPT_KEYS = {*DatasetConfig.model_fields, "layout", "value_range", "download"} - {"name", "stable_split"}
 
 
 @contextmanager
@@ -182,5 +182,6 @@ def _with_data(
         tree["dataset"]["stable_split"] = replaced["stable_split"]
     config = validate(to_config(tree))
     labelling = build_objective(config.objective).labelling.told(rules=config.dataset)
-    data = from_objects(splits, classes, tree["dataset"]["layout"], "from Python", labelling)
+    layout, value_range = (config.dataset.arguments[key] for key in ("layout", "value_range"))
+    data = from_objects(splits, classes, layout, "from Python", labelling, value_range)
     return to_config(tree), data

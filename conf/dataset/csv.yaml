@@ -23,7 +23,7 @@ strict_reading: true     # stop where data could be read in two ways; false gues
 infer_layout: true       # search subfolders, pass over comments, group by a subject column, and check the labels
 image_shape: null        # for a table of pixels that are not a grey square: [H,W], [H,W,3] or [3,H,W]
 channels: 3              # of image files: 3 for colour, 1 for grey, or the number of bands to read
-value_range: null        # the stored values that are black and white, such as [0,4095]; null is the format's range
+value_range: auto        # the stored values that are black and white, such as [0,4095]; auto fits them; null: as a viewer shows
 colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does
 decode_size: auto        # decode camera photos only to about this shorter side; auto: what the transform can use; null: whole
 skip_unreadable: false   # leave out files that are missing or cannot be decoded, and count them

@@ -8,8 +8,10 @@ _target_: trainer.datasets.sources.folder.load_folder
 root: ???                # the folder that holds the classes or the splits
 infer_layout: true       # recognize splits, wrappers, parts and masks; false takes the folders as they are
 label_pattern: null      # a regular expression whose one group finds the label in a file's name, or in its path
+split_lists: auto        # files such as [meta/test.txt] that list held-out images, from root; null ignores them
+split_values: null       # what the values in such a list mean, such as {1:train,0:test}
 channels: 3              # 3 for colour, 1 for grey, or the number of bands to read
-value_range: null        # the stored values that are black and white, such as [0,4095]; null is the format's range
+value_range: auto        # the stored values that are black and white, such as [0,4095]; auto fits them; null: as a viewer shows
 colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does
 decode_size: auto        # decode camera photos only to about this shorter side; auto: what the transform can use; null: whole
 skip_unreadable: false   # leave out files that cannot be decoded, and count them

@@ -6,6 +6,7 @@ defaults:
 name: given
 _target_: trainer.datasets.sources.given.ask_for_data
 layout: auto             # NHWC or NCHW, when the shape does not tell
+value_range: auto        # the values that are black and white, such as [0,4095]; auto fits them for uint16; null: by their type
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones
 stable_split: true       # choose them by content, so that adding images does not reshuffle them

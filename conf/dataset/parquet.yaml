@@ -10,8 +10,10 @@ merge_configs: false     # true reads files that look like several data sets, su
 image_column: auto
 label_column: auto       # or a list of columns, one for each label or target
 check_labels: true       # refuse measurements and lists of tags; false takes every label as a class
+split_column: auto       # the column that says train, val or test for each row; null ignores it
+split_values: null       # what its values mean, such as {0:train,1:test,2:null}; null in it leaves those rows out
 channels: 3              # 3 for colour, 1 for grey, or the number of bands to read
-value_range: null        # the stored values that are black and white, such as [0,4095]; null is the format's range
+value_range: auto        # the stored values that are black and white, such as [0,4095]; auto fits them; null: as a viewer shows
 colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does
 decode_size: auto        # decode camera photos only to about this shorter side; auto: what the transform can use; null: whole
 cache: auto              # keep the decoded images: true, false, or auto for when there is room

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from omegaconf import OmegaConf
 from PIL import Image
 from torch import nn
 
@@ -20,7 +21,7 @@ from tests.strategies.results import contents, summary
 from tests.sweeps.tools import column, job_folders, resume
 from trainer import cli
 from trainer.config import changed_keys, import_target, load_stored, validate
-from trainer.config.migration import RENAMED
+from trainer.config.migration import RENAMED, upgrade_sweep
 from trainer.datasets import load_data
 from trainer.sweeps.folder import SweepFolder
 from trainer.sweeps.planning import plan, plan_job
@@ -94,6 +95,16 @@ def test_the_new_jobs_of_a_stored_search_read_the_data_as_its_first_did(data):
     assert {key for key in dataset if dataset[key] is True} - {"merge_configs"} == {"download"}
     assert (dataset.decode_size, dataset.get("merge_configs", True)) == (None, True)
     assert fresh.stable_split and fresh.colour_profiles
+    assert (fresh.value_range, dataset.value_range, dataset.get("split_lists")) == ("auto", None, None)
+
+
+@pytest.mark.parametrize(("objective", "transform"), [("classification", "imagenet"), ("multilabel", "photos_flip")])
+def test_the_new_jobs_of_a_stored_sweep_keep_the_transform_that_was_the_default(objective, transform):
+    arguments = ["dataset=csv", "dataset.file=x", f"objective={objective}"]
+    first = trainer.compose([*arguments, f"transform={transform}"])
+    stored = json.loads((HERE / "format_1_sweep/sweep.json").read_bytes()) | {"arguments": arguments}
+    stored["jobs"][0]["config"] = OmegaConf.to_yaml(first)
+    assert trainer.compose(upgrade_sweep(stored)["arguments"]).transform == first.transform
 
 
 def test_a_table_keeps_its_class_names_though_the_guess_has_changed():

@@ -16,8 +16,9 @@ _FOLDER = "trainer.datasets.sources.folder.load_folder"
 _TABLE = "trainer.datasets.sources.table.load.load_table"
 _PARQUET = "trainer.datasets.sources.parquet.load_parquet"
 _SHARDS = "trainer.datasets.sources.shards.load.load_shards"
+_ARRAYS = "trainer.datasets.sources.arrays.load_arrays"
 RENAMED = {
-    "trainer.datasets.arrays.load_arrays": "trainer.datasets.sources.arrays.load_arrays",
+    "trainer.datasets.arrays.load_arrays": _ARRAYS,
     "trainer.datasets.cifar.load_cifar10": "trainer.datasets.builtin.cifar.load_cifar10",
     "trainer.datasets.cifar.load_cifar100": "trainer.datasets.builtin.cifar.load_cifar100",
     "trainer.datasets.folder.load_folder": _FOLDER,
@@ -28,12 +29,14 @@ RENAMED = {
     "trainer.datasets.shapes.load_shapes": "trainer.datasets.builtin.shapes.load_shapes",
     "trainer.datasets.table.load_table": _TABLE,
 }
-_OLD_PIXELS = {"colour_profiles": False, "decode_size": None}
+_OLD_PIXELS = {"value_range": None, "colour_profiles": False, "decode_size": None}
 _OLD_READING: dict[str, Tree] = {
-    _FOLDER: {**_OLD_PIXELS, "infer_layout": False},
+    _FOLDER: {**_OLD_PIXELS, "infer_layout": False, "split_lists": None},
     _TABLE: {**_OLD_PIXELS, "infer_layout": False},
-    _PARQUET: {**_OLD_PIXELS, "check_labels": False, "merge_configs": True},
-    _SHARDS: {"decode_size": None, "merge_configs": True},
+    _PARQUET: {**_OLD_PIXELS, "check_labels": False, "merge_configs": True, "split_column": None},
+    _SHARDS: {"decode_size": None, "merge_configs": True, "split_column": None},
+    _ARRAYS: {"value_range": None, "split_column": None},
+    "trainer.datasets.sources.given.ask_for_data": {"value_range": None},
 }
 # The first release stored these defaults, and Optuna has deprecated the arguments.
 _OLD_SAMPLER_DEFAULTS = [
@@ -126,8 +129,25 @@ def upgrade_sweep(sweep: Tree) -> Tree:
     sweep = {"scores": scores} | sweep | {"format_version": FORMAT}
     if sweep["hydra"]["sweeper"]["_target_"].endswith((".OptunaSweeper", ".search")):
         _upgrade_search(sweep)
-        sweep["dataset_values"]["strict_reading"] = False
+    if sweep["jobs"]:
+        _keep_old_defaults(sweep, sweep["jobs"][0]["config"])
     return sweep
+
+
+def _keep_old_defaults(sweep: Tree, first: str) -> None:
+    """Have the jobs that are added to a sweep read and transform the images as its `first` job's config does."""
+    typed = {text.lstrip("+~").partition("=")[0] for text in sweep["arguments"]}
+    old: Tree = {"merge_configs": True, "strict_reading": False, "split_lists": None, **_OLD_READING[_ARRAYS]}
+    if "stable_split" not in first:  # the first release began it
+        old |= {"stable_split": False, **_OLD_READING[_FOLDER], **_OLD_READING[_PARQUET]}
+    if "load_table" in first:
+        del old["split_column"]
+    sweep["dataset_values"] = {key: value for key, value in old.items() if f"dataset.{key}" not in typed}
+    if "cache_limit_gb" in first and "transform" not in typed:  # image files, with the transform that came with them
+        if "- 0.08\n" in first or "transform.train.crop.scale" in typed:
+            sweep["arguments"] = ["transform=imagenet", *sweep["arguments"]]
+        elif "Multilabel" in first and "RandomHorizontalFlip" in first:
+            sweep["arguments"] = ["transform=photos_flip", *sweep["arguments"]]
 
 
 def _upgrade_search(sweep: Tree) -> None:
@@ -144,10 +164,6 @@ def _upgrade_search(sweep: Tree) -> None:
     sweep["arguments"] = ranges + others
     if old.get("custom_search_space"):
         sweep["cannot_extend"] = "it has a hydra.sweeper.custom_search_space, which is no longer supported"
-
-    sweep["dataset_values"] = {"merge_configs": True}
-    if sweep["jobs"] and "stable_split" not in sweep["jobs"][0]["config"]:  # the first release began it
-        sweep["dataset_values"] = {"stable_split": False, **_OLD_READING[_FOLDER], **_OLD_READING[_PARQUET]}
 
 
 def _as_range(entry: Tree) -> str:

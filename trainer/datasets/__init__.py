@@ -13,7 +13,9 @@ from trainer.datasets.base import ArrayImages, Data, Digests, Images, Split
 from trainer.datasets.cache.values import limit_gb
 from trainer.datasets.corrections import Corrections
 from trainer.datasets.holdout import hold_out, hold_out_fold
+from trainer.datasets.images.advice import fitted_note
 from trainer.datasets.images.copies import with_copies_grouped
+from trainer.datasets.images.survey import SettingsFound
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
 from trainer.datasets.manifest import Manifest
 from trainer.datasets.readers import as_reader
@@ -48,8 +50,15 @@ def load_data(
 def read_data(config: DatasetConfig, labelling: Labelling, known_classes: Sequence[str] = (), **offered: Any) -> Data:
     """Read and label the data. `known_classes` are those of the run that it is read for, if that has begun."""
     labelling = labelling.told(rules=config)
-    found = call_reader(config, labelling, known_classes, **offered)
-    return assemble(found, labelling, known_classes) if isinstance(found, Manifest) else found
+    if known_classes and config.arguments.get("value_range") == "auto":  # or the run would have stored its range
+        config = config.model_copy(update={"value_range": None})
+    try:
+        found = call_reader(config, labelling, known_classes, **offered)
+        return assemble(found, labelling, known_classes) if isinstance(found, Manifest) else found
+    except SettingsFound as error:
+        settings = error.args[0]
+    data = read_data(config.model_copy(update=settings), labelling, **offered)
+    return replace(data, warnings=[*data.warnings, fitted_note(settings)], details=data.details | {"fitted": settings})
 
 
 def call_reader(

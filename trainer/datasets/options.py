@@ -25,7 +25,7 @@ class ImageOptions:
     """How image files are decoded and cached. The files in conf/dataset/ explain each key."""
 
     channels: PositiveInt = 3
-    value_range: ValueRangeSetting = None
+    value_range: ValueRangeSetting | Literal["auto"] = None
     colour_profiles: bool = True
     decode_size: PositiveInt | None = None
     cache: Literal["auto"] | bool = "auto"
@@ -34,7 +34,8 @@ class ImageOptions:
 
     @property
     def decoding(self) -> Decoding:
-        return Decoding(self.channels, self.value_range, self.colour_profiles, self.decode_size)
+        value_range = None if self.value_range == "auto" else self.value_range
+        return Decoding(self.channels, value_range, self.colour_profiles, self.decode_size)
 
     @property
     def details(self) -> dict[str, Any]:
@@ -44,7 +45,7 @@ class ImageOptions:
     def apply(self, images: EncodedImages, split: str, warnings: list[str], *, survey: bool) -> Images:
         """Return the images downscaled and cached, after a `survey` of whether these options suit them."""
         if survey:
-            warnings += survey_pixels(images)
+            warnings += survey_pixels(images, decides=self.value_range == "auto")
         result: Images = Downscaled(images, self.downscale) if self.downscale else images
         if self.cache is False or not len(images) or images.runs_user_code:
             return result

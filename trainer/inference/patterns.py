@@ -6,13 +6,9 @@ from collections import Counter
 from pathlib import Path
 
 from trainer.datasets.images.decode import IMAGE_EXTENSIONS
+from trainer.datasets.sources.formats import UNREAD_IMAGES
 from trainer.datasets.walking import Folder, extension_of, glob
 
-# Few of these can be read. They are listed all the same, so that no photo goes unanswered in silence.
-OTHER_FORMATS = (
-    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
-    *(".dcm", ".exr", ".ico", ".jp2", ".jxl", ".pbm", ".pcx", ".psd", ".svg", ".tga"),
-)
 SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|BM.{4}\0{4}|RIFF.{4}WEBP|.{4}ftyp(avif|hei|mif1)", re.DOTALL
 )
@@ -41,7 +37,7 @@ def _is_image(path: Path) -> bool:
     try:
         if not path.is_file():
             return ending in IMAGE_EXTENSIONS and not path.exists()  # a broken link, to be reported
-        if ending in IMAGE_EXTENSIONS or ending in OTHER_FORMATS:
+        if ending in IMAGE_EXTENSIONS or ending in UNREAD_IMAGES:  # so that no photo goes unanswered in silence
             return True
         with path.open("rb") as file:
             return bool(SIGNATURE.match(file.read(16)))

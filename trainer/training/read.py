@@ -52,6 +52,8 @@ def _read_again(request: RunRequest, labelling: Labelling, checkpoint: Checkpoin
     """Find a resumed run's data by its manifest, and check it against the checkpoint's fingerprints."""
     config, given = request.config.dataset, request.given.data
     manifest = strategy.from_main(lambda: StoredManifest.load(request.folder.manifest))
+    if manifest:  # a worker that is restarted comes with the config that it began with
+        config = config.model_copy(update=manifest.facts["details"].get("fitted", {}))
     seen = Seen(seen_in(checkpoint, (EARLIER,)), checkpoint["trained_unrecorded"])
     with reading_together(Team(*strategy.world, strategy.gather)):
         data = manifest.reopen(config, labelling, strict=True) if manifest and not given else None

@@ -30,7 +30,7 @@ def resolve(request: RunRequest, sources: Sources, checkpoint: Checkpoint | None
     recorded = checkpoint["inputs"] if checkpoint else None
     config = with_normalization(with_values(asked, chosen), sources.data, recorded)
 
-    decided = dict(chosen)
+    decided = chosen | {f"dataset.{key}": value for key, value in sources.data.details.get("fitted", {}).items()}
     if chosen and "decode_size" in config.dataset.arguments:  # the photos were decoded before their size was chosen
         decided["dataset.decode_size"] = config.dataset.arguments["decode_size"]
     if asked.transform.normalize and not config.transform.normalize:

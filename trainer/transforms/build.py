@@ -150,8 +150,8 @@ class _Chain:
         values, channels = np.ravel(given), self.images.channels
         if values.dtype.kind not in "if":
             raise UserError(f"{name} is {given}, but must be numbers.")
-        if channels == 1 and len(values) == 3:
-            return values.mean(keepdims=True)
+        if channels in (1, 4) and len(values) == 3:
+            values = values.mean(keepdims=True)
         if len(values) not in (1, channels):
             raise UserError(f"{name} has {len(values)} values. Give one, or one for each channel ({channels}).")
         return np.broadcast_to(values, channels)

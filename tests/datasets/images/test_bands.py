@@ -13,7 +13,7 @@ from PIL import Image
 import trainer
 from tests.datasets.image_files import encode, noise
 from tests.datasets.images.tools import STORED_AS, UPRIGHT, contiguous, pages, tiff, write
-from trainer.config import compose, validate
+from trainer.config import compose, load_stored, validate
 from trainer.datasets import load_data
 from trainer.datasets.images import decode
 from trainer.datasets.images.decode import Decoding
@@ -43,7 +43,7 @@ def load(root, *overrides):
 
 def advised(root, *overrides):
     try:
-        (message,) = load(root, *overrides).warnings
+        (message,) = load(root, "dataset.value_range=null", *overrides).warnings
     except UserError as error:
         message = str(error)
     assert "skip_unreadable" not in message
@@ -109,7 +109,43 @@ def test_a_range_that_does_not_fit_is_corrected(tmp_path, wrong):
 
 def test_the_warning_is_given_again_with_a_warm_cache(tmp_path):
     root = write(tmp_path, lambda seed: grey(values_of(seed, 1, 0, 4096, np.uint16)))
-    assert load(root).warnings == load(root).warnings != []
+    assert load(root, "dataset.value_range=null").warnings == load(root, "dataset.value_range=null").warnings != []
+
+
+@pytest.mark.parametrize("kind", ["10 bits", "12 bits of RGB", "thermal", "signed", "floats", "fourth band as alpha"])
+def test_what_has_been_worked_out_is_used(tmp_path, kind):
+    save, bands, *span = KINDS[kind]
+    root = write(tmp_path, lambda seed: save(values_of(seed, bands, *span)))
+    data = load(root)
+    assert data.train.images.read(0).tolist() == load(root, *advised(root)).train.images.read(0).tolist()
+    assert data.warnings[0].startswith("Read with dataset.")
+
+
+@pytest.mark.parametrize("kind", ["unnamed fourth band", "5 pages"])
+def test_bands_are_dropped_only_on_request(tmp_path, kind):
+    save, bands, *span = KINDS[kind]
+    root = write(tmp_path, lambda seed: save(values_of(seed, bands, *span)))
+    with pytest.raises(UserError) as caught:
+        load(root)
+    readings = (shlex.split(line[line.lower().rindex(" set ") + 5 :]) for line in str(caught.value).splitlines())
+    assert [load(root, *each).train.images.channels for each in readings] == [bands, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["folder", "given"])
+def test_a_fitted_range_stays_with_the_run(tmp_path, source):
+    dim = np.stack([values_of(seed, 1, 0, 1024, np.uint16) for seed in range(8)])
+    settings, given = ["model=mlp", "transform=none", "train.epochs=1", f"output_dir={tmp_path / 'run'}"], {}
+    if source == "folder":
+        settings += ["dataset=folder", f"dataset.root={write(tmp_path / 'dim', lambda seed: png(dim[seed % 8]))}"]
+    else:
+        given = {"train": (dim, [0, 1] * 4)}
+    run = trainer.fit(trainer.compose(settings), **given)["run_dir"]
+    assert load_stored(run).dataset.value_range == [0, 1023]
+    assert trainer.fit(trainer.compose(["task=resume", f"run={run}", "train.epochs=2"]), **given)["steps"] == 2
+    new = NewImages([np.full((30, 32, 1), 341, np.uint16)], trainer.load(run)._trained.inputs)
+    assert new.read(0).max() == 85
+    assert trainer.compose(["task=train", f"run={run}"]).dataset.value_range == "auto"
 
 
 def stroke(dtype, bands=1):
@@ -191,9 +227,10 @@ def test_an_impossible_range_is_named(tmp_path, setting):
 def test_a_missing_codec_names_the_extra(tmp_path, monkeypatch):
     root = write(tmp_path, lambda seed: png(values_of(seed, 3, 0, 4096, np.uint16)))
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
-    assert "[codecs]" in load(root).warnings[0]
-    with pytest.raises(UserError, match=r"\[codecs\]"):
-        load(root, "dataset.value_range=[0,4095]")
+    assert "[codecs]" in load(root, "dataset.value_range=null").warnings[0]
+    for setting in ("auto", "[0,4095]"):
+        with pytest.raises(UserError, match=r"\[codecs\]"):
+            load(root, f"dataset.value_range={setting}")
 
 
 @pytest.mark.parametrize("bands", [2, 4, 13])

@@ -21,6 +21,7 @@ from trainer.datasets.sources.folder import load_folder
 from trainer.datasets.walking import Folder
 from trainer.errors import UserError
 from trainer.inference.patterns import images_below
+from trainer.objectives import build_objective
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs links, pipes or a POSIX shell")
 PETS = ["cat", "dog"]
@@ -121,7 +122,6 @@ def refusal(root, *overrides):
         ("{cat,dog}/img_#.png !{cat,dog}/mask_#.png", "train=8", "mask_0.png"),
         ("{cat,dog}/scan_#.png !{cat,dog}/scan_mask_#.png", "train=8", "and 7 more"),
         ("{cat,dog}/#.jpg !{cat,dog}/#.png", "train=8", "0.png"),
-        ("{cat,dog}/#{,_mask}.png", "train=16", "Named like masks"),
         ("{cat,dog}/#.jpg !{cat,dog}+GT/#.png", "train=8", "cat GT"),
         ("images/{cat,dog}/#.jpg !segmentations/{cat,dog}/#.png", "train=8", "segmentations"),
         ("images/{train,val}/{cat,dog}/#.jpg !annotations/{train,val}/#.png", "train=8 val=8", "annotations"),
@@ -133,8 +133,10 @@ def refusal(root, *overrides):
         ("{cat,dog}+(#).jpg", "train=8", "label_pattern"),
         ("part{1,2}/{cat,dog}-#.jpg", "train=16", "label_pattern"),
         ("JPEGImages/{cat,dog}_#.jpg !Segmentation{Class,Object}/{cat,dog}_#.png", "train=8", "SegmentationClass"),
-        # Doubts that do not stop a run
-        ("{cat,dog}/{indoor,outdoor}/#.jpg", "train=16", "If those are the classes"),
+        # Images that are yet to be labelled
+        ("{cat,dog,Unlabelled}/#.jpg", "train=8", "no labels"),
+        ("labeled/{cat,dog}/#.jpg unlabeled_images/#.jpg", "train=8", "no labels"),
+        ("{train,test}/{cat,dog,unsorted}/#.jpg", "train=8 test=8", "no labels"),
     ],
 )  # fmt: skip
 def test_a_layout_is_read_and_explained(tmp_path, layout, expected, said):
@@ -170,6 +172,9 @@ def test_a_layout_is_read_and_explained(tmp_path, layout, expected, said):
         "{cat,dog}/batch{1,2}/#.jpg",
         "{cat,dog}/images/#.jpg",
         "cat/clip{1,2}/#.jpg dog/clip{3,4}/#.jpg",
+        "{cat,dog}/take_{1,2}/#.jpg",
+        "bugs/{ant,bee}/#.jpg pets/{cat,dog}/#.jpg",
+        "{labeled,unlabeled}/#.jpg",
         "{color,grayscale}/#.jpg",
         "cat/cat/#.jpg dog/dog/#.jpg",
         "{cat,dog}/#.{jpg,png}",
@@ -230,6 +235,15 @@ def test_a_class_may_be_named_like_a_split(tmp_path, layout, classes):
         ("{AugmentedPets,OriginalData}/{cat,dog}/#.jpg", ["cat dog", "cat dog", "AugmentedPets OriginalData"]),
         ("{color,grayscale,segmented}/{cat,dog}/#.jpg", ["cat dog", "cat dog", "color grayscale segmented"]),
         ("pets/pets/{train,valid}/{cat,dog}/#.jpg test/test/#.jpg", ["cat dog", "pets test"]),
+        ("{photo,sketch}/{cat,dog}/#.jpg", ["cat dog", "cat dog", "photo sketch"]),
+        ("{train,test}/{mnist,svhn}/{0,1}/#.jpg", ["0 1", "0 1", "mnist svhn"]),
+        ("photo/images/{cat,dog}/#.jpg sketch/{cat,dog}/#.jpg", ["cat dog", "photo sketch"]),
+        ("{ann,bo}/sick/#.jpg {cy,di}/well/#.jpg ed/{sick,well}/#.jpg", ["sick well", "ann bo cy di ed"]),
+        ("Patient_{1,2}/{sick,well}-#.jpg", ["sick well", "Patient_1 Patient_2"]),
+        ("{cat,dog,test}/#.jpg", ["cat dog test"]),
+        ("{cat,dog}/#{,_mask}.png", ["cat dog"]),
+        ("part_{1,2}/#.jpg", ["part_1 part_2"]),
+        ("{train,val}/set{1,2}/#.jpg", ["set1 set2"]),
         ("batch_{1,2}/#.jpg", ["batch_1 batch_2"]),
         ("{train,val}/shard_{1,2}/#.jpg", ["shard_1 shard_2"]),
         ("part1/{ant,bee}/#.jpg part2/{cat,dog}/#.jpg", ["ant bee cat dog", "part1 part2"]),
@@ -262,25 +276,58 @@ def test_images_without_labels_are_refused_without_false_hope(tmp_path, layout):
     assert "no class folders" in message and not advice(message)
 
 
-@posix
 @pytest.mark.parametrize(
-    ("layout", "answers"),
+    ("layout", "classes"),
     [
-        ("{photo,sketch}/{cat,dog}/#.jpg", ["cat dog 16", "cat dog 8"]),
-        ("photo/images/{cat,dog}/1#.jpg sketch/images/{cat,dog}/2#.jpg", ["cat dog 16"]),
-        ("photo/images/{cat,dog}/#.jpg sketch/{cat,dog}/#.jpg", ["cat dog 8"]),
-        ("bugs/{ant,bee}/#.jpg pets/{cat,dog}/#.jpg", ["ant bee cat dog 16"]),
+        ("{photo,sketch}/{cat,dog}/#.jpg", "photo sketch"),
+        ("{cat,dog,unlabeled}/#.jpg", "cat dog unlabeled"),
+        ("{cat,dog,test}/#.jpg", "cat dog test"),
+        ("part_{1,2}/#.jpg", "part_1 part_2"),
     ],
 )
-def test_the_advice_in_a_warning_takes_the_inner_folders(tmp_path, layout, answers):
+def test_a_released_sweeps_further_jobs_are_asked_nothing(tmp_path, layout, classes):
+    assert load(build(tmp_path, layout), "dataset.strict_reading=false").classes == classes.split()
+
+
+@pytest.mark.parametrize(
+    ("layout", "overrides", "rows"),
+    [
+        ("{cat,dog}/#.jpg {1,2}#.jpg", [], 8),
+        ("train/{cat,dog}/#.jpg test/cat/0.jpg test/{1,2}#.jpg", [], 8),
+        ("{cat,dog}.#.jpg IMG_{1,2}#.jpg", [r"dataset.label_pattern=^([a-z]+)\."], 8),
+        ("{train,val}/{cat,dog}/#.jpg more/{cat,dog}/{1,2}#.jpg", [], 8),
+        ("{cat,dog}/#.jpg bird/#.jp2", [], 8),
+        ("{train,test}/{cat,dog}/#.jpg test/dog/1#.DNG", [], 8),
+    ],
+)
+def test_many_images_are_left_out_only_on_request(tmp_path, layout, overrides, rows):
     root = build(tmp_path, layout)
-    followed = [load(root, *overrides) for overrides in advice(load(root).warnings[0])]
-    assert [f"{' '.join(data.classes)} {len(data.train)}" for data in followed] == answers
-    assert not any("Took" in warning for data in followed for warning in data.warnings)
+    way_on = re.search(r"dataset\.\w+=(true|false)", refusal(root, *overrides))[0]
+    assert len(load(root, *overrides, way_on).train) == rows
 
 
-def test_a_class_called_test_among_others_is_pointed_out(tmp_path):
-    assert "Took test in" in load(build(tmp_path, "{cat,dog,test}/#.jpg")).warnings[0]
+def test_raw_files_beside_their_photos_are_no_loss(tmp_path):
+    assert len(load(build(tmp_path, "{cat,dog}/#.{jpg,cr2}")).train) == 8
+
+
+def test_a_guessed_split_with_an_unknown_class_is_not_dropped(tmp_path):
+    assert "lacks: emu" in refusal(build(tmp_path, "seg_{train,test}/{cat,dog}/#.jpg seg_test/emu/#.jpg"))
+
+
+def test_no_advice_trains_on_a_test_folder(tmp_path):
+    root = build(tmp_path, "{cat,dog}/{train,test}/#.jpg bird/#.jpg")
+    (overrides,) = advice(refusal(root))
+    data = load(root, *overrides)
+    assert (len(data.train), len(data.test)) == (12, 8)
+
+
+def test_numbers_in_file_names_are_targets(tmp_path):
+    root = build(tmp_path, "train/{4.5,31,70}_#.jpg test/12_0.jpg")
+    config = ["objective=regression", "dataset=folder", f"dataset.root={root}", "dataset.val_fraction=0"]
+    config = validate(compose([*config, r"dataset.label_pattern=^([\d.]+)_"]))
+    data = load_data(config.dataset, None, build_objective(config.objective).labelling)
+    assert data.train.labels.ravel().tolist() == [31] * 4 + [4.5] * 4 + [70] * 4
+    assert data.test.labels.tolist() == [[12]]
 
 
 def test_stored_runs_keep_the_reading_that_they_had(tmp_path):
@@ -445,10 +492,3 @@ def test_a_run_on_file_names_resumes_evaluates_and_predicts(tmp_path, monkeypatc
 def test_a_known_class_folder_beats_the_names_of_its_files(tmp_path):
     assert load(build(tmp_path / "mistakes", "dog/cat_#.png"), known=PETS).classes == ["dog"]
     assert load(build(tmp_path / "dog", "{cat,dog}_#.png"), known=PETS).classes == PETS
-
-
-@pytest.mark.parametrize("layout", ["part_{1,2}/#.jpg", "{train,val}/set{1,2}/#.jpg"])
-def test_numbered_parts_with_no_other_label_are_classes_with_a_warning(tmp_path, layout):
-    data = load(build(tmp_path, layout))
-    assert data.classes == load(tmp_path, "dataset.infer_layout=false").classes
-    assert "only divide the data" in data.warnings[0]

@@ -89,9 +89,10 @@ def test_an_unlabelled_test_folder_is_passed_over(tmp_path, folder):
     assert "2 images are not in class folders" in found.warnings[0]
 
 
-def test_splits_inside_classes_draw_a_warning(tmp_path):
+def test_splits_inside_classes_are_kept_apart(tmp_path):
     found = scan(tmp_path, "cat/train/1.png", "cat/test/1.png", "dog/train/1.png", "dog/test/1.png")
-    assert "all of them count as training data" in found.warnings[0]
+    assert {Path(path).parent.name for path in found.splits["test"].sources} == {"test"}
+    assert found.splits["train"].labels.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

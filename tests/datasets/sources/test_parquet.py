@@ -77,7 +77,7 @@ def test_missing_shards_other_versions_and_damage_are_reported(tmp_path):
     with pytest.raises(UserError, match=r"has no \.parquet files"):
         load(tmp_path)
     shard = write(tmp_path / "a/train-00000-of-00003.parquet", [0, 1], label=[0, 1])
-    assert "speaks of 3" in load(tmp_path).warnings[0]
+    assert "lacks shards: number 1, 2" in load(tmp_path, "dataset.strict_reading=false").warnings[0]
     write(tmp_path / "b/train-00000-of-00001.parquet", [0, 1], label=[0, None])
     with pytest.raises(UserError, match="one version's folder"):
         load(tmp_path)
@@ -85,7 +85,7 @@ def test_missing_shards_other_versions_and_damage_are_reported(tmp_path):
         load(tmp_path / "b")
     shard.write_bytes(shard.read_bytes()[:-9])
     with pytest.raises(UserError, match=r"Cannot read .*of-00003\.parquet"):
-        load(tmp_path / "a")
+        load(shard)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,6 @@ def test_a_pipe_is_refused(tmp_path):
 def test_twelve_bit_images_get_a_range_that_fits(tmp_path):
     images = [encode(noise(seed)[..., 0].astype(np.uint16) * 16) for seed in range(4)]
     pq.write_table(pa.table({"img": images, "label": [0, 1] * 2}), tmp_path / "train.parquet")
-    assert "dataset.value_range=[0,4095]" in load(tmp_path).warnings[0]
-    data = load(tmp_path, "dataset.value_range=[0,4095]")
-    assert not data.warnings and data.train.images.read(0).max() > 240
+    data = load(tmp_path)
+    assert "dataset.value_range=[0,4095]" in data.warnings[0] and data.train.images.read(0).max() > 240
     assert data.details["decoding"]["value_range"] == [0, 4095]

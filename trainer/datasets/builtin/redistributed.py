@@ -75,7 +75,7 @@ def read_class_folders(place: Path, dataset: Published) -> Data | None:
             raise
         return None
     channels = 1 if dataset.shape[2] == 1 else 3
-    data = assemble(load_folder(place, infer_layout=False, channels=channels, colour_profiles=False))
+    data = assemble(load_folder(place, infer_layout=False, split_lists=None, channels=channels, colour_profiles=False))
     relabel = dataset.labels_for(data.classes, place)
 
     def convert(split: Split) -> Split:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +49,9 @@ def fitting_range(samples: list[PixelSample], *, with_alpha: bool) -> ValueRange
         return 0, 2 ** int(high).bit_length() - 1
     if low == high:
         return min(0, math.floor(low)), max(1, math.ceil(high))
-    unit = 10.0 ** (math.floor(math.log10(high - low)) - 1)  # outwards, to two figures of the span
-    return math.floor(low / unit) * unit, math.ceil(high / unit) * unit
+    figure = math.floor(math.log10(high - low)) - 1  # outwards, to two figures of the span
+    unit = 10.0**figure
+    return round(math.floor(low / unit) * unit, -figure), round(math.ceil(high / unit) * unit, -figure)
 
 
 def _extremes_without_outliers(values: Pixels) -> tuple[float, float]:
@@ -79,3 +81,8 @@ def overrides(samples: list[PixelSample], bands: int | None, given: ValueRangeSe
     if bands not in (None, 1, 3):  # the presets' normalizations have three values
         words.append(NORMALIZE)
     return " ".join(words)
+
+
+def fitted_note(settings: dict[str, Any]) -> str:
+    words = (f"dataset.{key}={value}".replace(" ", "") for key, value in settings.items() if value)
+    return f"Read with {' '.join(words)}, which suits a sample of the images."

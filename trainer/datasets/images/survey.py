@@ -1,8 +1,9 @@
-"""Looks at a few files before training, for settings that would flatten them or cannot read them."""
+"""Looks at a few files before training, for the settings that keep their contrast and their bands."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -33,15 +34,25 @@ class _Seen:
     brightest: int = 255
 
 
-def survey_pixels(images: EncodedImages) -> list[str]:
-    """Return warnings about how a few of the images decode, or raise a UserError with the settings that fit."""
+class SettingsFound(UserError):
+    """The images must be read again with other dataset keys. The argument has their values."""
+
+
+def survey_pixels(images: EncodedImages, *, decides: bool) -> list[str]:
+    """Return warnings about how a few of the images decode, or raise a UserError with the settings that fit.
+
+    If it `decides`, as under value_range=auto, it raises SettingsFound where it can tell what to use.
+    """
 
     def judge() -> tuple[str, str]:
-        seen = list(_sample(images))
-        return _judge(seen, images.decoding) if seen else "", next((each.loss for each in seen if each.loss), "")
+        if not (seen := list(_sample(images))):
+            return "", ""
+        if decides:
+            _decide(seen, images.decoding)
+        return _judge(seen, images.decoding), next((each.loss for each in seen if each.loss), "")
 
     has_codecs = find_spec("imagecodecs") is not None
-    warning, loss = remembered(f"survey {images.cache_key} {has_codecs}", judge)
+    warning, loss = remembered(f"survey {images.cache_key} {has_codecs} {decides}", judge)
     first_mention(loss)  # the warning says it
     return [warning] if warning else []
 
@@ -80,6 +91,25 @@ def _look_at(data: bytes, name: str, decoding: Decoding) -> tuple[_Seen, int]:
     return seen, stored.values.size
 
 
+def _decide(seen: list[_Seen], decoding: Decoding) -> None:
+    """Ask for the range that fits and for a band that passes for transparency, or stop where something is lost."""
+    samples, channels = [each.sample for each in seen], decoding.channels
+    bands, hides_a_band = _shared_bands(samples), _hides_a_band(seen, decoding)
+    if hides_a_band and (channels, bands) == (3, 4):
+        channels = 4
+    elif hides_a_band or any(each.loss or each.lack for each in seen):
+        if problem := _judge(seen, decoding):
+            as_viewed = overrides(samples, None) or "dataset.value_range=null"
+            raise UserError(f"{problem}\nTo read only what a viewer shows, set {as_viewed}")
+        return
+    elif bands != channels and not all(each.part.colours for each in samples):
+        return  # no range would make them fit
+    value_range = fitting_range(samples, with_alpha=channels == bands)
+    settings: dict[str, Any] = {"channels": channels} if hides_a_band else {}
+    if value_range or hides_a_band:
+        raise SettingsFound(settings | {"value_range": value_range and list(value_range)})
+
+
 def _judge(seen: list[_Seen], decoding: Decoding) -> str:
     """Return the warning that the files call for, if any. Settings that cannot read them are refused."""
     if misfit := next((each.misfit for each in seen if each.misfit), ""):
@@ -92,7 +122,7 @@ def _judge(seen: list[_Seen], decoding: Decoding) -> str:
     blank = f"The images are nearly all {'white' if is_white else 'black'}, in a sample of {len(seen)}."
     if lack := next((each.lack for each in seen if each.lack), ""):
         return f"{blank} What would suit them is unknown. {lack}" if is_white or brightest <= DIM else ""
-    if bands and samples[0].part.has_alpha and decoding.channels != bands and (is_white or _alpha_is_a_band(seen)):
+    if _hides_a_band(seen, decoding):
         return (
             f"Band {bands} of the images, such as {seen[0].name}, is taken for transparency, which "
             f"{'leaves them nearly all white' if is_white else 'fades them to white'}. To read it as a band like the "
@@ -141,8 +171,12 @@ def _shared_bands(samples: list[PixelSample]) -> int | None:
     return counts.pop() if len(counts) == 1 else None
 
 
-def _alpha_is_a_band(seen: list[_Seen]) -> bool:
-    """Tell a measurement from a cut-out, which is mostly solid or clear, and from a tint, which has one alpha."""
+def _hides_a_band(seen: list[_Seen], decoding: Decoding) -> bool:
+    """Tell whether alpha is a measurement. A cut-out is mostly solid or clear, and a tint has one alpha."""
+    if _shared_bands([each.sample for each in seen]) in (None, decoding.channels) or not seen[0].sample.part.has_alpha:
+        return False
+    if min(each.darkest for each in seen) >= 255 - NEARLY:
+        return True
     alphas = [each.sample.part.eight_bits(None)[0, :, -1] for each in seen]
     partial = np.mean([np.mean((alpha > 0) & (alpha < 250)) for alpha in alphas])
     is_varied = np.ptp(np.concatenate(alphas)) > 0

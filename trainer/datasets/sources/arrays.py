@@ -1,6 +1,8 @@
 """Images and labels in NumPy's .npz and .npy files."""
 
 import re
+from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,13 @@ from trainer.datasets.base import ArrayImages
 from trainer.datasets.damage import check_unpacked_size
 from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.manifest import Manifest, Rows
+from trainer.datasets.options import flattened
 from trainer.datasets.readers import reader
+from trainer.datasets.sources.formats import way_on
 from trainer.datasets.sources.numpy_files import Readers, is_npz, open_npz, read_npy
-from trainer.datasets.sources.pixels import Layout, as_pixels
-from trainer.datasets.split_names import first_split_in
+from trainer.datasets.sources.other_columns import Columns, SplitChoice
+from trainer.datasets.sources.pixels import Layout, RangeChoice, as_pixels, chosen_range
+from trainer.datasets.split_names import SPLITS, first_split_in
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -31,17 +36,23 @@ Key = tuple[str, str]  # a split and a role
 
 
 @reader
+@flattened("choice")
 def load_arrays(
     file: Path,
     labels_file: Path | None = None,
     layout: Layout = "auto",
     classes: list[str | int] | None = None,
+    value_range: RangeChoice = None,
     labelling: Labelling = CLASSES,
+    *,
+    choice: SplitChoice,
 ) -> Manifest:
     """List the arrays of each split. Naming `labelling` declares that their labels need not be classes."""
     path = absolute(file)
     if not path.exists():
         raise UserError(f"{path} does not exist. Set dataset.file to an .npz file, an .npy file or a folder of them.")
+    if path.suffix.lower() not in (".npz", ".npy") and (advice := way_on([path.name])):
+        raise UserError(f"{path} is not a NumPy file. {advice}")
     warnings: list[str] = []
     if labels_file:
         found = {("train", "images"): read_npy(path), ("train", "labels"): read_npy(absolute(labels_file))}
@@ -54,9 +65,30 @@ def load_arrays(
 
     stored_names = found.get(("train", "classes"))
     names = classes or (None if stored_names is None else CLASSES.plain(stored_names, "class name"))
-    pixels = as_pixels({split: each for (split, role), each in found.items() if role == "images"}, layout, warnings)
-    splits = {split: Rows(ArrayImages(each), found[split, "labels"]) for split, each in pixels.items()}
-    return Manifest(splits, str(path), warnings, names)
+    others = _divide(found, choice, path, warnings)
+    images = {split: found[split, "images"] for split in SPLITS if (split, "images") in found}
+    value_range, details = chosen_range(value_range, images["train"], warnings)
+    pixels = as_pixels(images, layout, warnings, value_range)
+    splits = {
+        split: Rows(ArrayImages(each), found[split, "labels"], columns=others[split]) for split, each in pixels.items()
+    }
+    return Manifest(splits, str(path), warnings, names, details=details)
+
+
+def _divide(found: dict[Key, NDArray[Any]], choice: SplitChoice, path: Path, warnings: list[str]) -> dict[str, Columns]:
+    """Move training rows to the splits that an array gives them, and return each split's arrays that have no role."""
+    others = defaultdict[str, Columns](dict)
+    for (split, role), array in found.items():
+        if role not in _ROLES:
+            others[split][role] = array.astype(str)
+    used, splits = choice.splits(path, others["train"], warnings)
+    if used and "train" not in splits:
+        raise UserError(f"{path} has no training rows by {listed(used)}. Add some.")
+    for split in reversed(SPLITS) if used else ():
+        if (rows := splits == split).any() and (split == "train" or (split, "images") not in found):
+            found |= {(split, role): found["train", role][rows] for role in ("images", "labels")}
+            others[split] = {name: cells[rows] for name, cells in others["train"].items() if name not in used}
+    return others
 
 
 def _read_npy_files(path: Path, warnings: list[str]) -> dict[Key, NDArray[Any]]:
@@ -90,6 +122,18 @@ def _pick(place: Path, readers: Readers, warnings: list[str]) -> dict[Key, NDArr
         )
     complete = {(split, role): name for (split, role), name in chosen.items() if (split, "labels") in chosen}
     complete = {(split, role): name for (split, role), name in complete.items() if (split, "images") in chosen}
-    if unused := [name for name in names if name not in complete.values()]:
+    found = {key: readers[name]() for key, name in complete.items()}
+    unused = []
+    for name in (name for name in names if name not in complete.values()):
+        split, rest = first_split_in(name)
+        if rest in ("", "is") or (split, "images") not in found:  # a flag, such as is_test
+            split, rest = "train", name
+        with suppress(ValueError, UserError):  # it may be pickled
+            array = None if _key(name) else readers[name]()
+            if array is not None and array.dtype.kind in "biuU" and array.shape == found[split, "images"].shape[:1]:
+                found[split, rest] = array
+                continue
+        unused.append(name)
+    if unused:
         warnings.append(f"Passed over arrays in {place} that are not a pair of images and labels: {listed(unused)}.")
-    return {key: readers[name]() for key, name in complete.items()}
+    return found

@@ -12,7 +12,7 @@ from trainer.datasets.base import ArrayImages, Data, Images
 from trainer.datasets.labels import CLASSES, Labelling, as_array
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.pixels import Layout, as_pixels
+from trainer.datasets.sources.pixels import Layout, RangeChoice, as_pixels, chosen_range
 from trainer.datasets.sources.torch_dataset import UserImages, class_names, file_digests, image_array, is_map_style
 from trainer.errors import UserError
 
@@ -23,6 +23,7 @@ def from_objects(
     layout: Layout,
     source: str,
     labelling: Labelling = CLASSES,
+    value_range: RangeChoice = None,
 ) -> Data:
     """Make data of splits that are each a pair of images and labels, or a map-style Dataset."""
     warnings: list[str] = []
@@ -46,8 +47,11 @@ def from_objects(
                 f"The {split} data is a {type(given).__name__}. Give a pair (images, labels) of arrays or tensors, "
                 "or a Dataset with __len__ and __getitem__."
             )
+    details: dict[str, Any] = {}
     if arrays:
-        images |= {split: ArrayImages(each) for split, each in as_pixels(arrays, layout, warnings).items()}
+        value_range, details = chosen_range(value_range, arrays.get("train"), warnings)
+        pixels = as_pixels(arrays, layout, warnings, value_range)
+        images |= {split: ArrayImages(each) for split, each in pixels.items()}
     if len({each.channels for each in images.values()}) > 1:
         counts = ", ".join(f"{split} has {each.channels}" for split, each in images.items())
         raise UserError(f"The splits must have the same number of channels, and {counts}.")
@@ -55,11 +59,11 @@ def from_objects(
         split: Rows(images[split], labels[split], are_plain=True, digests=file_digests(given))
         for split, given in splits.items()
     }
-    return assemble(Manifest(rows, source, warnings, names), labelling)
+    return assemble(Manifest(rows, source, warnings, names, details=details), labelling)
 
 
 @reader
-def ask_for_data(layout: Layout = "auto", labelling: Labelling = CLASSES) -> Data:
+def ask_for_data(layout: Layout = "auto", value_range: RangeChoice = None, labelling: Labelling = CLASSES) -> Data:
     """The target of `dataset=given`, which is reached only when nothing was given."""
     raise UserError(
         "dataset=given takes its data from Python, as in trainer.fit(config, train=(images, labels)). "

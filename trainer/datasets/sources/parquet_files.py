@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 
 from trainer.datasets.base import Indices
 from trainer.datasets.damage import file_digest, reading
+from trainer.datasets.sources.other_columns import Columns
 from trainer.datasets.sources.parquet_size import KIND, STREAMING
-from trainer.datasets.sources.shard_columns import Schema
+from trainer.datasets.sources.shard_columns import NOT_EMBEDDED, PATHS, Schema
 from trainer.datasets.sources.table.rows import HEAD_ROWS
+from trainer.errors import UserError
 
 BATCH_ROWS = 64
 
@@ -44,6 +46,10 @@ class ParquetFile:
                 raise ValueError("it has no rows")
             return labels_of(file.read(columns, use_threads=False), columns)
 
+    def others(self, columns: list[str]) -> Columns:
+        with self._opened() as file:
+            return texts_of(file.read(columns, use_threads=False))
+
     def image_files(self, column: str) -> Iterator[list[bytes]]:
         """Yield the image files in a column, a few at a time."""
         with self._opened() as file:
@@ -62,7 +68,26 @@ class ParquetFile:
 
 def schema_of(schema: Any) -> Schema:
     images = [column.name for column in schema if _holds_images(column.type)]
-    return Schema(schema.names, images, *_class_names(schema))
+    kinds = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
+    values = {
+        column.name: column.type.value_type if pa.types.is_dictionary(column.type) else column.type for column in schema
+    }
+    texts = [name for name, kind in values.items() if any(is_kind(kind) for is_kind in kinds)]
+    return Schema(schema.names, images, *_class_names(schema), texts)
+
+
+def other_columns(schema: Schema, image: str, labels: list[str]) -> list[str]:
+    """Return the columns that may tell a row's split or its subject. Arrow passes over a path that is not there."""
+    return [f"{image}.path", *(name for name in schema.texts if name not in labels)]
+
+
+def texts_of(table: Any) -> Columns:
+    """Return the cells of `other_columns` as text, which is empty for a null."""
+    texts = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        heading, cells = (PATHS, column.flatten()[0]) if pa.types.is_struct(column.type) else (name, column)
+        texts[heading] = cells.cast(pa.large_string()).fill_null("").to_numpy()
+    return texts
 
 
 def cells_of(file: Any) -> dict[str, list[str]]:
@@ -96,7 +121,7 @@ def image_batches(file: Any, column: str, row_groups: list[int] | None = None) -
     for batch in file.iter_batches(BATCH_ROWS, row_groups, [leaf], use_threads=False):
         images = batch.column(0) if leaf == column else batch.column(0).flatten()[0]
         if images.null_count:
-            raise ValueError(f"some rows of {column} hold no image file, only a path or nothing")
+            raise UserError(f"Some rows of the Parquet column {column} hold only a path, or nothing. {NOT_EMBEDDED}")
         yield images
 
 

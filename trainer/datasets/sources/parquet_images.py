@@ -4,6 +4,7 @@ import io
 from array import array
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -32,14 +33,25 @@ class _Packed(NamedTuple):
 
 
 class ParquetImages(EncodedImages):
-    """The images in one `column` of `files`, which take `size` bytes. `key` changes whenever they do.
+    """The images in one `column` of `files`, or in the `kept` rows of each, which take `size` bytes.
 
-    They are read when the first is asked for, which is never if the cache has them decoded.
+    `key` changes whenever they do. They are read when the first is asked for, which is never if the cache has them
+    decoded.
     """
 
-    def __init__(self, files: list[ParquetFile], column: str, key: str, size: int, options: ImageOptions) -> None:
-        self._firsts = np.cumsum([0, *(file.rows for file in files)])
-        super().__init__(options.decoding, partial(_name, files, self._firsts))
+    def __init__(
+        self,
+        files: list[ParquetFile],
+        column: str,
+        key: str,
+        size: int,
+        options: ImageOptions,
+        kept: list[Indices | None] | None = None,
+    ) -> None:
+        chosen = zip(files, kept or [None] * len(files), strict=True)
+        self._kept = [np.arange(file.rows) if rows is None else rows for file, rows in chosen]
+        self._firsts = np.cumsum([0, *map(len, self._kept)])
+        super().__init__(options.decoding, partial(_name, files, self._kept, self._firsts))
         self._files, self._column, self._key, self._size = files, column, key, size
         self._limit = options.cache_limit_gb * GB
 
@@ -103,13 +115,16 @@ class ParquetImages(EncodedImages):
     def _write(self, target: IO[bytes], advance: Callable[[int], None] = lambda _: None) -> bytes:
         """Write the images end to end, and return their index."""
         sizes, digests = array("Q"), array("Q")
-        for images in (batch for file in self._files for batch in file.image_files(self._column)):
-            sizes.extend(map(target.write, images))
-            digests.extend(map(xxhash.xxh3_64_intdigest, images))
-            advance(len(images))
+        for file, kept in zip(self._files, self._kept, strict=True):
+            is_kept = np.isin(np.arange(file.rows), kept)
+            for image, wanted in zip(chain.from_iterable(file.image_files(self._column)), is_kept, strict=True):
+                if wanted:
+                    sizes.append(target.write(image))
+                    digests.append(xxhash.xxh3_64_intdigest(image))
+            advance(len(kept))
         return np.column_stack([np.cumsum(sizes) - sizes, sizes, digests]).astype("<u8").tobytes()
 
 
-def _name(files: list[ParquetFile], firsts: Indices, row: int) -> str:
+def _name(files: list[ParquetFile], kept: list[Indices], firsts: Indices, row: int) -> str:
     number, inner = locate(firsts, row)
-    return f"row {inner} of {files[number].path}"
+    return f"row {kept[number][inner]} of {files[number].path}"

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from trainer.datasets.base import Pixels
+from trainer.datasets.images.advice import PixelSample, fitted_note, fitting_range
+from trainer.datasets.images.decode import Decoding
+from trainer.datasets.images.stored import Stored, ValueRangeSetting
 from trainer.errors import UserError
 
 Layout = Literal["auto", "NHWC", "NCHW"]
+RangeChoice = ValueRangeSetting | Literal["auto"]
 
 MOST_OBVIOUS_CHANNELS = 4
 _CHUNK_VALUES = 2**22
@@ -70,16 +74,35 @@ class ValueRange:
         return result
 
 
-def as_pixels(arrays: Mapping[str, Pixels], layout: Layout, warnings: list[str]) -> dict[str, Pixels]:
+def as_pixels(
+    arrays: Mapping[str, Pixels], layout: Layout, warnings: list[str], value_range: ValueRangeSetting = None
+) -> dict[str, Pixels]:
     """Return each split's images as N×H×W×C, from N×H×W, N×H×W×C, N×C×H×W or flat squares."""
     shaped = {split: channels_last(array, layout, f"The {split} images") for split, array in arrays.items()}
     if len({array.shape[3] for array in shaped.values()}) > 1:
         counts = ", ".join(f"{split} has {array.shape[3]}" for split, array in shaped.items())
         raise UserError(f"The splits must have the same number of channels, and {counts}.")
+    if value_range:
+        return {split: Stored(array, None).eight_bits(value_range) for split, array in shaped.items()}
     scale = ValueRange.of(shaped.values())
     if scale.warning:
         warnings.append(scale.warning)
     return {split: scale.apply(array) for split, array in shaped.items()}
+
+
+def chosen_range(
+    choice: RangeChoice, train: Pixels | None, warnings: list[str]
+) -> tuple[ValueRangeSetting, dict[str, Any]]:
+    """Return dataset.value_range for arrays, and the details that record it. `auto` fits one to deep integers."""
+    details = {}
+    if choice == "auto":
+        choice = None
+        if train is not None and train.dtype == np.uint16 and train.size and train.max() > 255:
+            values = Stored.of(train.reshape(len(train), -1, 1))
+            if choice := fitting_range([PixelSample.of(values)], with_alpha=False):
+                details["fitted"] = {"value_range": list(choice)}
+                warnings.append(fitted_note(details["fitted"]))
+    return choice, details | (Decoding(value_range=choice).details if choice else {})
 
 
 def channels_last(array: Pixels, layout: Layout, subject: str) -> Pixels:

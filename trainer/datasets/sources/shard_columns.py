@@ -1,26 +1,32 @@
 """Chooses the image and label columns of a sharded data set, and reads the labels for the objective."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from trainer.datasets.base import Digests, Images, Indices
 from trainer.datasets.labels import Labelling, is_one_hot
 from trainer.datasets.manifest import Manifest, Rows, ShardLabels
 from trainer.datasets.options import ImageOptions
+from trainer.datasets.sources.other_columns import Columns, SplitChoice
 from trainer.datasets.sources.table.columns import USUAL_NAMES
 from trainer.datasets.sources.table.labels import other_objective
-from trainer.datasets.split_names import plain
+from trainer.datasets.split_names import SPLITS, plain
 from trainer.datasets.targets.columns import is_bookkeeping
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 LabelChoice = str | Annotated[list[str], Field(min_length=1)]
 FirstCells = Callable[[], dict[str, list[str]]]  # the first values of each column of numbers or truths, as text
+PATHS = ""  # the heading, among a file's other columns, of the paths that its images had
+NOT_EMBEDDED = "Embed the image files, as Hugging Face's to_parquet does, or save the table as CSV and use dataset=csv."
 
 
 @dataclass(frozen=True)
@@ -31,12 +37,20 @@ class Schema:
     image_columns: list[str]
     classes: dict[str, list[str]] = field(default_factory=dict)  # for each column whose class names are recorded
     listed_classes: dict[str, list[str]] = field(default_factory=dict)  # likewise, where a row holds a list of them
+    texts: list[str] = field(default_factory=list)  # the columns of text, whole numbers or truths
 
 
 class FileLabels(NamedTuple):
     place: object
     survey: Schema
     values: NDArray[Any]  # with several label columns, a tuple for each row
+    others: Columns  # the text of the columns that have no role
+    source: Any  # the file, as its reader knows it
+    kept: Indices | None = None  # its rows that these are, if not all
+
+    def only(self, kept: Indices) -> "FileLabels":
+        others = {name: cells[kept] for name, cells in self.others.items()}
+        return self._replace(values=self.values[kept], others=others, kept=kept)
 
 
 class LabelColumns:
@@ -64,7 +78,37 @@ class LabelColumns:
             self._warnings.append(f"Passed over the {split} split: {lacking[0]} has no column {self.title}.")
         return not lacking
 
-    def labels(self, files: list[FileLabels], split: str) -> list[ShardLabels]:
+    def rows(
+        self,
+        found: dict[str, list[FileLabels]],
+        choice: SplitChoice,
+        open_images: Callable[[str, list[FileLabels]], tuple[Images, Digests | None]],
+    ) -> dict[str, Rows]:
+        """Return each split's rows, with those of the training files divided as a split column says."""
+        parts, used = defaultdict[str, list[FileLabels]](list), list[str]()
+        for split, files in found.items():
+            if split == "train":
+                used, splits = choice.splits(self._root, _joined(files), self._warnings)
+            if split != "train" or not used:
+                parts[split] += files
+                continue
+            for file, own in zip(files, np.split(splits, np.cumsum([len(f.values) for f in files])), strict=False):
+                for name in filter(None, set(own)):
+                    parts[name].append(file.only(np.flatnonzero(own == name)))
+        if "train" not in parts:
+            if not (self._labelling.known and parts):
+                raise UserError(f"{self._root} has no training rows by its column {listed(used)}. Add some.")
+            parts["train"] = parts.pop(min(parts))  # it is only scored
+        rows = {}
+        for split in filter(parts.get, SPLITS):
+            if labels := self._labels(parts[split], split):
+                others = {name: cells for name, cells in _joined(parts[split]).items() if name not in used}
+                paths = others.pop(PATHS, np.array([""])).tolist()
+                opener = partial(open_images, split, parts[split])
+                rows[split] = Rows(opener, shards=labels, columns=others, paths=paths if all(paths) else ())
+        return rows
+
+    def _labels(self, files: list[FileLabels], split: str) -> list[ShardLabels]:
         """Return a split's raw labels. A held-out split that has only nulls is passed over, and gives none."""
         if split != "train" and all(_is_null(each) for file in files for each in file.values):
             count = sum(len(file.values) for file in files)
@@ -72,16 +116,16 @@ class LabelColumns:
             return []
         if self._labelling.are_classes:
             files = [file._replace(values=_with_lists_as_text(file.values)) for file in files]
-        return [ShardLabels(place, values, self._names_in(schema)) for place, schema, values in files]
+        return [ShardLabels(file.place, file.values, self._names_in(file.survey)) for file in files]
 
-    def manifest(self, splits: dict[str, Rows], image: str, options: ImageOptions, *, check: bool) -> Manifest:
+    def manifest(self, splits: dict[str, Rows], image: str, options: ImageOptions) -> Manifest:
         return Manifest(
             splits,
             self._root,
             self._warnings,
             classes=self.columns if len(self.columns) > 1 else self._names_in(self._first),
             headings=self.columns,
-            check_labels=check and self.title not in self._first.classes,
+            check_labels=self.title not in self._first.classes,
             details={**options.details, "columns": {"image": image, "label": self.title}},
         )
 
@@ -91,11 +135,19 @@ class LabelColumns:
         return schema.classes.get(self.title) if self._labelling.are_classes else None
 
 
+def _joined(files: list[FileLabels]) -> Columns:
+    """Return the other columns that all the files have, end to end."""
+    shared = [name for name in files[0].others if all(name in file.others for file in files)]
+    return {name: np.concatenate([file.others[name] for file in files]) for name in shared}
+
+
 def choose_column(role: str, choice: str, candidates: list[str], columns: list[str], root: str) -> str:
     if choice in columns:
         return choice
     if choice == "auto" and len(candidates) == 1:
         return candidates[0]
+    if role == "image" and not candidates and choice == "auto":
+        raise UserError(f"No column of {root} holds image files. {NOT_EMBEDDED}")
     problem = f"Cannot tell which column of {root} holds the {role}"
     if choice != "auto":
         problem = f"dataset.{role}_column={choice}: {root} has no such column"

@@ -3,38 +3,74 @@
 import re
 from collections import defaultdict
 from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
+from itertools import chain
+from pathlib import Path, PurePosixPath
 
 from trainer.config.overrides import shell_word
-from trainer.datasets.split_names import SPLIT_WORD, SPLITS, last_split_in
+from trainer.config.schema import ReadingRules
+from trainer.datasets.sources.formats import READ_THE_REST
+from trainer.datasets.split_names import SPLIT_OF, SPLIT_WORD, SPLITS, last_split_in, only_split_in
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 MOST_READINGS = 10
+MOST_FILES = 10**6
 _TOTAL = re.compile(r"-of-(\d+)")
 _HASH = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=[-_])[0-9a-f]{16,}")
 _COUNTER = re.compile(r"(?<![^\W_])\d+(?![^\W_])|\d+(?=\.)")  # not the 10 of cifar10-train, or the 32 of 32px
 
 
-def by_split(names: list[str], root: str, warnings: list[str], *, one_folder: bool = True) -> dict[str, list[str]]:
+def by_split(
+    names: list[str], root: str, warnings: list[str], rules: ReadingRules, *, one_folder: bool = True
+) -> dict[str, list[str]]:
     """Sort files into splits by their `names`, which are paths below `root`, written with /."""
     shards = defaultdict(list)
     for name in names:
         shards[last_split_in(name)].append(PurePosixPath(name))
-    if list(shards) == [""]:
-        shards["train"] = shards.pop("")
+    if len(shards) == 1:
+        shards["train"] = shards.popitem()[1]
+    if "train" not in shards:
+        raise UserError(f"No file in {root} has train in its name. Add the training files, or put it in their names.")
     if others := shards.pop("", None):
         warnings.append(f"Passed over files that are not train, val or test: {listed(path.name for path in others)}.")
-    if "train" not in shards:
-        raise UserError(f"No file in {root} has train in its name. Set dataset.root to the file to read.")
+        if len(others) > len(shards["train"]):
+            rules.doubt(f"{warnings[-1]} They outnumber the training files. Name them for a split, {READ_THE_REST}")
     for split, paths in shards.items():
         if one_folder and len(folders := sorted({path.parent for path in paths})) > 1:
             raise UserError(
                 f"{root} has {split} files in the folders {listed(folders)}. Set dataset.root to one version's folder."
             )
-        if (total := _TOTAL.search(paths[0].name)) and int(total[1]) != len(paths):
-            warnings.append(f"Found {len(paths):,} {split} files, where {paths[0].name} speaks of {int(total[1]):,}.")
     return {split: list(map(str, shards[split])) for split in SPLITS if split in shards}
+
+
+def refuse_held_out(names: list[str], root: str, rules: ReadingRules) -> None:
+    """Stop before a run trains on files that are all named for a held-out split, or lie in a folder that is."""
+    paths = (Path(root, name) for name in names)
+    splits = {only_split_in(path.name) or SPLIT_OF.get(path.parent.name.lower(), "") for path in paths}
+    if splits <= {"val", "test"}:
+        rules.doubt(
+            f"{root} holds only {listed(splits)} data, by its names. Set dataset.root to the folder that has the "
+            "training files too, or score a model on it with task=evaluate run=RUN."
+        )
+
+
+def refuse_gaps(splits: dict[str, list[str]], root: str, warnings: list[str], rules: ReadingRules) -> None:
+    """Stop where a numbered series lacks files, by the total in their names or by a gap in their numbers."""
+    numbers, lacking = defaultdict(set), []
+    for name in chain(*splits.values()):
+        if len(counters := _counter_of(name).findall(_HASH.sub("", PurePosixPath(name).name))) == 1:
+            numbers[_series(name)].add(int(counters[0]))
+    for series, found in numbers.items():
+        if total := _TOTAL.search(series):
+            first = int(int(total[1]) in found)
+            expected = range(first, first + min(int(total[1]), MOST_FILES))
+        else:  # wide gaps are years or offsets
+            expected = range(min(found), max(found)) if max(found) - min(found) < 2 * len(found) else range(0)
+        if missing := [number for number in expected if number not in found]:
+            lacking.append(f"{listed(missing)} of {series}")
+    if lacking:
+        warnings.append(f"{root} lacks shards: number {'; number '.join(lacking)}.")
+        rules.doubt(f"{warnings[-1]} Fetch them, {READ_THE_REST}")
 
 
 def refuse_several_configs(splits: dict[str, list[str]], folder: str) -> None:
@@ -56,10 +92,13 @@ def refuse_several_configs(splits: dict[str, list[str]], folder: str) -> None:
 def _series(name: str) -> str:
     """Return a pattern that the files of one series share, in which the counter and any hash are left open."""
     path = PurePosixPath(name)
-    counter = r"\d+(?=-of-\d)" if _TOTAL.search(path.name) else _COUNTER
-    pattern, counters = re.subn(counter, "[0-9]*", _HASH.sub("*", path.name))
+    pattern, counters = _counter_of(path.name).subn("[0-9]*", _HASH.sub("*", path.name))
     is_unrelated = not counters and not last_split_in(path.name)  # such as a.tar and b.tar
     return str(path.with_name(f"*{path.suffix}" if is_unrelated else pattern))
+
+
+def _counter_of(name: str) -> re.Pattern[str]:
+    return re.compile(r"\d+(?=-of-\d)") if _TOTAL.search(name) else _COUNTER
 
 
 def _reading(own: str, series: dict[str, str]) -> str:

@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import os
 import tarfile
 
 import numpy as np
@@ -220,3 +221,12 @@ def test_null_labels_in_a_tar_file_are_passed_over_too(tmp_path):
         members = [each for n in range(2) for each in ((f"{n}.png", image(n)), (f"{n}.json", {"label": labels[n]}))]
         write_tar(tmp_path / f"{split}.tar", members)
     assert load(tmp_path, WHOLE).test is None
+
+
+@posix_only
+def test_labels_that_were_rewritten_with_the_same_size_and_date_are_read_anew(tmp_path):
+    before = write_tar(shard := tmp_path / "a.tar", GOOD).stat()
+    assert names(load(shard, WHOLE)) == ["a", "b"]
+    write_tar(shard, [GOOD[0], ("0.cls", "b"), GOOD[2], ("1.cls", "a")])
+    os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert names(load(shard, WHOLE)) == ["b", "a"]

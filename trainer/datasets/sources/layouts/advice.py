@@ -1,4 +1,4 @@
-"""What to do about a root whose images are packed, or whose labels are in a table."""
+"""What to do about a root whose images are packed or in a format that is not read, or whose labels are in a table."""
 
 import re
 from contextlib import suppress
@@ -6,8 +6,12 @@ from itertools import islice
 from pathlib import Path
 
 from trainer.config.overrides import shell_word
-from trainer.datasets.walking import Folder
+from trainer.config.schema import ReadingRules
+from trainer.datasets.sources.formats import UNREAD_IMAGES, way_on
+from trainer.datasets.sources.layouts.words import split_of
+from trainer.datasets.walking import Folder, extension_of
 
+SMALL_SHARE = 0.1  # of the images, which may be left out without a question
 MOST_COMMANDS = 5
 MOST_TABLES = 20
 TABLE_BYTES = 2**18
@@ -17,6 +21,23 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
 
 def root_override(folder: Path | str) -> str:
     return shell_word(f"dataset.root={folder}")
+
+
+def refuse_lost_formats(root: Folder, rules: ReadingRules) -> None:
+    """Stop where many of a folder's images are in a format that is not read, and have no twin in one that is."""
+    splits = [each for each in root.folders if each.filled and split_of(each.name) == "train"]
+    tops = [each for each in root.folders if split_of(each.name)] if splits else [root]
+    for folder in (folder for top in tops if root.has_images for folder in top.walk()):
+        if folder.others.keys().isdisjoint(UNREAD_IMAGES):
+            continue
+        stems = {name.rpartition(".")[0] for name in folder.images}
+        unread = (name for name in folder.files if extension_of(name) in UNREAD_IMAGES and not name.startswith("."))
+        lost = [name for name in unread if name.rpartition(".")[0] not in stems]
+        if len(lost) > max(1, len(stems) * SMALL_SHARE):
+            rules.doubt(
+                f"{len(lost):,} images in {folder.path} are in a format that is not read. {way_on(lost)} "
+                "To leave them out, set dataset.skip_unreadable=true"
+            )
 
 
 def unpack_file(file: Path) -> str:

@@ -1,20 +1,22 @@
 """Rearrange the tree of folders, in memory, into splits that hold a folder for each class."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 from typing import NoReturn
 
+from trainer.config.schema import ReadingRules
 from trainer.datasets.sources.layouts.advice import root_override, table_of
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern, certain_pattern, possible_patterns
 from trainer.datasets.sources.layouts.masks import Masks
 from trainer.datasets.sources.layouts.splits import Splits, inner_names, inner_splits, outer_splits, own_training_split
 from trainer.datasets.sources.layouts.words import (
     are_parts,
+    is_counted,
     is_part,
     is_structure,
+    is_subject,
     says_images,
     says_mask,
     split_of,
@@ -37,6 +39,7 @@ class LayoutGuesser:
     pattern: LabelPattern | None  # the user's, or the one that was found
     known: set[str]  # The classes of a run. They settle doubts, and never change a reading that gives them.
     warnings: list[str]
+    rules: ReadingRules
     masks: Masks = field(default_factory=Masks)
     held_out: Splits = field(default_factory=dict)
 
@@ -53,7 +56,7 @@ class LayoutGuesser:
         if not all(map(self._is_plain_split, moved.values())):
             places = (f"{each.path.relative_to(self.root.path)} as {split}" for split, each in moved.items())
             self.warnings.append(f"In {self.root.path}, read {listed(places)}.")
-        self.warnings += self.masks.warnings()
+        self.warnings += self.masks.warnings(self.rules)
         return top, outer, splits
 
     def labelled(self, splits: Splits) -> Splits:
@@ -65,9 +68,10 @@ class LayoutGuesser:
         return train | {split: each for split, each in held_out.items() if each}
 
     def _unwrapped(self, folder: Folder, classes: set[str], *, stops_at_split: bool = False) -> Folder:
-        """Go down through folders that only wrap one other, dropping masks on the way."""
+        """Go down through folders that only wrap one other, dropping masks and unlabelled images on the way."""
         while True:
             self.masks.drop_from(folder)
+            self._drop_unlabelled(folder)
             if len(folder.filled) != 1 or not (only := folder.filled[0]).filled or self._are_classes(folder, classes):
                 return folder
             is_split = split_of(only.name) and not all(map(split_of, only.filled_names))
@@ -76,6 +80,15 @@ class LayoutGuesser:
             if folder.images:
                 self.warnings.append(f"Passed over images that lie beside {only.path}: {len(folder.images):,}.")
             folder = only
+
+    def _drop_unlabelled(self, folder: Folder) -> None:
+        """Take out a folder such as unlabeled, unless it is one of only two classes."""
+        named = [each for each in folder.filled if is_structure(each.name) and split_of(each.name) == "unlabelled"]
+        rest = [each for each in folder.filled if each not in named]
+        if self.rules.strict_reading and (len(rest) > 1 or any(each.filled for each in rest)):
+            for each in (each for each in named if each.name not in self.known):
+                self.warnings.append(f"Passed over {each.path}, whose name says that it has no labels.")
+                folder.folders.remove(each)
 
     def _are_classes(self, folder: Folder, classes: set[str]) -> bool:
         """Tell whether the user's pattern, or the known `classes`, say that its subfolders are classes."""
@@ -120,7 +133,9 @@ class LayoutGuesser:
         if _are_parts(found) and not self._are_classes(found, classes):
             found = self._pooled(found) or found
         unknown = [each for each in found.filled if each.name not in classes]
-        if unknown and folder.name.lower() not in SPLIT_OF:  # a guessed split that does not fit is no error
+        # A guessed split with none of the classes is no error.
+        is_other = len(unknown) == len(found.filled) or not self.rules.strict_reading
+        if unknown and is_other and folder.name.lower() not in SPLIT_OF:
             self.warnings.append(f"Passed over {folder.path}: {names(unknown)} in it are not training classes.")
             return None
         return found if len(unknown) < len(found.filled) else folder
@@ -166,17 +181,14 @@ class LayoutGuesser:
         advice = [*table, *possible_patterns(folder, self.root.path)]
         found = folder.filled_names
         if not advice and len(found) > 1 and all(words(name) in (["part"], ["set"]) for name in found):
-            # Machine parts and sets of things are named so, and nothing else here could be a label.
-            self.warnings.append(
-                f"Took {listed(found)} as the classes. If they only divide the data, sort it by class."
-            )
+            self._doubt(folder, [LAYOUT])
             return folder
         if advice or len(found) > 1 or any(map(is_structure, folder.filled_names)):
             self._refuse(folder, advice)
         return folder  # which has one class or none, as the scan will say
 
     def _question(self, folder: Folder) -> None:
-        """Refuse, or warn of, class folders that look like something else."""
+        """Refuse class folders that look like something else."""
         found = folder.filled_names
         shared = _shared_names(folder)
         nested = [each for each in folder.filled if len(inner_names(each)) > 1]
@@ -188,29 +200,36 @@ class LayoutGuesser:
             inner := _shared_names(Folder.of(folder.path, parts))
         ):
             self._refuse(folder, [f"If {listed(inner)} are the classes, leave only {names(parts)} in it."])
-        if len(nested) == len(found):
-            self._warn_of_deeper_classes(folder, shared)
+        if all(map(inner_names, folder.filled)):
+            self._question_deeper_classes(folder)
+        if all(map(is_subject, found)):
+            advice = [*table_of(folder, self.root, self.held_out), *possible_patterns(folder, self.root.path)]
+            self._doubt(folder, advice or [LAYOUT])
         odd = list(filter(_is_odd_class, found))
         if odd and len(found) > 2 and not (split_of(folder.name) and is_structure(folder.name)):
-            self.warnings.append(f"Took {listed(odd)} in {folder.path} as a class. If it is none, move it out.")
+            self.rules.doubt(
+                f"{folder.path} holds {listed(odd)} among its classes. If that is none, move it out.\n"
+                + self._as_classes(folder)
+            )
 
-    def _warn_of_deeper_classes(self, folder: Folder, shared: list[str]) -> None:
-        inside = sorted(set().union(*map(inner_names, folder.filled)))
-        if not shared and any(map(str.isdigit, "".join(inside))):
-            return  # numbered folders that differ from class to class are more likely patients or clips
+    def _question_deeper_classes(self, folder: Folder) -> None:
+        """Stop where the same names recur inside the folders, which may then be domains or patients."""
+        counts = Counter(name for each in folder.filled for name in inner_names(each))
+        recur = 2 * counts.total() >= 3 * len(counts)
+        if len(counts) < 2 or all(map(is_counted, counts)) or not (recur or all(map(is_subject, folder.filled_names))):
+            return
         deeper = {str(LabelPattern.for_folders_in(each.below_wrappers.path, self.root.path)) for each in folder.filled}
-        lines = [f"Took {names(folder.filled)} as the classes. They hold {listed(inside)}."]
-        if len(deeper) == 1:
-            lines.append(f"If those are the classes, pool the folders with {deeper.pop()}")
-        if shared and len({Path(next(each.paths())).stem for each in folder.filled}) == 1:
-            first = root_override(folder.filled[0].path)
-            lines.append(f"If the folders are copies of one set, read only one, as with {first}")
-        self.warnings.append("\n".join(lines))
+        advice = [f"If {listed(sorted(counts))} inside them are the classes, add {each}" for each in deeper]
+        self._doubt(folder, (advice if len(advice) == 1 else []) + _roots(folder.filled[:1]))
+
+    def _doubt(self, folder: Folder, advice: list[str]) -> None:
+        if self.rules.strict_reading:
+            self._refuse(folder, advice)
 
     def _refuse(self, folder: Folder, advice: list[str]) -> NoReturn:
         lines = advice or [LAYOUT]
         if len(folder.filled) > 1:
-            problem = f"{folder.path} holds {names(folder.filled)}, which do not look like classes."
+            problem = f"{folder.path} holds {names(folder.filled)}, which may not be classes."
             lines.append(self._as_classes(folder))
         else:
             problem = f"{folder.path} has {folder.size:,} images but no class folders."
@@ -228,13 +247,14 @@ class LayoutGuesser:
 
 
 def _roots(folders: Iterable[Folder]) -> list[str]:
-    photos = islice((each for each in folders if not says_mask(each.name)), MOST_ROOTS)
+    for_training = (each for each in folders if split_of(each.name) in (None, "train"))
+    photos = islice((each for each in for_training if not says_mask(each.name)), MOST_ROOTS)
     return [f"For the classes in {each.name}, set {root_override(each.path)}" for each in photos]
 
 
 def _is_odd_class(name: str) -> bool:
-    is_held_out = is_structure(name) and split_of(name) in ("test", "unlabelled")
-    return is_held_out or says_images(name) or name.lower().startswith("annotation")
+    is_held_out = is_structure(name) and split_of(name) == "test"
+    return is_held_out or (says_images(name) and not split_of(name)) or name.lower().startswith("annotation")
 
 
 def _are_parts(folder: Folder) -> bool:

@@ -28,8 +28,8 @@ _CAMERA = re.compile(
 class LabelPattern:
     """A regular expression that finds the label in a file's name or, if it holds a /, in its path from the root."""
 
-    def __init__(self, text: str, root: Path) -> None:
-        self.text, self._root = text, root
+    def __init__(self, text: str, root: Path, *, gives_classes: bool = True) -> None:
+        self.text, self._root, self._gives_classes = text, root, gives_classes
         self._root_length = len(str(root / "_")) - 1
         try:
             self._regex = re.compile(text)
@@ -75,11 +75,8 @@ class LabelPattern:
             problem = f"{self} finds {found} in {folder.path}, where it searches {self.searched(next(folder.paths()))}."
             advice = possible_patterns(folder, self._root) or ["For class folders, set dataset.label_pattern=null"]
             raise UserError("\n".join([problem, *advice]))
-        if (
-            len(labelled.folders) > FEWEST_OF_A_CLASS
-            and not known
-            and all(len(c.images) == 1 for c in labelled.folders)
-        ):
+        are_lone = len(labelled.folders) > FEWEST_OF_A_CLASS and all(len(c.images) == 1 for c in labelled.folders)
+        if are_lone and self._gives_classes and not known:
             problem = f"{self} gives each image a class of its own: {names(labelled.folders)}. Narrow its group."
             raise UserError("\n".join([problem, *possible_patterns(folder, self._root)]))
         warnings += _unmatched_warning(unmatched)
@@ -87,7 +84,7 @@ class LabelPattern:
 
     def held_out_classes(self, folder: Folder, classes: set[str], warnings: list[str]) -> Folder | None:
         labelled, unmatched = self.sort(folder)
-        if not any(each.name in classes for each in labelled.folders):
+        if not any(each.name in classes or not self._gives_classes for each in labelled.folders):
             warnings.append(f"Passed over {folder.path}: the names of its files give none of the classes.")
             return None
         warnings += _unmatched_warning(unmatched)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from trainer.config.schema import ReadingRules
 from trainer.datasets.sources.layouts.words import MASK, is_structure, says_mask
 from trainer.datasets.walking import Folder
 
@@ -57,13 +58,13 @@ class Masks:
         elif named:
             self.doubtful.update(paths)
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, rules: ReadingRules) -> Iterator[str]:
         if self.dropped:
             yield f"Passed over masks or annotations: {_first_of(self.dropped)}."
         if self.doubtful:
-            yield (
-                f"Named like masks of the images beside them, but read as samples: {_first_of(sorted(self.doubtful))}. "
-                "If they are masks, move them out."
+            rules.doubt(
+                f"These are named like masks of the images beside them: {_first_of(sorted(self.doubtful))}. "
+                "If they are masks, move them out. If they are samples, add dataset.strict_reading=false"
             )
 
 

@@ -34,7 +34,7 @@ def exact_splits(root: Folder) -> Splits:
 
 
 def refuse_without_train(root: Folder, advice: str = "") -> NoReturn:
-    advice = advice or "Name the split folders train, val and test, or set dataset.root to the one to train on."
+    advice = advice or "Name the folder of training images train, or set dataset.root to it."
     raise UserError(f"{root.path} seems to hold splits ({names(root.filled)}), but none is named train. {advice}")
 
 
@@ -63,7 +63,7 @@ def outer_splits(folder: Folder, as_classes: Callable[[Folder], str]) -> Splits:
             return {}
         first = alike[0]
     lines = [f"{folder.path} holds {names(folder.filled)}, which may be classes or splits.", as_classes(folder)]
-    if len(inner) > 1:
+    if len(inner) > 1 and split_of(first.name) in (None, "train"):
         lines.append(f"To train on the classes in {first.name}, set {root_override(first.path)}")
     raise UserError("\n".join(lines))
 

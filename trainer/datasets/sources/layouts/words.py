@@ -19,6 +19,11 @@ _SPLIT = re.compile(f"({'|'.join(SPLIT_OF_FOLDER_WORD)})(set|data|images)?")
 _STRUCTURE = re.compile(f"{_SPLIT.pattern}|{MASK}|{_IMAGES}|{_PART}|{_PLAIN}")
 _WORD = re.compile(r"(?i:ground[ _-]?truths?)|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 _NUMBERED_PART = re.compile(rf"(.*[\W_])?({_PART}|{_IMAGES})([\W_]*\d+([\W_]*of[\W_]*\d+)?|[\W_][a-z])", re.IGNORECASE)
+_SUBJECT = re.compile(
+    r"(patient|pat|subject|subj?|participant|case|study|session|scan|slide|video|vid|clip|seq(uence)?|track)(id)?[\W_]*\d+",
+    re.IGNORECASE,
+)
+_COUNTED = re.compile(r"(?!class|label|grade|stage|type|level|digit|[cn]\d)[^\W\d]+[\W_]*\d+", re.IGNORECASE)
 _DATE = re.compile(r"(19|20)\d\d([\W_]?\d\d){0,2}")
 
 
@@ -61,6 +66,16 @@ def are_parts(names: list[str]) -> bool:
     """Tell whether the names number the parts of one set, as fold1 and fold2, or part_a and part_b, do."""
     alike = len({re.sub(r"\d+|(?<=[\W_]).$", "", name.lower()) for name in names}) == 1
     return len(names) > 1 and alike and all(map(is_part, names))
+
+
+def is_subject(name: str) -> bool:
+    """Tell whether a name numbers a person or a recording, as patient_07 does."""
+    return bool(_SUBJECT.fullmatch(name))
+
+
+def is_counted(name: str) -> bool:
+    """Tell whether a name is a word and a number, as take_2 is, and the word is not one for a class."""
+    return bool(_COUNTED.fullmatch(name))
 
 
 def is_shelf(name: str) -> bool:

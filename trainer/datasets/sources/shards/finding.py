@@ -7,14 +7,14 @@ from pathlib import Path, PurePosixPath
 
 from braceexpand import braceexpand
 
-from trainer.datasets.sources.shard_names import by_split, refuse_several_configs
+from trainer.config.schema import ReadingRules
+from trainer.datasets.sources.formats import way_on
+from trainer.datasets.sources.shard_names import MOST_FILES, by_split, refuse_gaps, refuse_several_configs
 from trainer.datasets.sources.shards.storage import Storage
-from trainer.datasets.split_names import last_split_in
 from trainer.datasets.walking import glob
 from trainer.errors import UserError
 
 TAR, PARQUET = ".tar", ".parquet"
-MOST_FILES = 10**6
 _COMPRESSED = re.compile(r"\.(tar\.\w+|tgz|tbz2?|txz)$", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[]")
 _INNER_BRACES = re.compile(r"\{[^{}]*\}")
@@ -23,14 +23,22 @@ HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/)")
 
 
 def find_shards(
-    storage: Storage, warnings: list[str], files: dict[str, list[str]] | None, *, merge_configs: bool
+    storage: Storage,
+    warnings: list[str],
+    files: dict[str, list[str]] | None,
+    rules: ReadingRules,
+    *,
+    merge_configs: bool,
 ) -> dict[str, dict[str, str]]:
     """Return the path of each split's shards, by their names below the root. Given such names, nothing is listed."""
     root = storage.root
     path = storage.system._strip_protocol(root)
     is_pattern = bool(re.search(r"[*?[{]", path)) and not (storage.is_local and Path(root).exists())
-    if not is_pattern and suffix_of(path) in (TAR, PARQUET) and not (storage.is_local and Path(root).is_dir()):
-        return {"train": {"": path}}
+    if not is_pattern and not (storage.is_local and Path(root).is_dir()):
+        if suffix_of(path) in (TAR, PARQUET):
+            return {"train": {"": path}}
+        if _COMPRESSED.search(path) or (storage.is_local and Path(root).is_file()):
+            _shards_among({Path(path).name: path}, storage, is_pattern)  # which says what it is
     fixed = re.split(r"[*?[{]", path)[0] if is_pattern else f"{path.rstrip('/')}/"
     folder = fixed[: fixed.rfind("/") + 1]
     if files:
@@ -38,13 +46,12 @@ def find_shards(
     found = _matches(storage, path) if is_pattern else _listing(storage, folder)
     paths = {each.removeprefix(folder): each for each in sorted(found)}
     names = _shards_among(paths, storage, is_pattern)
-    if is_pattern and len(set(map(last_split_in, names))) == 1:  # as with one file, what is asked for is read
-        splits = {"train": names}
-    else:
-        splits = by_split(names, root, warnings, one_folder=not is_pattern)
+    splits = by_split(names, root, warnings, rules, one_folder=not is_pattern)
     is_listed = is_pattern and not _WILDCARD.search(path)  # braces alone spell out every file
     if not (merge_configs or is_listed):
         refuse_several_configs(splits, folder if storage.is_local else storage.name(folder).rstrip("/") + "/")
+    if not is_listed:
+        refuse_gaps(splits, root, warnings, rules)
     return {split: {name: paths[name] for name in each} for split, each in splits.items()}
 
 
@@ -59,10 +66,8 @@ def _shards_among(found: dict[str, str], storage: Storage, is_pattern: bool) -> 
     if tables := [name for name in names if suffix_of(name) == PARQUET]:
         return tables
     state = "matches" if is_pattern else "has" if found else "does not exist, or has"
-    raise UserError(
-        f"{storage.root} {state} no .tar or .parquet files. "
-        "Set dataset.root to a folder of them, to one, or to a pattern such as 'train-{0000..0099}.tar'."
-    )
+    advice = "Set dataset.root to a folder of them, to one, or to a pattern such as 'train-{0000..0099}.tar'."
+    raise UserError(f"{storage.root} {state} no .tar or .parquet files. {way_on(names) or advice}")
 
 
 def compressed_tar(name: str) -> UserError:

@@ -1,5 +1,6 @@
 """Reads the labels of tar or Parquet shards, and leaves their images where they are."""
 
+from collections import defaultdict
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -8,14 +9,17 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from trainer.config.paths import located, refuse_credentials
+from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.base import Digests, Images
 from trainer.datasets.cache.store import GB, NoRoom
 from trainer.datasets.cache.values import remembered
 from trainer.datasets.labels import CLASSES, Labelling
-from trainer.datasets.manifest import Manifest, Rows
+from trainer.datasets.manifest import Manifest
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.shard_columns import LabelChoice, LabelColumns, Schema
+from trainer.datasets.sources.other_columns import SplitChoice
+from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, LabelColumns, Schema
+from trainer.datasets.sources.shard_names import refuse_held_out
 from trainer.datasets.sources.shards.finding import TAR, find_shards, suffix_of
 from trainer.datasets.sources.shards.hub import open_storage
 from trainer.datasets.sources.shards.images import ShardImages
@@ -32,25 +36,29 @@ MOST_SHARD_WARNINGS = 3
 
 
 @reader
+@flattened("choice")
 @flattened("options")
 def load_shards(
     root: str | Path,
     image_column: str = "auto",
     label_column: LabelChoice = "auto",
-    check_labels: bool = True,
     merge_configs: bool = False,
     shuffle_mb: PositiveFloat = 256,
     timeout: PositiveFloat = 120,
     labelling: Labelling = CLASSES,
     files: dict[str, list[str]] | None = None,
+    rules: ReadingRules = DEFAULT_RULES,
     *,
+    choice: SplitChoice,
     options: ImageOptions,
 ) -> Manifest:
     """List the rows of the shards at `root`, or of each split's `files` if a run has recorded them."""
     refuse_credentials("dataset.root", root)
     root, warnings = located(root), list[str]()
     storage = open_storage(root, timeout)
-    paths = find_shards(storage, warnings, files, merge_configs=merge_configs)
+    paths = find_shards(storage, warnings, files, rules, merge_configs=merge_configs)
+    if not (files or labelling.known):
+        refuse_held_out(list(paths["train"].values()), root, rules)
     name_of = {path: name for own in paths.values() for name, path in own.items()}
     stored = {split: storage.files(list(own.values())) for split, own in paths.items()}
     kind: type[Shard] = TarShard if suffix_of(stored["train"][0].path) == TAR else ParquetShard
@@ -59,7 +67,8 @@ def load_shards(
     image = kind.image_column(first, image_column, root)
     columns = LabelColumns(first, lambda: cells, kind.label_choice(first, label_column), labelling, root, warnings)
 
-    def open_images(split: str, shards: list[Shard]) -> tuple[Images, Digests | None]:
+    def open_images(split: str, parts: list[FileLabels]) -> tuple[Images, Digests | None]:
+        shards = [kind(*part.source, part.kept) for part in parts]
         warnings.extend([each for shard in shards for each in shard.warnings][:MOST_SHARD_WARNINGS])
         encoded = ShardImages(shards, options.decoding, round(shuffle_mb * MB))
         if options.cache and not storage.is_local:
@@ -70,21 +79,20 @@ def load_shards(
         digests = [shard.digests for shard in shards if shard.digests is not None]
         return images, np.concatenate(digests) if digests else None
 
-    splits, checksums = {}, {}
+    found, checksums = defaultdict(list), defaultdict[str, dict[str, str]](dict)
     for split, own in stored.items():
         if not columns.are_in({own[0].name: _survey(kind, own[0])[0]}, split):
             continue
-        make, shards, found = partial(kind.make_index, image=image, labels=columns.columns), [], []
+        make = partial(kind.make_index, image=image, labels=columns.columns)
         for file, index in zip(own, indexes_of(own, make, f"{image}, {columns.columns}", split), strict=True):
             if len(index):
-                shards.append(kind(file, index))
-                found.append(shards[-1].labels(index, columns.columns))
-        if not shards:
+                found[split].append((shard := kind(file, index)).labels(index, columns.columns))
+                checksums[split][name_of[file.path]] = shard.fingerprint().hex()
+        if not found[split]:
             raise UserError(f"{own[0].name} has no rows. Fetch or write it again.")
-        if labels := columns.labels(found, split):
-            splits[split] = Rows(partial(open_images, split, shards), shards=labels)
-            checksums[split] = {name_of[each.file.path]: each.fingerprint().hex() for each in shards}
-    return replace(columns.manifest(splits, image, options, check=check_labels), shards=checksums)
+    splits = columns.rows(found, choice, open_images)
+    used = {split: each for split, each in checksums.items() if split in splits}
+    return replace(columns.manifest(splits, image, options), shards=used)
 
 
 def _survey(kind: type[Shard], file: File) -> tuple[Schema, dict[str, list[str]]]:

@@ -1,5 +1,6 @@
 """Parquet files as shards. The footer and the label columns are the index, and a row group is a block."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
@@ -9,7 +10,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from trainer.datasets.sources.parquet_files import cells_of, image_batches, image_leaf, labels_of, schema_of
+from trainer.datasets.base import Indices
+from trainer.datasets.sources.parquet_files import (
+    cells_of,
+    image_batches,
+    image_leaf,
+    labels_of,
+    other_columns,
+    schema_of,
+    texts_of,
+)
 from trainer.datasets.sources.parquet_size import KIND, expansion_limit
 from trainer.datasets.sources.shard_columns import FileLabels, Schema, choose_column
 from trainer.datasets.sources.shards.shard import Block, Shard
@@ -17,8 +27,9 @@ from trainer.datasets.sources.shards.storage import File, Ranges
 
 
 class ParquetShard(Shard):
-    def __init__(self, file: File, index: Any) -> None:
-        super().__init__(file, index)
+    def __init__(self, file: File, index: Any, kept: Indices | None = None) -> None:
+        super().__init__(file, index, kept)
+        self.kept = range(len(index)) if kept is None else kept
         self.footer, self.image = index.schema.metadata[b"footer"], index.schema.metadata[b"image"].decode()
 
     @staticmethod
@@ -40,14 +51,18 @@ class ParquetShard(Shard):
                 raise ValueError(f"it has no column {lacking[0]}, as the other files do")
             length = int.from_bytes(file.read(file.size - 8, file.size - 4), "little")
             footer = b"PAR1" + file.read(file.size - 8 - length, file.size)
-            return opened.read(labels, use_threads=False).replace_schema_metadata({"footer": footer, "image": image})
+            columns = [*labels, *other_columns(schema_of(opened.schema_arrow), image, labels)]
+            return opened.read(columns, use_threads=False).replace_schema_metadata({"footer": footer, "image": image})
 
     def labels(self, index: Any, columns: list[str]) -> FileLabels:
         survey = schema_of(_parsed(self.footer).schema.to_arrow_schema())
-        return FileLabels(self.file.name, survey, labels_of(index, columns))
+        return FileLabels(
+            self.file.name, survey, labels_of(index, columns), texts_of(index.drop_columns(columns)), (self.file, index)
+        )
 
     def fingerprint(self) -> bytes:
-        return xxhash.xxh3_128_digest(self.footer + self.image.encode())
+        chosen = b"" if isinstance(self.kept, range) else self.kept.astype("<i8").tobytes()
+        return xxhash.xxh3_128_digest(self.footer + self.image.encode() + chosen)
 
     def blocks(self) -> list[Block]:
         footer = _parsed(self.footer)
@@ -57,7 +72,7 @@ class ParquetShard(Shard):
         for number, stop in enumerate(accumulate(group.num_rows for group in groups)):
             chunk = groups[number].column(column)
             start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
-            if rows := range(stop - groups[number].num_rows, stop):
+            if rows := range(bisect_left(self.kept, stop - groups[number].num_rows), bisect_left(self.kept, stop)):
                 blocks.append(Block(number, rows, start, start + chunk.total_compressed_size))
         return blocks
 
@@ -76,12 +91,15 @@ class ParquetShard(Shard):
                 if (room := room - batch.nbytes) < 0:
                     raise ValueError(f"row group {block.number} expands beyond reason, as one image repeats")
                 images += batch.to_pylist()
-            if len(images) != len(block.rows):
+            if len(images) != footer.row_group(block.number).num_rows:
                 raise ValueError(f"row group {block.number} is damaged")
-        return images
+        if len(images) == len(block.rows):
+            return images
+        first = sum(footer.row_group(number).num_rows for number in range(block.number))
+        return [images[self.kept[row] - first] for row in block.rows]
 
     def name(self, row: int) -> str:
-        return f"row {row} of {self.file.name}"
+        return f"row {self.kept[row]} of {self.file.name}"
 
 
 @lru_cache(maxsize=16)

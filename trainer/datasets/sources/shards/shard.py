@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from trainer.datasets.base import Digests
+from trainer.datasets.base import Digests, Indices
 from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Schema
 from trainer.datasets.sources.shards.storage import File
 
@@ -19,13 +19,13 @@ class Block(NamedTuple):
 
 
 class Shard(ABC):
-    """A file and its index: an Arrow table with a row for each image."""
+    """A file and its index: an Arrow table with a row for each image. It may stand for only the `kept` rows."""
 
     digests: Digests | None = None  # of each image, where making the index reads them
 
     @abstractmethod
-    def __init__(self, file: File, index: Any) -> None:
-        self.file, self.rows = file, len(index)
+    def __init__(self, file: File, index: Any, kept: Indices | None = None) -> None:
+        self.file, self.rows = file, len(index if kept is None else kept)
         self.warnings: list[str] = []
 
     @staticmethod

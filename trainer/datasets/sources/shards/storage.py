@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import fsspec
@@ -78,7 +79,8 @@ class Storage:
         facts = self.ask(lambda: self.facts(path), name)
         if facts["type"] != "file" or facts["size"] is None:
             raise UserError(f"{name} is not a file of a known size, so it cannot be read in parts. Save it as one.")
-        return File(self, path, name, facts["size"], " ".join(str(facts.get(field, "")) for field in VERSION_FIELDS))
+        version = " ".join(str(facts.get(each, "")) for each in VERSION_FIELDS)
+        return File(self, path, name, facts["size"], version, Path(path).stat().st_ctime if self.is_local else 0)
 
     def ask(self, request: Callable[[], T], name: str) -> T:
         """Make a request, again while that may help. Errors are not chained, as they may quote a signed address."""
@@ -118,10 +120,11 @@ class File:
     name: str  # as a user does
     size: int
     version: str
+    touched: float = field(default=0, compare=False)  # a local file's change time, which no copying tool can keep
 
     @property
     def key(self) -> str:
-        return f"{self.name} {self.size} {self.version}"
+        return f"{self.name} {self.size} {self.version} {self.touched}"
 
     def read(self, start: int, stop: int) -> bytes:
         def request() -> bytes:

@@ -14,9 +14,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from trainer.datasets.base import Digests
+from trainer.datasets.base import Digests, Indices
 from trainer.datasets.images.decode import IMAGE_EXTENSIONS
-from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Schema, choose_column
+from trainer.datasets.sources.parquet_files import texts_of
+from trainer.datasets.sources.shard_columns import PATHS, FileLabels, LabelChoice, Schema, choose_column
 from trainer.datasets.sources.shards.finding import HIDDEN, compressed_tar
 from trainer.datasets.sources.shards.indexes import index_file_of
 from trainer.datasets.sources.shards.shard import Block, Shard
@@ -31,6 +32,7 @@ SURVEYED_SAMPLES = 32
 LARGEST_LABEL_FILE = 1 << 20
 COMPRESSED_STARTS = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd")
 KIND = "a tar file"
+OTHER, LONGEST_OTHER = "other ", 100  # the index keeps the short fields that are no labels, under this prefix
 
 
 class _Image(NamedTuple):
@@ -65,8 +67,9 @@ class _Sample:
 class TarShard(Shard):
     digests: Digests
 
-    def __init__(self, file: File, index: Any) -> None:
-        super().__init__(file, index)
+    def __init__(self, file: File, index: Any, kept: Indices | None = None) -> None:
+        super().__init__(file, index, kept)
+        index = index if kept is None else index.take(kept)
         self.offsets, self.sizes, self.digests = (np.array(index[name]) for name in ("offset", "size", "digest"))
         self.names = pa.concat_arrays(index["name"].chunks)  # a copy, which lets the rest of the index go
         self.warnings = json.loads(index.schema.metadata[b"warnings"])
@@ -104,6 +107,15 @@ class TarShard(Shard):
 
     @staticmethod
     def label_choice(survey: Schema, choice: LabelChoice) -> LabelChoice:
+        images, texts = (
+            {name.rpartition(".")[0] for name in names}
+            for names in (survey.image_columns, {*survey.columns} - {*survey.image_columns})
+        )
+        if choice == "auto" and "cls" not in survey.columns and len(images & texts) > 1:
+            raise UserError(
+                f"The names in these tar files have further dots, as in NAME.{survey.columns[0]}, and a sample's name "
+                "ends at its first dot. Write them again with underscores in place of all but the last."
+            )
         return "cls" if choice == "auto" and "cls" in survey.columns else choice
 
     @staticmethod
@@ -122,22 +134,30 @@ class TarShard(Shard):
                     raise UserError(
                         f"{key} in {file.name} has no {lacking[0]} for a label. Add it, or remove the image."
                     )
-                rows.append((_chosen_image(sample, image, key, file), json.dumps([values[name] for name in labels])))
+                text = json.dumps([values.pop(name) for name in labels])
+                others = {name: str(each) for name, each in values.items() if isinstance(each, str | int)}
+                others = {name: each for name, each in others.items() if name and len(each) <= LONGEST_OTHER}
+                rows.append((_chosen_image(sample, image, key, file), text, others))
         rows.sort(key=lambda row: row[0].offset)
         kinds = {"name": pa.string(), "offset": pa.int64(), "size": pa.int64(), "digest": pa.uint64()}
-        columns = {name: pa.array([getattr(each, name) for each, _ in rows], kind) for name, kind in kinds.items()}
+        columns = {name: pa.array([getattr(each, name) for each, *_ in rows], kind) for name, kind in kinds.items()}
+        for name in rows[0][2] if rows else ():
+            columns[f"{OTHER}{name}"] = pa.array([others.get(name, "") for *_, others in rows]).dictionary_encode()
         warning = (
             f"Passed over {counted(len(imageless), 'label')} without an image in {file.name}: {listed(imageless, 3)}."
         )
         return pa.table(
-            {**columns, "labels": pa.array([text for _, text in rows], pa.string()).dictionary_encode()},
+            {**columns, "labels": pa.array([text for _, text, _ in rows], pa.string()).dictionary_encode()},
             metadata={"warnings": json.dumps([warning] if imageless else [])},
         )
 
     def labels(self, index: Any, columns: list[str]) -> FileLabels:
         texts = index["labels"].combine_chunks()
         distinct = np.fromiter((_as_in_a_table(json.loads(text)) for text in texts.dictionary.to_pylist()), object)
-        return FileLabels(self.file.name, Schema(columns, []), distinct[texts.indices.to_numpy()])
+        others = texts_of(index.select(["name", *(name for name in index.column_names if name.startswith(OTHER))]))
+        others = {PATHS: others.pop("name")} | {name.removeprefix(OTHER): cells for name, cells in others.items()}
+        values = distinct[texts.indices.to_numpy()]
+        return FileLabels(self.file.name, Schema(columns, []), values, others, (self.file, index))
 
     def fingerprint(self) -> bytes:
         return xxhash.xxh3_128_digest(self.digests.astype("<u8").tobytes())

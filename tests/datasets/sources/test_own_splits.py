@@ -1,0 +1,182 @@
+"""A split that the data already has is used, wherever it is written down, and no part of the data goes missing."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.datasets.image_files import all_pixels, noise, write_files
+from tests.datasets.sources.shards.making import SIDE, image, write_shard, write_tar
+from trainer.config import compose, validate
+from trainer.datasets import load_data
+from trainer.errors import UserError
+
+NAMES = [f"{name}/{name[0]} {number}" for name in ("fig", "yew") for number in range(4)]
+HELD = NAMES[1::4]
+
+
+def load(source, root, *overrides, known=()):
+    place = [f"dataset.file={root}"] if source == "arrays" else [f"dataset.root={root}", "dataset.cache=false"]
+    config = compose([f"dataset={source}", *place, "dataset.val_fraction=0", *overrides])
+    return load_data(validate(config).dataset, known_classes=known)
+
+
+def refusal(*arguments):
+    with pytest.raises(UserError) as caught:
+        load(*arguments)
+    return str(caught.value)
+
+
+def with_lists(root, lists):
+    write_files(root / "images", *(f"{name}.jpg" for name in NAMES))
+    for name, lines in lists.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text("".join(f"{line}\n" for line in lines))
+    return root
+
+
+def names_in(split):
+    return ["/".join(Path(split.images.name(row)).with_suffix("").parts[-2:]) for row in split.rows]
+
+
+@pytest.mark.parametrize("below", ["", "images"])
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"meta/test.txt": HELD, "meta/train.txt": sorted({*NAMES} - {*HELD})},
+        {"TestImages.txt": [f"{name}.jpg" for name in HELD]},
+        {"lists/testlist01.txt": [f"C:\\data\\{name.replace('/', chr(92))}.jpg 1" for name in HELD]},
+        {"test.csv": ["id,label", *(f"{name[4:]},{name[:3]}" for name in HELD)]},
+        {"about.csv": ["file,subset", *(f"images/{name}.jpg,{'test' if name in HELD else 'train'}" for name in NAMES)]},
+        {"splits.tsv": [f"{name}.jpg\t{'test' if name in HELD else 'train'}" for name in NAMES]},
+    ],
+)
+def test_lists_beside_class_folders(tmp_path, lists, below):
+    data = load("folder", with_lists(tmp_path, lists) / below)
+    assert (data.classes, names_in(data.test), len(data.train)) == (["fig", "yew"], HELD, 6)
+    assert data.test.labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"test.txt": ["other/1.jpg", "other/2.jpg"], "classes.txt": ["fig", "yew"]},
+        {"validation.csv": ["path,label,confidence", *(f"{name}.jpg,fig,0.5" for name in HELD)]},
+    ],
+)
+def test_other_lists_hold_nothing_out(tmp_path, lists):
+    assert list(load("folder", with_lists(tmp_path, lists)).splits) == ["train"]
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"folds/test1.txt": HELD, "folds/test2.txt": NAMES[2::4]},
+        {
+            "images.txt": [f"{number} {name.replace(' ', '_')}.jpg" for number, name in enumerate(NAMES, 1)],
+            "train_test_split.txt": [f"{number} {int(name not in HELD)}" for number, name in enumerate(NAMES, 1)],
+        },
+    ],
+)
+def test_doubtful_lists_are_refused_with_the_override(tmp_path, lists):
+    root = with_lists(tmp_path, lists)
+    if "images.txt" in lists:
+        for path in list(root.rglob("*.jpg")):
+            path.rename(path.with_name(path.name.replace(" ", "_")))
+    override = shlex.split(re.search(r"'dataset\.split_\w+=.*'", refusal("folder", root))[0])
+    assert [name.replace("_", " ") for name in names_in(load("folder", root, *override).test)] == HELD
+
+
+SPLITS = ["test", "train", "train", "val", "train", "train", "test", "test", "train", "train", "val", "train"]
+LABELS = [0, 1] * 6
+
+
+def write_with_column(folder, kind, heading, cells):
+    people = [f"p{number // 2}" for number in range(12)]
+    if kind == "npz":
+        images = np.stack([noise(number, SIDE, SIDE) for number in range(12)])
+        np.savez(folder / "all.npz", x=images, y=LABELS, person=people, **{heading: cells})
+        return folder / "all.npz"
+    for shard, rows in enumerate((range(1), range(1, 8), range(8, 12))):
+        records = [{"label": LABELS[row], "person": people[row], heading: cells[row]} for row in rows]
+        if kind == "tar":
+            members = [((f"{n}.png", image(n)), (f"{n}.json", each)) for n, each in zip(rows, records, strict=True)]
+            write_tar(folder / f"{shard}.tar", [member for pair in members for member in pair])
+        else:
+            table = pa.Table.from_pylist(records).append_column("image", [[image(row) for row in rows]])
+            pq.write_table(table, folder / f"{shard}.parquet", row_group_size=3)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"), [("parquet", "parquet"), ("shards", "parquet"), ("shards", "tar"), ("arrays", "npz")]
+)
+@pytest.mark.parametrize("heading", ["split", "is_test"])
+def test_a_split_column(tmp_path, source, kind, heading):
+    splits = SPLITS if heading == "split" else [each.replace("val", "train") for each in SPLITS]
+    root = write_with_column(tmp_path, kind, heading, splits if heading == "split" else [s == "test" for s in splits])
+    data = load(source, root)
+    assert data.splits.keys() == {*splits}
+    for name, split in data.splits.items():
+        rows = [row for row in range(12) if splits[row] == name]
+        assert all_pixels(split.images) == [noise(row, SIDE, SIDE).tolist() for row in rows]
+        assert split.labels.tolist() == [LABELS[row] for row in rows]
+    assert len(load(source, root, "dataset.split_column=null").train) == 12
+
+
+@pytest.mark.parametrize("source", ["parquet", "shards"])
+@pytest.mark.parametrize(
+    ("names", "missing"),
+    [
+        (["train-00000-of-00003", "train-00002-of-00003"], "1 of train-"),
+        (["train-1-of-2", "train-2-of-2", "test-00000-of-00002"], "1 of test-"),
+        (["train-0", "train-1", "train-3"], "2 of train-"),
+    ],
+)
+def test_missing_shards_are_named(tmp_path, source, names, missing):
+    for number, name in enumerate(names):
+        write_shard(tmp_path / f"{name}.parquet", [2 * number, 2 * number + 1], [0, 1])
+    assert re.search(rf"number {missing}.*dataset\.strict_reading=false", refusal(source, tmp_path))
+    assert sum(map(len, load(source, tmp_path, "dataset.strict_reading=false").splits.values())) == 2 * len(names)
+
+
+@pytest.mark.parametrize("source", ["parquet", "shards"])
+@pytest.mark.parametrize(("name", "root"), [("test-0.parquet", ""), ("test-0.parquet",) * 2, ("val/0.parquet", "val")])
+def test_held_out_shards_alone_are_scored_but_not_trained_on(tmp_path, source, name, root):
+    write_shard(tmp_path / name, [0, 1], [0, 1])
+    assert "task=evaluate" in refusal(source, tmp_path / root)
+    assert len(load(source, tmp_path / root, known=["ant", "bee"]).train) == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "root", "way_on"),
+    [
+        ("parquet", "train/data-0.arrow", "", "to_parquet"),
+        ("shards", "train.tfrecord-00000-of-00001", "", "dataset=custom"),
+        ("shards", "leaves.tar.xz", "leaves.tar.xz", "Decompress"),
+        ("folder", "cat/1.dcm", "", "Convert them"),
+        ("folder", "data/train.parquet", "", "dataset=parquet"),
+        ("arrays", "scans.h5", "scans.h5", "np.savez"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named_with_a_way_on(tmp_path, source, name, root, way_on):
+    write_files(tmp_path, name)
+    assert way_on in refusal(source, tmp_path / root)
+
+
+@pytest.mark.parametrize("source", ["parquet", "shards"])
+@pytest.mark.parametrize("cell", ["1.jpg", {"bytes": None, "path": "1.jpg"}])
+def test_a_parquet_file_of_paths_is_sent_to_tables(tmp_path, source, cell):
+    kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())]) if isinstance(cell, dict) else None
+    pq.write_table(pa.table({"image": pa.array([cell] * 2, kind), "label": [0, 1]}), tmp_path / "a.parquet")
+    with pytest.raises(UserError, match="dataset=csv"):
+        load(source, tmp_path).train.images.read(0)
+
+
+def test_dots_in_a_tar_files_names_are_blamed(tmp_path):
+    members = [(f"a.rf.{n}.{ending}", value) for n in range(3) for ending, value in (("png", image(n)), ("cls", n))]
+    assert "further dots" in refusal("shards", write_tar(tmp_path / "a.tar", members))

@@ -1,0 +1,140 @@
+"""Splits that lists beside the class folders give, as meta/test.txt or a table with a split column does."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+from trainer.config.overrides import quote, shell_word
+from trainer.datasets.damage import reading
+from trainer.datasets.images.decode import has_image_extension
+from trainer.datasets.split_column import SplitValues, read_splits, split_columns
+from trainer.datasets.split_names import SPLIT_OF, only_split_in
+from trainer.datasets.walking import Folder
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+
+MOST_FILES = 100
+_ABOUT_SPLITS = re.compile(r"split|partition|subset|usage|is_?(train|val|test)", re.IGNORECASE)
+_OUR_TABLE = re.compile(r"path,.*(split,group|confidence|predicted)")
+Marks = dict[int, str | None]  # the split of each image that is not for training, or None to leave it out
+
+
+class SplitLists:
+    """Finds the images that lists hold out, among `paths` below `root`."""
+
+    def __init__(self, root: Folder, paths: Sequence[str], values: SplitValues) -> None:
+        self._root, self._paths, self._values = root, paths, values
+
+    def marks(self, names: list[str] | None, warnings: list[str]) -> Marks:
+        """Read the lists with these names, or else any that are nearby. Lists of one split must agree."""
+        files = [self._root.path / name for name in names] if names else self._nearby
+        by_split = defaultdict[str, dict[str, Marks]](dict)
+        for file in files:
+            if marks := self._read(file):
+                by_split[_split_of(file)][Path(os.path.relpath(file, self._root.path)).as_posix()] = marks
+            elif names and _split_of(file) != "train":
+                raise UserError(f"dataset.split_lists: {file} holds out none of the images. Name a val or test list.")
+        if not names and any(len({frozenset(m.items()) for m in each.values()}) > 1 for each in by_split.values()):
+            firsts = ",".join(quote(min(each)) for each in by_split.values())
+            raise UserError(
+                f"The lists {listed(chain(*by_split.values()))} divide {self._root.path} in several ways. Choose one, "
+                f"as with {shell_word(f'dataset.split_lists=[{firsts}]')}"
+            )
+        if by_split:
+            warnings.append(f"Took the splits of {self._root.path} from {listed(chain(*by_split.values()))}.")
+        lists = (marks for split in ("", "val", "test") for marks in by_split[split].values())
+        return {row: split for marks in lists for row, split in marks.items()}
+
+    @cached_property
+    def _nearby(self) -> list[Path]:
+        """The text files in the root and its folders without images, and beside a root with a name such as images."""
+        folders = [each for each in self._root.walk() if each is self._root or not each.images]
+        if re.search("image|img", self._root.name, re.IGNORECASE):
+            above = Folder(self._root.path.parent, strict=False)
+            folders += [above, *(each for each in above.folders if not each.images)]
+        files = (
+            file for each in folders for kind in ("txt", "csv", "tsv", "lst") for file in each.matching(f"*.{kind}")
+        )
+        return list(islice(dict.fromkeys(filter(Path.is_file, files)), MOST_FILES))
+
+    def _read(self, file: Path) -> Marks:
+        split, first = _split_of(file), next(_lines(file), "")
+        is_table = split == "" and _ABOUT_SPLITS.search(f"{file.stem} {first}")
+        if _OUR_TABLE.match(first) or not (split in ("val", "test") or is_table or _ABOUT_SPLITS.search(first)):
+            return {}
+        lines = list(_lines(file))
+        rows = [self._row(line) for line in lines]
+        found = {row: _cells(line) for row, line in zip(rows, lines, strict=True) if row is not None}
+        if not found or (2 * len(found) < len(lines) - 1 and "/" not in lines[-1]):  # bare numbers match by chance
+            return {}
+        if split in ("val", "test"):
+            return dict.fromkeys(found, split)
+        cells = list(zip_longest(*found.values(), fillvalue=""))
+        columns = dict(zip(_cells(first), cells, strict=False)) if rows[0] is None else {"split": cells[-1]}
+        if len(cells) < 2 or not (used := split_columns(columns)):
+            return {}
+        splits = read_splits(file, {name: columns[name] for name in used}, self._values)
+        return {row: each for row, each in zip(found, splits, strict=True) if each != "train"}
+
+    def _row(self, line: str) -> int | None:
+        """Return the image that a line names: by the end of its path, or by a number that another list explains."""
+        cells = _cells(line)
+        if cells[0].isdecimal() and cells[0] in self._numbered:
+            return self._numbered[cells[0]]
+        return self._named([line, *(cells[:1] if "".join(cells).isdecimal() else cells)])
+
+    def _named(self, cells: list[str]) -> int | None:
+        for cell in sorted(cells, key=len, reverse=True):
+            parts = (cell.rpartition(".")[0] if has_image_extension(cell) else cell).replace("\\", "/").split("/")
+            for start in range(max(1, len(parts) - 1)):  # a bare name counts only where the list has no more
+                if (row := self._by_ending.get("/".join(parts[start:]))) is not None:
+                    return row
+        return None
+
+    @cached_property
+    def _by_ending(self) -> dict[str, int | None]:
+        """The row of each ending of a path, without its extension. None where several images share it."""
+        rows: dict[str, int | None] = {}
+        for row, path in enumerate(self._paths):
+            parts = path[len(str(self._root.path / "_")) - 1 :].rpartition(".")[0].split(os.sep)  # noqa: PTH206
+            for ending in ("/".join(parts[start:]) for start in range(len(parts))):
+                rows[ending] = None if ending in rows else row
+        return rows
+
+    @cached_property
+    def _numbered(self) -> dict[str, int | None]:
+        """The row of each number in a list of numbers and paths, such as images.txt."""
+        lines = (line for file in self._nearby if file.stem.lower() == "images" for line in _lines(file))
+        return {cells[0]: self._named(cells[1:]) for cells in map(_cells, lines)}
+
+
+def inner_marks(root: Folder, rows: list[tuple[str, str]]) -> Marks:
+    """Mark the rows, of label and path, in a val or test folder that lies beside a train folder and is no class."""
+    held = {}
+    for folder in root.walk():
+        named = {each.path: SPLIT_OF.get(each.name.lower()) for each in folder.folders}
+        if "train" in named.values():
+            held |= {path: split for path, split in named.items() if split in ("val", "test")}
+    above = (
+        (row, label, each) for row, (label, path) in enumerate(rows if held else ()) for each in Path(path).parents
+    )
+    return {row: held[each] for row, label, each in above if each in held and each.name != label}
+
+
+def _split_of(file: Path) -> str:
+    return only_split_in(file.stem.replace("list", " "))
+
+
+def _lines(file: Path) -> Iterator[str]:
+    advice = "Mend it, or set dataset.split_lists."
+    with reading(file, "a list", advice), file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
+        yield from filter(None, map(str.strip, stream))
+
+
+def _cells(line: str) -> list[str]:
+    cells = re.split(r"[,;\t]", line) if re.search(r"[,;\t]", line) else line.rsplit(maxsplit=1)
+    return [cell.strip(' "') for cell in cells]
