@@ -81,7 +81,8 @@ def test_names_that_differ_by_a_space_at_the_start_are_told_apart(tmp_path):
         (file := tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
         photo([at]).save(file)
     for name in names:
-        data = load(tmp_path / "photos", written(tmp_path, HEADING + Correction(name, "remove").line))
+        file = written(tmp_path, HEADING + Correction(name, "remove").line)
+        data = load(tmp_path / "photos", file, "dataset.similar_labels=keep")
         assert set(names) - set(labels_of(data)) == {name}
 
 

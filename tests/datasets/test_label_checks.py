@@ -1,14 +1,14 @@
+import re
+from collections import Counter
 from itertools import combinations, product
 
 import pytest
 
-from trainer.datasets.label_checks import check_classes
-from trainer.errors import UserError
+from trainer.datasets.label_checks import not_classes
 
 
-def warnings_for(labels, heading="label"):
-    check_classes(labels, heading, "a.csv", warnings := [])
-    return warnings
+def problem(labels, heading="label"):
+    return not_classes(Counter(labels), heading)
 
 
 @pytest.mark.parametrize(
@@ -24,14 +24,12 @@ def warnings_for(labels, heading="label"):
     ids=str,
 )
 def test_tags_are_refused_by_name(labels):
-    with pytest.raises(UserError, match=r"the tags a, b(, c)?, several to an image"):
-        warnings_for(labels)
+    assert re.search(r"the tags a, b(, c)?, several to an image", problem(labels))
 
 
 @pytest.mark.parametrize("labels", [["1", "2", "3", "1,2", "2,3"], list(map(" ".join, combinations("012345", 3)))])
 def test_numbered_tags_are_refused(labels):
-    with pytest.raises(UserError, match="the tags"):
-        warnings_for(labels * 5)
+    assert "the tags" in problem(labels * 5)
 
 
 @pytest.mark.parametrize(
@@ -46,8 +44,7 @@ def test_numbered_tags_are_refused(labels):
     ids=range(5),
 )
 def test_measurements_are_refused(labels):
-    with pytest.raises(UserError, match="look like measurements"):
-        warnings_for(labels)
+    assert "look like measurements" in problem(labels)
 
 
 @pytest.mark.parametrize(
@@ -64,14 +61,17 @@ def test_measurements_are_refused(labels):
         ["1", "10", "100", "1,000", "10,000", "1 000 000"],
         ["3+3", "3+4", "4+3", "4+5", "5+4", "3+5"],
         list(map(str, range(1, 5000))),
+        [f"{n:05}" for n in range(43)] * 5,
+        ["Aves;Corvidae;Pica", "Aves;Corvidae;Corvus", "Aves;Paridae;Parus"],
     ],
     ids=lambda labels: labels[1],
 )
 def test_real_classes_pass(labels):
-    assert warnings_for(labels) == []
+    assert not problem(labels)
 
 
-def test_what_may_be_either_is_announced():
-    assert "may be measurements" in warnings_for(list(map(str, range(18, 80))) * 20)[0]
-    assert "may be measurements" in warnings_for(list(map(str, range(20))) * 20, "age")[0]
-    assert "'orange juice' is taken as one class" in warnings_for(["orange", "juice", "orange juice", "milk"])[0]
+def test_what_may_be_either_is_refused():
+    assert "measurements" in problem(list(map(str, range(18, 80))) * 20)
+    assert "measurements" in problem(list(map(str, range(20))) * 20, "age")
+    assert "as in 'orange juice'" in problem(["orange", "juice", "orange juice", "milk"])
+    assert "the tags" in problem(["red;small", "red;large", "blue;small"])

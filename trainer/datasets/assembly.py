@@ -10,8 +10,7 @@ import numpy as np
 from trainer.datasets.base import Data, Images, Labels, Split, digests_of
 from trainer.datasets.images.files import FileImages, PathArray
 from trainer.datasets.images.opening import open_files, readable
-from trainer.datasets.label_checks import check_classes
-from trainer.datasets.labels import CLASSES, BadLabel, Labelling, for_known_classes
+from trainer.datasets.labels import CLASSES, UNLABELLED, BadLabel, Labelling
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
@@ -37,6 +36,9 @@ def assemble(manifest: Manifest, labelling: Labelling = CLASSES, known_classes: 
         else:
             images, digests = (sources, rows.digests) if isinstance(sources, Images) else sources()
         splits[name] = _grouped(Split.whole(images, each[kept], digests=digests), rows, kept)
+        if labelling.are_classes and labelling.rules.missing_labels:
+            own = splits[name].labels
+            splits[name] = replace(splits[name], labels=own.clip(0), rows=np.flatnonzero(own != UNLABELLED))
     if files:
         details = {**details, **manifest.options.details, "skipped_unreadable": skipped}
     if "train" not in splits:  # data to evaluate on may have no training images
@@ -49,21 +51,27 @@ def number_labels(
     manifest: Manifest, labelling: Labelling, known_classes: Sequence[str]
 ) -> tuple[list[str], dict[str, Labels]]:
     """Return the classes, and the labels of each split that has any."""
-    labelling = for_known_classes(labelling, known_classes)
-    labelling = labelling.told(headings=manifest.headings)
     splits = manifest.splits
-    if labelling.are_classes:
-        if manifest.check_labels and labelling.rules.check_labels and not known_classes:  # a run has accepted its own
-            _check_classes(manifest)
-        _refuse_unseen_classes(splits)
+    labelling = labelling.told(
+        known=known_classes or labelling.known,
+        headings=manifest.headings,
+        source=manifest.source,
+        are_typed=manifest.check_labels,
+        delimiter=manifest.delimiter,
+    )
     try:
         plain = {name: _plain(rows, name, labelling) for name, rows in splits.items()}
         names = None if manifest.classes is None else [str(name) for name in manifest.classes]
         return labelling.numbered(plain, names, manifest.warnings)
     except BadLabel as error:
-        if not ((rows := splits.get(error.split)) and rows.table):
+        rows = splits.get(error.split)
+        if rows and rows.table:
+            place = f"{rows.table}, {row_list(rows.numbers[at] for at in error.positions)}"
+        elif rows and isinstance(rows.sources, PathArray):
+            place = listed((rows.sources[at] for at in error.positions), 2)
+        else:
             raise
-        raise UserError(f"{rows.table}, row {rows.numbers[error.at]}: {error.problem}") from error
+        raise UserError(f"{place}: {error.problem}") from error
 
 
 def _plain(rows: Rows, split: str, labelling: Labelling) -> list[Any]:
@@ -79,29 +87,6 @@ def _plain(rows: Rows, split: str, labelling: Labelling) -> list[Any]:
     if isinstance(rows.sources, Images) and len(rows.sources) != len(labels):
         raise UserError(f"There are {len(rows.sources):,} {split} images and {len(labels):,} labels. Give one each.")
     return labels
-
-
-def _check_classes(manifest: Manifest) -> None:
-    train = manifest.splits["train"]
-    if train.table:
-        texts = (label for rows in manifest.splits.values() if rows.table == train.table for label in rows.labels)
-    else:
-        values = (value for shard in train.shards for value in shard.values)
-        texts = ("" if isinstance(value, np.ndarray) else str(value).removesuffix(".0") for value in values)
-    check_classes(texts, manifest.details["columns"]["label"], train.table or manifest.source, manifest.warnings)
-
-
-def _refuse_unseen_classes(splits: dict[str, Rows]) -> None:
-    """Name a table's rows whose class has no training image."""
-    for name, rows in splits.items():
-        if rows.table and name != "train" and (unknown := set(rows.labels).difference(splits["train"].labels)):
-            where = row_list(
-                number for number, label in zip(rows.numbers, rows.labels, strict=True) if label in unknown
-            )
-            raise UserError(
-                f"{rows.table} has {name} labels that no training row has: {listed(map(repr, sorted(unknown)))} in "
-                f"{where}. Correct them, or add training images for them."
-            )
 
 
 def _warn_of_leaks(manifest: Manifest) -> None:

@@ -1,4 +1,4 @@
-"""Notice labels that are not classes: measurements, and lists of tags."""
+"""Notice labels that are not classes: row numbers, measurements, and lists of tags."""
 
 import math
 import re
@@ -8,34 +8,45 @@ from collections.abc import Collection, Iterable
 from itertools import pairwise
 
 from trainer.config.overrides import quote, shell_word
-from trainer.errors import UserError
+from trainer.config.schema import ReadingRules
 from trainer.reporting.text import listed
 
 TAKE_AS_CLASSES = "set dataset.check_labels=false"
-FOR_TAGS = "For tags, set objective=multilabel."
 MOST_GRADES = 30  # numbers with more values than this are a scale, however many rows each has
 MAYBE_MISSING = {"na", "n/a", "nan", "null", "-", "?", "\\n"}
+
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "x"), 1.0) | dict.fromkeys(("false", "no", "n"), 0.0)
 _QUANTITY = re.compile(r"[$€£¥]?([-+]?[\d.,]*\d(?:e[-+]?\d+)?) ?(?:%|°[cf]?|[kmcµ]?[gml])?", re.IGNORECASE)
 _WHOLE = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}([., ]\d00)+)")
 _MEASURED = re.compile(r"(?<![a-z])(age|weight|height|length|price|count|score)(?![a-z])", re.IGNORECASE)
+_SPACING = re.compile(r"\s|(?<=[^\W\d])[-_](?=[^\W\d])")
 _LIST = re.compile(r"\[.*,.*\]")
 # Half grades with a decimal comma, thousands, and scores such as 3+4 or 1/2.
 _ONE_NUMBER = re.compile(r"\d+,(5|25|75)|\d{1,3}([, ]\d{3})+|\d+[+/]\d+")
 
 
-def check_classes(labels: Iterable[str], heading: str, place: object, warnings: list[str]) -> None:
-    """Refuse labels that are surely not classes, and warn of those that may not be."""
-    counts, subject = Counter(labels), f"{place}: the labels in the column {heading}"
-    _check_for_tags(counts, heading, subject, warnings)
-    _check_for_measurements(counts, heading, subject, warnings)
+def not_classes(counts: Counter[str], heading: str) -> str:
+    """Say why a column's labels are tags or measurements. Empty if they are neither."""
+    return _tags_in(counts, heading) or _measurements_in(counts, heading)
 
 
-def several_tags(subject: str, tags: Iterable[str], example: str, separator: str = "") -> UserError:
+def one_each(counts: Counter[str]) -> str:
+    """Say that nearly every image has a label of its own, if it has."""
+    lone, rows = [label for label, count in counts.items() if count == 1], counts.total()
+    if rows <= 10 or len(lone) < 0.9 * rows:
+        return ""
+    return (
+        f"are different for {len(lone):,} of the {rows:,} images, as row numbers or names are: {listed(lone, 3)}. "
+        "Choose the classes with dataset.label_column, or if the images lie in a folder for each class, read that with "
+        f"dataset=folder. If each is a class, {TAKE_AS_CLASSES}."
+    )
+
+
+def several_tags(tags: Iterable[str], example: str, separator: str = "") -> str:
     unusual = f" {shell_word(f'objective.separator={quote(separator)}')}" if separator in ("+", "/") else ""
-    return UserError(
-        f"{subject} are the tags {listed(tags, 20)}, several to an image, as in {example}. To learn them all, set "
+    return (
+        f"are the tags {listed(tags, 20)}, several to an image, as in {example}. To learn them all, set "
         f"objective=multilabel{unusual}. Or keep one tag in each row, or {TAKE_AS_CLASSES} to make each combination "
         "a class."
     )
@@ -46,15 +57,19 @@ def are_measurements(labels: Iterable[str]) -> bool:
     counts = Counter(labels)
     if any(label.count(",") > 1 for label in counts) or not any(re.search(r"\d[.,]\d", label) for label in counts):
         return False
-    try:
-        _check_for_tags(counts, "", "", [])
-    except UserError:
-        return False
-    try:
-        _check_for_measurements(counts, "", "", [])
-    except UserError:
-        return True
-    return False
+    return not _tags_in(counts, "") and bool(_measurements_in(counts, ""))
+
+
+def leave_out(rules: ReadingRules, labels: Iterable[object]) -> str:
+    return f"set {_list_override('dataset.missing_labels', [*rules.missing_labels, *labels])} to leave those out"
+
+
+def label_columns(names: Iterable[object]) -> str:
+    return _list_override("dataset.label_column", names)
+
+
+def _list_override(key: str, items: Iterable[object]) -> str:
+    return shell_word(f"{key}=[{','.join(quote(each) if isinstance(each, str) else str(each) for each in items)}]")
 
 
 def truth_of(value: str | float | None) -> float | None:
@@ -72,68 +87,54 @@ def is_flag(value: str | float | None) -> bool:
 
 
 def essence(label: str) -> str:
-    """Return a text that is the same for labels that differ only in case, spacing or a full stop."""
-    text = "".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
-    return text.lstrip("0") if text.isdecimal() else text
+    """Return a text that is the same for labels that differ only in case, spacing, leading zeros or a full stop."""
+    text = _SPACING.sub("", unicodedata.normalize("NFKC", label).casefold()).removesuffix(".")
+    return (text.lstrip("0") or "0") if text.isdecimal() else text
 
 
-def by_spelling(counts: Counter[str]) -> dict[str, list[str]]:
-    """Return the labels that share each `essence`, the commonest first."""
-    spellings: dict[str, list[str]] = {}
-    for label, _ in counts.most_common():
-        spellings.setdefault(essence(label), []).append(label)
-    return spellings
+def words_combine(cells: Iterable[str]) -> bool:
+    """Tell whether the words of these cells come and go as tags do."""
+    parts = {cell: cell.split() for cell in cells}
+    several = {cell: words for cell, words in parts.items() if len(words) > 1}
+    return len(_combinations(several, parts)) * 3 >= len(several)
 
 
-def _check_for_measurements(counts: Counter[str], heading: str, subject: str, warnings: list[str]) -> None:
+def _measurements_in(counts: Counter[str], heading: str) -> str:
     numbers = {label: match[1] for label in counts if (match := _QUANTITY.fullmatch(label))}
     values, rows = len(numbers), sum(counts[label] for label in numbers)
-    if values < 0.8 * len(counts):  # a few may be words, such as "unknown"
-        return
-    found = f"{values:,} different numbers in {rows:,} rows, such as {listed(list(numbers)[:4], 4, '; ')}"
+    is_scale = values > MOST_GRADES or (values > 10 and rows < 4 * values)
     if sum(not _WHOLE.fullmatch(number) for number in numbers.values()) > values / 4:
-        is_sure = values > MOST_GRADES or (values > 10 and rows < 4 * values) or (values > 4 and rows < 2 * values)
-        is_likely = False
+        is_scale |= values > 4 and rows < 2 * values
     else:
-        are_ids = len(numbers.keys() & set(map(str, range(values + 1)))) > 0.8 * values
-        is_likely = values > 10 and (bool(_MEASURED.search(heading)) or (not are_ids and rows < 4 * values))
-        is_sure = is_likely and rows < 1.5 * values
-        is_likely |= values > MOST_GRADES and not are_ids
-    if is_sure:
-        raise UserError(
-            f"{subject} look like measurements, not classes: {found}. To predict them, set objective=regression. "
-            f"Or choose another column with dataset.label_column, or {TAKE_AS_CLASSES} to make each number a class."
-        )
-    if is_likely:
-        warnings.append(
-            f"{subject} may be measurements: {found}. Each is a class. If that is right, {TAKE_AS_CLASSES}. "
-            "To predict the numbers, set objective=regression."
-        )
+        are_ids = len({*map(essence, numbers)} & {*map(str, range(values + 1))}) > 0.8 * values
+        is_scale = (is_scale and not are_ids) or (values > 10 and bool(_MEASURED.search(heading)))
+    if not is_scale or values < 0.8 * len(counts):  # a few may be words, such as "unknown"
+        return ""
+    return (
+        f"look like measurements, not classes: {values:,} different numbers in {rows:,} rows, such as "
+        f"{listed(list(numbers)[:4], 4, '; ')}. To predict them, set objective=regression. Or choose another column "
+        f"with dataset.label_column, or {TAKE_AS_CLASSES} to make each number a class."
+    )
 
 
-def _check_for_tags(labels: Collection[str], heading: str, subject: str, warnings: list[str]) -> None:
+def _tags_in(labels: Collection[str], heading: str) -> str:
     lists = [label for label in labels if _LIST.fullmatch(label)]
     for separator in "," if lists else "|;,+/ ":
         if all(_ONE_NUMBER.fullmatch(label) for label in labels if separator in label):
             continue
         parts = {label: list(filter(None, (p.strip("[]'\" ") for p in label.split(separator)))) for label in labels}
         several = {label: each for label, each in parts.items() if len(set(each)) > 1}
-        if _are_paths_or_ranges(list(parts.values())):
-            if separator in "|;," and len({each[-1] for each in parts.values() if each}) < len(several):  # no tree
-                warnings.append(f"{subject} may be lists of tags, but each is one class. {FOR_TAGS}")
+        is_tree = separator not in "|;," or len({each[-1] for each in parts.values() if each}) >= len(several)
+        if is_tree and _are_paths_or_ranges(list(parts.values())):
             continue
         uses = Counter(tag for each in parts.values() for tag in set(each))
         if separator in "|;" or heading.casefold() in ("tag", "tags"):
             combined = [label for label, each in several.items() if any(uses[tag] > 1 for tag in each)]
         else:
-            combined = lists or _combinations(several, set(map(frozenset, parts.values())))
-        if not combined or len(combined) * 3 < len(several):
-            continue
-        # Among many classes, "orange juice" may well stand beside "orange" and "juice".
-        if separator == " " and len(combined) == 1 and len(uses) > len(parts[combined[0]]):
-            warnings.append(f"{subject} may be lists of tags, but {combined[0]!r} is taken as one class. {FOR_TAGS}")
-            return
-        raise several_tags(subject, sorted(uses), repr(combined[0]), separator)
+            combined = lists or _combinations(several, parts)
+        if combined and len(combined) * 3 >= len(several):
+            return several_tags(sorted(uses), repr(combined[0]), separator)
+    return ""
 
 
 def _are_paths_or_ranges(parts: list[list[str]]) -> bool:
@@ -147,8 +148,9 @@ def _are_paths_or_ranges(parts: list[list[str]]) -> bool:
     return len(places) == len({word for _, word in places})
 
 
-def _combinations(several: dict[str, list[str]], labels: set[frozenset[str]]) -> list[str]:
+def _combinations(several: dict[str, list[str]], parts: dict[str, list[str]]) -> list[str]:
     """Return the labels whose words come and go freely. In a name such as "red wine", each word has its place."""
+    labels = set(map(frozenset, parts.values()))
     words = {word for each in several.values() for word in each}
     movable = {each[0] for each in several.values()} & {word for each in several.values() for word in each[1:]}
     if len(several) >= len(words) and len(movable) * 3 >= len(words):

@@ -3,10 +3,13 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,8 +17,10 @@ from numpy.typing import NDArray
 
 from trainer.config.schema import DEFAULT_RULES
 from trainer.datasets.base import Indices, Labels
+from trainer.datasets.label_checks import not_classes, one_each
+from trainer.datasets.spellings import meanings, placeholders
 from trainer.errors import UserError, did_you_mean
-from trainer.reporting.text import listed
+from trainer.reporting.text import counted, listed
 
 UNLABELLED = -1  # how Hugging Face and torchvision mark a test split whose labels are secret
 
@@ -24,13 +29,14 @@ class BadLabel(UserError):
     """A fault in one image's label. For a table, the message names the row in place of the image's position."""
 
     split: str
-    at: int
+    positions: list[int]
     problem: str
 
     @classmethod
-    def of(cls, split: str, at: int, problem: str) -> "BadLabel":
-        error = cls(f"The {split} label at position {at}: {problem}")
-        error.split, error.at, error.problem = split, at, problem
+    def of(cls, split: str, at: int | list[int], problem: str) -> "BadLabel":
+        positions = at if isinstance(at, list) else [at]
+        error = cls(f"The {split} label at position {listed(positions)}: {problem}")
+        error.split, error.positions, error.problem = split, positions, problem
         return error
 
 
@@ -118,12 +124,19 @@ class Labelling(ABC):
 
 
 class BuiltInLabelling(Labelling):
-    """A labelling that keeps no state, so that what it is told can go into a copy."""
+    """A labelling that follows the dataset's `rules`. It keeps no state, so what it is told goes into a copy."""
 
     def told(self, **facts: Any) -> Labelling:
         labelling = copy(self)
         vars(labelling).update(facts)
         return labelling
+
+    def doubt(self, labels: Mapping[str, list[Any]], doubted: Collection[Any], problem: str) -> None:
+        """Stop at the first split that has any of the `doubted` labels, and name its rows."""
+        for split, each in labels.items() if doubted and self.rules.strict_reading else ():
+            rows = (row if isinstance(row, tuple) else [row] for row in each)
+            if positions := [at for at, row in enumerate(rows) if any(label in doubted for label in row)]:
+                raise BadLabel.of(split, positions, problem)
 
 
 class ClassLabelling(BuiltInLabelling):
@@ -131,6 +144,8 @@ class ClassLabelling(BuiltInLabelling):
 
     are_classes = True
     noun = "class"
+    source: object = "The data"
+    are_typed = False  # in a column, and so may not be classes at all
 
     def plain(self, values: Any, split: str) -> list[Any]:
         """Return a whole number or a name for each image, from those or from one-hot rows."""
@@ -159,48 +174,60 @@ class ClassLabelling(BuiltInLabelling):
 
     def named(self, labels: list[Any], names: Sequence[str], split: str) -> list[Any]:
         """Put names in place of numbers, so that splits that number their classes differently still agree."""
-        if set(labels) == {UNLABELLED}:
-            return labels
-        if outside := sorted({each for each in labels if isinstance(each, int) and not 0 <= each < len(names)}):
+        numbers = {each for each in labels if isinstance(each, int)}
+        if outside := sorted(numbers.difference(range(UNLABELLED, len(names)))):
             raise UserError(
                 f"The {split} labels include {listed(outside)}, but there are {len(names)} class names. "
                 f"Labels must be from 0 to {len(names) - 1}."
             )
-        return [names[label] if isinstance(label, int) else label for label in labels]
+        return [names[label] if isinstance(label, int) and label >= 0 else label for label in labels]
 
     def numbered(
         self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
     ) -> tuple[list[str], dict[str, Indices]]:
         """Return the classes and each split's numbers. Without `names`, the classes are the training labels, sorted.
 
-        A validation or test split that has no labels is left out.
+        A validation or test split that has no labels is left out, and a row without one gets UNLABELLED.
         """
         if names is not None:
             if len(set(names)) < len(names):
                 raise UserError(f"The class names must differ from each other: {listed(names)}.")
             labels = {split: self.named(each, names, split) for split, each in labels.items()}
-        classes = list(names) if names is not None else sorted_names({str(label) for label in set(labels["train"])})
+        trained, texts = {*(names or map(str, labels["train"]))}, {}
+        for split, each in labels.items():
+            distinct = {label: str(label) for label in set(each)}
+            if split != "train" and len(distinct) == 1 and placeholders(distinct.values()) - trained:
+                warnings.append(f"Passed over the {split} split: its {len(each):,} images have no labels.")
+            else:
+                texts[split] = [distinct[label] for label in each]
+        counts = Counter(chain(*texts.values()))
+        every = Counter(dict.fromkeys(names or (), 0) | counts)
+        meant = meanings(every, trained, {*self.known}, self.rules, partial(self.doubt, texts), warnings)
+        if self.rules.check_labels and not self.known:  # a run that has begun has had its labels accepted
+            self._check(Counter({label: count for label, count in counts.items() if label in meant}))
+        classes = list(dict.fromkeys(meant[name] for name in names or trained if name in meant))
+        classes = classes if names else sorted_names({*classes})
         if len(classes) < (1 if self.known else 2):
             raise UserError(
                 f"The training labels hold only the class {listed(classes)}, and a classifier needs two or more."
             )
         index = {name: number for number, name in enumerate(classes)}
-        numbered = {}
-        for split, each in labels.items():
-            distinct = set(each)
-            if split != "train" and distinct == {UNLABELLED} and str(UNLABELLED) not in index:
-                warnings.append(f"Passed over the {split} split: its {len(each):,} images have no labels.")
-                continue
-            if unknown := sorted({str(label) for label in distinct} - index.keys()):
-                raise UserError(
-                    f"The {split} labels include {listed(unknown)}, and the classes are {listed(classes)}."
-                    f"{did_you_mean(unknown[0], classes)} Correct them, or add training images for them."
-                )
-            numbers = {label: index[str(label)] for label in distinct}
-            numbered[split] = np.fromiter(map(numbers.__getitem__, each), np.int64, len(each))
+        numbers = dict.fromkeys(counts, UNLABELLED) | {label: index.get(name) for label, name in meant.items()}
+        for split, each in texts.items():
+            if strangers := [at for at, label in enumerate(each) if numbers[label] is None]:
+                unknown = sorted({each[at] for at in strangers})
+                problem = f"no training image has {listed(map(repr, unknown))}, and the classes are {listed(classes)}."
+                hint = did_you_mean(unknown[0], classes)
+                raise BadLabel.of(split, strangers, f"{problem}{hint} Correct them, or add training images for them.")
+        if left_out := sum(counts[label] for label in counts.keys() - meant):
+            warnings.append(f"Left out {counted(left_out, 'image')} for dataset.missing_labels.")
         if names is None and isinstance(labels["train"][0], int) and classes != [str(n) for n in range(len(classes))]:
             warnings.append(f"The labels {listed(classes)} are the class names, and batches number them from 0.")
-        return classes, numbered
+        return classes, {split: np.array([numbers[label] for label in each], np.int64) for split, each in texts.items()}
+
+    def _check(self, counts: Counter[str]) -> None:
+        if problem := (self.are_typed and not_classes(counts, listed(self.headings))) or one_each(counts):
+            self.rules.doubt(f"{self.source}: the labels {problem}")
 
     def renumbered(self, labels: Labels, rows: Indices, names: list[str], model_names: list[str]) -> Labels:
         numbers = {name: number for number, name in enumerate(model_names)}

@@ -50,7 +50,8 @@ class Manifest:
     warnings: list[str]
     classes: Sequence[Any] | None = None  # the names of the classes or outputs, if the source has a list of them
     headings: Sequence[str] = ()  # of the label columns
-    check_labels: bool = False  # refuse labels that do not look like classes
+    check_labels: bool = False  # the labels were typed in a column, and so may be slips, tags or measurements
+    delimiter: str = ""  # of a table, which hints at its decimal mark
     options: ImageOptions = field(default_factory=ImageOptions)  # for sources that are files
     skip_unreadable: bool = False
     details: dict[str, Any] = field(default_factory=dict)  # JSON facts to record with the run

@@ -7,8 +7,11 @@ import pytest
 
 from tests.datasets.image_files import workbook
 from trainer.config import compose, validate
+from trainer.config.schema import DEFAULT_RULES
 from trainer.datasets import load_data
-from trainer.datasets.sources.table.samples import TableReader
+from trainer.datasets.assembly import number_labels
+from trainer.datasets.labels import CLASSES
+from trainer.datasets.sources.table.load import load_table
 from trainer.errors import UserError
 
 PAIRS = [(f"{number:05}.jpg", "dog" if number % 2 else "cat") for number in range(1, 9)]
@@ -31,10 +34,10 @@ def load(file, *overrides):
 
 def read(file, **options):
     """The training pairs and the warnings, without the cost of composing a config."""
-    reader = TableReader(**{"infer_layout": False, **options})
-    samples = reader.read(file, "train")["train"]
-    names = [image.replace("\\", "/").rpartition("/")[2] for image in samples.sources]
-    return list(zip(names, samples.labels, strict=True)), reader.warnings
+    manifest = load_table(file, **{"infer_layout": False, **options})
+    classes, labels = number_labels(manifest, CLASSES.told(rules=options.get("rules", DEFAULT_RULES)), ())
+    names = [image.replace("\\", "/").rpartition("/")[2] for image in manifest.splits["train"].sources]
+    return list(zip(names, (classes[label] for label in labels["train"]), strict=True)), manifest.warnings
 
 
 def lines(template, header=None):

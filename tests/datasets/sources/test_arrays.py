@@ -96,7 +96,7 @@ def test_labels_in_any_form(tmp_path, extra, classes):
         ({"y": LABELS * 0}, "only the class 0"),
         ({"y": LABELS.astype(object)}, r"Cannot read .*data\.npz"),
         ({"classes": ["a", "b"]}, "include 2, but there are 2 class names"),
-        ({"x_test": COLOUR, "y_test": LABELS + 1}, "test labels include 3"),
+        ({"x_test": COLOUR, "y_test": LABELS + 1}, "test label at position 2, 3: no training image has '3'"),
         ({"x_test": COLOUR[..., 0], "y_test": LABELS}, "train has 3, test has 1"),
         ({"x": COLOUR[:, :3]}, r"dataset\.layout"),
         ({"x": COLOUR * np.nan}, "NaN"),

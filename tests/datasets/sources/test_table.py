@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.datasets.image_files import all_pixels, noise, workbook, write_files
-from tests.datasets.sources.tables import CLEAN, FORMS, PAIRS, lines, load, read, save
+from tests.datasets.sources.tables import CLEAN, FORMS, PAIRS, advised, lines, load, read, refusal, save
 from trainer.datasets.sources.table.formats import workbook as workbook_format
 from trainer.datasets.sources.table.rows import MAX_ROW_BYTES
 from trainer.errors import UserError
@@ -37,7 +37,7 @@ def test_any_mix_of_forms_is_read_back(folder, seed):
     pick = random.Random(seed).choice
     names, encoding = pick(
         [
-            (["a, b", 'c "d"', "e;f", "g\th", "None"], pick(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])),
+            (["a, b", 'c "d"', "e;f", "g\th", "none"], pick(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])),
             (["café", "größe"], "cp1252"),
             (["正常", "缺陷", "划痕样品"], "gbk"),
         ]
@@ -49,7 +49,8 @@ def test_any_mix_of_forms_is_read_back(folder, seed):
     rows = [*pick([[], [["Survey"]], [[], ["Survey", ""]]]), *(row[::order] for row in rows), *pick([[], [["", ""]]])]
     dialect = {"delimiter": pick(",;\t"), "lineterminator": pick(["\n", "\r\n"]), "quoting": pick([0, csv.QUOTE_ALL])}
     csv.writer(text := io.StringIO(), **dialect).writerows(rows)
-    assert read(save(folder, text.getvalue().encode(encoding)))[0] == expected
+    given = None if encoding.startswith("utf") else encoding
+    assert read(save(folder, text.getvalue().encode(encoding)), encoding=given)[0] == expected
 
 
 @pytest.mark.parametrize("original", [CLEAN.encode(), FORMS["workbook"]], ids=["text", "workbook"])
@@ -77,21 +78,30 @@ def test_a_damaged_table_never_crashes_and_changes_one_row_at_most_unannounced(f
         ("cp950", "正常 缺陷 刮痕樣品"),
     ],
 )
-def test_a_code_page_is_guessed_from_a_few_words(folder, encoding, text):
-    content = f"image,label\n00001.jpg,{text}\n".encode(encoding)
-    pairs, warnings = read(save(folder, content))
-    assert pairs == [("00001.jpg", text)] and "dataset.encoding" in warnings[0]
+def test_a_guess_at_a_code_page_is_shown_and_not_trained_on(folder, encoding, text):
+    file = save(folder, f"image,label\n00001.jpg,{text}\n00002.jpg,other\n".encode(encoding))
+    message = refusal(file)
+    assert text in message and text in load(file, *advised(message)).classes
+    assert text in load(file, "dataset.strict_reading=false").classes
 
 
-def test_a_table_in_two_encodings_is_never_read_unannounced(folder):
-    _, warnings = read(save(folder, CLEAN.replace("cat", "café").encode().replace(b"dog", "thé".encode("cp1252"))))
-    assert "is not UTF-8" in warnings[0] and "dataset.encoding" in warnings[0]
+def test_a_table_in_two_encodings_is_refused(folder):
+    with pytest.raises(UserError, match=r"is not UTF-8.*dataset\.encoding"):
+        read(save(folder, CLEAN.replace("cat", "café").encode().replace(b"dog", "thé".encode("cp1252"))))
 
 
-def test_a_guessed_encoding_is_announced_and_can_be_overridden(folder):
+def test_an_encoding_matters_only_for_the_labels_and_the_files(folder):
+    notes = lines("{name},{label},还不错", "image,label,备注")
+    assert read(save(folder, notes.encode("gbk"))) == (PAIRS, [])
+    write_files(folder, "狗.jpg")
+    with pytest.raises(UserError, match=r"dataset\.encoding"):
+        read(save(folder, f"{CLEAN}狗.jpg,cat\n".encode("gbk")), skip_unreadable=True)
+    with pytest.raises(UserError, match=r"dataset\.encoding"):
+        read(save(folder, lines("{name},0,1", "image,猫,狗").replace("0,1", "1,0", 4).encode("gbk")))
+
+
+def test_an_encoding_can_be_given(folder):
     file = save(folder, CLEAN.replace("cat", "개").replace("dog", "고양이").encode("cp949"))
-    guessed = load(file)
-    assert all(name in guessed.warnings[0] for name in [*guessed.classes, "dataset.encoding"])
     told = load(file, "dataset.encoding=cp949")
     assert (told.classes, told.warnings) == (["개", "고양이"], [])
     with pytest.raises(UserError, match="row 2 is not utf-8"):
@@ -112,10 +122,11 @@ def test_paths_start_from_the_root_or_the_table_in_any_spelling(tmp_path):
 REFUSALS = {
     CLEAN + "9.jpg,cat\n,dog\n": r"2 of 10 images .* '9.jpg' \(row 10\), '' \(row 11\)",
     "9,cat\n" + lines("{n},{label}"): r"'9' \(row 1\)",
-    CLEAN.replace("2.jpg,cat", "2.jpg,cat."): r"'cat\.' in row 3",
+    CLEAN.replace("2.jpg,cat", "2.jpg,cat."): r"row 3: 'cat' and 'cat\.' differ",
     CLEAN + "1,cat\n": r"00001.jpg is 'dog' in row 2 and 'cat' in row 10",
-    CLEAN.replace("2.jpg,cat", "2.jpg,Cat"): r"'cat' in rows 5, 7, 9 and 'Cat' in row 3",
-    CLEAN.replace("2.jpg,cat", "2.jpg,c at"): r"'c at' in row 3",
+    CLEAN.replace("2.jpg,cat", "2.jpg,Cat"): r"row 3: 'cat' and 'Cat' differ",
+    CLEAN.replace("2.jpg,cat", "2.jpg,c at"): r"row 3: 'cat' and 'c at' differ",
+    CLEAN.replace("2.jpg,cat", "2.jpg,cta"): r"row 3: no other image has 'cta'. Did you mean cat",
     CLEAN.replace("2.jpg,cat", "2.jpg,cat, tabby"): "row 3 has more cells",
     lines('{name},{label},"5', "image,label,notes"): "row 2 opens a quote",
     lines("{name},{label},x", "image,label,class"): r"could hold the label \(label, class\)",
@@ -153,11 +164,9 @@ def test_rows_that_are_left_out_are_reported(folder):
 
 def test_what_is_assumed_is_announced(folder):
     pairs, (warning,) = read(save(folder, lines("{name},{label}", "Aufnahme,Tier")))
-    assert pairs == PAIRS and "'Aufnahme', 'Tier' for the header, and 'Tier' for the label" in warning
+    assert pairs == PAIRS and "Tier for the labels, under the header Aufnahme, Tier" in warning
     pairs, (warning,) = read(save(folder, CLEAN + "Total,8\n"))
     assert pairs == PAIRS and "row 10, which is a total" in warning
-    _, warnings = read(save(folder, CLEAN + CLEAN + "9,cta\n"), skip_unreadable=True)
-    assert "may be slips: 'cta' in row 19" in warnings[0]
 
 
 def test_numbered_labels_are_not_taken_for_numbered_files(folder):
@@ -218,7 +227,7 @@ def test_a_further_table_shares_the_classes(folder):
     file = save(folder, CLEAN)
     data = load(file, f"dataset.test_file={save(folder, 'id,label' + chr(10) + '1,dog', 'test.csv')}")
     assert data.test.labels.tolist() == [1] and "in both train and test" in data.warnings[0]
-    with pytest.raises(UserError, match=r"val\.csv has val labels that no training row has: 'fox' in row 1"):
+    with pytest.raises(UserError, match=r"val\.csv, row 1: no training image has 'fox'"):
         load(file, f"dataset.val_file={save(folder, '00001.jpg,fox', 'val.csv')}")
 
 
@@ -237,8 +246,9 @@ def test_groups_stay_together_and_the_order_of_rows_changes_no_split(folder):
 def test_the_sheet_with_the_columns_is_read_unless_another_is_named(folder):
     content = workbook(Notes=[["Read me"]], All=[["image", "label"], *PAIRS], Few=[["image", "label"], *PAIRS[:2]])
     file = save(folder, content, "labels.xlsx")
-    pairs, (warning,) = read(file)
-    assert pairs == PAIRS and "read the sheet All, and not Notes, Few" in warning
+    assert "on the sheets All, Few. Choose one with dataset.sheet" in refusal(file)
+    with_notes = workbook(Notes=[["Read me"]], All=[["image", "label"], *PAIRS])
+    assert read(save(folder, with_notes, "notes.xlsx")) == (PAIRS, [])
     assert read(file, sheet="Few") == (PAIRS[:2], [])
     with pytest.raises(UserError, match="Notes, All, Few"):
         read(file, sheet="Many")

@@ -152,10 +152,60 @@ def test_a_label_chooses_no_folder_for_a_name_that_is_listed_once(tmp_path):
     assert "could be" in refusal(save(tmp_path, "image,label\na.png,0\nb.png,1\n"))
 
 
-def test_a_test_folder_as_the_root_of_training_labels_is_announced(tmp_path):
+def test_a_test_folder_as_the_root_of_training_labels_is_refused(tmp_path):
     place(tmp_path, "test/{n}.png")
-    data = load(table(tmp_path, name="trainLabels.csv"), f"dataset.root={tmp_path / 'test'}")
-    assert "dataset.root for testing" in data.warnings[0]
+    assert "for testing" in refusal(table(tmp_path, name="trainLabels.csv"), f"dataset.root={tmp_path / 'test'}")
+
+
+def test_paths_into_the_folder_of_a_split_belong_to_it(tmp_path):
+    names = [f"{'train' if n < 10 else 'test'}/{KIND[n]}/{n}.png" for n in IDS]
+    write_files(tmp_path, *names)
+    file = save(tmp_path, "".join(f"{name},{name.split('/')[1]}\n" for name in names))
+    data = load(file)
+    assert (len(data.train), len(data.test)) == (9, 3)
+    assert len(load(file, "dataset.strict_reading=false").train) == 12
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/home/someone/old name/{kind}/p {n}.png",
+        "D:\\Work\\{kind}\\p {n}.png",
+        "../input/plants/{kind}/p {n}.png",
+        "/data/upload/3/p {n}.png",
+        "/data/local-files/?d=plants/{kind}/p%20{n}.png",
+        "https://labels.example/media/{kind}/p%20{n}.png?signature=a/b",
+        "s3://bucket/p {n}.png",
+    ],
+)
+def test_paths_of_another_machine_are_found_under_the_root(tmp_path, path):
+    place(tmp_path, "photos/{kind}/p {n}.png")
+    file = table(tmp_path, "image,label", path + ",{kind}", name="lists/labels.csv")
+    assert labels(load(file, f"dataset.root={tmp_path / 'photos'}")) == KIND
+
+
+@pytest.mark.parametrize("lost", ["/old/train/moss/1.png,moss", "/old/test/fern/1.png,fern"])
+def test_another_machines_path_takes_no_namesake_from_another_class_or_split(tmp_path, lost):
+    write_files(tmp_path, "train/fern/1.png", "train/moss/2.png")
+    file = save(tmp_path, f"image,label\n/old/train/fern/1.png,fern\n/old/train/moss/2.png,moss\n{lost}\n")
+    assert "1 of 3 images are not in" in refusal(file)
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (json.dumps({"info": {}, "images": [{"id": 1}], "annotations": []}), "COCO"),
+        (json.dumps({"images": [{"id": 1}, {"id": 2}]}, indent=1), "COCO"),
+        ('<?xml version="1.0"?>\n<annotations/>', "XML"),
+        ("<annotation>\n<filename>1.png</filename>", "XML"),
+        (b"SQLite format 3\0", "SQLite"),
+        (b"MATLAB 5.0 MAT-file", "MATLAB"),
+        (b"\x80\x04\x95", "pickle"),
+    ],
+    ids=range(7),
+)
+def test_another_format_is_refused_by_its_name(tmp_path, content, name):
+    assert re.search(f"{name}.* to a CSV file", refusal(save(tmp_path, content, "labels.json")))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -222,6 +272,12 @@ def test_a_row_is_commented_out_unless_its_file_starts_with_the_mark(tmp_path):
     assert labels(data) == {1: "a", 2: "b", 4: "b"} and "left out row 4" in data.warnings[0]
 
 
+def test_many_rows_like_comments_may_be_a_class(tmp_path):
+    place(tmp_path, "{n}.png")
+    file = save(tmp_path, "label,image\n" + "".join(f"{('a', 'b', '% c')[n % 3]},{n}.png\n" for n in IDS))
+    assert load(file, *advised(refusal(file))).classes == ["% c", "a", "b"]
+
+
 @pytest.mark.parametrize(
     "record",
     [
@@ -282,7 +338,6 @@ def test_faulty_json_lines_are_refused(tmp_path, rest, problem):
     ("header", "row", "advice"),
     [
         ("", "{kind}/{n}", "use dataset=folder"),
-        ("label,pixels", "{kind}," + " ".join(["7"] * 36), "Pixels cannot share a cell"),
         ("", "{kind}/{n}.png tall {kind}", "put quotes around each label"),
     ],
 )

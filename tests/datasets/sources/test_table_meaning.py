@@ -71,6 +71,52 @@ def test_a_slip_in_a_one_hot_column_is_named_and_a_total_left_out(tmp_path):
     assert names(load(save(tmp_path, file.read_text() + "Total,2,2,2"))) == list("abcabc")
 
 
+def test_many_blank_labels_may_be_a_class(tmp_path):
+    file = table(tmp_path, "label", ["dent", "crack", ""] * 4)
+    assert names(load(file, *advised(refusal(file)))) == ["dent", "crack"] * 4
+    secret = table(tmp_path, "label,split", ["dent,train", "crack,train", ",test"] * 4)
+    assert list(load(secret).splits) == ["train"]
+
+
+@pytest.mark.parametrize("header", ["category,diagnosis", "species,class"])
+def test_a_vague_heading_does_not_win_over_a_specific_one(tmp_path, header):
+    rows = ["a,x", "b,y", "a,z"]
+    assert "More than one column" in refusal(table(tmp_path, header, rows))
+    assert names(load(table(tmp_path, "label,diagnosis", rows))) == ["a", "b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Bare Mossy Tall ", "p{n}.png 1 {flag} -1"),
+        ("Bare,Mossy", "p{n}.png,0,{flag}"),
+        ("image,Mossy", "r{n},p{n}.png,{flag}"),
+    ],
+)
+def test_a_header_without_its_first_heading_shifts_no_column(tmp_path, header, row):
+    write_files(tmp_path, *(f"p{n}.png" for n in range(4)))
+    file = save(tmp_path, "\n".join([header, *(row.format(n=n, flag=int(n == 2)) for n in range(4))]))
+    assert names(load(file, "dataset.label_column=Mossy")) == list("0010")
+
+
+def test_a_header_that_may_lack_any_heading_is_refused(tmp_path):
+    write_files(tmp_path, "a.png", "b.png")
+    file = save(tmp_path, "kind,site,\na.png,fern,north\nb.png,moss,south")
+    assert "2 headings for 3 columns" in refusal(file, "dataset.label_column=site")
+
+
+def test_pixels_in_one_cell(tmp_path):
+    rows = [f"{n % 2},{' '.join(str(n + at) for at in range(25))}" for n in range(4)]
+    data = load(save(tmp_path, "\n".join(["emotion,pixels", *rows])))
+    assert names(data) == list("0101") and data.train.images.read(3)[1, :, 0].tolist() == [8, 9, 10, 11, 12]
+    assert "same number of pixels" in refusal(save(tmp_path, "\n".join(["emotion,pixels", *rows, "1,2 3"])))
+
+
+def test_the_other_columns_are_handed_on(tmp_path):
+    file = table(tmp_path, "label,clip,split", ["a,c1,train", ",c2,train", "b,c3,train", "b,,test"])
+    assert [rows.columns for rows in load_table(file).splits.values()] == [{"clip": ["c1", "c3"]}, {"clip": [""]}]
+
+
 def test_a_label_of_0_and_1_beside_flags_stays_the_label(tmp_path):
     assert names(load(table(tmp_path, "target,left,right", ["0,1,0", "1,1,0", "1,0,1"]))) == ["0", "1", "1"]
 

@@ -4,7 +4,9 @@ import shlex
 import numpy as np
 import pytest
 
+from tests.datasets.sources.tables import advised
 from tests.datasets.targets.tables import arrays, load, parquet, refusal, table, values
+from trainer.datasets.targets.numbers import NumberLabelling
 
 NUMBERS = "objective=regression"
 
@@ -53,6 +55,42 @@ def test_several_columns_with_blanks(tmp_path):
     assert any("left out row 4" in warning for warning in data.warnings)
     assert load(NUMBERS, *source, "dataset.label_column=x").classes == ["x"]
     assert load(NUMBERS, *table(tmp_path, "width\ttarget", ["640\t1", "640\t2"])).classes == ["target"]
+
+
+def test_three_digits_after_every_point_may_be_thousands_between_semicolons(tmp_path):
+    source = table(tmp_path, "price", ["1.234", "2.500"])
+    (file := tmp_path / "train.csv").write_text(file.read_text().replace("\t", ";"))
+    assert "1234 with objective.decimal=comma" in refusal(NUMBERS, *source)
+
+
+@pytest.mark.parametrize("make", [table, parquet], ids=["table", "parquet"])
+def test_bookkeeping_is_not_a_target_unasked(tmp_path, make):
+    if make is table:
+        source = table(tmp_path, "Image Width\tfile_size\tage", ["640\t91\t30", "480\t77\t41"])
+    else:
+        source = parquet(tmp_path, width=[640, 480], file_size=[91, 77], age=[30, 41])
+    assert load(NUMBERS, *source, advised(refusal(NUMBERS, *source))[0]).classes == ["age"]
+
+
+@pytest.mark.parametrize("far", [-9999, 999, -1, 61000])
+def test_a_value_far_outside_the_others_is_named(tmp_path, far):
+    ages = [far if n in (3, 20) else 20 + n for n in range(40)]
+    source = table(tmp_path, "age", list(map(str, ages)))
+    message = refusal(NUMBERS, *source)
+    leave_out, accept = advised(message)
+    assert f"rows 5, 22: age is {far}," in message
+    assert np.isnan(load(NUMBERS, *source, leave_out).train.labels[:, 0]).nonzero()[0].tolist() == [3, 20]
+    assert load(NUMBERS, *source, accept).train.labels[3] == far
+    assert "position 3, 20" in refusal(NUMBERS, *arrays(tmp_path, ages))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_skewed_values_that_are_real_are_accepted(seed):
+    random = np.random.default_rng(seed)
+    prices, counts = random.lognormal(5, 2, 300), random.negative_binomial(0.3, 0.05, 300)
+    two_kinds = np.append(random.normal(5, 1, 200), random.normal(900, 9, 100))
+    labelling, values = NumberLabelling(), np.stack([prices, counts, two_kinds, random.pareto(1.2, 300)], 1)
+    assert labelling.numbered({"train": labelling.plain(values, "train")}, None, [])[1]["train"].shape == (300, 4)
 
 
 def test_arrays_and_parquet(tmp_path):

@@ -17,7 +17,8 @@ def test_a_heading_that_commas_divide_is_no_label(tmp_path):
 
 def test_minus_one_without_zeros_is_absent(tmp_path):
     source = table(tmp_path, "Bald\tYoung", ["1\t-1", "-1\t1", "\t1"])
-    assert values(load(TAGS, *source).train) == [[1, 0], [0, 1], [None, 1]]
+    assert "objective.minus_one" in refusal(TAGS, *source)  # since the blank could be the no
+    assert values(load(TAGS, *source, "objective.minus_one=absent").train) == [[1, 0], [0, 1], [None, 1]]
     assert values(load(TAGS, *arrays(tmp_path, [[1, -1], [-1, 1]])).train) == [[1, 0], [0, 1]]
     assert "objective=multilabel" in refusal(*source) and "objective=regression" not in refusal(*source)
 
@@ -25,9 +26,10 @@ def test_minus_one_without_zeros_is_absent(tmp_path):
 def test_uncertain_and_unmentioned_findings(tmp_path):
     source = TAGS, *table(tmp_path, "Age\tNo Finding\tEdema", ["60\t1.0\t0.0", "41\t\t-1.0", "35\t\t1.0"])
     assert "objective.minus_one" in refusal(*source)
-    data = load(*source, "objective.minus_one=present")
+    assert "objective.blank=absent" in refusal(*source, "objective.minus_one=present")
+    data = load(*source, "objective.minus_one=present", "objective.blank=unknown")
     assert values(data.train) == [[1, 0], [None, 1], [None, 1]]
-    assert any("lacks No Finding" in each and "objective.blank=absent" in each for each in data.warnings)
+    assert any("lacks No Finding" in each for each in data.warnings)
     data = load(*source, "objective.minus_one=unknown", "objective.blank=absent")
     assert values(data.train) == [[1, 0], [0, None], [0, 1]]
 
@@ -36,15 +38,14 @@ def test_repeated_rows_that_deny_a_label(tmp_path):
     cells = ["sea\t1", "sun\t0", "sun\t1", "sea\t1", "sea\t0"]
     data = load(TAGS, *table(tmp_path, "LabelName\tConfidence", cells, images=[0, 0, 1, 1, 2]))
     assert (data.classes, values(data.train)) == (["sea", "sun"], [[1, 0], [1, 1], [0, 0]])
-    data = load(TAGS, *table(tmp_path, "LabelName\tConfidence", ["sea\t0.9", "sun\t0.1"], images=[0, 0]))
-    assert "every row counts" in data.warnings[0]
 
 
 def test_a_header_without_a_heading_for_the_images(tmp_path):
     source = table(tmp_path, "", ["1\t-1\t1", "-1\t1\t-1"])
     file = tmp_path / "train.csv"
     file.write_text(file.read_text().replace("image\t", "Bald\tMale\tYoung\t"))
-    assert "3 headings for 4 columns" in refusal(TAGS, *source)
+    data = load(TAGS, *source)
+    assert (data.classes, values(data.train)) == (["Bald", "Male", "Young"], [[1, 0, 1], [0, 1, 0]])
 
 
 def test_columns_without_a_header_get_advice_that_works(tmp_path):
@@ -83,11 +84,9 @@ def test_an_offset_that_would_swallow_the_differences(tmp_path):
     "classes",
     [
         ["Aves;Corvidae;Pica", "Aves;Paridae;Parus", "Aves;Paridae;Poecile"],
-        ["Men|Hats", "Men|Shoes", "Women|Hats"],
         ["[0, 10]", "[10, 20]", "[20, 30]"],
     ],
 )
 def test_paths_and_ranges_are_still_classes(tmp_path, classes):
     data = load(*table(tmp_path, "label", classes))
-    assert data.classes == classes
-    assert any("objective=multilabel" in warning for warning in data.warnings) == ("Women|Hats" in classes)
+    assert (data.classes, data.warnings) == (classes, [])

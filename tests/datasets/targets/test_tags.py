@@ -56,10 +56,15 @@ def test_one_separator_holds_for_all_tables(tmp_path):
     assert "train.csv, row 3: 'sea,sun' has ','" in refusal(TAGS, *table(tmp_path, "tags", ["sea;sun", "sea,sun"]))
 
 
-def test_spaces_that_may_be_part_of_a_name_are_announced(tmp_path):
+def test_spaces_divide_labels_only_where_the_words_combine(tmp_path):
+    source = table(tmp_path, "label", ["stop sign", "road sign", "tree"])
+    assert "objective.separator=null for one, or 'objective.separator=\" \"'" in refusal(TAGS, *source)
+    assert load(TAGS, *source, 'objective.separator=" "').classes == ["road", "sign", "stop", "tree"]
+    source = table(tmp_path, "label", ["haze road", "haze road water", "clear road", "clear road water", "road water"])
+    assert load(TAGS, *source).classes == ["clear", "haze", "road", "water"]
     source = table(tmp_path, "label", ["stop sign", "", "tree"])
-    assert "objective.separator=null" in load(TAGS, *source).warnings[0]
-    assert load(TAGS, *source, "objective.separator=null").classes == ["stop sign", "tree"]
+    assert load(TAGS, *source).classes == ["stop sign", "tree"]
+    assert load(TAGS, *source, "dataset.strict_reading=false").classes == ["sign", "stop", "tree"]
     assert values(load(TAGS, *source, known=["bus", "stop sign", "tree"]).train)[0] == [0, 1, 0]
 
 
@@ -90,6 +95,33 @@ def test_ticks_without_zeros_and_a_lone_column(tmp_path):
     assert (data.classes, values(data.train)) == (["sea", "sun"], ROWS)
     lone = load(TAGS, *table(tmp_path, "blurred", ["1", "0", ""]))
     assert (lone.classes, values(lone.train)) == (["blurred"], [[1], [0], [None]])
+
+
+def test_blanks_and_minus_ones_are_absent_only_where_nothing_else_could_be(tmp_path):
+    assert values(load(TAGS, *table(tmp_path, "sea\tsun", ["1\t-1", "1\t1", "-1\t-1", "-1\t1"])).train) == ROWS
+    source = table(tmp_path, "sea\tsun", ["1\t", "1\t1", "\t-1", "\t1"])
+    assert "objective.minus_one" in refusal(TAGS, *source)
+    data = load(TAGS, *source, "objective.blank=absent", "objective.minus_one=unknown")
+    assert data.warnings == ["Values of -1 are unknown, and left out of the loss and the scores: 1 in all."]
+    source = table(tmp_path, "sea\tsun", ["1\t0", "1\t1", "\t0", "\t1"])
+    assert "sea is 1 or blank" in refusal(TAGS, *source)
+    assert values(load(TAGS, *source, "objective.blank=absent").train) == ROWS
+
+
+def test_a_confidence_decides_or_is_asked_about(tmp_path):
+    flags = table(tmp_path, "label\tconfidence", ["sea\t1", "sun\t0", "sun\t1"], images=[0, 0, 1])
+    assert values(load(TAGS, *flags).train) == [[1, 0], [0, 1]]
+    shares = table(tmp_path, "label\tconfidence", ["sea\t0.9", "sun\t0.1", "sun\t0.8"], images=[0, 0, 1])
+    assert "confidence may say whether" in refusal(TAGS, *shares)
+    assert values(load(TAGS, *shares, "dataset.check_labels=false").train) == [[1, 1], [0, 1]]
+
+
+def test_a_flag_for_the_split_is_no_label_but_a_train_is(tmp_path):
+    cells = ["1\t0\t1", "1\t1\t1", "0\t0\t1", "0\t1\t0"]
+    data = load(TAGS, *table(tmp_path, "sea\tsun\ttrain", cells))
+    assert (data.classes, len(data.test)) == (["sea", "sun"], 1)
+    vehicles = table(tmp_path, "bus\tcar\ttrain", ["1\t0\t0", "1\t1\t0", "0\t0\t1"])
+    assert load(TAGS, *vehicles).classes == ["bus", "car", "train"]
 
 
 def test_no_column_of_flags_is_quietly_lost(tmp_path):

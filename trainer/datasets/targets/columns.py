@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from trainer.datasets.base import Indices, Labels
+from trainer.datasets.label_checks import label_columns
 from trainer.datasets.labels import BadLabel, BuiltInLabelling, Cells, as_array
+from trainer.datasets.split_names import plain
 from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed
 
@@ -21,15 +23,31 @@ MOST_VALUES = 2**30  # images × outputs, at 4 bytes each
 
 # Headings of numbers that say which row it is, and nothing of its image.
 _BOOKKEEPING = re.compile(r"(.*[\W_])?(id|idx)|index|k?fold|.*[a-z]I[dD]|no\.?|nr\.?|row|#|unnamed.*|__.*__|")
+# Headings that are more often about the file, or about its labelling, than about what it shows.
+_ABOUT_THE_FILE = re.compile(
+    r"(image|img|file|orig(inal)?|is)?(width|height|[wh]|size|bytes|kb|channels|dpi|resolution|frame(no|number)?|batch"
+    r"|time(stamp)?|date|year|confidence|verified|reviewed|checked|difficult|duplicate|corrupt(ed)?)(px)?"
+)
 
 
 class ColumnLabelling(BuiltInLabelling):
     reads_numbers_itself = True
+    unknown_cells = "Blank values"
 
     @abstractmethod
     def columns_of(
         self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
     ) -> tuple[list[str], dict[str, Labels]]: ...
+
+    def all_of(self, chosen: list[str]) -> list[str]:
+        """Return the columns that could hold labels, unless some of them may be bookkeeping."""
+        others = [name for name in chosen if not _ABOUT_THE_FILE.fullmatch(plain(name))]
+        if others and others != chosen and not self.known:
+            self.rules.doubt(
+                f"The columns {listed(name for name in chosen if name not in others)} may be bookkeeping, and not "
+                f"{self.noun}s. To learn the others, set {label_columns(others)}. For all, set {label_columns(chosen)}."
+            )
+        return chosen
 
     def plain(self, values: Any, split: str) -> list[Any]:
         """Return for each image a text that is still to be read, or a tuple of values."""
@@ -66,7 +84,9 @@ class ColumnLabelling(BuiltInLabelling):
             classes = [name for name in classes if name not in unused]
             arrays = {split: np.ascontiguousarray(each[:, kept]) for split, each in arrays.items()}
         if unknown := sum(int(np.isnan(each).sum()) for each in arrays.values()):
-            warnings.append(f"Blank values are unknown, and left out of the loss and the scores: {unknown:,} in all.")
+            warnings.append(
+                f"{self.unknown_cells} are unknown, and left out of the loss and the scores: {unknown:,} in all."
+            )
         return classes, arrays
 
     def names_for(self, rows: Mapping[str, list[Row]], names: Sequence[str] | None, lone: str) -> list[str]:

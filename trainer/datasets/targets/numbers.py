@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from trainer.datasets.base import Indices, Labels
-from trainer.datasets.label_checks import MAYBE_MISSING, is_flag
+from trainer.datasets.label_checks import MAYBE_MISSING, is_flag, leave_out
 from trainer.datasets.labels import BadLabel
 from trainer.datasets.targets.columns import ColumnLabelling, Row, Value, is_bookkeeping
 from trainer.datasets.targets.lists import is_list, parts_of
@@ -19,6 +19,7 @@ from trainer.reporting.text import listed
 DecimalMark = Literal["auto", "point", "comma"]
 MOST_STRATA, FEWEST_IN_STRATUM = 10, 10
 LARGEST = 1e30  # leaves float32 room for a prediction that overshoots
+WIDEST_GAP = 6  # beyond the other values, as a multiple of the way from their median to the last of them
 COARSEST = 0.01  # what float32 may round away, in standard deviations
 
 _UNKNOWN = MAYBE_MISSING | {"", "none", "unknown"}
@@ -55,6 +56,7 @@ class Reading:
 
 class NumberLabelling(ColumnLabelling):
     noun = "target"
+    delimiter = ""  # of the table
 
     def __init__(self, decimal: DecimalMark = "auto") -> None:
         self.decimal = decimal
@@ -66,7 +68,7 @@ class NumberLabelling(ColumnLabelling):
                 return list(earlier)
         if any(name in numeric and re.search("target|label", name.casefold()) for name in usual):
             return []
-        return [name for name in numeric if not all(map(is_flag, columns[name]))] or numeric
+        return self.all_of([name for name in numeric if not all(map(is_flag, columns[name]))] or numeric)
 
     def columns_of(
         self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
@@ -74,14 +76,17 @@ class NumberLabelling(ColumnLabelling):
         rows = {split: list(map(_cells, each)) for split, each in labels.items()}
         classes = self.names_for(rows, names, "value")
         texts = {cell for each in rows.values() for row in each for cell in row if isinstance(cell, str)}
-        readings = {cell: Reading.of(cell) for cell in texts if cell.casefold() not in _UNKNOWN}
+        unknown = _UNKNOWN | {str(each).casefold() for each in self.rules.missing_labels}
+        readings = {cell: Reading.of(cell) for cell in texts if cell.casefold() not in unknown}
         columns: dict[str, list[list[float]]] = {split: [] for split in rows}
         for at, name in enumerate(classes):
             cells = {split: [row[at] for row in each] for split, each in rows.items()}
             unit = next((readings[cell].unit for cell in cells["train"] if cell in readings), None)
             for split, each in cells.items():
-                mark = self._mark(name, {cell: readings[cell] for cell in each if cell in readings}, readings, warnings)
+                mark = self._mark({cell: readings[cell] for cell in each if cell in readings}, readings)
                 columns[split].append(self._numbers(split, name, each, readings, mark, unit))
+            if self.rules.check_labels:
+                self._refuse_far_values(name, {split: each[at] for split, each in columns.items()})
         arrays = {split: np.array(each, np.float32).T.copy() for split, each in columns.items()}
         if not self.known:
             for name, exact in zip(classes, columns["train"], strict=True):
@@ -89,7 +94,17 @@ class NumberLabelling(ColumnLabelling):
             warnings += _doubts(classes, arrays["train"])
         return classes, arrays
 
-    def _mark(self, name: str, own: dict[Any, Reading], every: dict[str, Reading], warnings: list[str]) -> str | None:
+    def _refuse_far_values(self, name: str, column: dict[str, list[float]]) -> None:
+        distinct = np.unique(np.concatenate(list(column.values())))
+        far = _far_values(distinct[~np.isnan(distinct)])
+        self.doubt(
+            column,
+            far,
+            f"{name} is {listed(f'{each:.15g}' for each in far)}, far outside its other values. Correct it, or if it "
+            f"stands for no value, {leave_out(self.rules, far)}. If it is real, set dataset.check_labels=false.",
+        )
+
+    def _mark(self, own: dict[Any, Reading], every: dict[str, Reading]) -> str | None:
         """Choose the decimal mark for a cell such as 1,234, as the column's other cells show, or else the table's."""
         doubtful = [cell for cell, each in own.items() if len({*each.values.values()}) > 1]
         if self.decimal != "auto" or not doubtful:
@@ -97,13 +112,10 @@ class NumberLabelling(ColumnLabelling):
         for readings in (own, every):
             if marks := {mark for each in readings.values() if len(each.values) == 1 for mark in each.values}:
                 return marks.pop() if len(marks) == 1 else None
-        # Thousands would leave the numbers under 1,000 without a mark, so a point in every cell is a decimal one.
-        if len(doubtful) < len(own) or any("," in cell for cell in doubtful):
-            return None
-        warnings.append(
-            f"In {name}, {doubtful[0]} has a decimal point. If it marks thousands, set objective.decimal=comma."
-        )
-        return "point"
+        # Thousands would leave the numbers under 1,000 without a mark, so a point in every cell is a decimal one. But
+        # where commas are decimal, spreadsheets divide cells by semicolons.
+        may_be_thousands = len(doubtful) < len(own) or (self.delimiter == ";" and self.rules.strict_reading)
+        return None if may_be_thousands or any("," in cell for cell in doubtful) else "point"
 
     def _numbers(
         self,
@@ -118,7 +130,7 @@ class NumberLabelling(ColumnLabelling):
         for cell in dict.fromkeys(cells):
             try:
                 value = self._number(readings[cell], mark, unit) if cell in readings else cell
-                found[cell] = value if isinstance(value, float) else math.nan
+                found[cell] = value if isinstance(value, float) and value not in self.rules.missing_labels else math.nan
                 if abs(found[cell]) > LARGEST:
                     raise ValueError(f"which is past the limit of {LARGEST:g}. Use a larger unit, or leave it blank.")
             except ValueError as error:
@@ -180,6 +192,23 @@ def _cells(label: str | Row) -> Row:
     if not isinstance(label, str):
         return label
     return tuple(parts_of(label, None)) if is_list(label) else (label.strip(),)
+
+
+def _far_values(distinct: Labels) -> list[float]:
+    """Return the few ascending, distinct values that a wide gap parts from the rest, or a lone -1 or -999."""
+    if (count := len(distinct)) < 4:
+        return []
+    if count > 4 and distinct[1] >= 0 and re.fullmatch("-(1|9+)", f"{distinct[0]:.15g}"):
+        return distinct[:1].tolist()
+    kept = np.arange(max(3, count - 3 - count // 20), count)
+    for sign in (-1, 1):
+        values = np.sort(sign * distinct)
+        median, quartile, last = values[(kept - 1) // 2], values[kept * 3 // 4], values[kept - 1]
+        # A long tail has wide gaps of its own, and so has a small sample.
+        allowed = WIDEST_GAP + (last - median) / (quartile - median) + 200 / kept
+        if (is_gap := values[kept] - last > allowed * (last - median)).any():
+            return (sign * values[kept[is_gap][0] :]).tolist()
+    return []
 
 
 def _refuse_lost_digits(name: str, exact: Labels) -> None:

@@ -5,13 +5,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 
+from trainer.config.overrides import quote, shell_word
 from trainer.datasets.base import Indices, Labels
-from trainer.datasets.label_checks import MAYBE_MISSING, are_measurements, by_spelling, essence, is_flag, truth_of
+from trainer.datasets.label_checks import are_measurements, is_flag, truth_of, words_combine
 from trainer.datasets.labels import BadLabel, Cells, number_of, sorted_names
+from trainer.datasets.spellings import meanings
 from trainer.datasets.targets.columns import ColumnLabelling, Row, Value, is_bookkeeping, refuse_too_many
 from trainer.datasets.targets.lists import SEPARATORS, LabelList, is_list, parts_of, separator_of
 from trainer.errors import UserError, did_you_mean
@@ -29,6 +33,8 @@ class TagLabelling(ColumnLabelling):
 
     def __init__(self, separator: str | None = "auto", blank: Meaning = "auto", minus_one: Meaning = "auto") -> None:
         self.separator, self.blank, self.minus_one = separator, blank, minus_one
+        if minus_one == "unknown":
+            self.unknown_cells = "Values of -1" if blank in ("absent", "present") else "Blank values and those of -1"
 
     def choose(self, columns: Mapping[str, list[str]], usual: list[str]) -> list[str]:
         flags = [name for name, cells in columns.items() if not is_bookkeeping(name) and _are_flags(cells)]
@@ -42,7 +48,7 @@ class TagLabelling(ColumnLabelling):
                 f"The labels could be in {lists[0]}, or in the columns of 0 and 1, {listed(flags)}. "
                 "Set dataset.label_column to that name, or to a list of those."
             )
-        return flags if not lists and len(filled) > (len(columns) > len(flags)) else []
+        return self.all_of(flags) if not lists and len(filled) > (len(columns) > len(flags)) else []
 
     def named(self, labels: list[Any], names: Sequence[str], split: str) -> list[Any]:
         if _is_matrix(labels, names):
@@ -52,7 +58,7 @@ class TagLabelling(ColumnLabelling):
     def columns_of(
         self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
     ) -> tuple[list[str], dict[str, Labels]]:
-        rows = dict(labels) if len(self.headings) > 1 else self._split_up(labels, names, warnings)
+        rows = dict(labels) if len(self.headings) > 1 else self._split_up(labels, names)
         if len(self.headings) > 1 or _is_matrix([row for each in rows.values() for row in each], names):
             classes, arrays = self._from_flags(rows, names, warnings)
         else:
@@ -61,26 +67,22 @@ class TagLabelling(ColumnLabelling):
             warnings += _doubts(classes, arrays["train"])
         return classes, arrays
 
-    def _split_up(self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]) -> Rows:
+    def _split_up(self, labels: Mapping[str, list[Any]], names: Sequence[str] | None) -> Rows:
         distinct = {label for each in labels.values() for label in each if isinstance(label, str | Cells)}
         cells = {cell for label in distinct for cell in ([label] if isinstance(label, str) else label.cells)}
         bare, separator, known = {cell for cell in cells if not is_list(cell)}, self.separator, {*(names or self.known)}
         if separator == "auto":
             texts = [label for label in labels["train"] if isinstance(label, str) and label]
             if not known and are_measurements(texts):
-                raise UserError(
+                self.rules.doubt(
                     f"The labels look like measurements, such as {listed(texts[:4], 4, '; ')}. {IF_NUMBERS} "
                     "If they are labels, set objective.separator to what is between them, or to null."
                 )
             separator = separator_of(bare, known, has_lists=bare != distinct)
+            if separator == " " and self.rules.strict_reading and not known:
+                separator = _space_between(bare)
         parts = {cell: [cell] if cell in known else parts_of(cell, separator) for cell in cells}
         tags = {tag for each in parts.values() for tag in each}
-        doubtful = [cell for cell in bare if len(parts[cell]) > 1 and not {*parts[cell]} <= bare]
-        if self.separator == "auto" and separator == " " and doubtful and not known and not tags <= {"0", "1"}:
-            warnings.append(
-                f"Labels are divided at spaces, as in {min(doubtful)!r}. "
-                "If that is one name, set objective.separator=null."
-            )
 
         def split_up(label: Any) -> Row:
             if not isinstance(label, str | Cells):
@@ -106,10 +108,10 @@ class TagLabelling(ColumnLabelling):
             value: truth_of(value) for value in {value for each in rows.values() for row in each for value in row}
         }
         minus_ones = [value for value, truth in truths.items() if truth is None and is_flag(value)]
-        minus_one = "absent" if self.minus_one == "auto" and 0 not in truths.values() else self.minus_one
-        if minus_ones and minus_one != self.minus_one:
-            warnings.append("The labels hold no 0, so -1 is taken as absent. objective.minus_one says otherwise.")
         blanks = [value for value, truth in truths.items() if truth is not None and math.isnan(truth)]
+        # -1 is the no of a yes, unless a 0 or a blank could be that.
+        has_no = 0 in truths.values() or (blanks and self.rules.strict_reading)
+        minus_one = "absent" if self.minus_one == "auto" and not has_no else self.minus_one
         truths |= dict.fromkeys(minus_ones, MEANINGS.get(minus_one))
         truths |= dict.fromkeys(blanks, MEANINGS.get(self.blank, math.nan))
 
@@ -127,17 +129,26 @@ class TagLabelling(ColumnLabelling):
         arrays = {split: np.array(each, np.float32) for split, each in _mapped(rows, flags).items()}
         are_ticks = not any((each == 0).any() for each in arrays.values()) and 0 < (arrays["train"] == 1).mean() < 1
         if self.headings and are_ticks and self.blank == "auto" and not minus_ones:
-            warnings.append("The label columns hold no 0, so a blank cell is taken to mean that a label is absent.")
             ticked = np.any([(each == 1).any(0) for each in arrays.values()], 0)
             for each in arrays.values():
                 each[np.isnan(each) & ticked & (each == 1).any()] = 0
+        train = arrays["train"]
+        is_one_sided = np.isnan(train).any(0) & (train == 1).any(0) & ~(train == 0).any(0)
+        if self.headings and blanks and self.blank == "auto" and is_one_sided.any() and not self.known:
+            self.rules.doubt(
+                f"{listed(compress(classes, is_one_sided))} is 1 or blank in every row, and other labels have zeros. "
+                "Say what a blank means: set objective.blank=absent, or objective.blank=unknown."
+            )
         return classes, arrays
 
     def _from_lists(
         self, rows: Rows, names: Sequence[str] | None, warnings: list[str]
     ) -> tuple[list[str], dict[str, Labels]]:
-        rows = self._respelt(rows, warnings)
+        counts = Counter(str(tag) for each in rows.values() for row in each for tag in row)
         trained = {str(tag) for row in set(rows["train"]) for tag in row}
+        meant = meanings(counts, names or trained, {*self.known}, self.rules, partial(self.doubt, rows), warnings)
+        rows = _mapped(rows, lambda row: tuple(meant[tag] for tag in row if tag in meant))
+        trained = {meant[tag] for tag in trained if tag in meant}
         classes = list(names or [*self.known, *sorted_names(trained - {*self.known})])
         if not classes:
             raise UserError("No training image has a label. Add the labels, or choose another dataset.label_column.")
@@ -158,21 +169,6 @@ class TagLabelling(ColumnLabelling):
             if split != "train" and not any(each):  # a test split whose labels are secret
                 arrays[split][:] = np.nan
         return classes, arrays
-
-    def _respelt(self, rows: Rows, warnings: list[str]) -> Rows:
-        spellings = by_spelling(Counter(str(tag) for each in rows.values() for row in each for tag in row))
-        for tag in sorted((MAYBE_MISSING | {"none"}) & spellings.keys()):
-            warnings.append(
-                f"{spellings[tag][0]!r} is taken as a label. Empty the cell if it means that there is none."
-            )
-        clashes = [" and ".join(map(repr, each)) for each in spellings.values() if len(each) > 1]
-        if not clashes or self.rules.similar_labels == "keep":
-            return rows
-        problem = f"Some labels differ only in case, spacing or a full stop: {listed(clashes, 5, '; ')}."
-        if self.rules.similar_labels == "refuse":
-            raise UserError(f"{problem} Set dataset.similar_labels=merge to make them one, or keep.")
-        warnings.append(f"{problem} They are merged under the commonest spelling.")
-        return _mapped(rows, lambda row: tuple(spellings[essence(tag)][0] for tag in row))
 
     def strata(self, labels: Labels) -> Indices:
         """Return each image's rarest label, so that the rarest are shared out exactly. Having none is a label."""
@@ -223,6 +219,19 @@ def _mapped(rows: Mapping[str, list[Any]], change: Callable[[Any], Any]) -> dict
     return {split: [changed[row] for row in each] for split, each in rows.items()}
 
 
+def _space_between(cells: set[str]) -> str | None:
+    """Return a space if it divides labels, or None if it is inside names such as "red fox"."""
+    words = [word for cell in cells for word in cell.split()]
+    if words_combine(cells) or all(map(str.isdecimal, words)):
+        return " "
+    if len({*words}) < len(words):
+        raise UserError(
+            f"Cannot tell whether {max(sorted(cells), key=len)!r} is one label or several. Set "
+            f"objective.separator=null for one, or {shell_word('objective.separator=' + quote(' '))} for several."
+        )
+    return None
+
+
 def _are_flags(cells: list[str]) -> bool:
     """Tell whether most cells are flags. Any others are then reported by their row, so no label is quietly lost."""
     return not cells or sum(map(is_flag, cells)) * 2 > len(cells)
@@ -265,8 +274,5 @@ def _doubts(classes: list[str], train: Labels) -> list[str]:
     if absent := [name for name, each in zip(classes, train.T, strict=True) if np.nansum(each) == 0 and 0 in each]:
         doubts.append(f"No training image has {listed(absent)}, so that cannot be learnt.")
     if always := [name for name, each in zip(classes, train.T, strict=True) if 1 in each and 0 not in each]:
-        advice = (
-            " If a blank cell means that it is absent, set objective.blank=absent." if np.isnan(train).any() else ""
-        )
-        doubts.append(f"No training image lacks {listed(always)}, so the answer will always be yes.{advice}")
+        doubts.append(f"No training image lacks {listed(always)}, so the answer will always be yes.")
     return doubts

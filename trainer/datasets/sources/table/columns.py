@@ -13,6 +13,7 @@ from trainer.datasets.split_names import plain
 Choice = str | int | None  # "auto", a name, a position from 1, or None for no such column
 Find = Callable[[str], list[str]]  # from a cell to the image files that it fits
 
+SPECIFIC_LABEL = re.compile("breed|species|diagnosis|dx")  # as likely the label as a class or category beside it
 # The usual names, without case, spaces or punctuation. A pattern counts only where those before find nothing.
 USUAL_NAMES = {
     "image": (
@@ -23,7 +24,7 @@ USUAL_NAMES = {
     "label": (
         r"(label|class|category|target)(name)?|labels|classes|标签|类别|分类|klasse|kategorie|classe|clase|etiqueta",
         r"(label|class|category)(id|index|idx)",
-        r"y|breed|species|diagnosis|dx|tags?|type",
+        rf"y|tags?|type|{SPECIFIC_LABEL.pattern}",
     ),
     "group": (r"group(id)?|分组", r"(patient|lesion)(id)?|subjectid"),
 }

@@ -1,15 +1,16 @@
 """Find a table's header, and the columns that hold the image, the label, the split and the group."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from trainer.config.overrides import quote, shell_word
 from trainer.datasets.images.decode import has_image_extension
-from trainer.datasets.label_checks import truth_of
+from trainer.datasets.label_checks import is_flag, label_columns, truth_of
 from trainer.datasets.sources.table.columns import (
     FEWEST_PIXELS,
     NUMBER,
+    SPECIFIC_LABEL,
     SUBJECT,
     Choice,
     Choices,
@@ -45,6 +46,10 @@ def find_columns(path: Path, sheets: list[Sheet], choices: Choices, finder: Imag
     raise errors[len(finds) - 1]  # of the widest search
 
 
+def _holds_pixels(cell: str) -> bool:
+    return len(words := cell.split()) > FEWEST_PIXELS and all_numbers(words)
+
+
 class _Guesser:
     """Finds one sheet's columns by the names in its header or, where they do not tell, by what the first rows hold."""
 
@@ -61,19 +66,20 @@ class _Guesser:
         widths = Counter(filled_width(cells) for _, cells in head[start:])
         # A column without a heading counts when the header leaves a place for it.
         self.width = len(head[header_at][1]) if header_at is not None else max(widths, key=lambda w: (widths[w], w))
+        self.header_row = -1 if header_at is None else head[header_at][0]
+        if header_at is None:
+            self.header_row, self.header = self._commented_header(head[start:])
+        elif {*widths} == {len(self.header) + 1} and self.choices.rules.strict_reading:
+            self._add_first_heading(head[start][1])
         self.values = [
             [cells[at] for _, cells in head[start:] if at < len(cells) and cells[at]] for at in range(self.width)
         ]
-        self.header_row = -1 if header_at is None else head[header_at][0]
-        if header_at is None:
-            self.header_row, self.header = self._commented_header()
 
     def columns(self) -> Columns:
-        pixels = pixel_columns(self.header)
+        packed = [at for at, cells in enumerate(self.values) if cells and _holds_pixels(cells[0])][:1]
+        pixels = pixel_columns(self.header) or (packed if packed and set(self._image_candidates()) <= {*packed} else [])
         bare_pixels = not self.header and self.width > FEWEST_PIXELS and all_numbers(self.sheet.head[-1][1])
         image = None if pixels or bare_pixels else self._required("image", self._image_candidates)
-        if image == 0 and self.choices.image == "auto" and not self.labelling.are_classes:
-            self._refuse_shifted_header()
         labels = [0] if bare_pixels and self.choices.label == "auto" else self._labels({image, *pixels})
         if image in labels:
             raise UserError(f"dataset.image_column and dataset.label_column are the same column of {self.path}.")
@@ -88,18 +94,21 @@ class _Guesser:
         rows = self.header_row, self.first_row
         return Columns(self.sheet, self.header, *rows, self.width, image, pixels, labels, splits, group, is_guess)
 
-    def _refuse_shifted_header(self) -> None:
-        """Refuse a header that lacks the first column's heading, so that each label would get its neighbour's."""
-        is_short = self.header and len(self.header) + 1 == self.width and len(self.values[-1]) == len(self.values[0])
-        if is_short and not self._named("image", [0]):
+    def _add_first_heading(self, row: list[str]) -> None:
+        """Mend a header that is one short, if it lacks the first heading. Each column would get its neighbour's."""
+        image = by_name(self.header, "image", "auto")
+        if image and self._is_file(row[image[0]]):
+            return
+        if not (self._is_file(row[image[0] + 1]) if image else all(map(is_flag, row[1:]))):
             raise UserError(
-                f"{self.path} has {len(self.header)} headings for {self.width} columns, and {self.header[0]!r} is "
-                "above the images. Add the missing heading, such as image at the start."
+                f"{self.path} has {len(self.header)} headings for {len(self.header) + 1} columns, and "
+                f"{self.header[0]!r} is above {row[0]!r}. Add the missing heading."
             )
+        self.header, self.width = ["", *self.header], len(self.header) + 1
 
-    def _commented_header(self) -> tuple[int, list[str]]:
+    def _commented_header(self, rows: list[Row]) -> tuple[int, list[str]]:
         """Find a comment above the data that names its columns. Prose may use the same words, in other places."""
-        files = {at for at, cells in enumerate(self.values) if any(map(self._is_file, cells))}
+        files = {at for _, cells in rows for at, cell in enumerate(cells[: self.width]) if cell and self._is_file(cell)}
         for number, cells in self.sheet.top:
             if number >= self.first_row or not self.sheet.is_comment(cells):
                 continue
@@ -157,11 +166,9 @@ class _Guesser:
         return {tuple(at for at in flags if at < len(row) and FLAGS.get(row[at].casefold())) for row in rows}
 
     def _flags_or_label(self, flags: list[int], others: list[str], free: list[int]) -> UserError:
-        headings = (self.header[at] for at in flags)
-        names = ",".join(name if name.isascii() and name.isalpha() else quote(name) for name in headings)
         return UserError(
             f"Cannot tell which columns of {self.path} hold the label. If each column of 0 and 1 is a class, set "
-            f"{shell_word(f'dataset.label_column=[{names}]')}. Otherwise set it to one of {listed(map(repr, others))}."
+            f"{label_columns(self.header[at] for at in flags)}. Otherwise set it to one of {listed(map(repr, others))}."
             f"{other_objective([self.values[at] for at in free])}"
         )
 
@@ -223,7 +230,9 @@ class _Guesser:
     def _label_candidates(self, taken: set[int | None]) -> list[int]:
         free = [at for at in range(self.width) if at not in taken]
         if named := self._named("label", free):
-            return named
+            is_vague = not re.search("label|target|id|index", self.header[named[0]].casefold())
+            rivals = [at for at in free if at < len(self.header) and SPECIFIC_LABEL.fullmatch(plain(self.header[at]))]
+            return sorted({*named, *rivals}) if is_vague and self.choices.rules.strict_reading else named
         known = {at for role in ("image", "group") for at in self._named(role, free)}
         unnamed = {at for at, name in enumerate(self.header) if not name}  # such as the index that pandas writes
         free = [at for at in free if self.values[at] and at not in known | unnamed]
@@ -287,24 +296,20 @@ class _Guesser:
         if self.header or self.labelling.are_classes:
             has_others = self.labelling.are_classes or self.labelling.takes_lists
             return other_objective([self.values[at] for at in found]) if has_others else ""
-        positions = ",".join(str(at + 1) for at in found)
-        return f" For them all, set {shell_word(f'dataset.label_column=[{positions}]')}."
+        return f" For them all, set {label_columns(at + 1 for at in found)}."
 
     def _error(self, problem: str, role: str) -> UserError:
         seen = f"Its columns are {listed(map(repr, self.header), 30)}"
         if not self.header:
             seen = f"It has no header, and its rows look like {listed(map(repr, self.sheet.head[-1][1]))}"
+        if encoding := self.sheet.guessed_encoding:
+            seen += f", if it is {encoding} text. Otherwise set dataset.encoding"
         return UserError(f"{problem}. {seen}. {self._advice(role)}")
 
     def _advice(self, role: str) -> str:
-        last = self.sheet.head[-1][1]
         if self.width == 1:
             return (
                 "A table needs two columns or more. If the images lie in a folder for each class, use dataset=folder."
-            )
-        if role == "image" and any(len(words := cell.split()) > FEWEST_PIXELS and all_numbers(words) for cell in last):
-            return (
-                "Pixels cannot share a cell. Give each a column (pixel1, pixel2, ...), or save them for dataset=arrays."
             )
         advice = f"Set dataset.{role}_column to a name, or to a position from 1."
         if role == "label" and not self.header and self.width > 2:

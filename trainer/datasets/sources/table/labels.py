@@ -1,18 +1,17 @@
-"""Turn a table's label and split cells into class names and splits, reporting the doubtful ones by row."""
+"""Clean a table's cells, and make one class of its one-hot columns."""
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
 
-from trainer.datasets.label_checks import MAYBE_MISSING, TAKE_AS_CLASSES, by_spelling, is_flag, several_tags
+from trainer.datasets.label_checks import TAKE_AS_CLASSES, is_flag, several_tags
 from trainer.datasets.sources.table.rows import trim
 from trainer.datasets.targets.numbers import are_numbers
 from trainer.errors import UserError
 from trainer.reporting.spreadsheet import from_text
-from trainer.reporting.text import listed, row_list
+from trainer.reporting.text import listed
 
 # The cleaned cells of a one-hot column.
 FLAGS = dict.fromkeys(("1", "true", "1e+00"), True) | dict.fromkeys(("0", "false", "0e+00", ""), False)
@@ -63,7 +62,7 @@ def from_one_hot(
             )
         ones = sorted(compress(names, flags))
         if check and len(ones) > 1:
-            raise several_tags(subject, names, f"row {numbers[rows.index(row)]} ({listed(ones)})")
+            raise UserError(f"{subject} " + several_tags(names, f"row {numbers[rows.index(row)]} ({listed(ones)})"))
         labels[row] = "+".join(ones) or ("" if check else NO_CLASS)
     found = [labels[row] for row in rows]
     if (empty := found.count("")) > len(found) / 5:
@@ -73,37 +72,6 @@ def from_one_hot(
             "objective=multilabel, which allows that."
         )
     return found
-
-
-def merge_spellings(
-    path: Path, labels: list[str], numbers: Sequence[int], similar: str, warnings: list[str]
-) -> list[str]:
-    """Return the labels, with those that differ only in case or spacing treated as `similar` says."""
-
-    def where(label: str) -> str:
-        return f"{label!r} in {row_list(n for n, each in zip(numbers, labels, strict=True) if each == label)}"
-
-    spellings = by_spelling(counts := Counter(labels))
-    lone = [each[0] for each in spellings.values() if len(each) == counts[each[0]] == 1]
-    if lone and len(labels) > 3 * len(spellings):
-        shown = ", ".join(map(where, lone[:5])) + (", and more" if len(lone) > 5 else "")
-        warnings.append(f"{path} has labels that occur once, and may be slips: {shown}.")
-    for word in sorted(MAYBE_MISSING & spellings.keys()):
-        warnings.append(f"{path}: {where(spellings[word][0])} is taken as a class. Empty the cell if it means none.")
-    clashes = [each for each in spellings.values() if len(each) > 1]
-    if not clashes or similar == "keep":
-        return labels
-    shown = "; ".join(" and ".join(map(where, each[:4])) for each in clashes[:5]) + (
-        "; and more" if len(clashes) > 5 else ""
-    )
-    problem = f"{path} has labels that differ only in case, spacing or a full stop: {shown}."
-    if similar == "refuse":
-        raise UserError(
-            f"{problem} Set dataset.similar_labels=merge to make them one class, or dataset.similar_labels=keep."
-        )
-    warnings.append(f"{problem} They are merged under the commonest spelling.")
-    commonest = {label: each[0] for each in clashes for label in each}
-    return [commonest.get(label, label) for label in labels]
 
 
 def other_objective(columns: Sequence[list[str]]) -> str:

@@ -30,6 +30,7 @@ def load_table(
     tables: TableReader,
     options: ImageOptions,
 ) -> Manifest:
+    tables.is_alone = not (val_file or test_file)
     splits = _read_tables(tables, {"train": file, "val": val_file, "test": test_file})
     if flat := {split: rows.sources.pixels for split, rows in splits.items() if isinstance(rows.sources, ArrayImages)}:
         if len(flat) < len(splits):
@@ -45,7 +46,8 @@ def load_table(
         tables.warnings,
         tables.label_names,
         tables.headings,
-        check_labels=tables.infer_layout and tables.rules.check_labels and len(tables.headings) < 2,
+        check_labels=tables.infer_layout and len(tables.headings) < 2,
+        delimiter=tables.delimiter,
         options=options,
         skip_unreadable=tables.skip_unreadable,
         details={"columns": columns},

@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote
 
 from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.walking import is_visible, list_folder
 
 MAX_FOLDERS = 50_000
 
+_FOREIGN = re.compile(r"[/\\~]|\.\.[/\\]|\w+:[/\\]")
 _NUMBER = re.compile(r"0*(\d+?)(?:[.,]0+)?")
 
 
@@ -27,8 +29,9 @@ class Fit(NamedTuple):
 class ImageFinder:
     """Finds images by name. It lists each folder once, so that a row costs a look-up and no system call."""
 
-    def __init__(self, bases: Sequence[Path], most_folders: int = MAX_FOLDERS) -> None:
+    def __init__(self, bases: Sequence[Path], moved: bool = True, most_folders: int = MAX_FOLDERS) -> None:
         self.bases = list(dict.fromkeys(bases))
+        self.moved = moved  # whether a path may start on another machine
         self.most_folders, self.gave_up = most_folders, False
         self._listings: dict[str, list[_FilesByName]] = {}
         self._indexes: dict[str, dict[str, list[tuple[str, _FilesByName]]]] = {}
@@ -46,10 +49,13 @@ class ImageFinder:
         return []
 
     def search(self, cell: str) -> list[Fit]:
-        """Return the images at any depth whose paths end as the cell does."""
-        folder, _, name = cell.replace("\\", "/").rpartition("/")
+        """Return the images at any depth whose paths end as the cell does, without what another machine put first."""
+        is_foreign = self.moved and _FOREIGN.match(cell)
+        folder, _, name = (_url_path(cell) if is_foreign else cell).replace("\\", "/").rpartition("/")
         if (index := self._indexes.get(folder)) is None:
-            index = self._indexes[folder] = self._index([_loose(p) for p in folder.split("/") if p not in ("", ".")])
+            ending = [_loose(part) for part in folder.split("/") if part not in ("", ".")]
+            endings = (ending[start:] for start in range(len(ending) + 1 if is_foreign else 1))
+            index = self._indexes[folder] = next(filter(None, map(self._index, endings)), {})
         places = index.get(_loose(name.rpartition(".")[0] if has_image_extension(name) else name), ())
         return [Fit(start, path) for start, listing in places for path in listing.find(name)]
 
@@ -116,6 +122,14 @@ class _FilesByName:
         for name in filter(has_image_extension, self.names):
             by_stem[_loose(name.rpartition(".")[0])].append(name)
         return by_stem
+
+
+def _url_path(cell: str) -> str:
+    """Return the path in a server's address. A labelling tool may give it as a query, as in /files/?d=cats/1.jpg."""
+    if "://" not in cell and "?" not in cell:
+        return cell
+    path, _, query = cell.partition("?")
+    return next((value for _, value in parse_qsl(query) if has_image_extension(value)), unquote(path))
 
 
 def _loose(name: str) -> str:

@@ -32,6 +32,7 @@ class Sheet:
     name: str = ""  # of a worksheet
     guessed_encoding: str = ""
     has_comments: bool = False  # whether a row that starts with a comment mark may be one
+    delimiter: str = ""
 
     def is_comment(self, cells: list[str]) -> bool:
         return self.has_comments and f"{cells[0].lstrip()} ".startswith(COMMENT_MARKS)
@@ -58,6 +59,13 @@ class Sheet:
 
 class BrokenQuotes(ValueError):
     """A row opens a quote that it does not close."""
+
+
+def unread(path: Path, kind: str) -> UserError:
+    return UserError(
+        f"{path} is {kind}, and dataset=csv does not read that. Export or convert it to a CSV file with a row for each "
+        "image, under the headings image and label."
+    )
 
 
 def trim(cell: str) -> str:

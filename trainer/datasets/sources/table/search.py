@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
+from trainer.config.schema import ReadingRules
 from trainer.datasets.sources.layouts.advice import root_override
 from trainer.datasets.sources.table.paths import MAX_FOLDERS, Fit, ImageFinder
 from trainer.datasets.split_names import only_split_in
@@ -35,7 +36,9 @@ class ImageSearch:
     splits: list[str]  # whose folder each row's image may be in
     labels: list[str]  # a folder with one of these names is no split
     infer: bool
+    rules: ReadingRules
     split_by_folder: bool  # the table leaves the splits open
+    is_alone: bool  # and so does the lack of other tables
     taken: Sequence[str]  # the training images of an earlier table
     starts: Counter[str] = field(default_factory=Counter)  # how many paths start from each folder that was searched
     moved: dict[int, str] = field(default_factory=dict)  # the rows that their folder puts in another split
@@ -49,7 +52,12 @@ class ImageSearch:
             and only_split_in(root.name) == "test"
             and root != self.table.parent
         ):
-            warnings.append(f"{self.table} is named for training, and dataset.root for testing. Check the root.")
+            self.rules.doubt(
+                f"{self.table} is named for training, and {root} for testing. Set dataset.root to the folder of the "
+                "training images."
+            )
+        if self.split_by_folder and self.is_alone and self.infer and self.rules.strict_reading:
+            self._move_held_out(paths)
         if self.starts:
             folders = listed((f"{count:,} in {start}" for start, count in sorted(self.starts.items())), 4)
             warnings.append(f"{self.table}: found its images by name, {folders}.")
@@ -67,6 +75,13 @@ class ImageSearch:
             raise UserError(f"{problem} {self._advice(missing)}")
         warnings.append(f"{problem} They are left out.")
         return paths
+
+    def _move_held_out(self, paths: list[str | None]) -> None:
+        """Put the rows whose own paths lead into a validation or test folder in that split, beside a training one."""
+        split_of = cache(self._split_of)
+        splits = {at: split_of(path.rpartition(os.sep)[0]) for at, path in enumerate(paths) if path}
+        if "train" in splits.values():
+            self.moved |= {at: split for at, split in splits.items() if split in ("val", "test")}
 
     def _find(self) -> list[str | None]:
         paths: list[str | None] = []
@@ -107,13 +122,15 @@ class ImageSearch:
 
     def _fits(self, rows: list[int], paths: list[str | None]) -> Fits:
         """Find the files that each row could mean. Those in a folder of its own class come before any others."""
-        class_of, fits = cache(self._class_of), {}
+        class_of, split_of, fits = cache(self._class_of), cache(self._split_of), {}
 
         @cache
         def search(cell: str) -> dict[str, list[Fit]]:
             by_class = defaultdict(list)
+            named = self._split_in(re.split(r"[/\\]", cell)[-2::-1])  # which another machine's path may have lost
             for fit in self.finder.search(cell):
-                by_class[class_of(fit.start)].append(fit)
+                if not named or split_of(fit.path.rpartition(os.sep)[0]) in ("", named):
+                    by_class[class_of(fit.start)].append(fit)
             return by_class
 
         for at in rows:
@@ -161,7 +178,10 @@ class ImageSearch:
         return [name for name in reversed(self._route(folder)) if name not in self._classes]
 
     def _split_of(self, folder: str) -> str:
-        return next(filter(None, map(only_split_in, self._names(folder))), "")
+        return self._split_in(self._names(folder))
+
+    def _split_in(self, names: list[str]) -> str:
+        return next(filter(None, (only_split_in(name) for name in names if name not in self._classes)), "")
 
     def _ambiguous(self, row: int, fits: list[Fit]) -> UserError:
         shared = Path(os.path.commonpath([fit.start for fit in fits]))
@@ -193,7 +213,7 @@ class ImageSearch:
         if self.infer:  # names that fit even the wrong images here are too common to tell anything elsewhere
             roots = [] if any(self.finder.search(self.cells[at]) for at in rows) else [top.parent for top in roots]
         for root in dict.fromkeys(roots):
-            finder = ImageFinder([root, self.table.parent], FOLDERS_FOR_ADVICE)
+            finder = ImageFinder([root, self.table.parent], most_folders=FOLDERS_FOR_ADVICE)
             trial = replace(self, finder=finder, infer=True, starts=Counter(), moved={})
             try:
                 still_missing = trial._find().count(None)

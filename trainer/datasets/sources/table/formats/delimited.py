@@ -13,7 +13,7 @@ DELIMITERS = "\t;,| "  # the first wins a tie, since labels hold commas and spac
 
 def sheets(file: TableFile) -> list[Sheet]:
     *usual, spaced = (
-        Sheet(partial(_rows, file, each), "", file.guessed_encoding, file.has_comments) for each in DELIMITERS
+        Sheet(partial(_rows, file, each), "", file.guessed_encoding, file.has_comments, each) for each in DELIMITERS
     )
     usual.sort(key=_regularity, reverse=True)
     return [spaced, *usual] if _regularity(usual[0]) * 2 < _regularity(spaced) else usual

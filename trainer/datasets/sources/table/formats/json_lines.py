@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from trainer.datasets.sources.table.rows import COMMENT_MARKS, MAX_ROW_BYTES, Rows, Sheet, TableFile, trim
+from trainer.datasets.sources.table.rows import COMMENT_MARKS, MAX_ROW_BYTES, Rows, Sheet, TableFile, trim, unread
 
 MAX_KEYS = 4096
 
@@ -15,7 +15,10 @@ parse = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _
 
 
 def sheets(file: TableFile) -> list[Sheet]:
-    if file.path.suffix.lower() in (".jsonl", ".ndjson") or file.starts_like(r'\s*((#|// ).*\n\s*)*\{\s*"'):
+    is_named = file.path.suffix.lower() in (".jsonl", ".ndjson")
+    if not is_named and file.starts_like(r'\s*\{\s*"') and not file.starts_like(r"\s*\{.*\}\s*\n\s*\S"):
+        raise unread(file.path, "one JSON object, as COCO's annotations are")
+    if is_named or file.starts_like(r'\s*((#|// ).*\n\s*)*\{\s*"'):
         return [Sheet(partial(rows_of, partial(_records, file)), "", file.guessed_encoding)]
     return []
 
