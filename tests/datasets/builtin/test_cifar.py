@@ -42,7 +42,7 @@ def test_every_layout_gives_the_same_data_and_writes_nothing(tmp_path, folder, f
     data = load("cifar10", tmp_path / root)
     assert_holds(data, SPLITS)
     assert data.classes == cifar.CIFAR10.classes
-    assert len(data.warnings) == 1 and "official CIFAR-10" in data.warnings[0]
+    assert len(data.warnings) == 1 and "official CIFAR-10" in data.warnings[0] and data.details["copy"]
     assert sorted(tmp_path.rglob("*")) == before
 
 

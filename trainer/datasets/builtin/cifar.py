@@ -4,7 +4,7 @@ import hashlib
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -137,8 +137,8 @@ class Batches:
             pixels = _interleave([batches.pop(name)[0] for name in names])
             return Split.whole(ArrayImages(pixels), relabel[np.concatenate(labels)])
 
-        warnings = dataset.warnings(place, official=official)
-        return Data(classes, split(self.train), test=split([self.test]), source=str(place), warnings=warnings)
+        splits = {"train": split(self.train), "test": split([self.test])}
+        return replace(dataset.data(place, splits, official=official), classes=classes)
 
 
 def _fields(content: bytes, *keys: str) -> list[Any]:

@@ -73,8 +73,7 @@ def _read_idx_files(place: Path, dataset: Published) -> Data | None:
     folder = place.parent if place.name == "raw" else place
     if not digests.isdisjoint(twin.digests) or (not official and plain(folder.name) == plain(twin.title)):
         raise NotThisData(f"the files in {place} are {twin.title}")
-    warnings = dataset.warnings(place, official=official)
-    return Data(list(dataset.classes), train, test=test, source=str(place), warnings=warnings)
+    return dataset.data(place, {"train": train, "test": test}, official=official)
 
 
 def _spellings(name: str) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.datasets.base import Data, Indices
+from trainer.datasets.base import Data, Indices, Split
 from trainer.datasets.split_names import plain
 
 
@@ -26,13 +26,10 @@ class Published:
     label_key: str = "label"
     twin: str | None = None  # the title of a data set with the same file names, image size and class count
 
-    def warnings(self, place: Path, *, official: bool) -> list[str]:
-        if official:
-            return []
-        return [
-            f"The files in {place} do not have the checksums of the official {self.title} files. They are used, "
-            "but results may not be comparable with published ones."
-        ]
+    def data(self, place: Path, splits: dict[str, Split], *, official: bool) -> Data:
+        """Return the splits as this data set, or as a copy of it if their files have other checksums."""
+        note = f"The files in {place} are a copy, as they do not have the checksums of the official {self.title} files."
+        return Data.of(list(self.classes), splits, str(place), [] if official else [note], copy=not official)
 
     def labels_for(self, names: Sequence[str], place: Path) -> Indices:
         """Return the official label of each class name, however it is spelt. A name may also be the label itself."""

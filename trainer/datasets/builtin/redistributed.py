@@ -23,8 +23,7 @@ def read_parquet(place: Path, dataset: Published) -> Data | None:
     train, train_digests = _read_shards("train", shards["train"], dataset)
     test, test_digests = _read_shards("test", shards["test"], dataset)
     official = all(digest in dataset.digests for digest in train_digests + test_digests)
-    warnings = dataset.warnings(place, official=official)
-    return Data(list(dataset.classes), train, test=test, source=str(place), warnings=warnings)
+    return dataset.data(place, {"train": train, "test": test}, official=official)
 
 
 def _shards(place: Path, split: str) -> list[Path]:
@@ -81,15 +80,8 @@ def read_class_folders(place: Path, dataset: Published) -> Data | None:
     def convert(split: Split) -> Split:
         return Split(_as_array(split.images, dataset, place), relabel[split.labels], split.rows)
 
-    return replace(
-        data,
-        classes=list(dataset.classes),
-        train=convert(data.train),
-        val=convert(data.val) if data.val else None,
-        test=convert(data.test) if data.test else None,
-        warnings=[*dataset.warnings(place, official=False), *data.warnings],
-        files={},
-    )
+    copy = dataset.data(place, {name: convert(split) for name, split in data.splits.items()}, official=False)
+    return replace(copy, warnings=copy.warnings + data.warnings, details=data.details | copy.details)
 
 
 def _as_array(images: Images, dataset: Published, place: Path) -> ArrayImages:
