@@ -19,7 +19,6 @@ from trainer.datasets.sources.other_columns import Columns
 from trainer.datasets.sources.parquet_size import KIND, STREAMING
 from trainer.datasets.sources.shard_columns import NOT_EMBEDDED, PATHS, Schema
 from trainer.datasets.sources.table.rows import HEAD_ROWS
-from trainer.errors import UserError
 
 BATCH_ROWS = 64
 
@@ -121,7 +120,7 @@ def image_batches(file: Any, column: str, row_groups: list[int] | None = None) -
     for batch in file.iter_batches(BATCH_ROWS, row_groups, [leaf], use_threads=False):
         images = batch.column(0) if leaf == column else batch.column(0).flatten()[0]
         if images.null_count:
-            raise UserError(f"Some rows of the Parquet column {column} hold only a path, or nothing. {NOT_EMBEDDED}")
+            raise ValueError(f"some rows of {column} hold only a path, or nothing. {NOT_EMBEDDED}")
         yield images
 
 
