@@ -14,3 +14,5 @@ preload: false           # read every item once into memory: much faster, but ra
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones
 stable_split: true       # choose them by content, so that adding images does not reshuffle them
+group_duplicates: auto   # keep copies on one side of every split; true also compares every pair, which is slow
+overlap: drop            # training images whose copy or subject is in val or test: drop or keep

@@ -10,6 +10,9 @@ download: true           # false forbids any network access
 val_fraction: 0.1        # share of the training images held out for validation; 0 for none
 split_seed: 0            # which ones
 stable_split: false      # choose them by position, as these images never change
+group_duplicates: false  # a benchmark is used as it was published
+group_pattern: null
+overlap: keep
 timeout: 30              # seconds of silence before a server is given up
 sources:                 # tried in order; change a url to use a mirror, or set a source to null
   torchvision:

@@ -10,5 +10,7 @@ value_range: auto        # the values that are black and white, such as [0,4095]
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones
 stable_split: true       # choose them by content, so that adding images does not reshuffle them
+group_duplicates: auto   # keep copies on one side of every split; true also compares every pair, which is slow
+overlap: drop            # training images whose copy or subject is in val or test: drop or keep
 root: null               # unused here; every dataset accepts root and download
 download: true

@@ -4,3 +4,6 @@ defaults:
   - override /transform@_global_.transform: imagenet
 
 name: imagenet
+group_duplicates: false  # a benchmark is used as it was published
+group_pattern: null
+overlap: keep

@@ -22,4 +22,8 @@ downscale: null          # shrink larger images to this shorter side, such as 25
 val_fraction: 0.1        # share of the training images held out when there is no validation split; 0 for none
 split_seed: 0            # which ones
 stable_split: true       # choose them by content, so that adding images does not reshuffle them
+group_duplicates: auto   # keep copies on one side of every split; true also compares every pair, which is slow
+group_pattern: auto      # a regular expression that finds each image's subject in its path; auto searches, null does not
+group_column: auto       # the column that names each image's subject; auto searches, null does not
+overlap: drop            # training images whose copy or subject is in val or test: drop or keep
 download: true           # false forbids fetching pretrained weights

@@ -10,5 +10,8 @@ test_size: 2000
 val_fraction: 0.1        # share of the training images held out for validation; 0 for none
 split_seed: 0            # which ones
 stable_split: false      # choose them by position, as these images never change
+group_duplicates: false  # a benchmark is used as it was published
+group_pattern: null
+overlap: keep
 root: data               # unused here; every dataset accepts root and download
 download: true

@@ -26,10 +26,10 @@ def encode(image, format="PNG", **options):
     return buffer.getvalue()
 
 
-def write_files(root, *names):
+def write_files(root, *names, first=0):
     """A different PNG under each name, whatever its extension."""
     paths = [root / name for name in names]
-    for seed, path in enumerate(paths):
+    for seed, path in enumerate(paths, first):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(encode(noise(seed)))
     return paths

@@ -23,7 +23,8 @@ def check(tmp_path, capsys, monkeypatch):
 def test_counts_sizes_and_copies_are_reported_and_nothing_is_written(check, tmp_path):
     (tmp_path / "pets/val/dog/copy.bmp").write_bytes(encode(noise(3), "BMP"))
     (tmp_path / "pets/train/cat/wide.png").write_bytes(encode(noise(0, 9, 40)))
-    status, text = check()
+    assert "1 of the 21 training images have a copy in val, and are left out" in check()[1]
+    status, text = check("dataset.overlap=keep")
     assert status == 0
     assert re.search(r"Class +train +val\ncat +11 +0\ndog +10 +2\nAll +21 +2", text)
     assert "16×12 (22), 40×9 (1)" in text and "16 to 40" in text

@@ -61,10 +61,8 @@ def _on_suspects(audit: Audit) -> Iterator[Advice]:
         reason = "Similar images point to another label. Wrong labels mislead training and hide its progress."
         yield Advice(2 * wrong / len(catalogue), f"Check {counted(wrong, 'likely wrong label')}", reason, LABEL)
     if extra := sum(len(each.images) for each in suspects[DUPLICATE]):
-        reason = "Copies can fall on both sides of the validation split. Remove them, or keep them together."
-        is_grouped = audit.subject.config.dataset.group_duplicates
-        command = "" if is_grouped else retraining(audit, "dataset.group_duplicates=true")
-        yield Advice(extra / len(catalogue), f"Deal with {counted(extra, 'duplicate')}", reason, DUPLICATE, command)
+        reason = "They weigh more than other images, in training and in the scores."
+        yield Advice(extra / len(catalogue), f"Deal with {counted(extra, 'duplicate')}", reason, DUPLICATE)
     if strays := sum(each.score >= LIKELY for each in suspects[OUTLIER]):
         reason = "They are unlike all others. Remove those that the model will never be shown."
         yield Advice(strays / len(catalogue) / 2, f"Look at {counted(strays, 'unusual image')}", reason, OUTLIER)

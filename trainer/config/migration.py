@@ -7,6 +7,7 @@ import csv
 from pathlib import Path
 from typing import Any
 
+from trainer.config.schema import UNGROUPED
 from trainer.config.tree import Tree, nodes
 from trainer.errors import UserError
 
@@ -60,13 +61,13 @@ def upgrade_config(tree: Tree, summary: Tree) -> Tree:
         if isinstance(node, dict) and str(node.get("_target_")) in RENAMED:
             node["_target_"] = RENAMED[node["_target_"]]
     dataset = tree["dataset"]
-    old = {"stable_split": False, "strict_reading": False, **_OLD_READING.get(dataset.get("_target_"), {})}
+    old = {"stable_split": False, **UNGROUPED, "strict_reading": False, **_OLD_READING.get(dataset.get("_target_"), {})}
     missing = {key: value for key, value in old.items() if key not in dataset}
     chosen = {key: None if key == "train.max_steps" else "auto" for key in summary.get("chosen") or ()}
     return tree | {
         "dataset": dataset | missing,
         "train": {"cache_features": False, "calibrate": False} | tree.get("train", {}),
-        "record": {"format": FORMAT, "is_marked": False, "chosen": chosen, "lasting": list(missing)},
+        "record": {"format": FORMAT, "is_marked": False, "chosen": chosen, "lasting": [*(missing | UNGROUPED)]},
     }
 
 
@@ -116,7 +117,7 @@ def upgrade_export(facts: dict[str, Any]) -> dict[str, Any]:
         "unsure_below": None,
         "custom_steps": {},
     }
-    return old | facts | {"holdout": {"stable_split": False} | facts.get("holdout", {})}
+    return old | facts | {"holdout": {"stable_split": False, **UNGROUPED} | facts.get("holdout", {})}
 
 
 def upgrade_sweep(sweep: Tree) -> Tree:
@@ -140,6 +141,7 @@ def _keep_old_defaults(sweep: Tree, first: str) -> None:
     old: Tree = {"merge_configs": True, "strict_reading": False, "split_lists": None, **_OLD_READING[_ARRAYS]}
     if "stable_split" not in first:  # the first release began it
         old |= {"stable_split": False, **_OLD_READING[_FOLDER], **_OLD_READING[_PARQUET]}
+    old |= UNGROUPED
     if "load_table" in first:
         del old["split_column"]
     sweep["dataset_values"] = {key: value for key, value in old.items() if f"dataset.{key}" not in typed}

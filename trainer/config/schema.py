@@ -99,6 +99,9 @@ class ReadingRules(Section):
 DEFAULT_RULES = ReadingRules()
 
 
+UNGROUPED: dict[str, Any] = {"group_duplicates": False, "group_pattern": None, "overlap": "keep"}
+
+
 class DatasetConfig(ReadingRules, Component):
     model_config = ConfigDict(extra="allow")
 
@@ -108,13 +111,16 @@ class DatasetConfig(ReadingRules, Component):
     stable_split: Annotated[bool, HOLDOUT, LASTING] = True
     fold: Annotated[NonNegativeInt | None, HOLDOUT] = None
     folds: Annotated[int, Field(ge=2), HOLDOUT] = 5
-    group_duplicates: Annotated[bool, HOLDOUT] = False
+    group_duplicates: Annotated[bool | Auto, HOLDOUT] = "auto"
+    group_pattern: Annotated[str | None, HOLDOUT] = "auto"
+    group_column: str | int | None = "auto"
+    overlap: Annotated[Literal["drop", "keep"], HOLDOUT] = "drop"
     corrections: Annotated[str | None, PATH, FREE] = None
 
     @property
     def unsplit(self) -> "DatasetConfig":
-        """The data as it comes, with nothing held out."""
-        return self.model_copy(update={"val_fraction": 0, "fold": None, "group_duplicates": False})
+        """The data as it comes, with nothing held out, grouped or left out."""
+        return self.model_copy(update={"val_fraction": 0, "fold": None, **UNGROUPED})
 
 
 class GroupConfig(Section):

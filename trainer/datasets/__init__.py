@@ -1,8 +1,9 @@
 """Data sources. Each yields images, labels and class names, and only those that run user code import torch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from trainer.config import build, import_target
@@ -17,6 +18,7 @@ from trainer.datasets.images.advice import fitted_note
 from trainer.datasets.images.copies import with_copies_grouped
 from trainer.datasets.images.survey import SettingsFound
 from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
+from trainer.datasets.leaks import find_kinship, kept_apart
 from trainer.datasets.manifest import Manifest
 from trainer.datasets.readers import as_reader
 from trainer.errors import UserError
@@ -30,16 +32,21 @@ def load_data(
     labelling: Labelling = CLASSES,
     known_classes: Sequence[str] = (),
     seen: Digests | None = None,
+    once: Callable[[Callable[[], Any]], Any] = lambda find: find(),
 ) -> Data:
     """Read the configured data, unless it is `given`, correct it, and hold out validation rows if it brings none.
 
-    `seen` are the images that the first weights were trained on.
+    `seen` are the images that the first weights were trained on. `once` lets one rank search for all.
     """
     data = given or read_data(config, labelling, known_classes)
     corrections = Corrections(data, config.corrections, labelling)
     data = corrections.before_holdout(data)
     train = replace(data.train, strata=labelling.strata(data.train.labels), digests=data.train.all_digests())
-    data = replace(data, train=with_copies_grouped(train) if config.group_duplicates and train else train)
+    data = replace(data, train=train)
+    if kinship := once(partial(find_kinship, data, config)):
+        data = kept_apart(data, kinship, config)
+    if config.group_duplicates is True and data.train:
+        data = replace(data, train=with_copies_grouped(data.train))
     if config.fold is not None:
         data = hold_out_fold(data, config.fold, config.folds, config.split_seed, stable=config.stable_split)
     else:
@@ -76,4 +83,5 @@ def call_reader(
         )
     limit_gb.set(call.arguments.get("cache_limit_gb", math.inf))
     labelling = for_known_classes(labelling, known_classes)
+    offered["group_column"] = config.group_column
     return build(call, "dataset", labelling=labelling, known_classes=known_classes, rules=config, **offered)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ SKIP_ADVICE = "To pass over such files, set dataset.skip_unreadable=true in a ne
 def assemble(manifest: Manifest, labelling: Labelling = CLASSES, known_classes: Sequence[str] = ()) -> Data:
     """Label the manifest's rows and open their images. `known_classes` are those of a run that has begun."""
     classes, labels = number_labels(manifest, labelling, known_classes)
-    _warn_of_leaks(manifest)
     splits, files, skipped = {}, {}, {}
     warnings, details = manifest.warnings, manifest.details
     for name, each in labels.items():
@@ -39,6 +37,8 @@ def assemble(manifest: Manifest, labelling: Labelling = CLASSES, known_classes: 
         if labelling.are_classes and labelling.rules.missing_labels:
             own = splits[name].labels
             splits[name] = replace(splits[name], labels=own.clip(0), rows=np.flatnonzero(own != UNLABELLED))
+        columns = {heading: np.asarray(cells, object)[kept] for heading, cells in rows.columns.items()}
+        splits[name] = replace(splits[name], paths=files[name].paths if name in files else rows.paths, columns=columns)
     if files:
         details = {**details, **manifest.options.details, "skipped_unreadable": skipped}
     if "train" not in splits:  # data to evaluate on may have no training images
@@ -87,18 +87,6 @@ def _plain(rows: Rows, split: str, labelling: Labelling) -> list[Any]:
     if isinstance(rows.sources, Images) and len(rows.sources) != len(labels):
         raise UserError(f"There are {len(rows.sources):,} {split} images and {len(labels):,} labels. Give one each.")
     return labels
-
-
-def _warn_of_leaks(manifest: Manifest) -> None:
-    for (first, a), (second, b) in combinations(manifest.splits.items(), 2):
-        for kind, ours, theirs in (("images", a.sources, b.sources), ("groups", a.groups, b.groups)):
-            if not (b.table and isinstance(ours, PathArray | list) and isinstance(theirs, PathArray | list)):
-                continue
-            if shared := set(theirs).intersection(ours) - {""}:
-                where = row_list(number for number, each in zip(b.numbers, theirs, strict=True) if each in shared)
-                manifest.warnings.append(
-                    f"Some {kind} are in both {first} and {second}, which flatters the scores: {where}."
-                )
 
 
 def _grouped(split: Split, rows: Rows, kept: Any) -> Split:

@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from trainer.datasets.blocks import Blocks
 
 if TYPE_CHECKING:
-    from trainer.datasets.images.files import FileImages
+    from trainer.datasets.images.files import FileImages, PathArray
 
 # Height × width × channels, after a leading image axis where there is one. uint8, or float32 that is already scaled.
 Pixels = NDArray[Any]
@@ -84,6 +84,10 @@ class Split:
     digests: Digests | None = None  # like `labels`; of each image's content, whatever its name, label or position
     group_digests: Digests | None = None  # like `labels`; of each row's group name, or 0 where it has none
     group_names: NDArray[np.object_] | None = None  # like `labels`
+    sketches: NDArray[np.void] | None = None  # like `labels`
+    # What may tell whose image a row is, each like `labels`.
+    paths: "PathArray | Sequence[str]" = ()
+    columns: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def whole(

@@ -62,6 +62,10 @@ class Blocks:
         present = np.unique(numbers)
         return rows[np.isin(numbers, present[:: -(-len(present) // blocks)])]
 
+    def release(self) -> None:
+        """Let go of the blocks that were read unannounced."""
+        self._fetcher = None
+
     def _own_fetcher(self) -> "_Fetcher":
         if self._fetcher is None or self._fetcher.process != os.getpid():  # threads do not survive a fork
             recent = min(MOST_RECENT, max(2, RECENT_BYTES // self.typical_size))

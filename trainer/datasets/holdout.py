@@ -25,6 +25,11 @@ def hold_out(data: Data, fraction: float, seed: int, *, stable: bool = False, se
     random = np.random.default_rng(seed)
     quotas = _quotas(np.bincount(strata), fraction, random)
     queue = np.argsort(_hashes(data.train, groups, seed), kind="stable") if stable else random.permutation(len(strata))
+    sizes, were_found = np.bincount(groups), "grouped_by" in data.details
+    if were_found:  # a group that would dwarf the validation split comes last
+        queue = queue[np.argsort(sizes[queue] > 2 * fraction * len(labels), kind="stable")]
+    if were_found and data.train.strata is None and sizes.mean() > 2:  # a share of few groups would skip classes
+        quotas = np.maximum(quotas, (np.bincount(strata) > 1) & ((strata[groups] == labels).mean() > 0.9))
     unseen = queue[~np.isin(queue, groups[data.train.among(seen)])]
     held = _first_of_each(strata, unseen, quotas)
     if not held.any():

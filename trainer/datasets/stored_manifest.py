@@ -68,6 +68,11 @@ class StoredManifest:
         is_held_out = data.val is not None and data.val.labels is train.labels
         held = data.val.rows if data.val and is_held_out else ()
         columns: dict[str, Any] = {"train/held": _mask(held, train), "train/groups": train.groups}
+        columns["train/chosen"] = _mask(np.append(train.rows, held), train)
+        if train.sketches is not None:  # by which new data is told from what was trained on
+            subjects = None if train.group_digests is None else train.group_digests[train.rows]
+            trained = {"sketches": train.sketches[train.rows], "strata": train.chosen_strata, "subjects": subjects}
+            columns |= {f"trained/{key}": column for key, column in trained.items()}
         folders = {}
         for name, files in data.files.items() if config.target.startswith("trainer.") else ():
             if name == "val" and is_held_out:  # a fold has taken its place
@@ -75,7 +80,7 @@ class StoredManifest:
             split, (folder, names) = data.splits[name], _below_one_folder(files.paths)
             folders[name] = _route_to(folder, places)
             places[f"{name} images"] = folder
-            chosen = _mask(np.append(split.rows, held) if name == "train" else split.rows, split)
+            chosen = columns["train/chosen"] if name == "train" else _mask(split.rows, split)
             own = {"paths": names, "checksums": files.checksums(), "chosen": chosen}
             own |= {"labels": split.labels, "groups": split.groups, "group_digests": split.group_digests}
             columns |= {f"{name}/{key}": column for key, column in own.items()}
@@ -131,7 +136,8 @@ class StoredManifest:
         corrections = Corrections(whole, config.corrections, labelling)
         data = load_data(config.unsplit.model_copy(update={"corrections": None}), whole, labelling)
         data = corrections.before_holdout(data)
-        data = replace(data, train=replace(data.train, groups=self.columns.get("train/groups")))
+        rows = data.train.rows[self.columns["train/chosen"][data.train.rows]]
+        data = replace(data, train=replace(data.train, rows=rows, groups=self.columns.get("train/groups")))
         return corrections.after_holdout(self._finished(data, held, _places(config)))
 
     def _reopen_shards(self, config: DatasetConfig, labelling: Labelling) -> Data | None:

@@ -150,7 +150,7 @@ def _train(config: DictConfig, command: str) -> dict[str, Any]:
 
 
 def _source_of(config: Config) -> str:
-    return repr((config.dataset.target, config.dataset.arguments, config.objective))
+    return repr((config.dataset.target, config.dataset.arguments, config.dataset.group_column, config.objective))
 
 
 def _shared_data(config: Config) -> Data | None:

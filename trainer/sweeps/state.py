@@ -85,7 +85,7 @@ class Sweep(BaseModel):
     scores: dict[str, Score]  # what the jobs are scored by, the headline first
     hydra: dict[str, Any]  # the settings of the sweeper and the launcher
     # Values for the dataset keys of each new job that has them, so that it reads the data as the first job did.
-    dataset_values: dict[str, bool | None] = {}
+    dataset_values: dict[str, bool | str | None] = {}
     cannot_extend: str | None = None  # why a search can propose no further job
     jobs: list[Job] = []
 

@@ -40,7 +40,7 @@ def read(request: RunRequest, labelling: Labelling, checkpoint: Checkpoint | Non
     seen = Seen(None, False)
     if first_weights:
         seen = strategy.from_main(lambda: seen_by(first_weights.facts, whole, config, labelling))
-    data = load_data(config.dataset, whole, labelling, seen=seen.digests)
+    data = load_data(config.dataset, whole, labelling, seen=seen.digests, once=strategy.from_main)
     facts = {"data": strategy.from_main(lambda: identify(data)), **record_seen(data, seen)}
     if not first_weights:
         return Sources(data, facts)
@@ -60,7 +60,7 @@ def _read_again(request: RunRequest, labelling: Labelling, checkpoint: Checkpoin
         if not data:
             whole = given or read_for_classes(config, labelling, checkpoint["data"]["class names"])
             divided = manifest.divide(whole, config, labelling) if manifest else None
-            data = divided or load_data(config, whole, labelling, seen=seen.digests)
+            data = divided or load_data(config, whole, labelling, seen=seen.digests, once=strategy.from_main)
     identity = strategy.from_main(lambda: identify(data))
     refuse_other_data(checkpoint["data"], identity)
     return Sources(data, {"data": identity, **record_seen(data, seen)}, has_manifest=bool(manifest))

@@ -12,7 +12,7 @@ import numpy as np
 
 from trainer.config import Config
 from trainer.config.paths import absolute
-from trainer.config.schema import DatasetConfig
+from trainer.config.schema import UNGROUPED, DatasetConfig
 from trainer.config.stored import stored_with
 from trainer.datasets import ArrayImages, Data, Labelling, call_reader, load_data, read_data
 from trainer.datasets.assembly import number_labels
@@ -61,7 +61,7 @@ def seen_by(first_weights: Mapping[str, Any], whole: Data, config: Config, label
             if np.array_equal(earlier.train.rows, load_data(config.dataset, whole, labelling).train.rows):
                 return Seen(recorded, is_partial)
     elif not saved and first_weights.get("classes") == whole.classes:  # the first release exported no fingerprint
-        earlier = load_data(config.dataset.model_copy(update={"stable_split": False}), whole, labelling)
+        earlier = load_data(config.dataset.model_copy(update={"stable_split": False, **UNGROUPED}), whole, labelling)
         if class_counts(earlier, labelling) == first_weights["inputs"]["class_counts"]:
             return Seen(own_digests(earlier), True)
     # Weights for wholly other classes have seen other images.
@@ -72,9 +72,9 @@ def _possible_splits(whole: Data, config: Config, labelling: Labelling) -> Itera
     """Yield the splits that the weights may have had. The first release split by position, and guessed less."""
     stored = stored_with(absolute(config.train.init_from or ""))
     keys = {key: stored.dataset[key] for key in HOLDOUT_KEYS} if stored else {}
-    as_released = {**keys, "stable_split": False}
+    as_released = {**UNGROUPED, **keys, "stable_split": False}
     with suppress(UserError):
-        for each in (keys, as_released):
+        for each in (keys, UNGROUPED | keys, as_released):
             yield load_data(config.dataset.model_copy(update=each), whole, labelling)
         if whole.train.group_digests is not None and config.dataset.arguments.get("infer_layout"):
             yield load_data(config.dataset.model_copy(update={**as_released, "infer_layout": False}), None, labelling)

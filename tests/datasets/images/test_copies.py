@@ -75,4 +75,5 @@ def test_training_can_keep_copies_and_their_groups_on_one_side(tmp_path, split):
         held = load_data(validate(trainer.compose([*data, *more])).dataset).val.rows
         return set(np.bincount(held // 4).tolist())
 
-    assert held_of_each_four("dataset.group_duplicates=true") == {0, 4} != held_of_each_four()
+    assert held_of_each_four("dataset.group_duplicates=true") == held_of_each_four() == {0, 4}
+    assert held_of_each_four("dataset.group_duplicates=false") != {0, 4}

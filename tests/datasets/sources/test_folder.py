@@ -40,7 +40,7 @@ def test_the_shipped_options_load_a_folder(root, option):
 
 
 def test_the_folders_own_splits_are_kept(root):
-    write_files(root, "val/dog/1.png", "test/cat/1.png", "test/dog/1.png")
+    write_files(root, "val/dog/1.png", "test/cat/1.png", "test/dog/1.png", first=100)
     data = load(root)
     assert (len(data.train), data.val.labels.tolist(), data.test.labels.tolist()) == (10, [1], [0, 1])
 

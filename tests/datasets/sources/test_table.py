@@ -226,7 +226,7 @@ def test_a_class_named_train_is_not_a_split(folder):
 def test_a_further_table_shares_the_classes(folder):
     file = save(folder, CLEAN)
     data = load(file, f"dataset.test_file={save(folder, 'id,label' + chr(10) + '1,dog', 'test.csv')}")
-    assert data.test.labels.tolist() == [1] and "in both train and test" in data.warnings[0]
+    assert data.test.labels.tolist() == [1] and "1 of the 8 training images have a copy in test" in data.warnings[0]
     with pytest.raises(UserError, match=r"val\.csv, row 1: no training image has 'fox'"):
         load(file, f"dataset.val_file={save(folder, '00001.jpg,fox', 'val.csv')}")
 

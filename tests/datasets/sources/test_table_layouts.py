@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ KIND = {n: ("fern", "moss", "reed")[n % 3] for n in IDS}
 
 
 def place(root, template, ids=IDS):
-    write_files(root, *(template.format(n=n, kind=KIND.get(n)) for n in ids))
+    write_files(root, *(template.format(n=n, kind=KIND.get(n)) for n in ids), first=zlib.crc32(template.encode()))
 
 
 def table(root, header="id,label", row="{n},{kind}", ids=IDS, name="labels.csv"):

@@ -33,11 +33,19 @@ def remembered(key: str, compute: Callable[[], T]) -> T:
 
 def recall(key: str) -> Any:
     """Return the JSON value that was last kept under `key`, or None."""
-    return json.loads(load_checked(value_file(key)) or b"null")
+    return json.loads(recall_bytes(key) or b"null")
 
 
 def remember(key: str, value: Any) -> None:
-    content, place = json.dumps(value).encode(), value_file(key)
+    keep_bytes(key, json.dumps(value).encode())
+
+
+def recall_bytes(key: str) -> bytes | None:
+    return load_checked(value_file(key))
+
+
+def keep_bytes(key: str, content: bytes) -> None:
+    place = value_file(key)
     with suppress(OSError, NoRoom), room_for(CHECKSUM_BYTES + len(content), float(limit_gb.get()) * GB, place):
         save_checked(place, content)
 

@@ -116,6 +116,10 @@ class FileImages(EncodedImages):
             self.fingerprint()
         return np.frombuffer(self._hashes, "<u8") ^ self._stats[:, 0].astype(np.uint64)
 
+    def stamps(self) -> Digests:
+        """Return a number for each file that changes when it is written, replaced or moved."""
+        return digests_of(map(os.fsencode, self.paths)) ^ digests_of(self._stats)
+
     def digests(self) -> Digests:
         """Return a digest of each file's size and a block from its middle."""
 

@@ -60,7 +60,8 @@ def test_a_pattern_that_the_shell_expanded_is_refused():
 def test_split_folders_may_be_links(tmp_path, pattern):
     (tmp_path / "root").mkdir()
     for number, split in enumerate(["train", "val"]):
-        (tmp_path / "root" / split).symlink_to(write_shard(tmp_path / f"{number}/0.tar", [0, 1], [0, 1]).parent)
+        shard = write_shard(tmp_path / f"{number}/0.tar", [number, number + 2], [0, 1])
+        (tmp_path / "root" / split).symlink_to(shard.parent)
     assert {name: len(each) for name, each in load(tmp_path / "root" / pattern).splits.items()} == {
         "train": 2,
         "val": 2,

@@ -6,7 +6,7 @@ import pytest
 
 from tests.datasets.image_files import noise
 from tests.datasets.sources.shards.making import SIDE, batches_of, load, loader_of, write_sorted
-from trainer.datasets.blocks import Blocks
+from trainer.datasets.blocks import MOST_RECENT, Blocks
 from trainer.datasets.sources.shards.images import _Source
 from trainer.loading import ahead, lanes
 from trainer.loading.order import Chunk, SampleOrder, World
@@ -133,7 +133,10 @@ def test_ten_times_the_shards_keep_no_more_blocks_in_memory(tmp_path, monkeypatc
     most = []
     for shards in (8, 80):
         root = write_sorted(tmp_path / str(shards), shards=shards, each=32)
-        batches_of(loader_of(root, "dataset.shuffle_mb=0.2", "dataset.val_fraction=0", "loader.num_workers=0"))
+        loader = loader_of(root, "dataset.shuffle_mb=0.2", "dataset.val_fraction=0", "loader.num_workers=0")
+        assert max(fetched) <= 2 * MOST_RECENT  # while they were compared
+        fetched.clear()
+        batches_of(loader)
         assert shards * 8 <= len(fetched) <= shards * 8 + 30  # each about once
         most.append(max(fetched))
         fetched.clear()

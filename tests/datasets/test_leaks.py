@@ -1,0 +1,270 @@
+"""Copies and subjects stay on one side of every split, whatever the source."""
+
+import shlex
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+from PIL import Image, ImageDraw
+
+import trainer
+from tests.datasets.image_files import encode, noise
+from tests.datasets.sources.shards.making import write_tar
+from trainer.config import validate
+from trainer.datasets import load_data
+from trainer.datasets.base import ArrayImages
+from trainer.datasets.images.sketches import near_copies, sketch
+from trainer.datasets.leaks import seen_before
+from trainer.datasets.stored_manifest import StoredManifest
+from trainer.errors import UserError
+
+UNGUARDED = ["dataset.group_duplicates=false", "dataset.group_pattern=null", "dataset.overlap=keep"]
+
+
+def scene(seed, side=24):
+    return np.asarray(Image.fromarray(noise(seed, 10, 10)).resize((side, side), Image.Resampling.BICUBIC))
+
+
+def shot(subject, number):
+    """The subject's colours, in a pattern that no other shot has."""
+    random = np.random.default_rng([subject, 1])
+    base, spread = random.integers(40, 216, 3), random.normal(0, 0.15, (3, 3))
+    return np.clip(base + (scene([subject, number, 2]) - 128.0) @ spread, 0, 255).astype(np.uint8)
+
+
+def write(root, images):
+    for name, pixels in images.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(encode(np.ascontiguousarray(pixels)))
+    return ["dataset=folder", f"dataset.root={root}"]
+
+
+def subjects(template, count=20, each=4, make=shot):
+    cells = ((s, n) for s in range(count) for n in range(each))
+    return {template.format(c="ab"[s % 2], s=s, half=s // 2, n=n, any="ab"[n % 2]): make(s, n) for s, n in cells}
+
+
+def unrelated(subject, number):
+    return scene([subject, number, 3])
+
+
+def load(*overrides):
+    return load_data(validate(trainer.compose(list(overrides))).dataset)
+
+
+def group_sizes(data):
+    return set(np.unique(data.train.groups, return_counts=True)[1].tolist())
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{c}/patient_{s}/{n}.png",
+        "{c}/clip{half}/{n}.png",  # the numbers start again in each class
+        "{c}/{s}_visit{n}/scan.png",
+        "{c}/x/{s}/y{n}/scan.png",
+        "{c}/img_{n}_p{s}_left.png",
+        "{c}/p{s}s{n}.png",
+        "{any}/{s}-{n}.png",  # each has images in both classes
+    ],
+)
+def test_subjects_are_found_anywhere_in_a_path(tmp_path, template):
+    data = load(*write(tmp_path, subjects(template)))
+    assert group_sizes(data) == {4} and len(data.val) == 8 and "grouped by" in data.source
+    assert not set(data.train.groups[data.train.rows]) & set(data.val.groups[data.val.rows])
+
+
+@pytest.mark.parametrize("template", ["{c}/batch_{s}/{n}.png", "{c}/{c}_2024{s:04}_1{n}{s}.png", "{c}/{c}{s}{n}.png"])
+def test_names_alone_group_nothing(tmp_path, template):
+    data = load(*write(tmp_path, subjects(template, make=unrelated)))
+    assert data.train.groups is None and data.source == str(tmp_path) and not data.warnings
+
+
+def test_frames_that_are_counted_within_tracks_need_not_look_alike(tmp_path):
+    assert group_sizes(load(*write(tmp_path, subjects("{c}/{s:03}_{n:03}.png", make=unrelated)))) == {4}
+
+
+def test_a_few_sets_in_each_class_stop_the_run_with_both_readings(tmp_path):
+    words = write(tmp_path, subjects("{c}/take{s}/{n}.png", count=6, each=8))
+    with pytest.raises(UserError, match=r"dataset\.group_pattern=null") as error:
+        load(*words)
+    (override,) = shlex.split(str(error.value).split("whole ones with ")[1].split(". If")[0])
+    assert np.bincount((val := load(*words, override).val).labels[val.rows]).tolist() == [8, 8]
+    assert len(load(*words, "dataset.group_pattern=null").val) == 5
+
+
+def test_a_pattern_decides_by_hand(tmp_path):
+    words = write(tmp_path, subjects("{c}/{s}x{n}y.png", make=unrelated))
+    assert group_sizes(load(*words, r"dataset.group_pattern='^(\d+)x'")) == {4}
+    for override, message in [
+        ("group_pattern=nobody", "matches no path. They look like a/0x0y.png"),
+        ("group_pattern='('", "not a regular expression"),
+        ("group_column=patient", "no such column"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            load(*words, f"dataset.{override}")
+
+
+def test_overlap_leaves_the_training_side_and_is_counted(tmp_path):
+    images = subjects("train/{c}/p{s}/{n}.png") | {f"test/a/p0/{n}.png": shot(0, n + 10) for n in range(3)}
+    words = write(tmp_path, images | {"test/b/new/1.png": shot(5, 0)[:, ::-1], "test/a/p77/1.png": shot(77, 0)})
+    data = load(*words)
+    assert (data.details["overlap"], len(data.train) + len(data.val), len(data.test)) == (5, 75, 5)
+    assert "5 of the 80 training images have a copy or the same subject" in data.warnings[0]
+    assert len((kept := load(*words, "dataset.overlap=keep")).train) + len(kept.val) == 80
+
+
+def test_names_that_start_again_in_another_split_are_no_overlap(tmp_path):
+    others = subjects("test/{c}/clip{half}/{n}.png", count=8, make=lambda s, n: shot(s + 100, n))
+    data = load(*write(tmp_path, subjects("train/{c}/clip{half}/{n}.png") | others))
+    assert group_sizes(data) == {4} and "overlap" not in data.details
+
+
+def test_overlap_that_would_empty_a_class_stops_the_run(tmp_path):
+    images = {f"train/{'ab'[n % 2]}/{n}.png": scene(n) for n in range(6)}
+    words = write(tmp_path, images | {f"test/a/{n}.png": scene(n) for n in (0, 2, 4)})
+    with pytest.raises(UserError, match=r"none of a would be left.*dataset\.overlap=keep"):
+        load(*words)
+
+
+def test_flat_and_unreadable_images_are_nobodys_copies(tmp_path):
+    flat = {
+        f"{split}/{c}/{n}.png": np.full((9, 9, 3), n * 90, np.uint8)
+        for split in ("train", "val")
+        for c in "ab"
+        for n in range(3)
+    }
+    words = write(tmp_path, flat)
+    (tmp_path / "train/a/broken.png").write_bytes(b"broken")
+    data = load(*words, "dataset.cache=false")
+    assert len(data.train) == 7 and data.train.groups is None
+
+
+def test_a_chain_of_copies_is_one_group_and_stays_in_training(tmp_path):
+    fades = [(scene(1000) * (1 - n / 23) + scene(1001) * (n / 23)).astype(np.uint8) for n in range(24)]
+    images = fades + [scene(n) for n in range(88)]
+    words = write(tmp_path, {f"{'ab'[n >= 56]}/{n}.png": each for n, each in enumerate(images)})
+    for seed in range(8):
+        data = load(*words, f"dataset.split_seed={seed}")
+        assert group_sizes(data) == {1, 24} and len(data.val) == 9
+
+
+def test_copies_are_found_among_many_however_they_were_changed():
+    pixels = np.stack([scene(n, 48) for n in range(1500)])
+    changes = [
+        np.rot90,
+        lambda each: each[:, ::-1] // 2 + 60,
+        lambda each: np.asarray(Image.fromarray(each).convert("L").convert("RGB")),
+        lambda each: np.asarray(Image.fromarray(each).resize((30, 30)).resize((48, 48))),
+    ]
+    pixels = np.concatenate([pixels, [changes[n % 4](pixels[n]) for n in range(200)]])
+    pairs = near_copies(sketch(ArrayImages(pixels), np.arange(1700)), 2)
+    assert pairs.tolist() == [[1500 + n, n] for n in range(200)]
+
+
+def test_simple_drawings_that_are_alike_by_chance_are_few():
+    random, pixels = np.random.default_rng(0), []
+    for _ in range(600):
+        ImageDraw.Draw(image := Image.new("L", (112, 112))).line(
+            (random.normal([56, 20, 56, 92], 6)).tolist(), 255, random.integers(6, 16)
+        )
+        pixels.append(np.asarray(image.reduce(4))[:, :, None])
+    assert len(near_copies(sketch(ArrayImages(np.stack(pixels)), np.arange(600)), 1)) < 0.06 * 600
+
+
+def test_a_file_is_sketched_again_only_when_it_changes(tmp_path, capsys):
+    words = write(tmp_path, subjects("{c}/{s}-{n}.png", make=unrelated))
+    load(*words)
+    write(tmp_path, {"a/new.png": scene(1), "b/1-0.png": scene(1)})
+    assert group_sizes(load(*words)) == {1, 2}
+    assert "Comparing 2 images" in "".join(capsys.readouterr())
+
+
+def test_a_manifest_tells_which_new_images_were_seen(tmp_path):
+    config = validate(
+        trainer.compose([*write(tmp_path / "old", subjects("{c}/p{s}/{n}.png")), "dataset.val_fraction=0"])
+    )
+    manifest = StoredManifest.of(load_data(config.dataset), config.dataset)
+    new = {f"{'ab'[s % 2]}/p{s}/{n}.png": shot(s, n + 10) for s in range(16, 26) for n in range(2)}
+    data = load(*write(tmp_path / "new", new | {"a/q/0.png": shot(2, 1)[::-1]}), "dataset.val_fraction=0", *UNGUARDED)
+    seen = seen_before(manifest, data, data.train, config.dataset)
+    assert {data.train.images.name(row).replace("\\", "/").split("/")[-2] for row in data.train.rows[seen]} == {
+        *("p16", "p17", "p18", "p19", "q")
+    }
+
+
+def leaky_rows(seed):
+    """Return a split, a label, a source, and pixels for each image. Labels are random, and hold for a whole source."""
+    random, rows = np.random.default_rng(seed), []
+    has_subjects, has_test = divmod(seed % 4, 2)
+    for source in range(160):
+        label, key = int(random.integers(2)), 1000 * seed + source
+        first = shot(key, 0)
+        copies = [first, first[:, ::-1], first // 8 * 7 + 9]
+        images = [first, shot(key, 1), shot(key, 2)] if has_subjects else [first]
+        for pixels in images + [copies[at] for at in random.integers(3, size=random.integers(1, 4))]:
+            split = "test" if has_test and source % 2 and random.random() < 0.5 else "train"
+            rows.append((split, label, f"v{source if has_subjects else len(rows)}", np.ascontiguousarray(pixels)))
+    return rows
+
+
+def as_source(kind, root, rows):
+    """Write the rows with their sources in a column or in their paths, and return the overrides that read them."""
+    paths = [f"{split}/{label}/{source}/{n}.png" for n, (split, label, source, _) in enumerate(rows)]
+    if kind == "folder":
+        return write(root, {path: row[3] for path, row in zip(paths, rows, strict=True)})
+    if kind == "csv":
+        write(root, {f"{n}.png": row[3] for n, row in enumerate(rows)})
+        lines = (f"{n}.png,{split},{label},{source}" for n, (split, label, source, _) in enumerate(rows))
+        (root / "all.csv").write_text("\n".join(["image,split,label,reel", *lines]))
+        return ["dataset=csv", f"dataset.file={root / 'all.csv'}"]
+    root.mkdir()
+    arrays = {}
+    for split in {row[0] for row in rows}:
+        _, labels, sources, images = zip(*(row for row in rows if row[0] == split), strict=True)
+        files = list(map(encode, images))
+        if kind == "parquet":
+            pq.write_table(pa.table({"image": files, "label": labels, "reel": sources}), root / f"{split}.parquet")
+        elif kind == "shards":
+            cells = enumerate(zip(sources, files, labels, strict=True))
+            members = [
+                each for n, (s, file, label) in cells for each in ((f"{s}/{n}.png", file), (f"{s}/{n}.cls", label))
+            ]
+            write_tar(root / f"{split}-0.tar", members)
+        arrays |= {f"x_{split}": images, f"y_{split}": labels, f"reel_{split}": sources}
+    if kind != "arrays":
+        return [f"dataset={kind}", f"dataset.root={root}"]
+    np.savez(root / "all.npz", **arrays)
+    return ["dataset=arrays", f"dataset.file={root / 'all.npz'}"]
+
+
+class Nearest(torch.nn.Module):
+    """Finds its training images again by their colours, however they are mirrored: a model that only leaks help."""
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.register_buffer("centres", torch.rand(1500, 3))
+        self.head = torch.nn.Linear(1500, num_classes)
+
+    def forward(self, images):
+        return self.head(torch.exp(-200 * torch.cdist(images.mean((2, 3)), self.centres) ** 2))
+
+
+def excess(folder, *words):
+    """Return by how many standard errors the headline accuracy lies above chance. A source's images count as one."""
+    model = [f"model._target_={__name__}.Nearest", "~model.hidden", "~model.dropout", "train.head_penalty=0.001"]
+    usual = ["transform=normalize", "transform.normalize=null", "dataset.val_fraction=0.4", "train.threads=1"]
+    config = trainer.compose([*words, "model=mlp", *model, *usual, "train.epochs=1", f"output_dir={folder}"])
+    return (trainer.fit(config)["headline"]["accuracy"] - 0.5) / (0.5 / np.sqrt(56))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["folder", "csv", "parquet", "shards", "arrays"])
+def test_random_labels_score_at_chance_whatever_leaks(tmp_path, kind, seed):
+    words = as_source(kind, tmp_path / "data", leaky_rows(seed))
+    assert abs(excess(tmp_path / "run", *words)) < 2.6
+    if kind == "parquet":
+        assert excess(tmp_path / "unguarded", *words, *UNGUARDED) > 3.5

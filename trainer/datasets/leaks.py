@@ -1,0 +1,157 @@
+"""Keeps copies, and the images of one subject, on one side of every split."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from trainer.config.paths import is_url
+from trainer.config.schema import DatasetConfig
+from trainer.datasets.base import Data, Digests, Indices, Split, digests_of
+from trainer.datasets.holdout import Mask
+from trainer.datasets.images.copies import connected
+from trainer.datasets.images.likeness import ALIKE, Looks, joined, numbered
+from trainer.datasets.images.sketches import SKETCH, Sketches, near_copies, sketch
+from trainer.datasets.subjects import Candidate, Names, Samples, candidates, find_subjects, within
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+
+if TYPE_CHECKING:
+    from trainer.datasets.stored_manifest import StoredManifest
+
+SAMPLED_BLOCKS = 8  # of remote shards that are too large to read ahead
+
+
+class Kinship(NamedTuple):
+    """What belongs together among the chosen rows of all splits, end to end. One rank finds it for all."""
+
+    copies: Indices  # as `numbered` gives them
+    subjects: Candidate | None
+    sketches: Sketches
+
+
+def find_kinship(data: Data, config: DatasetConfig) -> Kinship | None:
+    """Find the copies and the subjects, or return None if no key asks for them."""
+    compares = config.group_duplicates == "auto" or config.overlap == "drop"
+    if not data.train or not (compares or config.group_pattern or config.group_column not in ("auto", None)):
+        return None
+    splits = data.splits
+    is_read = compares or config.group_pattern == "auto"
+    parts = [_sketches(data, each, config) if is_read else np.zeros(len(each), SKETCH) for each in splits.values()]
+    samples = Samples(data, splits, sketches := np.concatenate(parts))
+    digests = np.concatenate([_digests(each) for each in splits.values()])
+    if data.files:  # whose digests cover only a part
+        digests ^= digests_of(each.tobytes() for each in sketches)
+    is_flat = sketches["is_read"] & ~sketches["detail"].any((1, 2))
+    copies = numbered(np.where(is_flat, 0, digests))
+    near = connected(len(copies), near_copies(sketches, samples.classes.max() + 1).tolist())
+    return Kinship(joined(copies, near), find_subjects(samples, config), sketches)
+
+
+def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:
+    """Group the rows that belong together, and leave out the training rows that a held-out split shares."""
+    copies, found, sketches = kinship
+    names = found.names if found else np.full(len(copies), "", object)
+    subjects, count = numbered(names), len(data.train)
+    groups = joined(subjects, copies) if config.group_duplicates else subjects
+    splits = data.splits
+    splits["train"] = replace(data.train, sketches=_spread(data.train, sketches[:count]))
+    titles = [found.title] if found and found.title else []
+    if (groups != subjects)[:count].any():
+        titles.append("copies")
+    if titles:
+        start, shared = 0, np.where(np.bincount(groups)[groups] > 1, "copies " + groups.astype(str).astype(object), "")
+        for name, split in splits.items():
+            part = slice(start, start := start + len(split))
+            splits[name] = _grouped(split, groups[part], names[part], shared[part])
+        title = " and ".join(titles)
+        word = " and" if ", grouped by " in data.source else ", grouped by"
+        data = replace(data, source=f"{data.source}{word} {title}", details={**data.details, "grouped_by": title})
+    data = replace(data, **splits)  # type: ignore[arg-type]
+    if config.overlap == "keep":
+        return data
+    first = count + (len(data.val) if data.val and config.fold is not None else 0)  # a fold takes its place
+    by_copy, by_subject = (np.isin(each[:count], each[first:]) for each in (copies, subjects))
+    if not (overlap := by_copy | by_subject).any():
+        return data
+    subject = found.title or data.details.get("columns", {}).get("group", "group") if found else ""
+    kinds = ["a copy"] * bool(by_copy.any()) + [f"the same subject ({subject})"] * bool(by_subject.any())
+    return _without(data, overlap, f"{' or '.join(kinds)} in {' or '.join(list(splits)[1:])}")
+
+
+def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: DatasetConfig) -> Mask:
+    """Return a mask of the split's rows that are copies of a run's training images, or share a subject with them."""
+    if (trained := manifest.columns.get("trained/sketches")) is None:
+        return np.zeros(len(split), bool)
+    samples = Samples(data, {"new": split}, _sketches(data, split, config))
+    sketches, count = np.concatenate([trained, samples.sketches]), len(trained)
+    copies = connected(len(sketches), near_copies(sketches, len(data.classes)).tolist())
+    seen = copies[count:] < count
+    if (subjects := manifest.columns.get("trained/subjects")) is None:
+        return seen
+    looks = Looks(sketches, np.zeros_like(copies), np.append(manifest.columns["trained/strata"], [-1] * len(split)))
+    groups, order = numbered(subjects), np.argsort(subjects)
+    for each in candidates(samples, config):
+        for names in (each.names, within(samples.class_names, each.names)):
+            digests = _name_digests(names)
+            rows = np.flatnonzero(np.isin(digests, subjects) & (digests > 0))
+            pairs = np.column_stack([count + rows, order[subjects.searchsorted(digests[rows], sorter=order)]])
+            seen[rows] |= not each.override or looks.likeness(groups, pairs, errors=1).max() > ALIKE
+    return seen
+
+
+def _sketches(data: Data, split: Split, config: DatasetConfig) -> Sketches:
+    """Sketch the chosen rows, as far as they can be read before training at little cost."""
+    if split.images.runs_user_code:
+        return np.zeros(len(split), SKETCH)
+    blocks, rows = split.images.blocks, split.rows
+    if (
+        blocks
+        and is_url(data.source)
+        and blocks.sizes.sum() > blocks.mixed_bytes
+        and config.group_duplicates is not True
+    ):
+        rows = blocks.sample(rows, SAMPLED_BLOCKS)
+    # A file is read itself, so that the split does not depend on how its pixels are cached or shrunk.
+    images = next((files for files in data.files.values() if files.paths is split.paths), split.images)
+    return sketch(images, rows)[split.rows]
+
+
+def _digests(split: Split) -> Digests:
+    return np.zeros(len(split), np.uint64) if (digests := split.all_digests()) is None else digests[split.rows]
+
+
+def _name_digests(names: Names) -> Digests:
+    return digests_of(name.casefold().encode(errors="replace") for name in names) * (names != "")
+
+
+def _spread(split: Split, values: Any, fill: Any = 0) -> Any:
+    """Return the values of the chosen rows with an entry for every row."""
+    spread = np.full(len(split.labels), fill, values.dtype)
+    spread[split.rows] = values
+    return spread
+
+
+def _grouped(split: Split, groups: Indices, subjects: Names, copies: Names) -> Split:
+    if split.groups is not None and split.group_names is None:  # the caller's own
+        groups = joined(numbered(groups + 1), numbered(np.unique(split.groups, return_inverse=True)[1][split.rows] + 1))
+    return replace(
+        split,
+        groups=_spread(split, groups, -1),
+        group_names=_spread(split, np.where(subjects == "", copies, subjects), ""),
+        group_digests=_spread(split, _name_digests(subjects)),
+    )
+
+
+def _without(data: Data, overlap: Mask, reason: str) -> Data:
+    train, count = replace(data.train, rows=data.train.rows[~overlap]), int(overlap.sum())
+    problem = f"{count:,} of the {len(overlap):,} training images have {reason}"
+    lost = np.setdiff1d(data.train.chosen_strata, train.chosen_strata) if train.strata is None else []
+    if len(lost) or not train:
+        of = f" of {listed(data.classes[label] for label in lost)}" if train else ""
+        raise UserError(
+            f"{problem}, and without them none{of} would be left. Divide the data so that each lies in one split, or "
+            "set dataset.overlap=keep to train on it as it is, for scores that do not hold on new data."
+        )
+    warning = f"{problem}, and are left out. dataset.overlap=keep trains on them."
+    return replace(data, train=train, warnings=[*data.warnings, warning], details={**data.details, "overlap": count})

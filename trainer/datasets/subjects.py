@@ -1,0 +1,219 @@
+"""Finds whose image each row is: the patient, clip or track that a column or a part of its path names."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.config.overrides import quote, shell_word
+from trainer.config.schema import DatasetConfig
+from trainer.datasets.base import Data, Indices, Split
+from trainer.datasets.images.likeness import ALIKE, PLAUSIBLE, UNMISTAKABLE, Looks, joined, numbered, pairs_within
+from trainer.datasets.images.sketches import Sketches
+from trainer.datasets.sources.table.columns import SUBJECT, by_name
+from trainer.datasets.split_names import plain
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+
+Names = NDArray[np.object_]  # of each row's subject, or "" where it has none
+
+FEWEST = 5  # subjects in a typical class, to hold some out unasked
+MOST_LEVELS, MOST_FIELDS = 5, 6
+
+_FIELD, _GAP = r"[^\W_]+", r"(?:[^\w/]|_)+"
+_FRAME = re.compile(r"([^/]*\d)[^/\d]+(\d+)\.\w+$")  # a number for the track, and then one for the frame
+
+
+class Candidate(NamedTuple):
+    title: str
+    names: Names
+    override: str = ""  # that chooses it. None is needed where the user or a heading has said that it names subjects.
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The chosen rows of some splits, end to end."""
+
+    data: Data
+    splits: dict[str, Split]
+    sketches: Sketches
+
+    @cached_property
+    def sides(self) -> Names:
+        return np.repeat(np.array(list(self.splits), object), list(map(len, self.splits.values())))
+
+    @cached_property
+    def classes(self) -> Indices:
+        """Each row's class, which is 0 for all where the labels are of another kind."""
+        if self.data.train.strata is not None:
+            return np.zeros(len(self.sides), np.int64)
+        return np.concatenate([split.labels[split.rows] for split in self.splits.values()])
+
+    @cached_property
+    def class_names(self) -> Names:
+        return np.array(self.data.classes, object)[self.classes]
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Each row's path from the folder that holds them all, or none if the images never had any."""
+        splits = self.splits.values()
+        paths = [each.paths[row].replace(os.sep, "/") for each in splits if len(each.paths) for row in each.rows]
+        start = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071
+        return [path[start:] for path in paths] if len(paths) == len(self.sides) else []
+
+    def column(self, cells_of: Any) -> Names:
+        """Join the cells that `cells_of` finds in each split, as text."""
+        parts = [(cells_of(split), split.rows.tolist()) for split in self.splits.values()]
+        cells = (None if cells is None else cells[row] for cells, rows in parts for row in rows)
+        return _names("" if cell is None or cell != cell else str(cell).removesuffix(".0") for cell in cells)
+
+
+def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
+    """Yield the one thing that is known to name the subjects, or else all that might."""
+    headings, column, pattern = (
+        [*next(iter(samples.splits.values())).columns],
+        config.group_column,
+        config.group_pattern,
+    )
+
+    def from_column(heading: str, override: str = "") -> Candidate:
+        return Candidate(heading, samples.column(lambda split: split.columns.get(heading)), override)
+
+    if pattern not in ("auto", None):
+        yield _by_hand(samples.paths, str(pattern))
+    elif any(split.group_names is not None for split in samples.splits.values()):
+        yield Candidate("", samples.column(lambda split: split.group_names))
+    elif column not in ("auto", None) and "group" not in samples.data.details.get("columns", {}):
+        if column not in headings:
+            raise UserError(
+                f"dataset.group_column={column}: the data has no such column. "
+                + (f"Choose among {listed(headings, 30)}." if headings else "For paths, set dataset.group_pattern.")
+            )
+        yield from_column(str(column))
+    elif pattern:
+        for at, heading in enumerate(headings if column else ()):
+            is_known = at in by_name(headings, "group", "auto") or SUBJECT.fullmatch(plain(heading))
+            yield from_column(heading, "" if is_known else f"dataset.group_column={quote(heading)}")
+        for title, part in _parts(samples.paths):
+            names = _names(match[1] if match else "" for match in map(re.compile(part).search, samples.paths))
+            yield Candidate(f"{title} such as {max(names)}", names, f"dataset.group_pattern={quote(part)}")
+
+
+def find_subjects(samples: Samples, config: DatasetConfig) -> Candidate | None:
+    """Return the subjects. A candidate counts if its members look alike, and it leaves enough groups to hold out."""
+    classes, is_training = samples.classes, samples.sides == "train"
+    looks = Looks(samples.sketches, classes, numbered(samples.sides))
+
+    def per_class(groups: Indices) -> float:
+        cells = np.unique((classes * len(groups) + groups)[is_training]) // len(groups)
+        return float(np.median(np.unique(cells, return_counts=True)[1]))
+
+    passed, too_few, tried = [], [], set()
+    for each in candidates(samples, config):
+        if not each.override and (each.title not in samples.data.train.columns or config.group_column != "auto"):
+            return each
+        groups = numbered(each.names)
+        if (key := hash(groups.tobytes())) in tried and each.override:
+            continue
+        tried.add(key)
+        if per_class(groups) <= 1 or len(np.unique(groups)) > 0.95 * len(groups):  # the class, or a running number
+            continue
+        if not each.override:
+            passed.append((np.inf, each))
+            continue
+        names = _scoped(each.names, samples, looks)
+        pairs = pairs_within(groups := numbered(names))
+        if len(pairs) < len(groups) / 20 or not (likeness := looks.likeness(groups, pairs, errors=4).max()) > ALIKE:
+            continue
+        if (count := per_class(groups)) >= FEWEST:
+            passed.append((len(np.unique(groups)), each._replace(names=names)))
+        elif count > 1 and likeness > UNMISTAKABLE and np.equal(*classes[pairs.T]).all() and classes.any():
+            too_few.append(each)
+
+    # The finest come first, so that a coarse one that cuts across them, such as the camera, cannot displace them.
+    found, groups = None, np.arange(len(classes))
+    for _, each in sorted(passed, key=lambda item: -item[0]):
+        merged = joined(groups, own := numbered(each.names))
+        if found is None or (per_class(merged) >= FEWEST and (merged != groups).any()):
+            title = f"{found.title} and {each.title}" if found and (merged != own).any() else each.title
+            names = np.where(each.names == "", found.names, each.names) if found else each.names
+            found, groups = Candidate(title, names[merged]), merged
+    if not found and config.group_pattern == "auto" and (tracks := _tracks(samples)):
+        found = tracks if per_class(numbered(tracks.names)) >= 2 * FEWEST else None
+    if too_few and not found and (config.fold is not None or (config.val_fraction and not samples.data.val)):
+        raise UserError(
+            f"Each class has a few sets of images that look alike, told apart by {too_few[0].title}. If each set is "
+            f"one subject or recording, validate on whole ones with {shell_word(too_few[0].override)}. If they are "
+            "kinds that new images will be of too, set dataset.group_pattern=null."
+        )
+    return found
+
+
+def _scoped(names: Names, samples: Samples, looks: Looks) -> Names:
+    """Put the class or the split before names that start again in each, as clip01 may."""
+    finest = numbered(within(samples.sides, within(samples.class_names, names)))
+    usual = np.nan_to_num(looks.likeness(finest, pairs_within(finest)), nan=0.5)
+    for scope in (samples.class_names, samples.sides):
+        pairs = pairs_within(groups := numbered(names))
+        across = looks.likeness(groups, pairs[np.not_equal(*scope[pairs.T])])
+        view = np.argmax(usual + across)
+        if across[view] < max(PLAUSIBLE, (usual[view] + 0.5) / 2):
+            names = within(scope, names)
+    return names
+
+
+def within(scope: Names, names: Names) -> Names:
+    return np.where(names == "", "", scope + "/" + names)
+
+
+def _names(texts: Iterable[str]) -> Names:
+    return np.array([text.casefold() for text in texts], object)
+
+
+def _by_hand(paths: list[str], pattern: str) -> Candidate:
+    try:
+        regex = re.compile(pattern)
+    except re.error as error:
+        raise UserError(f"dataset.group_pattern={pattern} is not a regular expression: {error}.") from error
+    matches = (("/" not in pattern and regex.search(path.rpartition("/")[2])) or regex.search(path) for path in paths)
+    names = _names("_".join(match.groups("") or [match[0]]) if match else "" for match in matches)
+    if not any(names):
+        advice = f"They look like {paths[0]}." if paths else "These images have none, so use dataset.group_column."
+        raise UserError(f"dataset.group_pattern={pattern} matches no path. {advice}")
+    return Candidate(pattern, names)
+
+
+def _parts(paths: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield a title and a pattern for each part of the paths that might name a subject."""
+    examples = [path.rpartition(".")[0].split("/")[::-1] for path in paths[:: len(paths) // 100 + 1]]
+    levels = range(min(max(map(len, examples), default=0), MOST_LEVELS))
+    for level in sorted(levels, key=lambda level: level == 0):  # of two that agree, the first is named
+        title, rest = ("folders", f"(?:/[^/]+){{{level}}}$") if level else ("file names", r"\.\w+$")
+        yield title, f"([^/]+){rest}"
+        if level:
+            yield title, f"^((?:[^/]+/){{{level}}})"
+        yield title, rf"^(.*\D)\d+[^/\d]*{rest}"
+        yield title, rf"(?:^|/)([^/]*[^\W_]){_GAP}{_FIELD}[^\w/]*{rest}"
+        yield title, rf"(?:^|/)([^/\d]*\d+)[^/]*{rest}"
+        fields = max(len(re.findall(_FIELD, each[level])) for each in examples if level < len(each))
+        for count in range(min(fields, MOST_FIELDS) if fields > 1 else 0):
+            before = f"(?:{_FIELD}{_GAP}){{{count}}}"
+            for part in dict.fromkeys([f"({before}{_FIELD})", f"{before}({_FIELD})"]):
+                yield title, f"(?:^|/){part}[^/]*{rest}"
+
+
+def _tracks(samples: Samples) -> Candidate | None:
+    """Find file names that count the frames of each track from 0 or 1, which says enough whatever they show."""
+    if not samples.paths or not all(matches := list(map(_FRAME.search, samples.paths))):
+        return None
+    tracks, frames = zip(*(match.groups() for match in matches if match), strict=True)
+    names = within(samples.sides, within(samples.class_names, _names(tracks)))
+    groups = numbered(names)
+    sizes = np.bincount(groups)[groups]
+    is_counted = (sizes > 2) & (np.array(frames, float) <= sizes)
+    return Candidate(f"file names such as {tracks[0]}", names) if is_counted.mean() > 0.9 else None
