@@ -71,6 +71,7 @@ predict:
 export:
   preprocess: false      # the graph takes 8-bit images of any size, and resizes and normalizes them itself
   int8: false            # quantize an ONNX file, and compare it with the float one on validation data
+  int8_tolerance: 0.01   # the most validation score that this may cost; for an error, as a share of it
   landmarks: false       # export a head that holds the features of training photos, as model.landmarks gives
 
 audit:

@@ -8,6 +8,7 @@ objective:
   separator: auto        # between the labels in a cell; null if a cell holds one name
   blank: auto            # absent, present or unknown: what a blank means in a column of 0 and 1
   minus_one: auto        # likewise for -1
+  absent_as_zero: false  # count a label that no scored image has as 0 in the means, as scikit-learn does
 train:
   monitor: mean_average_precision
 in_place_of:             # options that a dataset or an experiment selects, and those that are taken instead

@@ -299,17 +299,16 @@ def test_linear_layers_are_quantized_without_data_and_the_test_split_is_not_scor
     )
 
 
-@pytest.mark.parametrize(
-    ("score", "milliseconds", "warned"), [(0.89, 1, []), (0.88, 1, ["a point"]), (0.95, 2, ["no faster"])]
-)
-def test_int8_warns_when_it_is_worse_or_no_faster(arrays_run, capsys, score, milliseconds, warned):
-    plain = {"score": 0.9, "bytes": 4, "milliseconds": 2}
-    int8 = plain | {"score": score, "milliseconds": milliseconds}
-    Int8(trainer.load(arrays_run)._trained).show(
-        {"score": "accuracy", "samples": 100, "threads": 1, "float": plain, "int8": int8}
-    )
-    said = capsys.readouterr().out
-    assert [words for words in ("a point", "no faster") if words in said] == warned
+def test_int8_is_refused_when_it_is_worse_and_warned_of_when_no_faster(arrays_run, capsys):
+    int8, plain = Int8(trainer.load(arrays_run)._trained, 0.01), {"score": 0.9, "bytes": 4, "milliseconds": 2}
+    int8.refuse_worse(0.9, 0.89)
+    int8.refuse_worse(0.9, 0.95)
+    with pytest.raises(UserError, match=r"from 90\.00% to 88\.00%, so nothing is written"):
+        int8.refuse_worse(0.9, 0.88)
+    for milliseconds in (1, 2):
+        graphs = {"float": plain, "int8": plain | {"milliseconds": milliseconds}}
+        int8.show({"score": "accuracy", "samples": 100, "threads": 1, **graphs})
+        assert ("no faster" in capsys.readouterr().out) == (milliseconds == 2)
 
 
 @pytest.mark.parametrize("target", ["os.mkdir", "trainer.models.weight_files.Path.touch", "logging.FileHandler"])

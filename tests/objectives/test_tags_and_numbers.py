@@ -80,7 +80,11 @@ def test_scores_equal_scikit_learns_with_ties_absent_labels_and_constant_targets
     labels, predictions = random.random((30, 4)) < [0.5, 0.1, 0, 1], random.integers(0, 5, (30, 4)) / 4
     predictions[:, 2] *= seed % 2
     said = predictions >= 0.5
-    assert scored(Multilabel(), labels, predictions) == pytest.approx(
+    present = labels.any(0)
+    assert scored(Multilabel(), labels, predictions)["mean_average_precision"] == pytest.approx(
+        metrics.average_precision_score(labels[:, present], predictions[:, present])
+    )
+    assert scored(Multilabel(absent_as_zero=True), labels, predictions) == pytest.approx(
         {
             "mean_average_precision": metrics.average_precision_score(labels, predictions),
             "micro_f1": metrics.f1_score(labels, said, average="micro"),

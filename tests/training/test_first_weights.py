@@ -59,11 +59,13 @@ def test_an_earlier_run_gives_weights_and_normalization_and_may_then_be_deleted(
         fit_sides(run, f"train.init_from={source}", *OWN_NUMBERS, *STILL)
         assert torch.equal(checkpoint(run)["model"]["head.weight"], best["model"]["head.weight"])
     fit_sides(tmp_path / "other", f"train.init_from={first}", *STILL)
-    assert "another normalization" in (tmp_path / "other" / "train.log").read_text("utf-8")
+    assert checkpoint(tmp_path / "other")["inputs"]["normalize"] == best["inputs"]["normalize"]
+    fit_sides(tmp_path / "asked", f"train.init_from={first}", "transform.normalize.mean=0.1", *STILL)
+    assert "another normalization" in (tmp_path / "asked" / "train.log").read_text("utf-8")
 
     shutil.rmtree(first)
     assert main(["task=resume", f"run={second}", "train.max_steps=2"]) == 0
-    assert main(["task=evaluate", f"run={second}"]) == 0
+    assert main(["task=evaluate", f"run={second}"]) == main(["task=evaluate", f"run={tmp_path / 'other'}"]) == 0
     for run in (second, third):
         assert checkpoint(run)["inputs"]["normalize"] == {"mean": 0.3, "std": 0.2}
 

@@ -103,7 +103,8 @@ def test_a_run_without_one_gets_it_on_a_resume_and_a_damaged_one_is_named(tmp_pa
 def test_another_table_is_other_data(tmp_path):
     start(run := tmp_path / "run", *table(tmp_path))
     lines = (tmp_path / "list.csv").read_text(encoding="utf-8").splitlines(keepends=True)
-    (tmp_path / "few.csv").write_text("".join(lines[:4]), encoding="utf-8")
+    new = [f"{file},{file.parent.name},q\n" for file in add_photos(tmp_path / "new", range(50, 53)).rglob("*.png")]
+    (tmp_path / "few.csv").write_text("".join(lines[:1] + new), encoding="utf-8")
     for key, split in (("file", "all"), ("test_file", "test"), ("val_file", "val")):
         report = trainer.load(run, [f"dataset.{key}={tmp_path / 'few.csv'}"]).evaluate()
         assert (report["split"], report["samples"]) == (split, 3)
@@ -115,7 +116,11 @@ def test_the_same_table_with_other_images_is_other_data(tmp_path):
     for file in shutil.copytree(tmp_path / "photos", tmp_path / "blurred").rglob("*.png"):
         Image.open(file).filter(ImageFilter.BLUR).save(file)
     report = trainer.load(run, [f"dataset.root={tmp_path / 'blurred'}"]).evaluate()
-    assert (report["split"], report["samples"], report["trained_on"]) == ("all", 16, 0)
+    assert (report["split"], report["samples"], report["left_out"]) == (
+        "all",
+        4,
+        12,
+    )  # the others show the same patients
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -107,6 +108,24 @@ def test_evaluating_leaves_out_the_images_that_were_trained_on(tmp_path, capsys)
         trainer.load(run).evaluate(photos)
     assert main(["task=evaluate", f"run={run}", "dataset=folder", f"dataset.root={other}"]) == 0
     assert "trained on 5 of these 15 images" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_grown_folder_is_scored_without_the_training_images_and_their_near_copies(tmp_path):
+    def add(numbers):
+        for number in numbers:
+            (path := photos / ("ash", "elm")[number % 2] / f"{number}.png").parent.mkdir(parents=True, exist_ok=True)
+            coarse = Image.fromarray(noise(number, 10, 10))
+            coarse.resize((64, 64), Image.Resampling.BICUBIC).save(path)
+
+    photos, run = tmp_path / "photos", tmp_path / "run"
+    add(range(20))
+    train(run, photos, "dataset.val_fraction=0")
+    add(range(20, 26))
+    for number in (0, 2):
+        Image.open(photos / "ash" / f"{number}.png").resize((48, 48)).save(photos / "ash" / f"copy{number}.jpg")
+    report = trainer.load(run, ["dataset=folder", f"dataset.root={photos}"]).evaluate()
+    assert (report["split"], report["samples"], report["left_out"]) == ("all", 6, 22)
 
 
 def test_arrays_are_recognized_too(tmp_path):

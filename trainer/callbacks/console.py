@@ -144,12 +144,16 @@ def _model_rows(summary: dict[str, Any], objective: Objective) -> Iterator[tuple
     else:
         kept = "the solved head, which fine-tuning did not beat" if summary["steps"] else "the solved head"
     yield "Weights", f"{kept}: {weights['file']}"
-    if found := summary["cross_validation"]:
+    corrections = summary["dataset"].get("corrections")
+    if (found := summary["cross_validation"]) and not corrections:  # which may have come from a model like this
         name, score = next(iter(objective.scores.items()))
         shown = f"{score.title} {score.shown(found[name])}"
         yield "Folds", f"{shown} for the solved head, on {found['samples']:,} training images that chose its penalty"
-    if counts := summary["dataset"].get("corrections"):
-        yield "Corrections", f"{counted(counts['relabelled'], 'image')} relabelled and {counts['removed']:,} removed"
+    if corrections:
+        yield (
+            "Corrected",
+            f"{counted(corrections['relabelled'], 'image')} relabelled and {corrections['removed']:,} removed",
+        )
     if summary["chosen"]:
         yield "Chosen", as_overrides(summary["chosen"])
 

@@ -211,7 +211,11 @@ def _reopen(stored: DictConfig, fresh: Tree, choices: Sequence[Override]) -> Tre
             raise UserError(f"{group} cannot be changed in an existing run. Override single keys instead.")
     if "dataset" in groups:
         fresh["dataset"] = _read_as(tree, fresh["dataset"])
-    if groups and (record := tree["record"]):
+    if record := tree["record"]:
+        record.pop("names_data", None)
+        if "dataset" in groups:
+            record["names_data"] = True
+    if groups and record:
         record["choices"] = record.get("choices", {}) | {each: fresh["record"]["choices"].get(each) for each in groups}
     return tree | {key: fresh[key] for key in (*keys_with(COMMAND), "hydra", *groups) if key in fresh}
 

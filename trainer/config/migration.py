@@ -66,9 +66,15 @@ def upgrade_config(tree: Tree, summary: Tree) -> Tree:
     chosen = {key: None if key == "train.max_steps" else "auto" for key in summary.get("chosen") or ()}
     return tree | {
         "dataset": dataset | missing,
+        **({"objective": _upgrade_objective(tree["objective"])} if "objective" in tree else {}),
         "train": {"cache_features": False, "calibrate": False} | tree.get("train", {}),
         "record": {"format": FORMAT, "is_marked": False, "chosen": chosen, "lasting": [*(missing | UNGROUPED)]},
     }
+
+
+def _upgrade_objective(objective: Tree) -> Tree:
+    is_multilabel = objective.get("_target_") == "trainer.objectives.multilabel.Multilabel"
+    return {"absent_as_zero": True} | objective if is_multilabel else objective
 
 
 def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:
@@ -117,7 +123,9 @@ def upgrade_export(facts: dict[str, Any]) -> dict[str, Any]:
         "unsure_below": None,
         "custom_steps": {},
     }
-    return old | facts | {"holdout": {"stable_split": False, **UNGROUPED} | facts.get("holdout", {})}
+    facts = old | facts
+    facts["objective"] = _upgrade_objective(facts["objective"])
+    return facts | {"holdout": {"stable_split": False, **UNGROUPED} | facts.get("holdout", {})}
 
 
 def upgrade_sweep(sweep: Tree) -> Tree:

@@ -224,6 +224,7 @@ class PredictConfig(Section):
 class ExportConfig(Section):
     preprocess: bool = False
     int8: bool = False
+    int8_tolerance: Annotated[float, Field(ge=0)] = 0.01
     landmarks: Annotated[bool, COMMAND] = False
 
 
@@ -258,6 +259,7 @@ class RecordConfig(Section):
     left_out: list[str] = []  # the experiment's keys that were meant for other options
     chosen: dict[str, Any] = {}  # the keys that it filled in for its data and its machine, with what they were before
     lasting: list[str] = []  # further keys of the dataset that stay when the same option is chosen again
+    names_data: bool = False  # whether the command that reopens the run has chosen a dataset itself
     environment: dict[str, str] = {}  # a fingerprint of each variable that decides its result
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from trainer.config import changed_keys
 from trainer.config.schema import FREE, HOLDOUT, PATH, DatasetConfig, has_role
 from trainer.datasets import Data, Split, load_data
+from trainer.datasets.leaks import seen_before
 from trainer.datasets.sources.given import from_objects
 from trainer.datasets.sources.torch_dataset import class_names
 from trainer.datasets.stored_manifest import DataChanged, StoredManifest
@@ -38,7 +39,8 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
     changes = [
         key for key in changed_keys(trained.stored, trained.config) if key.startswith(("dataset.", "objective."))
     ]
-    if manifest and _may_be_own(changes, manifest, config):
+    is_named = bool(trained.config.record and trained.config.record.names_data)
+    if manifest and not is_named and _may_be_own(changes, manifest, config):
         has_moved = any(has_role(key, PATH) for key in changes)  # or else it is other data, if any file differs
         try:
             if own := manifest.reopen(config, labelling, strict=has_moved):
@@ -50,7 +52,7 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
     is_same = is_same_data(trained.checkpoint, data)
     if config != stored and config.corrections == stored.corrections and not (is_same and _has_own_test(trained, data)):
         config = config.model_copy(update={"corrections": None})  # they were made for other images
-    if not is_same and trained.config.dataset != stored:
+    if not is_same and (is_named or trained.config.dataset != stored):
         return load_data(config.unsplit, data, labelling), False
     if not is_same:
         warnings.append(
@@ -82,13 +84,17 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
 
     `split=train` asks for them, and a split that the run itself scored stays as it was. `scored` names it in messages.
     """
+    key = "test images" if split is data.test else "validation images" if split is data.val else "training images"
+    is_recorded = is_own and identify(data)[key] == trained.checkpoint["data"].get(key)
     seen = _seen(trained, data, split, is_own=is_own)
+    manifest = StoredManifest.load(trained.folder.manifest) if trained.folder else None
+    if seen is not None and manifest and not (is_recorded and trained.stored.dataset.overlap == "drop"):
+        seen |= seen_before(manifest, data, split, trained.config.dataset)
     is_unknown = seen is None or trained.checkpoint.get(PARTIAL)
     if seen is None or not (count := int(seen.sum())):
         return Unseen(split, None if is_unknown else 0, 0, [])
-    key = "test images" if split is data.test else "validation images" if split is data.val else "training images"
     finding = f"The model was trained on {count:,} of {scored}, or on copies or the same subjects"
-    if wanted == "train" or (is_own and identify(data)[key] == trained.checkpoint["data"].get(key)):
+    if wanted == "train" or is_recorded:
         return Unseen(split, count, 0, [f"{finding}, which flatters the scores."])
     if seen.all():
         raise UserError(f"{finding}, so none is left to score. Give it images that it has not seen.")
@@ -97,7 +103,7 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
 
 
 def _seen(trained: Trained, data: Data, split: Split, *, is_own: bool) -> NDArray[np.bool_] | None:
-    """Return a mask of the split's images that the model has seen, or None when that cannot be told."""
+    """Return a mask of the split's very images that the model was trained on, or None when that cannot be told."""
     if (seen := seen_in(trained.checkpoint)) is not None and (digests := split.all_digests()) is not None:
         return replace(split, digests=digests).among(seen)
     if is_own and is_same_data(trained.checkpoint, data):

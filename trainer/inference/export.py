@@ -68,7 +68,7 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
     check_model(trained.model, examples, len(trained.classes))
     facts = describe(replace(trained, inputs=inputs), list(examples.shape[1:]), recipe)
     facts["preprocess"] = bool(front)
-    int8 = Int8(trained) if chosen.int8 else None
+    int8 = Int8(trained, chosen.int8_tolerance) if chosen.int8 else None
 
     with writing(output, overwrite=overwrite) as draft, host_generators_restored(), _libraries_hushed():
         if suffix == WEIGHTS:

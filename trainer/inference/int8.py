@@ -24,13 +24,13 @@ from trainer.training.given import Given
 
 SAMPLED_IMAGES = 64
 TIMED_ROUNDS = 30
-POINT = 0.01
 
 
 class Int8:
     """Quantizes a run's graph. It reads the data at once, so that its absence is known before the long work."""
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: Trained, tolerance: float) -> None:
+        self._tolerance = tolerance
         self.trained, self.data, self.absence = trained, None, ""
         try:
             self.data, _ = configured_data(trained)
@@ -54,6 +54,7 @@ class Int8:
             for name, latency in _latencies(graphs, example).items():
                 figures = {"bytes": files[name].stat().st_size, "milliseconds": latency}
                 report[name] = {"score": self._score(graphs[name], name), **figures}
+            self.refuse_worse(report["float"]["score"], report["int8"]["score"])
             shutil.copyfile(files["int8"], path)
         samples = len(self.data.val) if self.data and self.data.val else 0
         return report | {
@@ -61,6 +62,17 @@ class Int8:
             "samples": samples,
             "threads": torch.get_num_threads(),
         }
+
+    def refuse_worse(self, plain: float | None, int8: float | None) -> None:
+        score = next(iter(self.trained.objective.scores.values()))
+        if plain is None or int8 is None or not score.beats(plain, int8):
+            return
+        # An error in the user's units has no points, so a share of it stands in.
+        if round(abs(plain - int8) - self._tolerance * (1 if score.higher_is_better else plain), 9) > 0:
+            raise UserError(
+                f"int8 takes the validation {score.title} from {score.shown(plain)} to {score.shown(int8)}, so nothing "
+                "is written. Export without export.int8, or raise export.int8_tolerance."
+            )
 
     def show(self, report: dict[str, Any]) -> None:
         score, plain, int8 = self.trained.objective.scores[report["score"]], report["float"], report["int8"]
@@ -81,11 +93,6 @@ class Int8:
             warnings.append(
                 f"The int8 file was not scored, because {self.absence or 'the run has no validation split.'}"
             )
-        elif None not in (plain["score"], int8["score"]) and score.beats(plain["score"], int8["score"]):
-            # An error in the user's units has no points, so a hundredth of it stands in.
-            limit, words = (POINT, "a point") if score.higher_is_better else (POINT * plain["score"], "1%")
-            if round(abs(plain["score"] - int8["score"]) - limit, 9) > 0:
-                warnings.append(f"int8 is more than {words} worse. If that matters, export without export.int8.")
         for warning in warnings:
             console.print(f"Warning: {warning}", style="yellow")
 

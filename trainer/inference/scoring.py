@@ -83,7 +83,7 @@ def calibrate_for_tta(trained: Trained) -> None:
     """Fit the calibration anew on the run's validation images, if the outputs are not those that it was fitted to."""
     if not _needs_calibration(trained):
         return
-    own = replace(trained, config=trained.config.model_copy(update={"dataset": trained.stored.dataset}))
+    own = replace(trained, config=trained.config.model_copy(update={"dataset": trained.stored.dataset, "record": None}))
     for each in (trained, own):  # the config may name other data, or the place that the run's has moved to
         with suppress(UserError):
             data, is_own = configured_data(each)

@@ -50,6 +50,15 @@ def with_normalization(
     return with_recorded_normalization(config, numbers)
 
 
+def inherited_normalization(config: Config, first_weights: WeightFile | None) -> dict[str, Any]:
+    """Return the key that puts the first weights' own normalization in place of a shipped one, if they differ."""
+    normalize = config.transform.normalize
+    if not (first_weights and first_weights.inputs and normalize) or _words(config) or not _is_default(config):
+        return {}
+    is_same = first_weights.inputs["normalize"] == normalize.model_dump()
+    return {} if is_same else {"transform.normalize": {"mean": "model", "std": "model"}}
+
+
 def with_recorded_normalization(config: Config, numbers: Mapping[str, Any] | None) -> Config:
     words, normalize = _words(config), config.transform.normalize
     if not words or not normalize:

@@ -10,7 +10,7 @@ from trainer.config.tree import Tree
 from trainer.engine.checkpoints import Checkpoint
 from trainer.strategies.single import Strategy
 from trainer.training.choosing import choose
-from trainer.training.normalization import with_normalization
+from trainer.training.normalization import inherited_normalization, with_normalization
 from trainer.training.read import Sources
 from trainer.training.request import RunRequest
 
@@ -28,9 +28,12 @@ def resolve(request: RunRequest, sources: Sources, checkpoint: Checkpoint | None
     if not checkpoint:
         chosen = strategy.from_main(lambda: choose(asked, sources.data, strategy, request.began, sources.first_weights))
     recorded = checkpoint["inputs"] if checkpoint else None
-    config = with_normalization(with_values(asked, chosen), sources.data, recorded)
+    inherited = inherited_normalization(asked, sources.first_weights)
+    config = with_normalization(with_values(asked, chosen | inherited), sources.data, recorded)
 
-    decided = chosen | {f"dataset.{key}": value for key, value in sources.data.details.get("fitted", {}).items()}
+    decided = (
+        chosen | inherited | {f"dataset.{key}": value for key, value in sources.data.details.get("fitted", {}).items()}
+    )
     if chosen and "decode_size" in config.dataset.arguments:  # the photos were decoded before their size was chosen
         decided["dataset.decode_size"] = config.dataset.arguments["decode_size"]
     if asked.transform.normalize and not config.transform.normalize:

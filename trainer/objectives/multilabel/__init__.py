@@ -35,7 +35,9 @@ class Multilabel(Objective):
         separator: Annotated[str, Field(min_length=1)] | None = "auto",
         blank: Meaning = "auto",
         minus_one: Meaning = "auto",
+        absent_as_zero: bool = False,
     ) -> None:
+        self._absent_as_zero = absent_as_zero
         self.labelling = TagLabelling(separator, blank, minus_one)
 
     @property
@@ -70,13 +72,14 @@ class Multilabel(Objective):
     def score(self, evaluation: Evaluation) -> dict[str, float]:
         labels, said = evaluation.columns["labels"], evaluation.columns["said"]
         by_label, known = self._by_label(evaluation), ~np.isnan(labels)
+        counted = (known if self._absent_as_zero else labels == 1).any(0)
         if not known.any():
             return dict.fromkeys(self.scores, np.nan)
         hits, mentions = (said & (labels == 1)).sum(), (said & known).sum() + (labels == 1).sum()
         return {
-            "mean_average_precision": by_label["average_precision"][known.any(0)].mean(),
+            "mean_average_precision": ratio(by_label["average_precision"][counted].sum(), counted.sum()),
             "micro_f1": ratio(2 * hits, mentions),
-            "macro_f1": by_label["f1"][known.any(0)].mean(),
+            "macro_f1": ratio(by_label["f1"][counted].sum(), counted.sum()),
             "exact_match": ((said == labels) | ~known).all(1)[known.any(1)].mean(),
         }
 
@@ -126,10 +129,7 @@ class Multilabel(Objective):
         by_label, labels, cautions = self._by_label(evaluation), evaluation.columns["labels"], []
         known = (~np.isnan(labels)).sum(0)
         if absent := _names(np.array([(by_label["samples"] == 0) & (known > 0)]), evaluation.classes)[0]:
-            cautions.append(
-                f"No image that was scored has {listed(absent)}. Such a label counts as 0 in the mean average "
-                "precision and the macro-F1. Add images, or raise dataset.val_fraction."
-            )
+            cautions.append(f"No image that was scored has {listed(absent)}. Add some, or raise dataset.val_fraction.")
         chance = ratio(by_label["samples"], known).sum()
         if by_label["average_precision"].sum() <= chance and ((labels == 0).any(0) & (labels == 1).any(0)).any():
             cautions.append(f"{NOTHING_LEARNED}: one answer for every image has as high a mean average precision.")
