@@ -1,6 +1,7 @@
 """The manifest that a run keeps, so that reopening it finds the same samples and guesses nothing.
 
-Image files are listed with their labels. Any other source is read again, and its rows are divided as they were.
+Image files are listed with their labels. Any other source is read again, and its rows get the split and the labels that
+they had.
 """
 
 import io
@@ -73,6 +74,9 @@ class StoredManifest:
             subjects = None if train.group_digests is None else train.group_digests[train.rows]
             trained = {"sketches": train.sketches[train.rows], "strata": train.chosen_strata, "subjects": subjects}
             columns |= {f"trained/{key}": column for key, column in trained.items()}
+        if data.shards:
+            own_splits = (name for name in data.splits if not (name == "val" and is_held_out))
+            columns |= {f"{name}/labels": data.splits[name].labels for name in own_splits}
         folders = {}
         for name, files in data.files.items() if config.target.startswith("trainer.") else ():
             if name == "val" and is_held_out:  # a fold has taken its place
@@ -124,7 +128,7 @@ class StoredManifest:
         if "corrections" in self.changed_tables(config):
             return None
         if self.facts["shards"]:
-            return self._reopen_shards(config, labelling)
+            return self._reopen_shards(config, labelling, strict)
         return self._reopen_files(config, labelling, strict) if self.facts["folders"] else None
 
     def divide(self, whole: Data, config: DatasetConfig, labelling: Labelling) -> Data | None:
@@ -140,8 +144,9 @@ class StoredManifest:
         data = replace(data, train=replace(data.train, rows=rows, groups=self.columns.get("train/groups")))
         return corrections.after_holdout(self._finished(data, held, _places(config)))
 
-    def _reopen_shards(self, config: DatasetConfig, labelling: Labelling) -> Data | None:
+    def _reopen_shards(self, config: DatasetConfig, labelling: Labelling, strict: bool) -> Data | None:
         shards = self.facts["shards"]
+        config = config.model_copy(update=self.facts["details"].get("read_with", {}))
         names = {split: list(each) for split, each in shards.items()}
         try:
             whole = read_data(config, labelling, self.facts["classes"], files=names)
@@ -150,7 +155,23 @@ class StoredManifest:
         found = {file: checksum for each in whole.shards.values() for file, checksum in each.items()}
         if changed := [file for each in shards.values() for file in each if found.get(file) != each[file]]:
             raise DataChanged.of(f"changed {listed(file or whole.source for file in changed)}")
-        return self.divide(whole, config, labelling)
+        data = self.divide(whole, config, labelling)
+        return data and self._with_own_labels(data, strict)
+
+    def _with_own_labels(self, data: Data, strict: bool) -> Data:
+        """Put the run's labels in place of any that now read differently, or refuse those if `strict`."""
+        splits, changed = data.splits, []
+        for name, split in data.splits.items():
+            labels = self.columns.get(f"{name}/labels", self.columns["train/labels"])
+            if data.classes != self.facts["classes"] or not np.array_equal(labels, split.labels, equal_nan=True):
+                if strict or len(labels) != len(split.labels):
+                    raise DataChanged.of(f"changed the {name} labels")
+                changed.append(name)
+            splits[name] = replace(split, labels=labels)
+        if not changed:
+            return data
+        warning = f"The {listed(changed)} labels are not those that the run read. The run keeps the ones that it had."
+        return replace(data, classes=self.facts["classes"], warnings=[*data.warnings, warning], **splits)
 
     def _reopen_files(self, config: DatasetConfig, labelling: Labelling, strict: bool) -> Data | None:
         options = TypeAdapter(ImageOptions).validate_python(config.arguments)

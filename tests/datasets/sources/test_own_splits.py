@@ -13,16 +13,25 @@ from tests.datasets.image_files import all_pixels, noise, write_files
 from tests.datasets.sources.shards.making import SIDE, image, write_shard, write_tar
 from trainer.config import compose, validate
 from trainer.datasets import load_data
+from trainer.datasets.labels import CLASSES
+from trainer.datasets.sources import other_columns, shard_columns
+from trainer.datasets.stored_manifest import StoredManifest
 from trainer.errors import UserError
+from trainer.training.data_identity import identify
 
 NAMES = [f"{name}/{name[0]} {number}" for name in ("fig", "yew") for number in range(4)]
 HELD = NAMES[1::4]
 
 
-def load(source, root, *overrides, known=()):
+def configured(source, root, *overrides):
     place = [f"dataset.file={root}"] if source == "arrays" else [f"dataset.root={root}", "dataset.cache=false"]
-    config = compose([f"dataset={source}", *place, "dataset.val_fraction=0", *overrides])
-    return load_data(validate(config).dataset, known_classes=known)
+    return validate(
+        compose([f"dataset={source}", *place, "dataset.val_fraction=0", "dataset.overlap=keep", *overrides])
+    ).dataset
+
+
+def load(*arguments, known=()):
+    return load_data(configured(*arguments), known_classes=known)
 
 
 def refusal(*arguments):
@@ -180,3 +189,28 @@ def test_a_parquet_file_of_paths_is_sent_to_tables(tmp_path, source, cell):
 def test_dots_in_a_tar_files_names_are_blamed(tmp_path):
     members = [(f"a.rf.{n}.{ending}", value) for n in range(3) for ending, value in (("png", image(n)), ("cls", n))]
     assert "further dots" in refusal("shards", write_tar(tmp_path / "a.tar", members))
+
+
+@pytest.mark.parametrize(("source", "kind"), [("shards", "tar"), ("arrays", "npz")])
+def test_a_stored_run_keeps_its_labels_and_its_split(tmp_path, monkeypatch, source, kind):
+    root = write_with_column(tmp_path, kind, "split", SPLITS)
+    config, before = configured(source, root), load(source, root)
+    manifest = StoredManifest.of(before, config)
+    assert manifest.reopen(config, CLASSES, strict=True).test.labels.tolist() == [0, 0, 1]
+    monkeypatch.setitem(globals(), "LABELS", LABELS[::-1])
+    write_with_column(tmp_path, kind, "split", SPLITS)
+    after = manifest.reopen(config, CLASSES, strict=False)
+    assert all(after.splits[name].labels.tolist() == each.labels.tolist() for name, each in before.splits.items())
+    assert "keeps the ones that it had" in after.warnings[-1]
+    with pytest.raises(UserError, match="changed the train labels"):
+        manifest.reopen(config, CLASSES, strict=True)
+
+
+@pytest.mark.parametrize("source", ["parquet", "shards"])
+def test_a_stored_run_keeps_its_columns_when_the_guesses_change(tmp_path, monkeypatch, source):
+    root = write_with_column(tmp_path, "parquet", "split", SPLITS)
+    config, before = configured(source, root), load(source, root)
+    monkeypatch.setattr(shard_columns, "_usual_labels", lambda columns: ["person"])
+    monkeypatch.setattr(other_columns, "split_columns", lambda columns: [])
+    after = StoredManifest.of(before, config).reopen(config, CLASSES, strict=True)
+    assert identify(after) == identify(before)

@@ -72,7 +72,8 @@ def load_arrays(
     splits = {
         split: Rows(ArrayImages(each), found[split, "labels"], columns=others[split]) for split, each in pixels.items()
     }
-    return Manifest(splits, str(path), warnings, names, details=details)
+    checksums = {split: {f"the {split} images": ArrayImages(each).fingerprint()} for split, each in pixels.items()}
+    return Manifest(splits, str(path), warnings, names, details=details, shards=checksums)
 
 
 def _divide(found: dict[Key, NDArray[Any]], choice: SplitChoice, path: Path, warnings: list[str]) -> dict[str, Columns]:

@@ -68,6 +68,7 @@ class LabelColumns:
         self._first, self._labelling, self._root, self._warnings = first, labelling, root, warnings
         self.columns = _label_columns(first, cells, choice, labelling, root, warnings)
         self.title = listed(self.columns)
+        self._read_with: dict[str, Any] = {"label_column": self.columns}  # so that a stored run guesses nothing
 
     def are_in(self, surveys: dict[Any, Schema], split: str) -> bool:
         """Tell whether all of a split's files have the columns. If not, warn, or for training refuse."""
@@ -89,6 +90,7 @@ class LabelColumns:
         for split, files in found.items():
             if split == "train":
                 used, splits = choice.splits(self._root, _joined(files), self._warnings)
+                self._read_with |= {"split_column": next(iter(used), None)} if len(used) < 2 else {}
             if split != "train" or not used:
                 parts[split] += files
                 continue
@@ -126,7 +128,7 @@ class LabelColumns:
             classes=self.columns if len(self.columns) > 1 else self._names_in(self._first),
             headings=self.columns,
             check_labels=self.title not in self._first.classes,
-            details={**options.details, "columns": {"image": image, "label": self.title}},
+            details={**options.details, "columns": {"image": image, "label": self.title}, "read_with": self._read_with},
         )
 
     def _names_in(self, schema: Schema) -> list[str] | None:
