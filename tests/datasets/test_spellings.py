@@ -82,9 +82,10 @@ def test_a_held_out_table_follows_the_training_spelling_or_is_secret(tmp_path):
     assert load(*given).test is None
 
 
-def test_a_rare_class_is_a_slip_only_if_it_is_like_another(tmp_path):
+@pytest.mark.parametrize("slip", ["haer", "fox (too dark)"])
+def test_a_rare_class_is_a_slip_only_if_it_is_like_another(tmp_path, slip):
     assert len(load(*table(tmp_path, "label", ["hare", "fox"] * 3 + ["badger"])).classes) == 3
-    given = table(tmp_path, "label", ["hare", "fox"] * 3 + ["haer"])
+    given = table(tmp_path, "label", ["hare", "fox"] * 3 + [slip])
     assert len(load(*given, *advised(refusal(*given))).classes) == 3
 
 

@@ -38,6 +38,7 @@ def sizes(data):
 def test_names_flags_and_numbers(columns, expected):
     columns = {name: cells.split() for name, cells in columns.items()}
     others = {"test_result": ["0", "1"], "is_indoor": ["1", "0"], "test": ["pcr", "lateral"], "fold": ["0", "1"]}
+    others["usage "] = ["casual", "formal"]
     assert split_columns(columns | others) == list(columns)
     assert read_splits("a.csv", columns) == expected.split()
 
@@ -54,6 +55,13 @@ def test_names_flags_and_numbers(columns, expected):
 def test_other_cells_are_asked_about_and_the_example_trains_on_no_test_row(tmp_path, cells, expected):
     file = table(tmp_path, "split", cells.split(" "))
     assert sizes(load(file, advised(refusal(file))[0])) == expected
+
+
+@pytest.mark.parametrize("odd", ["", "n/a", "maybe"])
+def test_an_odd_cell_does_not_hide_a_flag(tmp_path, odd):
+    file = table(tmp_path, "train", ["1", "1", "1", "0", "0", odd])
+    message = refusal(file)
+    assert "in row 7" in message and sizes(load(file, *advised(message))) == {"train": 3, "test": 2}
 
 
 def test_ignoring_a_column_is_advised_only_if_it_may_be_about_something_else(tmp_path):

@@ -50,7 +50,9 @@ def meanings(
     lone = [label for label, name in meant.items() if label == name and counts[label] == 1 and label not in known]
     common = [label for label in meant if counts[label] > 2]
     for label in lone if len(lone) <= MOST_SLIPS and rules.check_labels else ():
-        if not re.search(r"\d", label) and (hint := did_you_mean(label, common)):
+        words = {*re.findall(r"\w+", label)}.intersection(common)  # as in "cat (blurred)"
+        hint = did_you_mean(min(words, default=label), common)
+        if hint and not re.search(r"\d", label):
             doubt({label}, f"no other image has {label!r}.{hint} Correct it, or set {KEEP} if it is merely rare.")
     return meant
 

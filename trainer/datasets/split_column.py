@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import compress, count
+from itertools import count
 from typing import Literal
 
 from trainer.config.overrides import quote, shell_word
@@ -16,8 +16,8 @@ from trainer.reporting.text import listed, row_list
 SplitValues = Mapping[str | int | bool, Literal["train", "val", "test"] | None] | None
 TextColumns = Mapping[str, Sequence[str]]  # cells by their heading
 
-_HEADING = re.compile(r"(data(set)?|official|eval|train\w*)?(split|partition)(id|name|type)?|subset|usage|划分")
-_FLAG_HEADING = re.compile(r"(?:is|in|for)?(\w+?)(?:set|split|data|image|flag)?")
+_HEADING = re.compile(r"(data(set)?|official|eval|train\w*)?(split|partition)(id|name|type)?|划分")
+_FLAG_HEADING = re.compile(r"(is|in|for)?(\w+?)(?:set|split|data|image|flag)?")
 _SPLIT_OF = SPLIT_OF_CELL | {"holdout": "test", "heldout": "test", "publictest": "val", "privatetest": "test"}
 
 
@@ -30,23 +30,25 @@ def split_columns(columns: TextColumns, strict_reading: bool = True) -> list[str
     filled = [name for name, cells in columns.items() if 2 * sum(plain(c) in _SPLIT_OF for c in cells) > len(cells)]
     if len(found := named or filled) > 1:
         raise UserError(f"The split could be in {listed(found)}. Set dataset.split_column to one of them.")
-    return found or flags
+    return found or flags or [name for name in columns if plain(name) in ("subset", "usage")][:1]
 
 
 def read_splits(
     place: object, columns: TextColumns, values: SplitValues = None, numbers: Sequence[int] = ()
 ) -> list[str | None]:
     """Return each row's split, or None for a row that `values` leaves out. `numbers` name the rows in a message."""
-    flagged = [_flagged(name, cells) for name, cells in columns.items()]
-    if all(flagged) and not values:
-        rest = "test" if "train" in flagged else "train"
-        ticks = zip(*([truth_of(cell) == 1 for cell in cells] for cells in columns.values()), strict=True)
-        return [max(compress(flagged, row), key=SPLITS.index, default=rest) for row in ticks]
+    found = [_read_column(place, heading, cells, values, numbers) for heading, cells in columns.items()]
+    # Beside is_val, a 0 in is_train does not mean test.
+    return [max(row, key=("train", "test", "val", None).index) for row in zip(*found, strict=True)]
 
-    heading, cells = next(iter(columns.items()))
+
+def _read_column(
+    place: object, heading: str, cells: Sequence[str], values: SplitValues, numbers: Sequence[int]
+) -> list[str | None]:
     counts = Counter(cells)
-    given = {str(cell).casefold(): split for cell, split in (values or _numbered(counts)).items()}
-    splits = {cell: given.get(cell.casefold(), _SPLIT_OF.get(plain(cell)) or only_split_in(cell)) for cell in counts}
+    given = {str(cell).casefold(): split for cell, split in (values or {}).items()}
+    usual = _flags(marked, counts) if (marked := _flagged(heading, cells)) else _numbered(counts)
+    splits = {cell: given.get(cell.casefold(), usual.get(cell) or _named(cell)) for cell in counts}
     if "" in splits.values():
         rows = [number for number, cell in zip(numbers or count(1), cells, strict=False) if splits[cell] == ""]
         unknown = listed(repr(cell) for cell in counts if splits[cell] == "")
@@ -61,9 +63,23 @@ def _is_plain_split(heading: str, cells: Sequence[str]) -> bool:
 
 def _flagged(heading: str, cells: Sequence[str]) -> str:
     """Return the split that a column of yes and no marks, such as is_train. Empty for any other column."""
-    name = _FLAG_HEADING.fullmatch(plain(heading))
-    is_flag = name and any(cells) and None not in map(truth_of, set(cells))
-    return _SPLIT_OF.get(name[1], "") if name and is_flag else ""
+    if not (name := _FLAG_HEADING.fullmatch(plain(heading))):
+        return ""
+    is_flag = name[1] or 2 * sum(truth_of(cell) is not None for cell in cells) > len(cells)
+    return _SPLIT_OF.get(name[2], "") if is_flag and any(cells) else ""
+
+
+def _flags(marked: str, counts: Counter[str]) -> dict[str, str]:
+    """Take a yes for the `marked` split, and a no for the other. A blank is a no only where there is no other."""
+    truths = {cell: truth_of(cell) for cell in counts}
+    if 0 not in truths.values():
+        truths[""] = 0
+    other = "test" if marked == "train" else "train"
+    return {cell: marked if truth else other for cell, truth in truths.items() if truth in (0, 1)}
+
+
+def _named(cell: str) -> str:
+    return _SPLIT_OF.get(plain(cell)) or only_split_in(cell)
 
 
 def _numbered(counts: Counter[str]) -> dict[str, str]:
