@@ -14,10 +14,10 @@ label_column: auto       # or a list of columns, one for each class, label or ta
 split_column: auto       # train, val or test in each row, or a flag such as is_train; null ignores such a column
 split_values: null       # what its cells mean, such as {0:train,1:test,2:null}; null in it leaves those rows out
 group_column: auto       # rows with the same value are held out together; null ignores such a column
-encoding: null           # such as gbk or cp1252; null detects it
-sheet: null              # of a workbook; null takes the first that has the columns
-similar_labels: refuse   # labels that differ only in case or spacing: refuse, merge or keep
-check_labels: true       # refuse measurements and lists of tags; false takes every label as a class
+encoding: null           # such as gbk or cp1252; needed if the labels are not ASCII and the table is not Unicode
+sheet: null              # of a workbook; null takes the one that lists images
+similar_labels: refuse   # labels that differ in case or spacing: refuse, merge or keep; keep accepts likely slips too
+check_labels: true       # stop at placeholders, row numbers, measurements and tags; false takes labels as they are
 missing_labels: []       # values that stand for no label, such as [NA,-9999]
 strict_reading: true     # stop where data could be read in two ways; false guesses, as it does for runs of earlier releases
 infer_layout: true       # search subfolders, pass over comments, group by a subject column, and check the labels

@@ -131,6 +131,7 @@ def test_a_run_that_starts_from_a_stored_one_has_its_split():
     run = stored("format_1_table")
     assert resume(run) == 0
     start = ["dataset=csv", "dataset.file=labels.csv", "dataset.val_fraction=0.25", f"train.init_from={run}"]
+    start.append("dataset.encoding=gb18030")
     old, new = (load_data(validate(config).dataset) for config in (load_stored(run), trainer.compose(start)))
     assert sorted(map(old.val.images.name, old.val.rows)) == sorted(map(new.val.images.name, new.val.rows))
 

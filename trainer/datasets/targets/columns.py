@@ -42,9 +42,11 @@ class ColumnLabelling(BuiltInLabelling):
     def all_of(self, chosen: list[str]) -> list[str]:
         """Return the columns that could hold labels, unless some of them may be bookkeeping."""
         others = [name for name in chosen if not _ABOUT_THE_FILE.fullmatch(plain(name))]
-        if others and others != chosen and not self.known:
+        doubtful = [name for name in chosen if name not in others]
+        is_one_side = list(map(plain, doubtful)) in (["width"], ["height"])  # an image's size would have both
+        if others and doubtful and not is_one_side and not self.known:
             self.rules.doubt(
-                f"The columns {listed(name for name in chosen if name not in others)} may be bookkeeping, and not "
+                f"The columns {listed(doubtful)} may be bookkeeping, and not "
                 f"{self.noun}s. To learn the others, set {label_columns(others)}. For all, set {label_columns(chosen)}."
             )
         return chosen
