@@ -29,7 +29,7 @@ ENCODINGS = ("cp1252", "gb18030", "cp1250", "cp1251", "cp932", "cp950")
 def read_for_classes(config: DatasetConfig, labelling: Labelling, classes: Sequence[str]) -> Data:
     """Read the data for a run that has its classes, with a table in the encoding that gives their names."""
 
-    labelling = labelling.told(rules=config)
+    labelling = labelling.told(rules=config, known=classes)
 
     def gives_the_classes(guess: str | None) -> bool:
         with suppress(UserError):
