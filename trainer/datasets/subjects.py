@@ -89,7 +89,7 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
     elif any(split.group_names is not None for split in samples.splits.values()):
         yield Candidate("", samples.column(lambda split: split.group_names))
     elif column not in ("auto", None) and "group" not in samples.data.details.get("columns", {}):
-        if column not in headings:
+        if str(column) not in headings:
             raise UserError(
                 f"dataset.group_column={column}: the data has no such column. "
                 + (f"Choose among {listed(headings, 30)}." if headings else "For paths, set dataset.group_pattern.")
@@ -101,7 +101,7 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
             yield from_column(heading, "" if is_known else f"dataset.group_column={quote(heading)}")
         for title, part in _parts(samples.paths):
             names = _names(match[1] if match else "" for match in map(re.compile(part).search, samples.paths))
-            yield Candidate(f"{title} such as {max(names)}", names, f"dataset.group_pattern={quote(part)}")
+            yield Candidate(f"{title} such as {next(filter(None, names), '')}", names, f"dataset.group_pattern={quote(part)}")
 
 
 def find_subjects(samples: Samples, config: DatasetConfig) -> Candidate | None:
