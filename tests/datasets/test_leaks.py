@@ -98,7 +98,7 @@ def test_a_few_sets_in_each_class_stop_the_run_with_both_readings(tmp_path):
 
 def test_a_pattern_decides_by_hand(tmp_path):
     words = write(tmp_path, subjects("{c}/{s}x{n}y.png", make=unrelated))
-    assert group_sizes(load(*words, r"dataset.group_pattern='^(\d+)x'")) == {4}
+    assert group_sizes(load(*words, r"dataset.group_pattern=^(\d+)x")) == {4}
     for override, message in [
         ("group_pattern=nobody", "matches no path. They look like a/0x0y.png"),
         ("group_pattern='('", "not a regular expression"),
@@ -242,7 +242,7 @@ def as_source(kind, root, rows):
 
 
 class Nearest(torch.nn.Module):
-    """Finds its training images again by their colours and patterns, however they are mirrored: a model that only leaks help."""
+    """Finds its training images again by their colours and patterns, even in a mirror."""
 
     def __init__(self, num_classes):
         super().__init__()
@@ -255,24 +255,30 @@ class Nearest(torch.nn.Module):
         return self.head(torch.cat([colours, pattern / 10], 1))
 
 
-def excess(folder, *words):
-    """Return by how many standard errors the headline accuracy lies above chance. A source's images count as one."""
+def headline(folder, *words):
     model = [f"model._target_={__name__}.Nearest", "~model.hidden", "~model.dropout", "train.head_penalty=0.001"]
-    usual = ["transform=normalize", "transform.normalize=null", "dataset.val_fraction=0.4", "train.threads=1"]
+    usual = ["transform=normalize", "transform.normalize=null", "train.threads=1"]
     config = trainer.compose([*words, "model=mlp", *model, *usual, "train.epochs=1", f"output_dir={folder}"])
-    return (trainer.fit(config)["headline"]["accuracy"] - 0.5) / (0.5 / np.sqrt(56))
+    return trainer.fit(config)["headline"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "seed"),
-    [*product(["folder", "csv", "shards", "arrays"], [2, 7]), *product(["parquet"], range(4)), ("folder", 5), ("arrays", 4)],
+    [
+        *product(["folder", "csv", "shards", "arrays"], [2, 7]),
+        *product(["parquet"], range(4)),
+        ("folder", 5),
+        ("arrays", 4),
+    ],
 )
 def test_random_labels_score_at_chance_whatever_leaks(tmp_path, kind, seed):
     words = as_source(kind, tmp_path / "data", leaky_rows(seed))
-    assert abs(excess(tmp_path / "run", *words)) < 2.6
+    words.append(f"dataset.val_fraction={0.1 if seed % 2 else 0.3}")
+    low, high = headline(tmp_path / "run", *words)["accuracy_interval"]
+    assert low < 0.5 < high and high - low < 0.35
     if kind == "parquet":
-        assert excess(tmp_path / "unguarded", *words, *UNGUARDED) > 3.5
+        assert headline(tmp_path / "unguarded", *words, *UNGUARDED)["accuracy"] > high
 
 
 @pytest.mark.slow

@@ -64,7 +64,11 @@ def is_pattern(key: str, typed: str) -> bool:
 
     A regular expression is taken as it is typed, since Hydra's grammar has its own use for brackets and commas.
     """
-    return key == "dataset.label_pattern" and typed != "null" and not typed.startswith(("'", '"'))
+    return (
+        key in ("dataset.label_pattern", "dataset.group_pattern")
+        and typed != "null"
+        and not typed.startswith(("'", '"'))
+    )
 
 
 def quote(text: str) -> str:

@@ -101,7 +101,7 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
             yield from_column(heading, "" if is_known else f"dataset.group_column={quote(heading)}")
         for title, part in _parts(samples.paths):
             names = _names(match[1] if match else "" for match in map(re.compile(part).search, samples.paths))
-            yield Candidate(f"{title} such as {next(filter(None, names), '')}", names, f"dataset.group_pattern={quote(part)}")
+            yield Candidate(f"{title} such as {next(filter(None, names), '')}", names, f"dataset.group_pattern={part}")
 
 
 def find_subjects(samples: Samples, config: DatasetConfig) -> Candidate | None:

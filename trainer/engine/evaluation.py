@@ -77,6 +77,7 @@ class Evaluator:
 
     def cross_fit(self, evaluation: Evaluation, split: Split) -> Evaluation:
         """Add the evaluation in which each fold of the samples is calibrated on the others, if they fitted any."""
+        evaluation = evaluation.within(split)
         if not evaluation.raw or evaluation.samples < 2:
             return evaluation
         (outputs, labels), ids, fitted = evaluation.raw, evaluation.ids, self.objective.fitted
@@ -88,7 +89,7 @@ class Evaluator:
             kept = self._kept(outputs[held], labels[held])
             shares.append({"ids": ids[held], **{name: column.numpy() for name, column in kept.items()}})
             self.objective.fitted = fitted
-        return replace(evaluation, cross_fitted=self._scored(_joined(shares), evaluation.scores["loss"]))
+        return replace(evaluation, cross_fitted=self._scored(_joined(shares), evaluation.scores["loss"]).within(split))
 
     def check_metrics(self, split: Split) -> list[str]:
         """Try the metrics on made-up outputs for some of the labels, and return the names of all scores."""

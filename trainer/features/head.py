@@ -97,7 +97,7 @@ class HeadFitter:
         kept = objective.keep(objective.calibrated(solution.outputs), labels)
         evaluation = Evaluation(self.data.classes, ids, {name: column.numpy() for name, column in kept.items()})
         evaluation.scores.update({name: float(value) for name, value in objective.score(evaluation).items()})
-        return evaluation
+        return evaluation.within(split)
 
     def _inputs(self, loader: Loader, layer: nn.Linear, advance: Callable[[int], None]) -> Tensor:
         """Return what the layer is given for each view of each image."""

@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from trainer.datasets.base import Images, Indices
+from trainer.datasets.base import Images, Indices, Split
 from trainer.datasets.labels import Labelling
 from trainer.objectives.curves import Curves
 from trainer.reporting.scores import LOSS as LOSS
@@ -26,7 +26,7 @@ def finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def share_interval(share: float, samples: int) -> list[float]:
+def share_interval(share: float, samples: float) -> list[float]:
     """Return Wilson's 95% interval for a share of that many samples."""
     prior = DEVIATIONS_95**2 / samples
     reach = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
@@ -47,6 +47,11 @@ class Evaluation:
     scores: dict[str, float] = field(default_factory=dict)
     raw: tuple[Tensor, Tensor] | None = None  # the outputs and labels that a calibration was fitted to
     cross_fitted: "Evaluation | None" = None
+    groups: Indices | None = None  # of each sample, where some are copies or share a subject
+
+    def within(self, split: Split) -> "Evaluation":
+        """Return the evaluation with the groups that its samples have in `split`."""
+        return self if split.groups is None else replace(self, groups=split.groups[self.ids])
 
     @property
     def samples(self) -> int:

@@ -203,7 +203,7 @@ class Session:
             known, on_folds = milestones.best_val if is_best else None, calibrated_on_folds(checkpoint)
             run.val = milestones.final_validation(known, is_calibrated_on_folds=on_folds)
         if loaders.test:
-            run.test = milestones.evaluate(loaders.test)
+            run.test = milestones.evaluate(loaders.test).within(run.data.splits["test"])
             run.log(tagged("test", run.test))
         for callback in run.callbacks.values():
             accountant.lap("evaluation")  # so that the summary counts the pictures before it

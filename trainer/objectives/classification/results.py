@@ -1,6 +1,6 @@
 """What a classifier said of each sample, and the counts and scores that follow from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +17,12 @@ class ClassResults:
     predicted: Indices
     confidence: NDArray[np.float32]
     label_rank: Indices  # how many classes the model put before the label: 0 when it is right, under 5 for top-5
+    groups: Indices | None = None
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> "ClassResults":
         columns = (evaluation.columns[name] for name in ("labels", "predicted", "confidence", "label_rank"))
-        return cls(evaluation.classes, evaluation.ids, *columns)
+        return replace(cls(evaluation.classes, evaluation.ids, *columns), groups=evaluation.groups)
 
     @property
     def num_classes(self) -> int:
@@ -41,7 +42,9 @@ class ClassResults:
 
     @property
     def accuracy_interval(self) -> list[float]:
-        return share_interval(self.accuracy, self.samples)
+        """Wilson's interval for Kish's effective sample size, as a group's images are right or wrong together."""
+        sizes = np.unique(self.rows if self.groups is None else self.groups, return_counts=True)[1]
+        return share_interval(self.accuracy, self.samples**2 / int(np.square(sizes).sum()))
 
     @property
     def balanced_accuracy(self) -> float:
