@@ -25,6 +25,7 @@ DESCRIBING += ["dataset/csv"]  # for the keys that every source takes, and that 
 # The keys that those files leave out, or list without a comment.
 MEANINGS = {
     "dataset.name": "the name in the run's folder and its summary",
+    "dataset.fraction": "train on this share of each class; validation and the test split stay whole",
     "dataset.fold": "validate on this fold, counted from 0, in place of val_fraction",
     "dataset.folds": "how many folds the training split is divided into",
     "transform.train": "named steps in order, each a _target_ with its arguments; null drops one",

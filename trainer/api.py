@@ -172,10 +172,13 @@ def _with_data(
     from trainer.datasets.sources.given import from_objects
     from trainer.objectives import build_objective
 
-    replaced = tree["dataset"]
+    replaced, options = tree["dataset"], (tree.get("record") or {}).get("choices", {})
+    options["dataset"] = "given"
     if replaced.get("name") == "shapes":  # the default, whose crop and flip nobody asked for
         with suppress(UserError):  # unless an override names one of them
-            tree["transform"] = with_option(config, "dataset", "given")["transform"]
+            given = with_option(config, "dataset", "given")
+            tree["transform"] = given["transform"]
+            options["transform"] = (given.get("record") or {}).get("choices", {}).get("transform")
     tree["dataset"] = resolved(compose(["dataset=given"]))["dataset"]
     tree["dataset"] |= {key: replaced[key] for key in _KEPT_KEYS if key in replaced}
     if replaced.get("name") == "given":  # any other's says nothing of data from Python

@@ -7,6 +7,7 @@ name: custom
 _target_: ???
 root: data               # root and download are passed if it accepts them; null passes nothing
 download: true
+args: null               # the arguments whose names are also keys of trainer's, such as {fraction:0.5}
 val_args: null           # the arguments that differ for a validation split, such as {split:val}
 test_args: null          # likewise; a class that accepts train gets train=false for its test split
 layout: auto             # NHWC or NCHW, when an item's shape does not tell

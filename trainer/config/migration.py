@@ -7,7 +7,7 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from trainer.config.schema import UNGROUPED
+from trainer.config.schema import UNGROUPED, ReadingRules
 from trainer.config.tree import Tree, nodes
 from trainer.errors import UserError
 
@@ -30,6 +30,8 @@ RENAMED = {
     "trainer.datasets.shapes.load_shapes": "trainer.datasets.builtin.shapes.load_shapes",
     "trainer.datasets.table.load_table": _TABLE,
 }
+# A user's Dataset was given arguments of these names.
+_LATER_KEYS = ("args", "fraction", "overlap", "group_pattern", "group_column", *ReadingRules.model_fields)
 _OLD_PIXELS = {"value_range": None, "colour_profiles": False, "decode_size": None}
 _OLD_READING: dict[str, Tree] = {
     _FOLDER: {**_OLD_PIXELS, "infer_layout": False, "split_lists": None},
@@ -61,6 +63,10 @@ def upgrade_config(tree: Tree, summary: Tree) -> Tree:
         if isinstance(node, dict) and str(node.get("_target_")) in RENAMED:
             node["_target_"] = RENAMED[node["_target_"]]
     dataset = tree["dataset"]
+    if not str(dataset.get("_target_")).startswith("trainer."):
+        taken = {key: dataset.pop(key) for key in _LATER_KEYS if key in dataset}
+        if taken:
+            dataset["args"] = taken
     old = {"stable_split": False, **UNGROUPED, "strict_reading": False, **_OLD_READING.get(dataset.get("_target_"), {})}
     missing = {key: value for key, value in old.items() if key not in dataset}
     chosen = {key: None if key == "train.max_steps" else "auto" for key in summary.get("chosen") or ()}

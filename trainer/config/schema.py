@@ -115,12 +115,13 @@ class DatasetConfig(ReadingRules, Component):
     group_pattern: Annotated[str | None, HOLDOUT] = "auto"
     group_column: str | int | None = "auto"
     overlap: Annotated[Literal["drop", "keep"], HOLDOUT] = "drop"
+    fraction: Annotated[float, Field(gt=0, le=1), HOLDOUT] = 1
     corrections: Annotated[str | None, PATH, FREE] = None
 
     @property
     def unsplit(self) -> "DatasetConfig":
         """The data as it comes, with nothing held out, grouped or left out."""
-        return self.model_copy(update={"val_fraction": 0, "fold": None, **UNGROUPED})
+        return self.model_copy(update={"val_fraction": 0, "fold": None, "fraction": 1, **UNGROUPED})
 
 
 class GroupConfig(Section):

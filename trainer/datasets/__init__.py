@@ -13,7 +13,7 @@ from trainer.datasets.assembly import assemble
 from trainer.datasets.base import ArrayImages, Data, Digests, Images, Split
 from trainer.datasets.cache.values import limit_gb
 from trainer.datasets.corrections import Corrections
-from trainer.datasets.holdout import hold_out, hold_out_fold
+from trainer.datasets.holdout import hold_out, hold_out_fold, thinned
 from trainer.datasets.images.advice import fitted_note
 from trainer.datasets.images.copies import with_copies_grouped
 from trainer.datasets.images.survey import SettingsFound
@@ -51,6 +51,7 @@ def load_data(
         data = hold_out_fold(data, config.fold, config.folds, config.split_seed, stable=config.stable_split)
     else:
         data = hold_out(data, config.val_fraction, config.split_seed, stable=config.stable_split, seen=seen)
+    data = replace(data, train=thinned(data.train, round(config.fraction * len(data.train)), config.split_seed))
     return corrections.after_holdout(data)
 
 
@@ -75,7 +76,7 @@ def call_reader(
     if not (call := as_reader(config)):
         from trainer.datasets.sources.custom import load_custom
 
-        return load_custom(config, config.split_seed, labelling)
+        return load_custom(config, labelling)
     if not labelling.are_classes and "labelling" not in parameter_names(import_target(call.target, "dataset")):
         raise UserError(
             f"The dataset {config.name} has one class for each image, and the objective needs other labels. "

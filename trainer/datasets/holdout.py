@@ -83,6 +83,18 @@ def deal_folds(split: Split, folds: int, seed: int, *, stable: bool) -> Indices:
     return dealt[np.argsort(order)][groups]
 
 
+def thinned(split: Split, count: int, seed: int) -> Split:
+    """Keep `count` rows, with each class in proportion and none lost. A larger count keeps those of a smaller one."""
+    if count >= len(split):
+        return split
+    strata = split.chosen_strata
+    sizes = np.bincount(strata)
+    order = np.lexsort((_hashes(split, np.arange(len(split)), seed + 1), strata))  # not the order of the holdout
+    place_in_class = np.arange(len(split)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    queue = order[np.argsort(place_in_class / sizes[strata[order]], kind="stable")]
+    return replace(split, rows=split.rows[np.sort(queue[: max(count, np.count_nonzero(sizes))])])
+
+
 def move_to_validation(data: Data, held: Mask) -> Data:
     train = data.train
     return replace(data, train=replace(train, rows=train.rows[~held]), val=replace(train, rows=train.rows[held]))

@@ -1,10 +1,12 @@
 """The first phase of a run: read its data, and the weights that it starts from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from trainer.config import Config
 from trainer.datasets import Data, Labelling, load_data, read_data
 from trainer.datasets.base import Digests
+from trainer.datasets.holdout import thinned
 from trainer.datasets.stored_manifest import StoredManifest
 from trainer.datasets.team import Team, reading_together
 from trainer.engine.checkpoints import Checkpoint
@@ -15,6 +17,8 @@ from trainer.training.first_weights import read_first_weights
 from trainer.training.request import RunRequest
 from trainer.training.seen import EARLIER, Seen, leak_warnings, record_seen, seen_in, taught_by
 from trainer.training.unrecorded import read_for_classes, seen_by
+
+TRIAL_BATCHES = 2
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ def read(request: RunRequest, labelling: Labelling, checkpoint: Checkpoint | Non
     if first_weights:
         seen = strategy.from_main(lambda: seen_by(first_weights.facts, whole, config, labelling))
     data = load_data(config.dataset, whole, labelling, seen=seen.digests, once=strategy.from_main)
+    data = _for_trial(data, config, labelling)
     facts = {"data": strategy.from_main(lambda: identify(data)), **record_seen(data, seen)}
     if not first_weights:
         return Sources(data, facts)
@@ -61,6 +66,16 @@ def _read_again(request: RunRequest, labelling: Labelling, checkpoint: Checkpoin
             whole = given or read_for_classes(config, labelling, checkpoint["data"]["class names"])
             divided = manifest.divide(whole, config, labelling) if manifest else None
             data = divided or load_data(config, whole, labelling, seen=seen.digests, once=strategy.from_main)
+    data = _for_trial(data, request.config, labelling)
     identity = strategy.from_main(lambda: identify(data))
     refuse_other_data(checkpoint["data"], identity)
     return Sources(data, {"data": identity, **record_seen(data, seen)}, has_manifest=bool(manifest))
+
+
+def _for_trial(data: Data, config: Config, labelling: Labelling) -> Data:
+    """Cut the training and validation splits of a trial down to a few batches."""
+    if not config.trial:
+        return data
+    count = TRIAL_BATCHES * config.loader.batch_size
+    val = data.val and thinned(replace(data.val, strata=labelling.strata(data.val.labels)), count, 0)
+    return replace(data, train=thinned(data.train, count * config.train.accumulate, 0), val=val)

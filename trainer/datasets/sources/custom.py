@@ -7,7 +7,7 @@ import numpy as np
 
 from trainer.config import Component, build, import_target
 from trainer.config.checking import check
-from trainer.config.schema import Section
+from trainer.config.schema import DatasetConfig, Section
 from trainer.config.targets import parameter_names
 from trainer.console import progress_bar
 from trainer.datasets.base import ArrayImages, Data, Split
@@ -21,22 +21,25 @@ from trainer.errors import UserError
 class _Options(Section):
     """The keys that are for us, and not arguments of the target."""
 
+    args: dict[str, Any] | None = None
     val_args: dict[str, Any] | None = None
     test_args: dict[str, Any] | None = None
     layout: Layout = "auto"
     preload: bool = False
 
 
-def load_custom(component: Component, seed: int, labelling: Labelling) -> Data:
-    """Build a user's data set. `seed` fixes what the target draws while it is built, such as a `random_split`."""
+def load_custom(component: DatasetConfig, labelling: Labelling) -> Data:
+    """Build a user's data set. `split_seed` fixes what the target draws while it is built, such as a `random_split`."""
     arguments = component.arguments
     ours = {key: arguments.pop(key) for key in _Options.model_fields if key in arguments}
     options = check(ours, _Options, "dataset")
+    _refuse_shared_names(component, options.args or {})
+    arguments |= options.args or {}
     offered = {key: value for key in ("root", "download") if (value := arguments.pop(key, None)) is not None}
 
     def make(changes: dict[str, Any], *, train: bool) -> Any:
         settings = check({"_target_": component.target, **arguments, **changes}, Component, "dataset")
-        with seeded(seed):
+        with seeded(component.split_seed):
             try:
                 return build(settings, "dataset", **offered, train=train)
             except (OSError, RuntimeError) as error:  # how torchvision says that the files are not there
@@ -55,6 +58,16 @@ def load_custom(component: Component, seed: int, labelling: Labelling) -> Data:
             data.classes, {name: _preload(each) for name, each in data.splits.items()}, data.source, data.warnings
         )
     return data
+
+
+def _refuse_shared_names(config: DatasetConfig, args: dict[str, Any]) -> None:
+    """Refuse a value for a key of ours that has the name of one of the target's arguments, unless that is given too."""
+    changed = config.model_dump(exclude_defaults=True, exclude={"name", "target", *config.arguments, *args})
+    for name in changed.keys() & parameter_names(import_target(config.target, "dataset")):
+        config.doubt(
+            f"dataset.{name} is one of trainer's own keys, and {config.target} has an argument of that name. "
+            f"Give that argument as +dataset.args.{name}=VALUE"
+        )
 
 
 def _takes_train(target: str) -> bool:
