@@ -46,6 +46,7 @@ train:
   clip_norm_type: 2      # 1 or 2
   precision: fp32        # fp32, bf16, fp16, or auto for the device's fastest, which the built-in models choose
   channels_last: auto    # auto: on for the built-in convolutional models
+  split_batch: false     # on a CPU, run each half of a batch on its own threads; BatchNorm then sees one half
   compile: false         # torch.compile the training pass: true, or one of its modes
   threads: auto          # torch's CPU threads; auto: the cores this process may use
   deterministic: false   # repeat a GPU run exactly, or name the operation that cannot

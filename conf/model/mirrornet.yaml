@@ -14,7 +14,8 @@ model:
   mirrored: true
   activation: relu
 loader:
-  batch_size: 256          # the threads wait for each other in every step, which is slow on a busy machine
+  batch_size: 256
 train:
   epochs: 6
+  split_batch: true
   progressive_resize: [0.75, 0.875, 1]

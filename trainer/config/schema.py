@@ -192,6 +192,7 @@ class TrainConfig(Section):
     clip_norm_type: Literal[1, 2] = 2
     precision: Annotated[Literal[Precision, "auto"], BeforeValidator(_respell_precision), FREE] = "fp32"
     chosen_precision: Precision | None = None  # what `auto` gave; a run writes it into its stored config
+    split_batch: bool = False
     channels_last: bool | Auto = "auto"
     compile: Annotated[bool | CompileMode, FREE] = False
     threads: Annotated[PositiveInt | Auto, FREE] = "auto"

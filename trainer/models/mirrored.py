@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from trainer.models.fast_layers import convolve
+
 
 class MirroredConv2d(nn.Conv2d):
     """A convolution whose `weight` holds half of the filters. The others are their mirror images.
@@ -23,4 +25,4 @@ class MirroredConv2d(nn.Conv2d):
 
     def forward(self, features: Tensor) -> Tensor:
         mirrored = self.weight[: self.pairs].index_select(1, self.input_partners).flip(-1)
-        return self._conv_forward(features, torch.cat([self.weight, mirrored]), None)
+        return convolve(self, features, torch.cat([self.weight, mirrored]))

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from trainer.config import checked
 from trainer.errors import UserError
+from trainer.models.fast_layers import HalvingPool, Normalized
 from trainer.models.mirrored import MirroredConv2d
 from trainer.models.whitening import EIGENVALUE_FLOOR, MirroredWhitening, Whitening
 
@@ -59,7 +61,7 @@ class SpeedNet(nn.Sequential):
             norm.weight.requires_grad_(False)  # the next convolution can scale its inputs
             body.append(conv)
             if halves:
-                body.append(nn.MaxPool2d(2, ceil_mode=keep_edges))
+                body.append(HalvingPool(keep_edges=keep_edges))
                 side = (side - (halving_kernel == 2) + keep_edges) // 2
             body += [norm, ACTIVATIONS[activation]()]
 
@@ -67,7 +69,7 @@ class SpeedNet(nn.Sequential):
         head = nn.Linear(widths[-1] * (4 if by_quadrant else 1), num_classes, bias=False)
         nn.init.normal_(head.weight, std=1 / head.in_features)
         pooling = QuadrantMeans() if by_quadrant else GlobalMax()
-        super().__init__(OrderedDict(whitening=whitening, body=nn.Sequential(*body), pool=pooling, head=head))
+        super().__init__(OrderedDict(whitening=whitening, body=Normalized(*body), pool=pooling, head=head))
 
 
 def _conv_after(previous: nn.Conv2d, width: int, kernel: int) -> nn.Conv2d:
@@ -91,7 +93,11 @@ class QuadrantMeans(nn.Module):
             features = features.expand(-1, -1, *(max(2, side) for side in features.shape[2:]))
         sides = features.shape[2:]
         kernel, stride = [side - side // 2 for side in sides], [side // 2 for side in sides]
-        return nn.functional.avg_pool2d(features, kernel, stride).flatten(1)
+        if not (self.training and features.is_cpu):
+            return nn.functional.avg_pool2d(features, kernel, stride).flatten(1)
+        # As a product with each pixel's shares, its gradient takes a tenth of the time.
+        shares = nn.functional.avg_pool2d(torch.eye(sides.numel()).view(-1, *sides), kernel, stride).flatten(1)
+        return (features.flatten(2).contiguous() @ shares.to(features.dtype)).flatten(1)
 
 
 def start_as_identity(conv: nn.Conv2d) -> None:

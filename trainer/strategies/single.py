@@ -1,7 +1,7 @@
 """One process on one device. This is also the interface that the other strategies extend."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from trainer.config.schema import Precision, TrainConfig
 from trainer.loading.order import World
+from trainer.strategies.halves import Both, Halves, two_teams
 from trainer.strategies.precision import Support, choose_precision, in_common, support_of
 from trainer.strategies.replica import Replica, lone_sample_allowed
 
@@ -23,6 +24,22 @@ class Strategy:
     def __init__(self, name: str, device: torch.device, precision: Precision = "fp32") -> None:
         self.name, self.device, self.precision = name, device, precision
         self.own_devices = [device]  # that this process drives
+        self._both: Both[Any] | None = None
+        self._lent_threads = 0
+
+    @property
+    def threads(self) -> int:
+        return torch.get_num_threads() + self._lent_threads
+
+    @contextmanager
+    def splitting_batches(self) -> Iterator[None]:
+        """Have the models that are wrapped in here run each batch in two halves, if this is one process on a CPU."""
+        with ExitStack() as stack:
+            if self.device.type == "cpu" and self.name != "ddp":
+                threads = torch.get_num_threads()
+                self._both, self._lent_threads = stack.enter_context(two_teams()), threads // 2
+                stack.callback(vars(self).update, _both=None, _lent_threads=0)
+            yield
 
     @property
     def is_main(self) -> bool:
@@ -63,10 +80,11 @@ class Strategy:
         return model.to(self.device)
 
     def for_training(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
-        return Replica(model, self.precision, whole=whole)
+        replica = Replica(model, self.precision, whole=whole)
+        return Halves(replica, self._both) if self._both and not whole else replica
 
     def for_evaluation(self, model: nn.Module, *, whole: bool = False) -> nn.Module:
-        return Replica(model, self.precision, whole=whole).eval()
+        return Strategy.for_training(self, model, whole=whole).eval()
 
     def forward(self, wrapped: nn.Module, images: Tensor, global_size: int) -> Any:
         """Return the training output for this rank's `images`, out of a batch of `global_size`."""

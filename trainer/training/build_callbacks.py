@@ -3,8 +3,6 @@
 import os
 import platform
 
-import torch
-
 from trainer.callbacks.console import Console
 from trainer.callbacks.diagnoser import Diagnoser
 from trainer.callbacks.diagnosis import Setup
@@ -57,5 +55,5 @@ def _build(component: Component, key: str) -> Callback:
 
 def neighbours_of(setup: Setup, strategy: Strategy) -> Neighbours:
     ranks = strategy.gather((platform.node(), os.getpid()))
-    threads = 1 + setup.workers if setup.on_gpu else max(torch.get_num_threads(), setup.workers)
+    threads = 1 + setup.workers if setup.on_gpu else max(strategy.threads, setup.workers)
     return Neighbours([pid for node, pid in ranks if node == platform.node()], min(threads, setup.cores))

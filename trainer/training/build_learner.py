@@ -81,6 +81,9 @@ class LearnerBuilder:
         rates = Rates(config.scheduler, groups, timeline.steps_per_epoch, higher_is_better)
         rates.lay(timeline.total_steps)
         model_split = self._split(model, batch.images) if config.train.cache_features else None
+        # A compiled pass has one shape and one thread, and a teacher's loss takes the whole batch's embedding.
+        if config.train.split_batch and not (config.train.compile or config.distill.teacher or model_split):
+            stack.enter_context(self.strategy.splitting_batches())
         parts = model.train(), criterion, rates, self.strategy, config.train
         return SplitLearner(model_split, *parts) if model_split else Learner(*parts)
 

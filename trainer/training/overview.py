@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch import nn
 
 from trainer.callbacks.diagnosis import Setup
@@ -37,7 +36,7 @@ def facts_of(run: Run, train: Loader) -> dict[str, Any]:
             "name": strategy.name,
             "devices": strategy.devices(),
             "batch_per_device": strategy.batch_shares(config.loader.batch_size),
-            "threads": torch.get_num_threads(),
+            "threads": strategy.threads,
         },
     }
 
