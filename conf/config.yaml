@@ -14,10 +14,11 @@ defaults:
   - experiment: null
   - debug: null
 
-task: train              # train, resume, evaluate, predict, export, check, audit, label, doctor or init
+task: train              # train, resume, compare, evaluate, predict, export, check, audit, label, doctor or init
 run: null                # the run folder that a task other than train works on
+against: null            # compare: the run, sweep or folder of seeds that run= is measured against
 input: null              # predict and label: an image, a folder of them or a pattern
-output: null             # the file that predict, export, evaluate, check or label writes, or the folder of an audit or a project
+output: null             # the file that predict, export, evaluate, compare, check or label writes, or the folder of an audit or a project
 overwrite: false         # let that file replace an existing one, in this command only
 trust: false             # open a run or a file that is not your own, although that runs code which it names
 code: stored             # where your modules have changed since a run: stored takes its copy, current takes today's

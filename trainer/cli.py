@@ -37,7 +37,8 @@ groups (choose with GROUP=OPTION):
 
 tasks (choose with task=NAME):
   train                 the default
-  resume                continue the run or the sweep in run=FOLDER
+  resume                continue the run or the sweep in run=FOLDER; with -m seed=0,1,2, add the jobs it lacks
+  compare               a table of the runs below run=FOLDER, or whether run=B beats against=A
   evaluate              score run=FOLDER, on its own data or on another dataset
   predict               label the images in input=PATH with run=FOLDER, or an exported file
   export                write run=FOLDER as output=FILE.onnx, FILE.pt2 or FILE.safetensors
@@ -134,7 +135,10 @@ def _run(argv: Sequence[str] | None) -> None:
         parser.error("--resolve and --package go with --cfg job, which prints the config")
     elif resumes and (folder := run_named_in(options.overrides)) and (folder / SWEEP_FILE).exists():
         _greet("resume")
-        importlib.import_module("trainer.sweeps.running").resume(folder, options.overrides, options.config_dir)
+        running = importlib.import_module("trainer.sweeps.running")
+        running.resume(folder, options.overrides, options.config_dir, grows=options.multirun)
+    elif "task=compare" in options.overrides:
+        importlib.import_module("trainer.tasks.compare").run(options.overrides)
     elif options.multirun:
         _greet("sweep")
         importlib.import_module("trainer.sweeps.running").run(options.overrides, options.config_dir)

@@ -1,31 +1,47 @@
 import csv
 import io
+from functools import cache
+from pathlib import Path
 
 import pytest
+from omegaconf import OmegaConf
 
+from trainer import compose
+from trainer.compare.result import Result
+from trainer.config.stored import to_store
 from trainer.objectives.classification import Classification
 from trainer.objectives.metrics import known_scores
-from trainer.sweeps.folder import Outcome
-from trainer.sweeps.ranking import Ranking
-from trainer.sweeps.report import closing, results_csv
-from trainer.sweeps.state import Goal, Job, Sweep
+from trainer.sweeps.report import Report
+from trainer.sweeps.state import Job, Sweep
+
+
+@cache
+def config_with(*overrides):
+    return OmegaConf.to_yaml(to_store(compose(overrides)))
+
+
+def report(objective, scores):
+    """For jobs with these validation scores, which the test scores and the speeds contradict."""
+    results = []
+    for number, (line, score) in enumerate(scores.items()):
+        choices = line.split()
+        config = config_with(*(text for text in choices if text.startswith(("seed", "dataset", "model"))))
+        job = Job(number=number, folder=str(number), choices=choices, overrides=choices, config=config)
+        summary, status, error = {}, "failed", "=diverged"
+        if score is not None:
+            summary = {"val": {"accuracy": score, "loss": score}, "test": {"accuracy": 1 - score}, "seconds": {}}
+            summary, status, error = (
+                summary | {"steps": 9, "throughput": {"samples_per_sec": 1 - score}},
+                "finished",
+                "",
+            )
+        results.append((job, Result.of(Path(job.folder), config, summary, status, {}, Path("s")), error))
+    scores = known_scores(Classification(), [])
+    return Report(Sweep.model_construct(scores=scores, config_dir=None, objective=objective), Path("s"), results)
 
 
 def rows(objective, scores):
-    """results.csv for jobs with these validation scores, which the test scores and the speeds contradict."""
-    outcomes = []
-    for number, (choices, score) in enumerate(scores.items()):
-        job = Job(number=number, folder=str(number), choices=choices.split(), overrides=choices.split(), config="")
-        if score is None:
-            outcomes.append((job, Outcome("failed", "=diverged")))
-            continue
-        figures = {"val": {"accuracy": score, "loss": score}, "test": {"accuracy": 1 - score}, "seconds": {}}
-        outcomes.append((job, Outcome("finished", summary=figures | {"throughput": {"samples_per_sec": 1 - score}})))
-    return list(
-        csv.DictReader(
-            io.StringIO(results_csv(Ranking.of(outcomes, Goal(objective, known_scores(Classification(), [])))))
-        )
-    )
+    return list(csv.DictReader(io.StringIO(report(objective, scores).csv())))
 
 
 @pytest.mark.parametrize(("objective", "order"), [("accuracy", "cbda"), ("loss", "dbca"), ("throughput", "dbca")])
@@ -46,6 +62,7 @@ def test_luck_does_not_win(key):
     ]
     assert float(table[0]["val_accuracy_mean"]) == pytest.approx(0.75)
     assert float(table[0]["val_accuracy_std"]) == pytest.approx(0.1 / 2**0.5)
+    assert float(table[0]["test_accuracy_mean"]) == pytest.approx(0.25)
     assert table[-1]["val_accuracy_std"] == ""
 
 
@@ -55,25 +72,27 @@ def test_text_is_no_formula_and_numbers_stay_numbers():
 
 
 @pytest.mark.parametrize(
-    ("samples", "scores", "rivals"),
+    ("first", "second", "caution"),
     [
-        (20, {"x=a": 0.9, "x=b": 0.8, "x=c": 0.3}, [2]),
-        (5000, {"x=a": 0.9, "x=b": 0.8}, []),
-        (5000, {"x=a seed=0": 0.95, "x=a seed=1": 0.75, "x=b seed=0": 0.8, "x=b seed=1": 0.8}, [2]),
-        (5000, {"x=a seed=0": 0.86, "x=a seed=1": 0.84, "x=b seed=0": 0.8, "x=b seed=1": 0.8}, []),
+        ([0.9], [0.8], "could be chance"),
+        ([0.95, 0.75], [0.8, 0.8], "is within the noise"),
+        ([0.86, 0.84], [0.8, 0.8], "is within the noise of seeds and folds (p = 0.13)"),
+        ([0.7, 0.8, 0.9], [0.69, 0.788, 0.889], None),
     ],
 )
-def test_a_winner_within_the_noise_is_called_so(tmp_path, samples, scores, rivals):
-    outcomes = [
-        (
-            Job(number=number, folder=str(number), choices=choices.split(), overrides=choices.split(), config=""),
-            Outcome("finished", summary={"val": {"accuracy": score, "samples": samples}, "seconds": {}}),
-        )
-        for number, (choices, score) in enumerate(scores.items())
-    ]
-    sweep = Sweep.model_construct(
-        scores=known_scores(Classification(), []), arguments=[], config_dir=None, objective="accuracy"
-    )
-    ranking = Ranking.of(outcomes, sweep.goal)
-    assert ranking.rivals() == rivals
-    assert ("its lead over rank 2 is within the noise" in closing(ranking, sweep, tmp_path)) == bool(rivals)
+def test_a_winner_that_paired_seeds_do_not_bear_out_is_called_so(first, second, caution):
+    scores = {f"x={x} seed={n}": score for x, own in (("a", first), ("b", second)) for n, score in enumerate(own)}
+    closing = report("accuracy", scores).closing()
+    assert (f"its lead over rank 2 {caution or ''}" in closing) == bool(caution)
+    assert ("-m task=resume run=s seed=0,1,2" in closing) == bool(caution)
+
+
+def test_scores_on_other_images_are_not_ranked_together():
+    table = rows("accuracy", {"dataset=mnist x=a": 0.9, "dataset=mnist x=b": 0.8, "dataset=cifar10 x=a": 0.5})
+    assert [row["rank"] for row in table] == ["1", "2", "1"]
+
+
+def test_what_came_with_a_model_is_a_column():
+    table = rows("accuracy", {"model=lenet": 0.9, "model=speednet_small": 0.8})
+    assert table[0]["optimizer"] != table[1]["optimizer"]
+    assert not [name for name in table[0] if name.startswith(("model.", "optimizer."))]

@@ -23,7 +23,9 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 Precision = Literal["fp32", "bf16", "fp16"]
 Views = Literal["none", "flip", "flip_shift"]
-Task = Literal["train", "resume", "evaluate", "predict", "export", "check", "audit", "label", "doctor", "init"]
+Task = Literal[
+    "train", "resume", "evaluate", "predict", "export", "check", "audit", "label", "doctor", "compare", "init"
+]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 _PRECISION_SPELLINGS = {
@@ -268,6 +270,7 @@ class RecordConfig(Section):
 class Config(Section):
     task: Annotated[Task, COMMAND, FREE] = "train"
     run: Annotated[str | None, COMMAND, PATH, FREE] = None
+    against: Annotated[str | None, COMMAND, PATH, OTHER_TASK] = None
     input: Annotated[str | None, COMMAND, PATH, OTHER_TASK] = None
     output: Annotated[str | None, COMMAND, PATH, OTHER_TASK] = None
     overwrite: Annotated[bool, COMMAND, OTHER_TASK] = False

@@ -86,7 +86,7 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     """
     key = "test images" if split is data.test else "validation images" if split is data.val else "training images"
     is_recorded = is_own and identify(data)[key] == trained.checkpoint["data"].get(key)
-    seen = _seen(trained, data, split, is_own=is_own)
+    seen = seen_among(trained, data, split, is_own=is_own)
     manifest = StoredManifest.load(trained.folder.manifest) if trained.folder else None
     if seen is not None and manifest and not (is_recorded and trained.stored.dataset.overlap == "drop"):
         seen |= seen_before(manifest, data, split, trained.config.dataset)
@@ -102,7 +102,7 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     return Unseen(unseen, None if is_unknown else 0, count, [f"{finding}. They are left out."])
 
 
-def _seen(trained: Trained, data: Data, split: Split, *, is_own: bool) -> NDArray[np.bool_] | None:
+def seen_among(trained: Trained, data: Data, split: Split, *, is_own: bool) -> NDArray[np.bool_] | None:
     """Return a mask of the split's very images that the model was trained on, or None when that cannot be told."""
     if (seen := seen_in(trained.checkpoint)) is not None and (digests := split.all_digests()) is not None:
         return replace(split, digests=digests).among(seen)

@@ -1,10 +1,20 @@
 """Counts, lists, durations and tables, as plain text."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich.cells import cell_len
 
 from trainer.console import printable
+
+# An underscore inside a word is no emphasis. A colon or an @ would let an address become a link.
+_MARKDOWN = re.compile(r"[][\\`*<>|&~$:@]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
+_LATEX = str.maketrans(
+    {each: f"\\{each}" for each in "#$%&_{}"}
+    | {each: f"{{{each}}}" for each in "[]*`"}  # which \\ would take as its own, or a font would join
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$"}
+)
 
 
 def duration(seconds: float) -> str:
@@ -40,6 +50,23 @@ def table(rows: Sequence[Sequence[str]]) -> str:
         cells = [" " * (width - cell_len(cell)) + cell for cell, width in zip(others, widths[1:], strict=True)]
         lines.append("   ".join([first + " " * (widths[0] - cell_len(first)), *cells]).rstrip())
     return "\n".join(lines)
+
+
+def markdown_table(rows: Sequence[Sequence[str]], left: int) -> str:
+    """Return a heading and rows as Markdown, with the first `left` columns set left. No cell is markup."""
+    lines = [[_MARKDOWN.sub(r"\\\g<0>", printable(cell, keep="")) for cell in row] for row in rows]
+    lines.insert(1, ["---" if column < left else "---:" for column in range(len(rows[0]))])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def latex_table(rows: Sequence[Sequence[str]], left: int) -> str:
+    """Return the same as a `tabular`, which needs no package."""
+    heading, *body = (
+        " & ".join(printable(cell, keep="").translate(_LATEX).replace("--", "-{}-{}") for cell in row) + r" \\"
+        for row in rows
+    )
+    begin = rf"\begin{{tabular}}{{{'l' * left}{'r' * (len(rows[0]) - left)}}}"
+    return "\n".join([begin, r"\hline", heading, r"\hline", *body, r"\hline", "\\end{tabular}\n"])
 
 
 def listed(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:

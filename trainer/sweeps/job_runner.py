@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from trainer.config import Config, importing_from, load_stored, validate
 from trainer.config.commands import command_with
@@ -23,11 +23,10 @@ from trainer.engine.checkpoints import load_checkpoint
 from trainer.errors import TrainerError, UserError
 from trainer.objectives import build_objective
 from trainer.reporting.event_file import PREFIX, EventFile, next_event_path
-from trainer.reporting.hparams import JOB_ROW, columns_of, results_card, row_card
+from trainer.reporting.hparams import JOB_ROW, columns_of, results_card, results_of, row_card
 from trainer.signals import Signals
 from trainer.sweeps import workers
 from trainer.sweeps.folder import SweepFolder
-from trainer.sweeps.ranking import metrics_of
 from trainer.sweeps.state import Job, Sweep
 from trainer.training.data_identity import identify, refuse_other_data
 from trainer.training.given import Given
@@ -77,6 +76,13 @@ class Runner:
         config.merge_with({"task": "resume", "run": path} if has_begun else {"output_dir": path})
         return config
 
+    def rename(self, job: Job, keys: list[str]) -> None:
+        """Give a job the name, the tags or the notes that are among the changes. Jobs like it will inherit them."""
+        config = self._config_of(job)
+        job.config = OmegaConf.to_yaml(unresolved(job.read_config()) | {key: unresolved(config)[key] for key in keys})
+        if self.folder.outcome(job).status == "finished":
+            resume(config, Given())
+
     def refuse_changed_data(self) -> None:
         """Refuse to begin jobs on other data than the earlier ones saw. A job that has begun checks its own."""
         begun = [job for job in self.sweep.jobs if self.folder.run_of(job).last.exists()]
@@ -96,7 +102,7 @@ class Runner:
         """Write the job's results for TensorBoard's HParams tab, unless they are there."""
         run = self.folder.run_of(job).path
         if not any(run.glob(f"{PREFIX}*.results")):
-            card = results_card(metrics_of(summary, self.sweep.goal))
+            card = results_card(results_of(summary, self.sweep.goal.monitor, self.sweep.goal.headline))
             EventFile(next_event_path(run, "results")).add(card, summary["steps"])
 
     def run(self, job: Job, changed: Callable[[], None] = lambda: None) -> None:

@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 
 from trainer.config import Component, Config, importing_from, pin_paths, validate
 from trainer.config.composition import assemble_job
+from trainer.config.overrides import key_of
 from trainer.config.paths import absolute
 from trainer.config.stored import to_store
 from trainer.config.targets import check_arguments
@@ -62,7 +63,8 @@ def plan_job(sweep: Sweep, space: Space, choices: Choices, number: int, total: i
         if (task := validate(config).task) != "train":
             raise UserError(f"-m sweeps over training runs, and this has task={task}. Run that without -m.")
     config = pin_paths(config)
-    config.dataset.update({key: value for key, value in sweep.dataset_values.items() if key in config.dataset})
+    kept = config.dataset.keys() - {key_of(choice).removeprefix("dataset.") for choice in choices}
+    config.dataset.update({key: value for key, value in sweep.dataset_values.items() if key in kept})
     subdir = hydra["sweep"]["subdir"]
     name = job_name(number, total, values_of(choices, overrides)) if subdir in ("", None) else str(subdir)
     _check_folder(name, sweep.jobs)

@@ -11,21 +11,21 @@ from trainer.config import changed_keys, importing_from, validate
 from trainer.config.composition import assemble, assemble_job
 from trainer.config.edits import apply_override
 from trainer.config.overrides import parse_override
-from trainer.config.schema import FREE, LENGTH, has_role
+from trainer.config.schema import FREE, LENGTH, WORDS, has_role
 from trainer.console import console
 from trainer.errors import Interrupted, RunError, UserError
 from trainer.polling import polling
 from trainer.reporting.text import counted
+from trainer.runs.code import refuse_changed_code
 from trainer.runs.folder import folder_mode
 from trainer.signals import Signals, interruption
 from trainer.strategies.devices import Machine
 from trainer.sweeps.board import POLL_SECONDS, Board
 from trainer.sweeps.folder import SweepFolder, claim
+from trainer.sweeps.growth import grow, new_values
 from trainer.sweeps.job_runner import Runner, forget_data
 from trainer.sweeps.launchers import check_launcher, count_workers, launch
 from trainer.sweeps.planning import check_job, plan, plan_job
-from trainer.sweeps.ranking import metrics_of
-from trainer.sweeps.report import closing
 from trainer.sweeps.search import build_sampler, search, settings_of
 from trainer.sweeps.space import Choices, Space, key_of
 from trainer.sweeps.state import Job, Sweep
@@ -47,24 +47,36 @@ def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> None:
         sweep.jobs.clear()
         with importing_from():
             build_sampler(settings_of(sweep).sampler, space)  # which refuses its mistakes before there is a folder
-    with claim(path, f"{first.dataset.name}_sweep", sweep, folder_mode(first)) as folder:
+    label = "_".join([first.name if first.name and "experiment" not in space.axes else first.dataset.name, *first.tags])
+    with claim(path, f"{label}_sweep", sweep, folder_mode(first)) as folder:
         remember_sweep(sweep)
         _Session(Runner(folder, sweep, changes=[])).run()
 
 
-def resume(path: Path, overrides: Sequence[str], config_dir: str | Path | None = None) -> None:
+def resume(path: Path, overrides: Sequence[str], config_dir: str | Path | None = None, *, grows: bool = False) -> None:
+    """Finish a sweep. If it `grows`, the overrides may give values that it has no jobs for yet."""
     given = [text for text in overrides if key_of(text) not in ("task", "run")]
     changes = [text for text in given if not key_of(text).startswith("hydra")]
     with SweepFolder(path).locked() as folder:
         sweep = folder.read()
-        if not any(parse_override(text).value is True for text in changes if key_of(text) == "trust"):
+        if not (trust := any(parse_override(text).value is True for text in changes if key_of(text) == "trust")):
             vouch_for_sweep(sweep, folder)
         if config_dir or (sweep.config_dir and not Path(sweep.config_dir).is_dir()):
             sweep.config_dir = str(Path(config_dir).expanduser().absolute()) if config_dir else None
         _change_hydra(sweep, [text for text in given if text not in changes])
-        runner = Runner(folder, sweep, changes)
+        values = new_values(sweep, changes) if grows else []
+        runner = Runner(folder, sweep, [text for text in changes if text not in values])
         _refuse_changes(runner)
+        finished = [job for job in sweep.jobs if folder.outcome(job).status == "finished"]
+        if values or len(finished) < len(sweep.jobs):
+            _refuse_other_code(runner, finished)
+        if values:
+            grow(sweep, folder, values, trust=trust)
         runner.refuse_changed_data()
+        if words := [key for key in map(key_of, runner.changes) if has_role(key, WORDS)]:
+            remember_sweep(sweep)
+            for job in sweep.jobs:
+                runner.rename(job, words)
         folder.write(sweep)
         remember_sweep(sweep)
         for job in sweep.jobs:
@@ -92,7 +104,7 @@ class _Session:
             opening += f", {finished} of them finished"
         console.print(f"{opening}.")
         try:
-            with self.signals.handled():
+            with self.signals.handled(), self.board.moderating():
                 self._launch(self.sweep.jobs)
                 if self.sweep.is_search:
                     self._search()
@@ -104,7 +116,7 @@ class _Session:
             forget_data()
             if self.sweep.jobs:
                 self.board.refresh()
-                console.print(closing(self.board.ranking(), self.sweep, self.folder.path))
+                console.print(self.board.closing())
         self._raise_failures()
 
     def _launch(self, jobs: list[Job]) -> None:
@@ -185,7 +197,7 @@ class _Session:
             raise RunError(f"Job {job.number} did not end. Continue the search with: {self.folder.resume_command}")
         if outcome.status == "finished" and objective != "throughput" and not outcome.summary["val"]["samples"]:
             raise UserError("A search needs validation data. Give dataset.val_fraction a share above 0.")
-        return metrics_of(outcome.summary, self.sweep.goal)[self.sweep.goal.column]
+        return self.board.result(job).figure(self.sweep.goal.column)
 
     def _raise_failures(self) -> None:
         unfinished = self.board.with_status("failed", "interrupted", "running", "pending")
@@ -229,8 +241,17 @@ def _refuse_changes(runner: Runner) -> None:
             if is_swept or has_role(key, LENGTH) or not has_role(key, FREE):
                 raise UserError(
                     f"A resumed sweep cannot change {key}, or its jobs could not be compared. It may change the "
-                    "launcher and, where they are not swept, the strategy, the workers and the place of the data."
+                    "launcher and, where they are not swept, the strategy, the workers and the place of the data. "
+                    "To add jobs with that value, add -m."
                 )
+
+
+def _refuse_other_code(runner: Runner, finished: list[Job]) -> None:
+    """Refuse to run further jobs with other code than the finished ones had."""
+    for job in finished:
+        config = validate(assemble(runner.changes, runner.sweep.config_dir, job.read_config()))
+        with importing_from([config.working_dir]):
+            refuse_changed_code(runner.folder.run_of(job).path, config)
 
 
 @contextmanager

@@ -50,6 +50,11 @@ class Space:
         spared = self._spared_by(choices)
         return [chosen.get(key_of(text), text) for text in self.arguments if key_of(text) not in spared]
 
+    def used(self, choices: Choices) -> Choices:
+        """Return the choices, with null for each key that is not for the options among them."""
+        spared = self._spared_by(choices)
+        return [f"{key_of(each)}=null" if key_of(each) in spared else each for each in choices]
+
     def _spared_by(self, choices: Choices) -> set[str]:
         return {key for choice in choices for key in self.spared.get(choice, ())}
 
@@ -66,8 +71,7 @@ class Space:
             )
         grid: list[Choices] = []
         for choices in BasicSweeper.split_arguments(list(self.axes.values()), None)[0]:
-            spared = self._spared_by(choices)
-            used = [f"{key_of(each)}=null" if key_of(each) in spared else each for each in choices]
+            used = self.used(choices)
             if used == choices or used not in grid:
                 grid.append(used)
         return grid

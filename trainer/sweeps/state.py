@@ -1,19 +1,18 @@
 """What sweep.json holds: all that is needed to go on with a sweep from its folder alone."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
 from omegaconf import DictConfig
 from pydantic import BaseModel, field_validator, model_validator
 
-from trainer.config.checking import show
+from trainer.compare.ranking import Goal
+from trainer.compare.table import brief
 from trainer.config.migration import FORMAT
 from trainer.config.overrides import parse_override
 from trainer.config.stored import parse_stored
-from trainer.objectives import Score
+from trainer.reporting.scores import Score
 from trainer.sweeps.space import Choices, key_of
 
 LONGEST_NAME = 80
@@ -28,7 +27,8 @@ class Job(BaseModel):
 
     @model_validator(mode="after")
     def _has_a_value_for_each_choice(self) -> "Job":
-        if absent := set(map(key_of, self.choices)) - set(map(key_of, self.overrides)):
+        used = {key_of(choice) for choice in self.choices if not choice.endswith("=null")}
+        if absent := used - set(map(key_of, self.overrides)):
             raise ValueError(f"the overrides of job {self.number} lack {', '.join(sorted(absent))}")
         return self
 
@@ -46,34 +46,6 @@ class Job(BaseModel):
 
     def read_config(self) -> DictConfig:
         return parse_stored(self.config, f"The config of job {self.number}")
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What a sweep ranks its jobs by."""
-
-    name: str
-    scores: Mapping[str, Score]
-
-    @property
-    def headline(self) -> str:
-        return next(iter(self.scores))
-
-    @property
-    def monitor(self) -> str:
-        """The validation score that is shown."""
-        return self.headline if self.name == "throughput" else self.name
-
-    @property
-    def column(self) -> str:
-        return "samples_per_sec" if self.name == "throughput" else f"val_{self.name}"
-
-    @property
-    def higher_is_better(self) -> bool:
-        return self.name == "throughput" or bool(self.score(self.name).higher_is_better)
-
-    def score(self, name: str) -> Score:
-        return self.scores[name.partition("/")[0]]
 
 
 class Sweep(BaseModel):
@@ -136,8 +108,3 @@ def job_name(number: int, total: int, values: dict[str, Any]) -> str:
         words.append("-".join(re.findall(r"[\w.-]+", f"{name} {brief(value)}")))
     # File systems count bytes, and Windows drops a final dot.
     return "_".join(words).encode()[:LONGEST_NAME].decode(errors="ignore").rstrip(".-_")
-
-
-def brief(value: Any) -> str:
-    """Return a value for people, without the seventeen digits that a search gives a number."""
-    return f"{value:g}".replace("e+", "e") if isinstance(value, float) else show(value)

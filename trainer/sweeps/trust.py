@@ -10,7 +10,7 @@ from trainer.config.stored import SWEEP_FILE
 from trainer.config.tree import unresolved
 from trainer.config.trust import is_remembered, is_written_here, refuse_foreign, remember, remember_config, vouch_for
 from trainer.sweeps.folder import SweepFolder
-from trainer.sweeps.state import Sweep
+from trainer.sweeps.state import Job, Sweep
 
 # A search composes its further jobs from the stored arguments, so none may lead to code.
 _PLAIN_ARGUMENT = re.compile(r"(?!.*(_target_|logger|sources|init_from|working_dir|trust|\brun=))[\w./+~=,()\[\] -]*")
@@ -36,6 +36,14 @@ def vouch_for_sweep(sweep: Sweep, folder: SweepFolder) -> None:
     if not is_remembered(_settings(sweep)):
         refuse_foreign(_risks_of_settings(sweep), file)
         sweep.working_dir, sweep.config_dir = ".", None
+
+
+def vouch_for_added(job: Job, model: Job, arguments: list[str], typed: set[str], folder: SweepFolder) -> None:
+    """Refuse code that the stored `arguments` bring into a job which is added, and that its `model` did not name."""
+    if not all(map(_PLAIN_ARGUMENT.fullmatch, (*arguments, *model.choices))):
+        new, old = (list(risks_in(unresolved(each.read_config()))) for each in (job, model))
+        added = (risk for risk in new if str(risk) not in map(str, old) and not is_remembered(risk.content))
+        refuse_foreign((risk for risk in added if risk.key not in typed), folder.path / SWEEP_FILE)
 
 
 def _settings(sweep: Sweep) -> dict[str, object]:
