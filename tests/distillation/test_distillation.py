@@ -225,7 +225,9 @@ def test_a_teacher_that_saw_the_validation_images_is_warned_of(tmp_path, shapes_
 
     assert not warnings("same")
     (warning,) = warnings("other", "dataset.split_seed=1")
-    assert "of the 20 validation images" in warning and "task=audit" in warning
+    assert "of the 20 validation images" in warning
+    with pytest.raises(UserError, match="teacher were trained on"):
+        warnings("refused", "dataset.split_seed=1", "dataset.overlap=drop")
 
 
 def test_the_answers_are_kept_for_the_same_teacher_and_images_only(tmp_path, teacher, passes):

@@ -18,6 +18,8 @@ from trainer.cli import main
 from trainer.config import compose, validate
 from trainer.datasets import load_data
 
+KEEP = "dataset.overlap=keep"
+
 
 def held_out(*overrides):
     val = load_data(validate(compose([*overrides, "dataset.cache=false"])).dataset).val
@@ -26,6 +28,15 @@ def held_out(*overrides):
 
 def train(run, root, *overrides):
     return fit_sides(run, "dataset=folder", f"dataset.root={root}", "train.epochs=1", *overrides)
+
+
+def refusal(run, root, *overrides):
+    """Return what stops the run, after checking that the override makes a warning of it."""
+    with pytest.raises(trainer.UserError, match=KEEP) as error:
+        train(run, root, *overrides)
+    (warning,) = train(run, root, *overrides, KEEP)["warnings"]
+    assert warning in str(error.value)
+    return warning
 
 
 @pytest.mark.slow
@@ -81,17 +92,15 @@ def test_weights_are_never_validated_on_what_they_were_trained_on(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_leak_that_cannot_be_avoided_is_counted(tmp_path):
+def test_a_leak_that_cannot_be_avoided_is_refused(tmp_path):
     photos, first = add_photos(tmp_path / "photos", range(40)), tmp_path / "first"
     train(first, photos, "dataset.val_fraction=0")
-    (warning,) = train(tmp_path / "second", photos, f"train.init_from={first}")["warnings"]
-    assert "trained on 4 of the 4 validation images" in warning
+    assert "trained on 4 of the 4 validation images" in refusal(tmp_path / "second", photos, f"train.init_from={first}")
+    assert train(tmp_path / "unscored", photos, f"train.init_from={first}", "dataset.val_fraction=0")["warnings"] == []
 
     old = checkpoint(first)
     torch.save({key: old[key] for key in old if not key.startswith("trained_")}, tmp_path / "old.pt")
-    (warning,) = train(tmp_path / "third", add_photos(photos, [40]), f"train.init_from={tmp_path / 'old.pt'}")[
-        "warnings"
-    ]
+    warning = refusal(tmp_path / "third", add_photos(photos, [40]), f"train.init_from={tmp_path / 'old.pt'}")
     assert "did not record which" in warning
 
 
@@ -158,7 +167,7 @@ def test_weights_without_a_record_have_their_split_made_again(tmp_path):
     with safe_open(export := tmp_path / "exported.safetensors", "pt") as file:
         metadata = {key: value for key, value in file.metadata().items() if key != "data"}
     save_file(load_file(export), tmp_path / "old.safetensors", metadata)
-    (warning,) = train(tmp_path / "unsure", photos, f"train.init_from={tmp_path / 'old.safetensors'}")["warnings"]
+    warning = refusal(tmp_path / "unsure", photos, f"train.init_from={tmp_path / 'old.safetensors'}")
     assert "did not record which" in warning and validated(tmp_path / "unsure") == validated(first)
 
 
@@ -170,7 +179,7 @@ def test_a_table_that_is_grouped_only_now_has_its_leak_counted(tmp_path):
     table = ("dataset=csv", f"dataset.file={tmp_path / 'list.csv'}", "train.epochs=1")
     fit_sides(tmp_path / "first", *table, "dataset.stable_split=false", "dataset.infer_layout=false")
     forget_the_record(tmp_path / "first")
-    (warning,) = fit_sides(tmp_path / "second", *table, f"train.init_from={tmp_path / 'first'}")["warnings"]
+    (warning,) = fit_sides(tmp_path / "second", *table, f"train.init_from={tmp_path / 'first'}", KEEP)["warnings"]
     assert "of the 5 validation images" in warning
 
 
@@ -181,7 +190,7 @@ def test_what_was_not_recorded_stays_unknown_down_the_chain(tmp_path):
     trainer.load(tmp_path / "first").export(export)
     add_photos(photos, [40])
     for run, source in ((tmp_path / "second", export), (tmp_path / "third", tmp_path / "second")):
-        (warning,) = train(run, photos, f"train.init_from={source}")["warnings"]
+        warning = refusal(run, photos, f"train.init_from={source}")
         assert "did not record which" in warning and trainer.load(run).evaluate()["trained_on"] is None
     assert fit_sides(tmp_path / "other classes", f"train.init_from={export}")["warnings"] == []
 
@@ -189,9 +198,9 @@ def test_what_was_not_recorded_stays_unknown_down_the_chain(tmp_path):
 @pytest.mark.slow
 def test_a_class_that_is_left_without_validation_is_named(tmp_path):
     train(tmp_path / "first", photos := add_photos(tmp_path / "photos", range(40)), "dataset.val_fraction=0")
-    summary = train(tmp_path / "second", add_photos(photos, [40, 42]), f"train.init_from={tmp_path / 'first'}")
-    assert summary["val"]["per_class_samples"] == {"ash": 2, "elm": 0}
-    assert "Validation has no image of elm" in summary["warnings"][0]
+    start = f"train.init_from={tmp_path / 'first'}"
+    assert "every image of elm, so validation" in refusal(tmp_path / "second", add_photos(photos, [40, 42]), start)
+    assert train(tmp_path / "third", add_photos(photos, [41, 43]), start)["warnings"] == []
 
 
 def test_a_dataset_that_lists_its_files_is_split_as_their_folder_is(tmp_path):

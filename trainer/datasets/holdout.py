@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from trainer.datasets.base import Data, Digests, Indices, Split, digests_of
 from trainer.errors import UserError
-from trainer.reporting.text import listed
 
 Mask = NDArray[np.bool_]
 
@@ -39,16 +38,6 @@ def hold_out(data: Data, fraction: float, seed: int, *, stable: bool = False, se
     if not held.any():
         warning = f"No class has two training {_unit(data.train)}, so none is held out and there is no validation."
         return replace(data, warnings=[*data.warnings, warning])
-    if (
-        len(unseen) < len(queue)
-        and data.train.strata is None
-        and len(lacking := np.setdiff1d(quotas.nonzero(), labels[held[groups]]))
-    ):
-        warning = (
-            f"Validation has no image of {listed([data.classes[label] for label in lacking])}, because the weights "
-            "were trained on them all. Add new images of each class."
-        )
-        data = replace(data, warnings=[*data.warnings, warning])
     return move_to_validation(data, held[groups])
 
 

@@ -34,7 +34,7 @@ from trainer.strategies.replica import Replica
 from trainer.training.build_learner import LearnerBuilder
 from trainer.training.build_loaders import make_loader, uses_channels_last
 from trainer.training.given import Given
-from trainer.training.seen import seen_in
+from trainer.training.seen import Seen, leak_warnings, seen_in
 
 MOST_AT_ONCE = 32
 MEMORY_SHARE = 0.25  # the table is briefly held more than once
@@ -62,15 +62,9 @@ class Teacher:
         self.file, self.head = trained.file, head if with_embeddings else None
         self.identity = self._digest()
 
-    def leak_warnings(self) -> Iterator[str]:
-        seen = seen_in(self._trained.checkpoint)
-        for name, split in (("validation", self._data.val), ("test", self._data.test)):
-            if split and (count := split.among(seen).sum()):
-                yield (
-                    f"The teacher was trained on {count:,} of the {len(split):,} {name} images, which may flatter the "
-                    "scores. Give both runs the same data, dataset.val_fraction and dataset.split_seed. If they have "
-                    "them, its data holds copies of those images: remove them with task=audit, and train it again."
-                )
+    def leak_warnings(self) -> list[str]:
+        seen, dataset = Seen(seen_in(self._trained.checkpoint), False), self._builder.config.dataset
+        return self._strategy.from_main(lambda: leak_warnings(self._data, seen, dataset, "distill.teacher", self._path))
 
     def lessons(self) -> Lessons:
         trained, strategy, dataset = self._trained, self._strategy, self._builder.config.dataset.arguments

@@ -49,7 +49,7 @@ def read(request: RunRequest, labelling: Labelling, checkpoint: Checkpoint | Non
     facts = {"data": strategy.from_main(lambda: identify(data)), **record_seen(data, seen)}
     if not first_weights:
         return Sources(data, facts)
-    warnings = strategy.from_main(lambda: list(leak_warnings(data, seen)))
+    warnings = strategy.from_main(lambda: leak_warnings(data, seen, config.dataset, "train.init_from", str(init_from)))
     return Sources(data, facts, first_weights, taught_by(first_weights.facts, facts), warnings)
 
 

@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from trainer.config.schema import HOLDOUT, keys_with
+from trainer.config.paths import absolute
+from trainer.config.schema import HOLDOUT, DatasetConfig, keys_with
+from trainer.config.stored import folder_of
 from trainer.datasets import Data
 from trainer.datasets.base import Digests
+from trainer.datasets.leaks import seen_before
+from trainer.datasets.stored_manifest import StoredManifest
+from trainer.errors import UserError
+from trainer.reporting.text import listed
+from trainer.runs.folder import RunFolder
 
 OWN, EARLIER = "trained_on", "trained_before"  # by this run, and by those that train.init_from leads back to
 PARTIAL = "trained_unrecorded"
@@ -49,15 +56,30 @@ def is_same_data(checkpoint: Mapping[str, Any], data: Data) -> bool:
     return checkpoint["data"]["training images"].startswith(f"{data.train.images.fingerprint()}:")
 
 
-def leak_warnings(data: Data, seen: Seen) -> Iterator[str]:
-    if seen.is_partial and (data.val or data.test):
-        yield (
-            "The weights of train.init_from know these classes from other images or another split, and did not record "
-            "which. Any that are now validated or tested on flatter the scores."
+def leak_warnings(data: Data, seen: Seen, config: DatasetConfig, key: str, source: str) -> list[str]:
+    """Refuse to score on what the weights in `source` have seen. Under `dataset.overlap=keep`, return warnings."""
+    found = [f"The weights of {key} {each}." for each in _leaks(data, seen, config, source)]
+    if found and config.overlap == "drop":
+        raise UserError(
+            f"{found[0]} Split the data as their run did, add new images of each class, or hold none out "
+            "(dataset.val_fraction=0). If they have not seen the held-out images after all, set dataset.overlap=keep."
         )
+    return found
+
+
+def _leaks(data: Data, seen: Seen, config: DatasetConfig, source: str) -> Iterator[str]:
+    manifest = StoredManifest.load(RunFolder(folder_of(absolute(source))).manifest)
     for name, split in (("validation", data.val), ("test", data.test)):
-        if split and (count := split.among(seen.digests).sum()):
-            yield (
-                f"The weights of train.init_from were trained on {count:,} of the {len(split):,} {name} images, "
-                "which flatters the scores. Score on images that they have not seen."
-            )
+        if not split:
+            continue
+        is_seen = split.among(seen.digests) | (seen_before(manifest, data, split, config) if manifest else False)
+        if count := is_seen.sum():
+            yield f"were trained on {count:,} of the {len(split):,} {name} images, which would flatter the scores"
+    if seen.is_partial and (data.val or data.test):
+        yield "know these classes and did not record which images taught them, so held-out ones may be among those"
+    if data.val and data.val.images is data.train.images and data.train.strata is None:
+        labels = data.train.chosen_strata
+        is_owed = np.bincount(labels) * config.val_fraction >= 1
+        is_owed[labels[~data.train.among(seen.digests)]] = False
+        if len(lacking := np.setdiff1d(is_owed.nonzero(), data.val.chosen_strata)):
+            yield f"were trained on every image of {listed(data.classes[at] for at in lacking)}, so validation has none"
