@@ -10,6 +10,7 @@ infer_layout: true       # recognize splits, wrappers, parts and masks; false ta
 label_pattern: null      # a regular expression whose one group finds the label in a file's name, or in its path
 split_lists: auto        # files such as [meta/test.txt] that list held-out images, from root; null ignores them
 split_values: null       # what the values in such a list mean, such as {1:train,0:test}
+class_names: null        # names for numbered classes: a list from 0, a mapping, or a file beside the data
 channels: 3              # 3 for colour, 1 for grey, or the number of bands to read
 value_range: auto        # the stored values that are black and white, such as [0,4095]; auto fits them; null: as a viewer shows
 colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does

@@ -12,6 +12,7 @@ label_column: auto       # likewise, or a field of the .json; or a list, one for
 check_labels: true       # refuse measurements and lists of tags; false takes every label as a class
 split_column: auto       # the column or field that says train, val or test for each row; null ignores it
 split_values: null       # what its values mean, such as {0:train,1:test,2:null}; null in it leaves those rows out
+class_names: null        # names for numbered classes: a list from 0, a mapping, or a file beside the data
 channels: 3              # 3 for colour, 1 for grey, or the number of bands to read
 value_range: auto        # the stored values that are black and white, such as [0,4095]; auto fits them; null: as a viewer shows
 colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does

@@ -119,6 +119,7 @@ class DatasetConfig(ReadingRules, Component):
     overlap: Annotated[Literal["drop", "keep"], HOLDOUT] = "drop"
     fraction: Annotated[float, Field(gt=0, le=1), HOLDOUT] = 1
     corrections: Annotated[str | None, PATH, FREE] = None
+    class_names: Annotated[str | list[Text] | dict[Text, Text] | None, LASTING] = None
 
     @property
     def unsplit(self) -> "DatasetConfig":

@@ -12,6 +12,7 @@ from trainer.config.targets import parameter_names
 from trainer.datasets.assembly import assemble
 from trainer.datasets.base import ArrayImages, Data, Digests, Images, Split
 from trainer.datasets.cache.values import limit_gb
+from trainer.datasets.class_names import with_class_names
 from trainer.datasets.corrections import Corrections
 from trainer.datasets.holdout import hold_out, hold_out_fold, thinned
 from trainer.datasets.images.advice import fitted_note
@@ -38,7 +39,7 @@ def load_data(
 
     `seen` are the images that the first weights were trained on. `once` lets one rank search for all.
     """
-    data = given or read_data(config, labelling, known_classes)
+    data = with_class_names(given or read_data(config, labelling, known_classes), config)
     corrections = Corrections(data, config.corrections, labelling)
     data = corrections.before_holdout(data)
     train = replace(data.train, strata=labelling.strata(data.train.labels), digests=data.train.all_digests())

@@ -214,3 +214,17 @@ def test_a_stored_run_keeps_its_columns_when_the_guesses_change(tmp_path, monkey
     monkeypatch.setattr(other_columns, "split_columns", lambda columns: [])
     after = StoredManifest.of(before, config).reopen(config, CLASSES, strict=True)
     assert identify(after) == identify(before)
+
+
+@pytest.mark.parametrize(("source", "kind"), [("shards", "tar"), ("parquet", "parquet"), ("arrays", "npz")])
+@pytest.mark.parametrize("names", ["[yew,fig]", "{1:fig,0:yew}", "names.txt"])
+def test_numbered_classes_are_named(tmp_path, source, kind, names):
+    (tmp_path / "names.txt").write_text("yew\r\nfig\r\n\r\n")
+    data = load(source, write_with_column(tmp_path, kind, "split", SPLITS), f"dataset.class_names={names}")
+    assert (data.classes, data.test.labels.tolist()) == (["yew", "fig"], [0, 0, 1])
+
+
+def test_numbered_folders_are_named_and_none_is_left_a_number(tmp_path):
+    write_files(tmp_path, "001/a.png", "002/a.png")
+    assert load("folder", tmp_path, "dataset.class_names={1:yew,2:fig}").classes == ["yew", "fig"]
+    assert "no name for 002" in refusal("folder", tmp_path, "dataset.class_names=[yew,fig]")
