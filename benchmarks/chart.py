@@ -84,3 +84,24 @@ def _scatter(axes: Axes, title: str, points: dict[str, Any]) -> None:
     axes.tick_params(length=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, labelspacing=0.7, borderaxespad=0.2)
+
+
+def draw_labelling(counts: list[int], curves: dict[str, Any], path: Path) -> None:
+    """Each of `curves` is seeds × counts × accuracies, of chosen labels and then of random ones."""
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(7, 2.9), layout="constrained")
+        grid = figure.subplots(1, len(curves), squeeze=False, sharey=True)
+        for axes, (name, results) in zip(grid.flat, curves.items(), strict=True):
+            for column, (title, role) in enumerate((("Chosen by task=label", "ours"), ("At random", "peer"))):
+                seeds = results[:, :, column]
+                axes.plot(counts, seeds.mean(0), "o-", color=COLOURS[role], markersize=3, label=title)
+                axes.fill_between(counts, seeds.min(0), seeds.max(0), color=COLOURS[role], alpha=0.2, linewidth=0)
+            axes.set_title(name, loc="left", size=10, weight="bold", parse_math=False)
+            axes.set_xlabel("Labels")
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axes.grid(color=COLOURS["limit"], linewidth=0.6)
+            axes.tick_params(length=0)
+            axes.spines[["top", "right"]].set_visible(False)
+        grid[0, 0].set_ylabel("Test accuracy")
+        grid[0, -1].legend(loc="lower right", frameon=False)
+        figure.savefig(path, metadata={"Date": None})

@@ -19,7 +19,7 @@ OPEN, SKIPPED, DISCARDED, UNREAD = -1, -2, -3, -4  # in place of a class's numbe
 FAIR_EVERY = 5  # of a screen's photos, one in so many is drawn at random
 UNSURE_FOR_EACH = 5  # of the least sure photos, among which one is chosen
 MOST_CANDIDATES, MOST_TAUGHT, MOST_SAMPLED = 3000, 1500, 500  # which bound a screen's time and memory
-PENALTY, ROUNDS = 0.1, 8
+PENALTY, ROUNDS = 0.03, 8
 SLOPES = torch.linspace(4, 20, 17)  # logits for each unit of score
 
 
