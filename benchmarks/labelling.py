@@ -84,7 +84,10 @@ def markdown(name: str, counts: Sequence[int], results: np.ndarray) -> str:
     """`results` has those of `session` for each seed."""
     chosen, at_random, estimate, low, high = results.transpose(2, 0, 1)
     means = {"Chosen": chosen, "At random": at_random, "The page's estimate": estimate}
-    rows = [[title, *(f"{each:.1%}" for each in values.mean(0))] for title, values in means.items()]
+    rows = [
+        [title, *("" if np.isnan(each) else f"{each:.1%}" for each in values.mean(0))]
+        for title, values in means.items()
+    ]
     held = ((low <= chosen) & (chosen <= high)).sum(0)
     rows.append(["Its interval holds the accuracy", *(f"{each} of {len(results)}" for each in held)])
     return table([name, *map(str, counts)], rows)

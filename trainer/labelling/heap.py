@@ -1,12 +1,13 @@
 """A heap of photos, which can be labelled while it is still being read."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 import xxhash
-from PIL import Image
+from numpy.typing import NDArray
 
 from trainer.audit.features import frozen_backbone, pretrained_model
 from trainer.config import Config
@@ -14,19 +15,22 @@ from trainer.config.sizing import LEAST_DECODE_SIZE
 from trainer.console import progress_bar
 from trainer.datasets import Data, Split
 from trainer.datasets.base import Indices
-from trainer.datasets.images.copies import SIDE, find_copies
+from trainer.datasets.images.copies import connected
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.files import FileImages
-from trainer.datasets.images.threads import map_rows
+from trainer.datasets.images.sketches import near_copies, sketch
 from trainer.errors import UserError
+from trainer.features.backbone import FrozenBackbone
 from trainer.features.table import compute_table, refuse_non_finite
 from trainer.inference.opening import one_device
 from trainer.labelling.chooser import DISCARDED, OPEN, UNREAD, next_screen
 from trainer.labelling.label_file import LabelFile
 from trainer.loading.build import Consumer
+from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import make_loader, uses_channels_last
 
 FIRST_PART, LARGEST_PART = 192, 4096  # photos
+CLASSES = 5  # a guess, for the parts that ask how many there are
 
 
 class Heap:
@@ -37,9 +41,9 @@ class Heap:
         self.unreadable = [f"No table can name {path!a}. Rename it." for path in file.unnamed]
         self._names = sorted(file.photos, key=lambda name: xxhash.xxh3_64_digest(f"{config.seed} {name}".encode()))
         self._images = FileImages(map(file.photos.__getitem__, self._names), Decoding(3, None, True, LEAST_DECODE_SIZE))
-        count, self._read = len(self._names), 0
-        self._small, self._sizes = np.empty((count, SIDE, SIDE, 3), np.uint8), np.zeros(count, np.int64)
-        self._features = torch.empty(0)
+        count, self._read, self._features = len(self._names), 0, torch.empty(0)
+        self._sizes = np.zeros(count, np.int64)  # of the files that can be read
+        self._backbone: FrozenBackbone | None = None
         # For each photo, the first of its copies, and what stands for its label until it has one. Replaced as a whole.
         self._known = np.arange(count), np.full(count, UNREAD)
 
@@ -47,28 +51,21 @@ class Heap:
         """Read the photos in growing parts, and yield after each, once the decided ones and some more are read."""
         decided, count = self.file.read().decided, len(self._names)
         is_open = np.array([name not in decided for name in self._names])
-        order, backbone = np.argsort(is_open, kind="stable"), None
-        enough = min(count, int((~is_open).sum()) + FIRST_PART)
+        order, enough = np.argsort(is_open, kind="stable"), min(count, int((~is_open).sum()) + FIRST_PART)
         with one_device(self.config) as strategy:
             while self._read < count:
                 part = order[self._read :][: min(max(enough, self._read), LARGEST_PART)]
-                with progress_bar(f"Reading {len(part):,} more of {count:,} photos", len(part)) as advance:
-                    rows = np.sort(part[list(map_rows(self._look_at, part.tolist(), rows_per_task=8))])
-                    if len(rows):
-                        split = Split(self._images, np.zeros(count, np.int64), rows)
-                        if not backbone:
-                            self.config, model = pretrained_model(self.config, Data(["a", "b"], split), strategy)
-                        consumer = Consumer(strategy.device, uses_channels_last(self.config, strategy.device))
-                        loader = make_loader(self.config, split, 2, consumer, training=False)
-                        if not backbone:
-                            backbone, _ = frozen_backbone(
-                                self.config, model, loader.shape, strategy, consumer.channels_last
-                            )
-                        self._keep(rows, compute_table([loader], backbone.features, strategy, advance))
-                self._publish(part)
-                if backbone and self._read >= enough:
+                sketches = sketch(self._images, order[: self._read + len(part)])
+                if len(rows := self._readable(np.sort(part), sketches["is_read"])):
+                    self._compute_features(rows, strategy)
+                labels = self._known[1].copy()
+                labels[part], labels[rows] = DISCARDED, OPEN
+                sound = np.flatnonzero(labels == OPEN)
+                self._known = connected(count, sound[near_copies(sketches[sound], CLASSES)].tolist()), labels
+                self._read += len(part)
+                if len(sound) and self._read >= enough:
                     yield
-        if not backbone:
+        if not self._backbone:
             raise UserError(f"No photo can be used. {self.unreadable[0]}")
 
     def state(self) -> dict[str, Any]:
@@ -96,26 +93,29 @@ class Heap:
         ]
         return {"photos": photos, "estimate": estimate}
 
-    def _look_at(self, row: int) -> bool:
-        """Keep what is needed to find a photo's copies. Return whether it can be read."""
-        try:
-            pixels = self._images.read(row)
-        except UserError as error:
-            self.unreadable.append(str(error))
-            return False
-        self._small[row] = Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
-        self._sizes[row] = pixels.size
-        return True
+    def _readable(self, rows: Indices, is_sketched: NDArray[np.bool_]) -> Indices:
+        """Return the rows that can be decoded, and note what is wrong with the others."""
+        for row in rows.tolist():
+            try:
+                if not is_sketched[row]:
+                    self._images.read(row)
+                self._sizes[row] = os.path.getsize(self._images.paths[row])  # noqa: PTH202
+            except UserError as error:
+                self.unreadable.append(str(error))
+        return rows[self._sizes[rows] > 0]
 
-    def _keep(self, rows: Indices, features: torch.Tensor) -> None:
-        refuse_non_finite(features)
+    def _compute_features(self, rows: Indices, strategy: Strategy) -> None:
+        split = Split(self._images, np.zeros(len(self._names), np.int64), rows)
+        if not self._backbone:
+            self.config, model = pretrained_model(self.config, Data(["?"] * CLASSES, split), strategy)
+        consumer = Consumer(strategy.device, uses_channels_last(self.config, strategy.device))
+        loader = make_loader(self.config, split, CLASSES, consumer, training=False)
+        if not self._backbone:
+            self._backbone, _ = frozen_backbone(self.config, model, loader.shape, strategy, consumer.channels_last)
+        with progress_bar(
+            f"Reading the features of {len(rows):,} of {len(self._names):,} photos", len(rows)
+        ) as advance:
+            refuse_non_finite(features := compute_table([loader], self._backbone.features, strategy, advance))
         if not len(self._features):
             self._features = torch.empty((len(self._names), features.shape[1]), dtype=torch.bfloat16)
         self._features[rows] = features.bfloat16()
-
-    def _publish(self, part: Indices) -> None:
-        groups, labels = (each.copy() for each in self._known)
-        labels[part] = np.where(self._sizes[part], OPEN, DISCARDED)
-        if len(sound := np.flatnonzero(self._sizes)):
-            groups[sound] = sound[find_copies(lambda at: self._small[sound[at]], len(sound)).groups(len(sound))]
-        self._known, self._read = (groups, labels), self._read + len(part)
