@@ -19,7 +19,7 @@ WANTS := $(if $(filter file,$(origin PYTHON)),$(HAS),$(shell $(PYTHON) $(VERSION
 UNFIT := $(if $(and $(HAS),$(findstring <$(HAS)>,<$(WANTS)>)),,fresh-venv)
 
 .DEFAULT_GOAL := help
-.PHONY: help install fresh-venv train test test-all test-newest test-browser lint format tensorboard bench bench-accuracy bench-audit kill-resume gpu-check
+.PHONY: help install fresh-venv train test test-all test-newest test-browser lint format tensorboard bench bench-accuracy bench-audit bench-labelling kill-resume gpu-check
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -77,6 +77,9 @@ bench-accuracy: $(INSTALLED) ## Race for accuracy: ARGS=PHOTOS against fastai an
 
 bench-audit: $(INSTALLED) ## Count what task=audit finds in a spoilt copy of ARGS=PHOTOS, beside cleanlab; see docs/performance.md
 	$(BIN)/python -m benchmarks.audit $(ARGS)
+
+bench-labelling: $(INSTALLED) ## Score the labels that task=label chooses from ARGS=PHOTOS beside random ones
+	$(BIN)/python -m benchmarks.labelling $(ARGS)
 
 kill-resume: $(RUNNABLE) ## Kill 200 runs at random moments, and check that each resumes to the same weights
 	$(BIN)/python -m benchmarks.kill_resume $(ARGS)

@@ -195,6 +195,11 @@ def test_a_spreadsheet_that_saves_an_old_copy_loses_nothing(page, table):
     later = list(labels_in(table).items())[12:]
     table.write_text(edited, "utf-16")
     until(page, "#lacking", "lacks 12 labels")
+    page.get_by_role("button", name="Leave them out").click()
+    page.locator("#lacking").wait_for(state="hidden")
+    page.keyboard.press("u")
+    until(page, "#total", "24 labelled")
+    table.write_text(edited, "utf-16")
     page.get_by_role("button", name="Put them back").click()
     page.locator("#lacking").wait_for(state="hidden")
     assert list(labels_in(table).items())[12:] == later and "rose" in labels_in(table).values()

@@ -35,7 +35,7 @@ async function ask(path, change) {
 }
 
 function showStatus() {
-  const [kind, words] = trouble ? ["failed", unsaved ? "Not saved" : "Waiting"] : unsaved ? ["saving", "Saving…"] : ["saved", `Saved in ${given.file}`];
+  const [kind, words] = trouble ? ["failed", unsaved ? "Not saved" : "Cannot save"] : unsaved ? ["saving", "Saving…"] : ["saved", `Saved in ${given.file}`];
   one("#status").dataset.state = kind;
   if (one("#status").value !== words) one("#status").value = words;
   if (one("#trouble").textContent !== trouble) one("#trouble").textContent = trouble;

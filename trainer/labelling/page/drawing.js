@@ -120,10 +120,11 @@ function drawFooter() {
     hint = `${titleOf(screen.of)}: ${screen.start + 1} to ${screen.start + screen.photos.length} of ${screen.names.length}`;
     action = "Next page";
   }
+  if (selected.size) action = `Label ${selected.size}…`;
   const isLoading = all("#cards img").some((image) => !image.complete);
   one("#hint").textContent = selected.size ? `${selected.size} selected` : screen.photos.length ? hint : "";
   one("#go-on span").textContent = action;
-  one("#go-on").classList.toggle("primary", isSuggested || Boolean(screen.of));
+  one("#go-on").classList.toggle("primary", isSuggested || Boolean(screen.of || selected.size));
   one("#go-on").disabled = isTurning || isLoading || !one("#viewer").hidden;
   one("#go-on").hidden = screen.of ? screen.start + given.count >= screen.names.length : !screen.photos.length;
   one("#back").hidden = !screen.of;

@@ -102,6 +102,7 @@ const accept = () => decide(targets().filter((card) => isOpen(card) && suggestio
 
 function goOn() {
   if (one("#go-on").disabled || one("#go-on").hidden || !isReady()) return;
+  if (selected.size) return label();
   if (screen.of) return view(screen.of, screen.names, screen.start + given.count);
   const open = cards().filter(isOpen);
   if (open.some((card) => suggestionFor(card.photo))) decide(confirmable(), suggestionFor);
@@ -176,9 +177,12 @@ function between(from, to) {
   return places.includes(-1) ? [to] : cards().slice(Math.min(...places), Math.max(...places) + 1);
 }
 
-function settleLacking(decisionOf) {
-  if (isReady()) save([], () => ({ photos: Object.entries(state.lacking).map(([name, was]) => [name, state.decided.get(name) ?? null, decisionOf(was)]) }));
+function settleLacking(isRestored) {
+  const changeOf = ([name, was]) => (isRestored ? [name, null, was] : [name, was, null]);
+  if (isReady()) save([], () => ({ photos: Object.entries(state.lacking).map(changeOf) }));
 }
+
+let seen; // what the last look at the state found, so that an empty screen is asked for again only after a change
 
 async function keepInStep() {
   for (;;) {
@@ -192,7 +196,6 @@ async function keepInStep() {
     await pause(1500);
   }
 }
-let seen; // what the last look at the state found, so that an empty screen is asked for again only after a change
 
 one("#cards").onmousedown = (event) => {
   const card = event.target.closest(".card");
@@ -230,8 +233,8 @@ const buttons = {
   "go-on": goOn,
   "show-train": showTraining,
   copy: () => copy(one("#command").textContent),
-  restore: () => settleLacking((was) => was),
-  forget: () => settleLacking(() => null),
+  restore: () => settleLacking(true),
+  forget: () => settleLacking(false),
 };
 for (const [id, action] of Object.entries(buttons)) one(`#${id}`).onclick = () => action();
 
