@@ -26,7 +26,8 @@ _BOOKKEEPING = re.compile(r"(.*[\W_])?(id|idx)|index|k?fold|.*[a-z]I[dD]|no\.?|n
 # Headings that are more often about the file, or about its labelling, than about what it shows.
 _ABOUT_THE_FILE = re.compile(
     r"(image|img|file|orig(inal)?|is)?(width|height|[wh]|size|bytes|kb|channels|dpi|resolution|frame(no|number)?|batch"
-    r"|time(stamp)?|date|year|confidence|verified|reviewed|checked|difficult|duplicate|corrupt(ed)?)(px)?"
+    r"|time(stamp)?|date|year|confidence|verified|reviewed|checked|difficult|duplicate|corrupt(ed)?"
+    r"|camera|site|session|sequence|version|annotator)(px)?"
 )
 
 

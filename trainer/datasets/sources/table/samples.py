@@ -224,11 +224,13 @@ class TableReader:
 
     def _announce(self, path: Path, columns: Columns) -> None:
         """Note the columns that were used, and name the labels' unless their headings leave no choice."""
-        roles = {"image": [columns.image], "label": columns.labels, "split": columns.splits, "group": [columns.group]}
+        roles: dict[str, list[Any]] = {"image": [columns.image], "label": columns.labels}
+        roles |= {"split": columns.splits, "group": [columns.group]}
         used = {role: listed(map(columns.name, each)) for role, each in roles.items() if each and None not in each}
         self.columns_used = used | self.columns_used
         self.delimiter = self.delimiter or columns.sheet.delimiter
-        is_whole = sum(map(bool, columns.header)) < len(columns.labels) + len(used)
+        are_flags = self.labelling.are_classes or self.labelling.takes_lists
+        is_whole = are_flags and sum(map(bool, columns.header)) < len(columns.labels) + len(used)
         is_sure = columns.label_has_usual_name if len(columns.labels) == 1 else is_whole
         if columns.header and self.label_column == "auto" and not is_sure:
             self.warnings.append(
