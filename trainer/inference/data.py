@@ -119,6 +119,7 @@ def given_data(trained: Trained, given: Any) -> Data:
         return load_data(DatasetConfig.model_validate(folder | reading), None, labelling, trained.classes)
     # A Dataset with class names of its own numbers its labels by those.
     classes = None if class_names(given) else trained.classes
+    labelling = labelling.told(rules=trained.config.dataset, known=trained.classes)
     return from_objects(
         {"train": given}, classes, "auto", "from Python", labelling, trained.inputs.file_decoding.value_range
     )

@@ -45,7 +45,7 @@ def test_what_is_not_classes_is_refused_unless_the_user_insists(tmp_path, rows):
 def test_one_hot_columns(tmp_path, classes, one, zero):
     classes, rows = classes.split(","), [",".join(one if n == at else zero for at in range(3)) for n in (0, 1, 2, 1)]
     val = table(tmp_path, ",".join(classes[::-1]), rows[:1], "val.csv")
-    data = load(table(tmp_path, ",".join(classes), rows), f"dataset.val_file={val}")
+    data = load(table(tmp_path, ",".join(classes), rows), f"dataset.val_file={val}", "dataset.overlap=keep")
     assert names(data) == [*classes, classes[1]] and names(data, "val") == classes[2:]
 
 

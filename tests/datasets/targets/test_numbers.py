@@ -29,7 +29,7 @@ NUMBERS = "objective=regression"
 )
 @pytest.mark.slow
 def test_numbers_as_spreadsheets_write_them(tmp_path, cells, expected):
-    data = load(NUMBERS, *table(tmp_path, "weight", cells))
+    data = load(NUMBERS, *table(tmp_path, "weight", cells), "dataset.check_labels=false")
     assert (data.classes, [row[0] for row in values(data.train)]) == (["weight"], expected)
 
 
