@@ -61,6 +61,7 @@ train:
   profile: false         # write a torch.profiler trace of a few steps
   init_from: null        # start from the weights of an earlier run's folder, or of a .pt or .safetensors file
   cache_features: true   # where the front of the model is frozen and the views are fixed, run it once for each image
+  fast_features: false   # on an x86 CPU, run that front packed and fused, and in int8 for a large training split
   head_penalty: null     # solve the last layer before the first step, with this L2 penalty; auto cross-validates it
   calibrate: true        # fit the confidences to held-out images
 

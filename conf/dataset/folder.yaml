@@ -16,7 +16,7 @@ value_range: auto        # the stored values that are black and white, such as [
 colour_profiles: true    # convert photos with a colour profile to sRGB, as a viewer does
 decode_size: auto        # decode camera photos only to about this shorter side; auto: what the transform can use; null: whole
 skip_unreadable: false   # leave out files that cannot be decoded, and count them
-cache: auto              # keep the decoded images: true, false, or auto for when there is room
+cache: auto              # keep the decoded images: true, false, auto (if there is room) or large (only big files; auto under experiment=photos)
 cache_limit_gb: 20       # for everything in the cache; the least recently used go first
 downscale: null          # shrink larger images to this shorter side, such as 256
 val_fraction: 0.1        # share of the training images held out when there is no val folder; 0 for none

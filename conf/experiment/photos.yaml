@@ -20,6 +20,7 @@ export:
   preprocess: true
 train:
   head_penalty: auto
+  fast_features: true
   epochs: 6              # this and all below matter only when blocks are tuned
   log_every: 10
 loader:

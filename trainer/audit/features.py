@@ -17,6 +17,7 @@ from trainer.errors import UserError
 from trainer.features.backbone import FrozenBackbone
 from trainer.features.cache import cache_limit
 from trainer.features.model_split import CannotSplit, ModelSplit, split_model
+from trainer.features.packed import int8_backbone, make_backbone, wants_int8
 from trainer.features.table import compute_table, refuse_non_finite
 from trainer.host import available_memory
 from trainer.inference.forward import Embedding
@@ -28,7 +29,7 @@ from trainer.models.patches import refuse_lost_edge
 from trainer.reporting.text import counted
 from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import array_size, make_loader, uses_channels_last
-from trainer.training.choosing import PATCH, USUAL_SIZE, choose
+from trainer.training.choosing import PATCH, USUAL_SIZE, choose, read_sample
 from trainer.training.normalization import with_normalization
 
 OWN = "run"
@@ -124,10 +125,20 @@ def _computed(
             f"The features of {count:,} images need {needed / GB:,.1f} GB, which is more memory than is free. Audit a "
             "part of the data, or choose a narrower audit.backbone."
         )
+    backbones = [backbone] * len(splits)
+    if model_split and len(splits) > 1 and wants_int8(config.train, len(splits[0])):  # as a run has cached them
+        sample = read_sample(config, splits[0], classes, consumer)
+        backbones[0] = int8_backbone(model_split.backbone(model), backbone, strategy, sample)
+        backbones[0].open_cache(model_split.frozen, cache_limit(config))
     with progress_bar(f"Reading the features of {counted(count, 'image')}, from {source}", count) as advance:
-        values = compute_table(loaders, backbone.features, strategy, advance)
+        values = torch.cat(
+            [
+                compute_table([loader], each.features, strategy, advance)
+                for loader, each in zip(loaders, backbones, strict=True)
+            ]
+        )
     refuse_non_finite(values)
-    return AuditFeatures(values, source, backbone.computed, model_split if is_run else None)
+    return AuditFeatures(values, source, sum(each.computed for each in set(backbones)), model_split if is_run else None)
 
 
 def frozen_backbone(
@@ -137,7 +148,9 @@ def frozen_backbone(
     blank = torch.zeros((2, *shape), device=strategy.device)
     with suppress(CannotSplit):
         if config.audit.backbone != OWN and (model_split := split_model(model, blank)).width <= WIDEST:
-            backbone = FrozenBackbone(model_split.backbone(model), shape, strategy, channels_last=channels_last)
+            backbone = make_backbone(
+                model_split.backbone(model), shape, strategy, config.train, channels_last=channels_last
+            )
             backbone.open_cache(model_split.frozen, cache_limit(config))
             return backbone, model_split
     return FrozenBackbone(Embedding(model), shape, strategy, channels_last=channels_last), None

@@ -210,6 +210,7 @@ class TrainConfig(Section):
     profile: Annotated[bool, FREE] = False
     init_from: Annotated[str | None, PATH] = None
     cache_features: bool = True
+    fast_features: bool = False
     head_penalty: PositiveFloat | Auto | None = None
     calibrate: bool = True
 

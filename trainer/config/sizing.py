@@ -40,6 +40,15 @@ def with_decode_size(config: Config) -> Config:
     return config.model_copy(update={"dataset": dataset.model_copy(update={"decode_size": size})})
 
 
+def with_image_cache(config: Config) -> Config:
+    """Return the config with dataset.cache=large in place of auto, if its run reads each image only once."""
+    dataset, train = config.dataset, config.train
+    reads_once = train.fast_features and train.cache_features and config.model.arguments.get("freeze_backbone")
+    if not (reads_once and dataset.arguments.get("cache") == "auto" and dataset.target.startswith("trainer.")):
+        return config
+    return config.model_copy(update={"dataset": dataset.model_copy(update={"cache": "large"})})
+
+
 def _usable_side(steps: Steps) -> float:
     """Return the shorter side beyond which a photo gives these steps nothing more.
 

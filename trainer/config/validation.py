@@ -9,7 +9,7 @@ from trainer.config.environment import keep_secret
 from trainer.config.limits import refuse_excess
 from trainer.config.paths import PATH_KEYS, is_url, refuse_credentials
 from trainer.config.schema import Config
-from trainer.config.sizing import with_decode_size
+from trainer.config.sizing import with_decode_size, with_image_cache
 from trainer.config.tree import Tree, leaves, resolved, unresolved
 from trainer.errors import UserError
 
@@ -28,7 +28,7 @@ def validate(config: DictConfig) -> Config:
             refuse_credentials(key, value)
     if "experiment" in tree:
         raise UserError("The experiment's file must start with this line, or its keys go nowhere: # @package _global_")
-    typed = with_decode_size(check(tree, Config))
+    typed = with_image_cache(with_decode_size(check(tree, Config)))
     refuse_excess(typed.model_dump(by_alias=True))
     root, target = typed.dataset.arguments.get("root"), typed.dataset.target
     if is_url(root) and target.startswith("trainer.") and not target.endswith(".load_shards"):

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
+from statistics import fmean
 from typing import Any, Literal, TypeVar
 
 from pydantic import PositiveFloat, PositiveInt
@@ -18,6 +19,7 @@ from trainer.datasets.images.survey import survey_pixels
 from trainer.errors import UserError
 
 T = TypeVar("T")
+LARGE_FILE = 500_000  # bytes. Decoding a smaller one again costs about as much as writing its pixels.
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class ImageOptions:
     value_range: ValueRangeSetting | Literal["auto"] = None
     colour_profiles: bool = True
     decode_size: PositiveInt | None = None
-    cache: Literal["auto"] | bool = "auto"
+    cache: Literal["auto", "large"] | bool = "auto"
     cache_limit_gb: PositiveFloat = DEFAULT_LIMIT_GB
     downscale: PositiveInt | None = None
 
@@ -48,6 +50,9 @@ class ImageOptions:
             warnings += survey_pixels(images, decides=self.value_range == "auto")
         result: Images = Downscaled(images, self.downscale) if self.downscale else images
         if self.cache is False or not len(images) or images.runs_user_code:
+            return result
+        sample = range(0, len(images), len(images) // 8 + 1)
+        if self.cache == "large" and fmean(len(images.encoded(row)) for row in sample) < LARGE_FILE:
             return result
         try:
             return cached(result, f"{images.cache_key}, downscale {self.downscale}", self.cache_limit_gb * GB, split)

@@ -22,6 +22,8 @@ PIXELS_ON_A_CPU, PIXELS_ON_A_GPU, MOST_AT_ONCE = 8 * 224 * 224, 64 * 224 * 224, 
 class FrozenBackbone:
     """Runs a module on batches of one size, so that an image's features do not depend on which others were missing."""
 
+    is_int8 = False
+
     def __init__(self, module: nn.Module, shape: ImageShape, strategy: Strategy, *, channels_last: bool) -> None:
         pixels = PIXELS_ON_A_CPU if strategy.device.type == "cpu" else PIXELS_ON_A_GPU
         self.batch_size = min(MOST_AT_ONCE, max(1, pixels // math.prod(shape[1:])))
@@ -40,10 +42,14 @@ class FrozenBackbone:
         with fastest_attention(self._module, batch.device):
             return self._module(batch).float().cpu()
 
+    def noise(self) -> Tensor:
+        """Return a batch of one image of noise."""
+        return self._noise[:1].clone()
+
     def open_cache(self, weights: Iterable[Tensor], limit: float) -> None:
         """Find and keep features on disk from now on. `weights` are all the parameters and buffers that give them."""
         # What it makes of noise stands for its code, its precision and the kernels of this machine.
-        of_noise = self()
+        of_noise = self(self.noise())
         digest = digest_of((*weights, of_noise), f"features of {self._shape}")
         self._cache = FeatureCache(digest, of_noise.shape[1], limit)
 

@@ -17,6 +17,7 @@ from trainer.features.backbone import FrozenBackbone
 from trainer.features.cache import cache_limit
 from trainer.features.learner import SplitLearner
 from trainer.features.loader import FeatureLoader, Features, StaleCheck
+from trainer.features.packed import int8_backbone, make_backbone
 from trainer.features.table import Rows, compute_table, count_rows, count_views
 from trainer.host import available_memory
 from trainer.loading.loader import Loader, Loaders
@@ -45,10 +46,11 @@ class FeaturePass:
     learner: SplitLearner
     loaders: Loaders
     in_order: Callable[[], Loader]  # makes a loader that gives each training image once
+    sample: Callable[[], Tensor]  # reads a few training images
     channels_last: bool
     after_batch: Callable[[], object]
     laps: list[Lap] = field(default_factory=list)  # the waits for images, and the work on them
-    _backbones: dict[ImageShape, FrozenBackbone] = field(default_factory=dict)
+    _backbones: dict[tuple[ImageShape, bool], FrozenBackbone] = field(default_factory=dict)
 
     def suitable_splits(self, total_steps: int) -> list[str]:
         """Return the names of the splits that gain from it, and log any obstacle that a user can remove."""
@@ -70,13 +72,17 @@ class FeaturePass:
             return []
         return names
 
-    def run(self, names: list[str], deadline: float) -> tuple[Loaders, dict[str, Any] | None]:
-        """Return the loaders with features in place of these splits' images, and the summary's section on that."""
+    def run(self, names: list[str], deadline: float, *, int8: bool) -> tuple[Loaders, dict[str, Any] | None]:
+        """Return the loaders with features in place of these splits' images, and the summary's section on that.
+
+        `int8` is for training images alone, so that scores are those of the model as it is saved and exported.
+        """
         strategy, are_stale = self.learner.strategy, StaleCheck(self.learner.model_split.frozen)
         cached: dict[str, Any] = {}
         for name in names:
             loader = getattr(self.loaders, name)
-            table = self._table(self.in_order() if name == "train" else loader, TITLES[name], deadline)
+            backbone = self._backbone(loader.shape, int8=int8 and name == "train")
+            table = self._table(backbone, self.in_order() if name == "train" else loader, TITLES[name], deadline)
             if table is None:
                 log.info("The frozen layers run in every epoch, as train.time_limit is too short for a whole pass.")
                 break
@@ -85,19 +91,20 @@ class FeaturePass:
         if not cached:
             return self.loaders, None
 
-        computed = sum(strategy.gather(sum(each.computed for each in self._backbones.values())))
-        reused = sum(strategy.gather(sum(each.reused for each in self._backbones.values())))
+        backbones = set(self._backbones.values())
+        computed = sum(strategy.gather(sum(each.computed for each in backbones)))
+        reused = sum(strategy.gather(sum(each.reused for each in backbones)))
         speed = Throughput.of(totals(self.laps), computed + reused, len(waits(self.laps)))
         facts = {"splits": list(cached), "computed": computed, "reused": reused, "throughput": speed and vars(speed)}
-        return replace(self.loaders, **cached), facts
+        return replace(self.loaders, **cached), facts | {"int8": any(each.is_int8 for each in backbones)}
 
     def _gives_like_training(self, shape: ImageShape) -> bool:
         blank = torch.zeros((2, *shape), device=self.learner.strategy.device)
         return shape == self.loaders.train.shape or self.learner.model_split.suits(self.learner.model, blank)
 
-    def _table(self, loader: Loader, title: str, deadline: float) -> Tensor | None:
+    def _table(self, backbone: FrozenBackbone, loader: Loader, title: str, deadline: float) -> Tensor | None:
         """Return the features of the loader's images, or None as soon as it is clear that they would be late."""
-        strategy, backbone, total = self.learner.strategy, self._backbone(loader.shape), count_rows([loader])
+        strategy, total = self.learner.strategy, count_rows([loader])
         clock, began, is_late = Stopwatch(), time.perf_counter(), False
 
         def timed(batches: Iterable[Rows]) -> Iterator[Rows]:
@@ -127,10 +134,14 @@ class FeaturePass:
         self.laps += clock.read()
         return None if strategy.largest(is_late) else table
 
-    def _backbone(self, shape: ImageShape) -> FrozenBackbone:
-        if shape not in self._backbones:
+    def _backbone(self, shape: ImageShape, *, int8: bool) -> FrozenBackbone:
+        if (shape, int8) not in self._backbones:
             learner, model_split = self.learner, self.learner.model_split
-            module = model_split.backbone(learner.model)
-            self._backbones[shape] = FrozenBackbone(module, shape, learner.strategy, channels_last=self.channels_last)
-            self._backbones[shape].open_cache(model_split.frozen, cache_limit(self.config))
-        return self._backbones[shape]
+            module, strategy = model_split.backbone(learner.model), learner.strategy
+            if int8:
+                backbone = int8_backbone(module, self._backbone(shape, int8=False), strategy, self.sample())
+            else:
+                backbone = make_backbone(module, shape, strategy, self.config.train, channels_last=self.channels_last)
+            backbone.open_cache(model_split.frozen, cache_limit(self.config))
+            self._backbones[shape, int8] = backbone
+        return self._backbones[shape, int8]

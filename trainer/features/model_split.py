@@ -135,7 +135,7 @@ def _shape_for_one_image(value: object) -> tuple[int, ...]:
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([each.reshape(len(each), -1).float() for each in tensors], 1)
+    return torch.cat([each.reshape(each.shape[0], -1).float() for each in tensors], 1)
 
 
 def _at_last_layer(root: Part) -> _Halves:

@@ -11,12 +11,12 @@ import torch
 
 from trainer.config import Config
 from trainer.config.stored import with_values
-from trainer.datasets import Data
+from trainer.datasets import Data, Split
 from trainer.datasets.cache.values import recall, remember
 from trainer.engine.timing import time_calls
 from trainer.errors import UserError
-from trainer.features.backbone import FrozenBackbone
 from trainer.features.feature_pass import MEMORY_SHARE
+from trainer.features.packed import make_backbone, shape_of
 from trainer.host import available_memory, usable_cores
 from trainer.loading.build import Consumer
 from trainer.models.build import build_model
@@ -38,6 +38,7 @@ TUNED_BLOCKS = 3
 MOST_EXPANDED = 4000  # samples that get random features, with which solving takes their cube
 FEWEST_EPOCHS = 3  # for which tuning is worth a try
 DOWNLOAD_SECONDS = 60  # allowed for the larger backbone's weights
+SAMPLE_IMAGES = 8
 TRIAL_SHARE, TRIAL_SECONDS = 0.015, 5.0
 SAFETY = 1.15  # a machine's speed drifts, and a pass cannot be cut short
 
@@ -81,6 +82,14 @@ def choose(config: Config, data: Data, strategy: Strategy, began: float, first: 
     return values
 
 
+def read_sample(config: Config, split: Split, classes: int, consumer: Consumer) -> torch.Tensor:
+    """Return a few of the split's images, evenly spaced, under the training transform. Every rank gets the same."""
+    sample = replace(split, rows=split.rows[:: -(-len(split) // SAMPLE_IMAGES)])
+    inline, alone = with_values(config, {"loader.num_workers": 0}), Consumer(consumer.device, consumer.channels_last)
+    with closing(make_loader_in_order(inline, sample, classes, alone)) as loader:
+        return torch.cat([batch.images for batch in loader.read(0)])
+
+
 @dataclass
 class _Chooser:
     config: Config
@@ -111,6 +120,7 @@ class _Chooser:
             self.given,
             self.data.classes,
             strategy.precision,
+            config.train.fast_features,
             strategy.device.type,
         )
         key = f"choice for {(*setting, torch.get_num_threads() * strategy.world.ranks)}"
@@ -203,28 +213,24 @@ class _Chooser:
     def _measure(self, choice: Candidate, *, must: bool = False) -> bool:
         """Time a candidate on this machine. Return False if its weights cannot be had."""
         values = {key: value for key, value, given in zip(KEYS, choice, self.given, strict=True) if given == "auto"}
-        config, strategy = with_values(self.config, values | {"loader.num_workers": 0}), self.strategy
+        config, strategy = with_values(self.config, values), self.strategy
         config, classes = with_normalization(config, self.data, quietly=True), len(self.data.classes)
         consumer = Consumer(strategy.device, uses_channels_last(config, strategy.device))
-        sample = replace(self.data.train, rows=self.data.train.rows[:: -(-len(self.data.train) // 8)])
-        with closing(make_loader_in_order(config, sample, classes, consumer)) as loader:
-            started = time.perf_counter()
-            for _ in loader.read(0):
-                pass
-            loading = (time.perf_counter() - started) / len(sample) / usable_cores()
+        started, images = time.perf_counter(), read_sample(config, self.data.train, classes, consumer)
+        loading, shape = (time.perf_counter() - started) / len(images) / usable_cores(), shape_of(images)
         try:
             if choice.name not in (each.name for each in self.measured):  # so that no download is timed
                 download = config.dataset.arguments.get("download", True)
-                build_model(config.model, classes, loader.shape, restoring=bool(self.first), download=download)
+                build_model(config.model, classes, shape, restoring=bool(self.first), download=download)
         except UserError as error:
             if must:
                 raise
             log.info(f"{choice.name} is passed over. {str(error).splitlines()[0]}")
             return False
         started = time.perf_counter()
-        model = build_model(config.model, classes, loader.shape, restoring=True).to(strategy.device)
+        model = build_model(config.model, classes, shape, restoring=True).to(strategy.device)
         building = time.perf_counter() - started
-        backbone = FrozenBackbone(model, loader.shape, strategy, channels_last=consumer.channels_last)
+        backbone = make_backbone(model, shape, strategy, config.train, channels_last=consumer.channels_last)
         backbone()  # chooses kernels
         budget = min(TRIAL_SECONDS, TRIAL_SHARE * self._left)
         timed = time_calls(

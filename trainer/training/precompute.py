@@ -18,9 +18,11 @@ from trainer.features.head import HeadFitter
 from trainer.features.head_solver import MOST_PENALTY
 from trainer.features.learner import SplitLearner
 from trainer.features.loader import FeatureLoader
+from trainer.features.packed import wants_int8
 from trainer.loading.build import Consumer
 from trainer.loading.loader import Loaders
 from trainer.training.build_loaders import make_loader_in_order
+from trainer.training.choosing import read_sample
 
 
 class Precomputation:
@@ -57,8 +59,9 @@ class Precomputation:
         run, loaders = self._run, self._loaders
         in_order = partial(make_loader_in_order, run.config, run.data.train, len(run.data.classes), consumer)
         if isinstance(learner := run.learner, SplitLearner):
+            sample = partial(read_sample, run.config, run.data.train, len(run.data.classes), consumer)
             features = FeaturePass(
-                run.config, run.data, learner, loaders, in_order, consumer.channels_last, after_batch
+                run.config, run.data, learner, loaders, in_order, sample, consumer.channels_last, after_batch
             )
             loaders = self._compute_features(features, began)
         if self._head and not self._checkpoint:
@@ -76,12 +79,14 @@ class Precomputation:
     def _compute_features(self, features: FeaturePass, began: float) -> Loaders:
         limit, started, deadline = self._run.config.train.time_limit, time.perf_counter(), math.inf
         if self._checkpoint:  # which decides, as features round differently from the whole model
-            names = self.facts["features"]["splits"] if self.facts["features"] else []
+            before = self.facts["features"] or {}
+            names, int8 = before.get("splits", []), before.get("int8", False)
         else:
+            int8 = wants_int8(self._run.config.train, len(self._run.data.train))
             names = features.suitable_splits(self._run.timeline.total_steps)
             if limit and not self._head:
                 deadline = began + limit
-        loaders, self.facts["features"] = features.run(names, deadline)
+        loaders, self.facts["features"] = features.run(names, deadline, int8=int8)
         waited = sum(waits(features.laps))
         self.laps += [("feature_wait", waited), ("features", time.perf_counter() - started - waited)]
         return loaders
