@@ -6,6 +6,7 @@ from scipy import stats
 
 from tests.compare.tools import compared, copy_of
 from trainer.compare.comparison import Comparison
+from trainer.compare.difference import Difference
 from trainer.compare.finding import find_groups
 
 A, B = [0.70, 0.74, 0.69, 0.77], [0.72, 0.75, 0.72, 0.78]
@@ -44,6 +45,12 @@ def test_groups_that_differ_only_by_chance_are_called_different_one_time_in_twen
 
     found = (Comparison.of(side(range(4)), side(range(first_seed, first_seed + 4)), [], None) for _ in range(2000))
     assert 0.035 < np.mean([each.difference.is_clear for each in found]) < 0.065
+
+
+def test_copies_of_a_sample_add_no_evidence():
+    differences = np.subtract(B, A)
+    copied = Difference.paired(np.repeat(differences, 5), np.repeat(np.arange(4), 5))
+    assert copied.interval == pytest.approx(tuple(stats.ttest_rel(B, A).confidence_interval()))
 
 
 def test_of_several_configurations_validation_picks_the_one_that_is_tested(real):

@@ -1,11 +1,10 @@
 """A difference between two scores, and how sure it is."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 LEVEL = 0.05
 
@@ -23,16 +22,19 @@ class Difference:
 
         if samples < 2 or not math.isfinite(standard_error):
             return cls(value)
-        if standard_error <= 1e-9 * abs(value):
+        if standard_error <= 1e-9 * abs(value):  # nothing but rounding
             return cls(value, (value, value), None if value else 1.0)
         reach = standard_error * float(stdtrit(samples - 1, 1 - LEVEL / 2))
         return cls(value, (value - reach, value + reach), 2 * float(stdtr(samples - 1, -abs(value) / standard_error)))
 
     @classmethod
-    def paired(cls, differences: Sequence[float] | NDArray[np.float64]) -> "Difference":
-        count = len(differences)
-        error = float(np.std(differences, ddof=1)) / math.sqrt(count) if count > 1 else math.nan
-        return cls.of(float(np.mean(differences)), error, count)
+    def paired(cls, differences: ArrayLike, units: NDArray[np.intp] | None = None) -> "Difference":
+        """Judge the mean of paired differences. Those of one of the `units`, such as a subject, vary together."""
+        values = np.asarray(differences, np.float64)
+        sums = np.bincount(np.arange(len(values)) if units is None else units, values - values.mean())
+        count = len(sums)
+        error = math.sqrt((sums**2).sum() * count / max(count - 1, 1)) / len(values)
+        return cls.of(float(values.mean()), error, count)
 
     @property
     def is_clear(self) -> bool:

@@ -48,9 +48,9 @@ def find_groups(place: Path, tags: Iterable[str] = ()) -> list[Group]:
         if reason:
             passed_over[reason].append(folder)
         if result and reason in (None, "failed"):  # a seed that diverged counts against its configuration
-            settings = result.settings(job.swept).items()
-            key = frozenset((key, repr(value) if isinstance(value, list) else value) for key, value in settings)
-            alike[key].append((result, job))
+            items = result.settings(job.swept).items()
+            same = frozenset((key, repr(value) if isinstance(value, list) else value) for key, value in items)
+            alike[same].append((result, job))
 
     groups = []
     for runs in alike.values():

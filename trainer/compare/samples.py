@@ -72,6 +72,9 @@ def compare_samples(folders: Sequence[Path], overrides: Sequence[str], output: P
             "trained on. To score both on other images, add dataset=folder dataset.root=PATH"
         )
     left_out = a.evaluation.samples + b.evaluation.samples - 2 * len(shared)
+    # Copies, and images of one subject, are no independent evidence.
+    groups = np.arange(b.evaluation.samples) if split.groups is None else split.groups[b.evaluation.ids]
+    units = np.unique(groups[[unseen_b[key] for key in shared]], return_inverse=True)[1]
     a, b = a.only([unseen_a[key] for key in shared]), b.only([unseen_b[key] for key in shared])
     before, after = a.objective.errors(a.evaluation), b.objective.errors(b.evaluation)
     by_class, growth = Counter[tuple[str, str]](), np.zeros(len(shared))
@@ -83,13 +86,14 @@ def compare_samples(folders: Sequence[Path], overrides: Sequence[str], output: P
             by_class.update((a.evaluation.classes[label], change) for label in labels)
 
     if before is None or np.ma.is_masked(before) or a.objective.headline != next(iter(a.objective.scores)):
-        difference = _bootstrapped(a, b)
+        difference = _bootstrapped(a, b, units)
     elif before.dtype == bool:
-        difference = Difference.paired(-growth)
-        if changed := np.count_nonzero(growth):  # McNemar's exact test, since t is too bold when few samples change
+        difference = Difference.paired(-growth, units)
+        # McNemar's exact test, since t is too bold when few samples change. It needs independent ones.
+        if (changed := np.count_nonzero(growth)) and changed == len(set(units[growth != 0])):
             difference = replace(difference, p=float(binomtest(np.count_nonzero(growth < 0), changed).pvalue))
     else:
-        difference = Difference.paired(growth)
+        difference = Difference.paired(growth, units)
 
     columns = {"change": np.where(growth < 0, "fixed", "broken").tolist()} | b.columns("label")
     columns |= a.columns("predicted", "against_") | b.columns("predicted", "run_")
@@ -140,9 +144,10 @@ def _by_sample(errors: NDArray[Any]) -> NDArray[np.float64]:
     return np.ma.filled(columns.any(1) if errors.dtype == bool else columns.mean(1), 0).astype(np.float64)
 
 
-def _bootstrapped(a: _Answers, b: _Answers) -> Difference:
-    """Judge the difference in a score that is no mean over the samples, by drawing them anew."""
-    count, random = a.evaluation.samples, np.random.default_rng(0)
-    draws = (random.integers(count, size=count) for _ in range(RESAMPLES))
+def _bootstrapped(a: _Answers, b: _Answers, units: NDArray[np.intp]) -> Difference:
+    """Judge the difference in a score that is no mean over the samples, by drawing their units anew."""
+    count, random = int(units.max()) + 1, np.random.default_rng(0)
+    times = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
+    draws = (np.repeat(np.arange(len(units)), each[units]) for each in times)
     error = np.nanstd([b.only(drawn).score() - a.only(drawn).score() for drawn in draws], ddof=1)
     return Difference.of(b.score() - a.score(), float(error), count)

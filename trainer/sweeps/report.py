@@ -38,13 +38,13 @@ class Report:
     def csv(self) -> str:
         rows = []
         for rank, group in self.ranking.ranked():
-            means = {}
+            means: dict[str, float | None] = {}
             for column in self._columns if self._repeats else ():
                 means |= column.numbers(group) if column.has_spread else {}
             counts = {"jobs_finished": len(group.finished), "jobs_failed": group.failed} if self._repeats else {}
             for result in group.results:
                 job, values, error = self._jobs[result.folder]
-                row = {"rank": rank, "job": job.number}
+                row: dict[str, object] = {"rank": rank, "job": job.number}
                 row |= {key: "null" if value is None else value for key, value in values.items()}
                 row |= {key: group.settings.get(key) for key in self._unswept} | {"status": result.status}
                 row |= {column.name: result.figure(column.name) for column in self._columns}
