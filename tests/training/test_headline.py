@@ -31,7 +31,7 @@ def last_row(run):
     return list(csv.DictReader((run / "metrics.csv").read_text("utf-8").splitlines()))[-1]
 
 
-@pytest.mark.parametrize("steering", [[], ["train.patience=2"]])
+@pytest.mark.parametrize("steering", [[], ["train.patience=2"], ["scheduler=plateau"]])
 def test_without_a_test_split_the_last_epoch_leads(tmp_path, capsys, steering):
     summary = fit_noise(run := tmp_path / "run", *steering)
     headline, said = summary["headline"], capsys.readouterr().out
