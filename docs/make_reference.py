@@ -52,6 +52,7 @@ MEANINGS = {
     "record.with_model": "written by trainer: the settings that came with the model's option",
     "record.left_out": "written by trainer: the experiment's keys that were meant for other options",
     "record.lasting": "written by a run: further dataset keys that stay when the same option is chosen again",
+    "record.names_data": "written by trainer: whether the command that reopens a run chose its dataset anew",
     "record.chosen": "written by a run: the keys that it filled in for its data and machine",
     "record.environment": "written by a run: a 16-bit fingerprint of each variable that decides its result",
 }
