@@ -285,7 +285,7 @@ def test_photos_are_evaluated_on_torchvisions_pixels(tmp_path):
 
 def test_photos_of_mixed_sizes_need_a_step_that_sizes_them(tmp_path):
     overrides = write_photos(tmp_path, [(30, 26), (25, 40)])
-    with pytest.raises(UserError, match=r"cannot share a batch.*transform=imagenet"):
+    with pytest.raises(UserError, match=r"cannot share a batch.*transform=photos"):
         trainer.build_loaders(trainer.compose([*overrides, "transform=none"]))
 
 

@@ -99,7 +99,7 @@ def test_files_of_one_size_give_the_same_batches_cached_or_not(tmp_path, transfo
 @pytest.mark.parametrize("cache", ["true", "false"])
 def test_the_one_file_of_another_size_is_named_before_the_first_batch(tmp_path, cache):
     data = [*write_photos(tmp_path, [(32, 32)] * 39 + [(34, 33)]), f"dataset.cache={cache}"]
-    with pytest.raises(UserError, match=r"differ in size: .*39\.png is 33×34 and another is 32×32.*transform=imagenet"):
+    with pytest.raises(UserError, match=r"differ in size: .*39\.png is 33×34 and another is 32×32.*transform=photos"):
         trainer.build_loaders(trainer.compose([*data, "transform=cifar"]))
     assert trainer.build_loaders(trainer.compose([*data, "transform=imagenet"])).train.shape == (3, 224, 224)
 

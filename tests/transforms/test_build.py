@@ -192,7 +192,7 @@ def test_a_mistake_in_our_normalization_names_it():
 
 def test_images_of_many_sizes():
     assert pipeline_of({"a": tv("RandomCrop", size=999)}, HALF, size=None).steps[0].batched.fixes_size
-    with pytest.raises(UserError, match=r"transform\.train\.a\.size is null.*transform=imagenet"):
+    with pytest.raises(UserError, match=r"transform\.train\.a\.size is null.*transform=photos"):
         pipeline_of({"a": tv("RandomCrop", size=None)}, size=None)
     with pytest.raises(UserError, match="9×9 does not fit in an image of 8×8"):
         pipeline_of({"a": tv("Resize", size=[8, 8]), "b": tv("RandomCrop", size=9)}, size=None)

@@ -105,7 +105,7 @@ class Reader:
             raise UserError(
                 f"A crop in {self.key} has size=null, which means the size of the images, but they differ in size: "
                 f"{self.images.name(row)} is {size[0]}×{size[1]} and another is {wanted[0]}×{wanted[1]}. "
-                "Use transform=imagenet, or give a size."
+                "Use transform=photos, or give a size."
             )
         return size
 
@@ -168,7 +168,7 @@ class Reader:
         return (
             f"After {self.key}, {self.images.name(row)} is {found} ({image.dtype}) and another is {wanted} "
             f"({self.dtype}), so they cannot share a batch. Use a transform that resizes or crops to one size, "
-            "such as transform=imagenet."
+            "such as transform=photos."
         )
 
 

@@ -83,7 +83,7 @@ def _arguments(component: Component, target: Any, key: str, data_size: Size | No
         if data_size is None:
             raise SizeNeeded(
                 f"{key}.size is null, which means the size of the images, but that is not known. "
-                "Use transform=imagenet, or give a size."
+                "Use transform=photos, or give a size."
             )
         arguments["size"] = list(data_size)
     return arguments

@@ -228,3 +228,9 @@ def test_numbered_folders_are_named_and_none_is_left_a_number(tmp_path):
     write_files(tmp_path, "001/a.png", "002/a.png")
     assert load("folder", tmp_path, "dataset.class_names={1:yew,2:fig}").classes == ["yew", "fig"]
     assert "no name for 002" in refusal("folder", tmp_path, "dataset.class_names=[yew,fig]")
+
+
+def test_a_tar_file_does_not_lose_a_class_to_its_format(tmp_path):
+    endings = ["png", "png", "jp2", "jp2"]
+    members = [each for n in range(4) for each in ((f"{n}.{endings[n]}", image(n)), (f"{n}.cls", min(n, 2)))]
+    assert "2 labels in" in refusal("shards", write_tar(tmp_path / "a.tar", members))

@@ -16,8 +16,8 @@ from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.formats import READ_THE_REST, way_on
-from trainer.datasets.sources.layouts.advice import SMALL_SHARE, refuse_lost_formats, unpack_file, unpack_files_in
+from trainer.datasets.sources.formats import READ_THE_REST, SMALL_SHARE, way_on
+from trainer.datasets.sources.layouts.advice import refuse_lost_formats, unpack_file, unpack_files_in
 from trainer.datasets.sources.layouts.inference import LAYOUT, LayoutGuesser
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern
 from trainer.datasets.sources.layouts.split_lists import SplitLists, inner_marks

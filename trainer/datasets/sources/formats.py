@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from trainer.datasets.walking import extension_of
 
+SMALL_SHARE = 0.1  # of the images, which may be left out without a question
 READ_THE_REST = "or set dataset.strict_reading=false to go on without them."
 UNREAD_IMAGES = (
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),

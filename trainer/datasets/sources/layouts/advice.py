@@ -7,11 +7,10 @@ from pathlib import Path
 
 from trainer.config.overrides import shell_word
 from trainer.config.schema import ReadingRules
-from trainer.datasets.sources.formats import UNREAD_IMAGES, way_on
+from trainer.datasets.sources.formats import SMALL_SHARE, UNREAD_IMAGES, way_on
 from trainer.datasets.sources.layouts.words import split_of
 from trainer.datasets.walking import Folder, extension_of
 
-SMALL_SHARE = 0.1  # of the images, which may be left out without a question
 MOST_COMMANDS = 5
 MOST_TABLES = 20
 TABLE_BYTES = 2**18

@@ -17,6 +17,7 @@ from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.manifest import Manifest
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
+from trainer.datasets.sources.formats import READ_THE_REST, SMALL_SHARE
 from trainer.datasets.sources.other_columns import SplitChoice
 from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, LabelColumns, Schema
 from trainer.datasets.sources.shard_names import refuse_held_out
@@ -85,6 +86,10 @@ def load_shards(
             continue
         make = partial(kind.make_index, image=image, labels=columns.columns)
         for file, index in zip(own, indexes_of(own, make, f"{image}, {columns.columns}", split), strict=True):
+            if (lost := int(index.schema.metadata.get(b"imageless", 0))) > max(1, len(index) * SMALL_SHARE):
+                rules.doubt(
+                    f"{lost:,} labels in {file.name} have no image in a format that is read. Add those, {READ_THE_REST}"
+                )
             if len(index):
                 found[split].append((shard := kind(file, index)).labels(index, columns.columns))
                 checksums[split][name_of[file.path]] = shard.fingerprint().hex()

@@ -148,7 +148,7 @@ class TarShard(Shard):
         )
         return pa.table(
             {**columns, "labels": pa.array([text for _, text, _ in rows], pa.string()).dictionary_encode()},
-            metadata={"warnings": json.dumps([warning] if imageless else [])},
+            metadata={"warnings": json.dumps([warning] if imageless else []), "imageless": str(len(imageless))},
         )
 
     def labels(self, index: Any, columns: list[str]) -> FileLabels:
