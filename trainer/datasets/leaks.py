@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from trainer.config.paths import is_url
 from trainer.config.schema import DatasetConfig
@@ -30,6 +31,7 @@ class Kinship(NamedTuple):
     sketches: Sketches
 
 
+@threadpool_limits.wrap(1, "blas")  # the products are small, and idle threads would spin on the decoders' cores
 def find_kinship(data: Data, config: DatasetConfig) -> Kinship | None:
     """Find the copies and the subjects, or return None if no key asks for them."""
     compares = config.group_duplicates == "auto" or config.overlap == "drop"
@@ -146,8 +148,8 @@ def _grouped(split: Split, groups: Indices, subjects: Names, copies: Names) -> S
 def _without(data: Data, overlap: Mask, reason: str) -> Data:
     train, count = replace(data.train, rows=data.train.rows[~overlap]), int(overlap.sum())
     problem = f"{count:,} of the {len(overlap):,} training images have {reason}"
-    lost = np.setdiff1d(data.train.chosen_strata, train.chosen_strata) if train.strata is None else []
-    if len(lost) or not train:
+    lost = np.setdiff1d(data.train.chosen_strata, train.chosen_strata)
+    if not train or (len(lost) and train.strata is None):
         of = f" of {listed(data.classes[label] for label in lost)}" if train else ""
         raise UserError(
             f"{problem}, and without them none{of} would be left. Divide the data so that each lies in one split, or "

@@ -171,7 +171,7 @@ class StoredManifest:
         if not changed:
             return data
         warning = f"The {listed(changed)} labels are not those that the run read. The run keeps the ones that it had."
-        return replace(data, classes=self.facts["classes"], warnings=[*data.warnings, warning], **splits)
+        return replace(data, classes=self.facts["classes"], warnings=[*data.warnings, warning], **splits)  # type: ignore[arg-type]
 
     def _reopen_files(self, config: DatasetConfig, labelling: Labelling, strict: bool) -> Data | None:
         options = TypeAdapter(ImageOptions).validate_python(config.arguments)
@@ -200,7 +200,9 @@ class StoredManifest:
             if not len(files):
                 continue
             images = open_files(files, options, name, warnings, survey=False)
-            own = {key: column[kept] for key in COLUMNS if (column := self.columns.get(f"{name}/{key}")) is not None}
+            own: Any = {
+                key: column[kept] for key in COLUMNS if (column := self.columns.get(f"{name}/{key}")) is not None
+            }
             splits[name] = Split(images, rows=np.flatnonzero(own.pop("chosen")), digests=files.digests(), **own)
         splits["train"] = replace(splits["train"], strata=labelling.strata(splits["train"].labels))
         data = Data.of(self.facts["classes"], splits, "", warnings)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,7 +81,7 @@ def _thumbnail(images: Images, row: int) -> Pixels:
         if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
             return np.asarray(Image.fromarray(pixels).resize(size, smooth))
         grey = Image.fromarray(np.nan_to_num(pixels.mean(2, np.float32))).resize(size, smooth)
-        return np.dstack([grey] * 3)
+        return np.asarray(grey)[:, :, None].repeat(3, 2)
     return unread
 
 
@@ -110,12 +111,15 @@ def near_copies(sketches: Sketches, classes: int) -> Indices:
     details = sketches["detail"][rows]
     references = _unit(details[np.random.default_rng(0).permutation(len(rows))[:REFERENCES]])
     pairs, found = _likely_pairs(details), []
-    for part in np.array_split(pairs, len(pairs) // CHUNK + 1):
-        ones, others = _unit(details[part[:, 0]]), details[part[:, 1]]
-        distances = 1 - np.max([(ones * _unit(turned)).sum(1) for turned in _turns(others)], 0)
+    for batch in np.array_split(pairs, len(pairs) // CHUNK + 1):
+        ones, others = (_unit(details[side]).reshape(-1, SIDE, SIDE) for side in batch.T)
+        distances = 1 - np.max([np.einsum("nij,nij->n", ones, turned) for turned in _turns(others)], 0)
+        part, distances = batch[distances < NEAR], distances[distances < NEAR]
         # Among digits, or parts on one conveyor, different images are close too. So a copy must be far closer than the
         # nearest few that are clearly others, or than half of its class.
-        around = np.sort(1 - ones @ references.T)[:, : max(NEIGHBOUR, len(references) // (2 * classes)) + 1]
+        around = np.sort(1 - _unit(details[part[:, 0]]) @ references.T)[
+            :, : max(NEIGHBOUR, len(references) // (2 * classes)) + 1
+        ]
         room = around[np.arange(len(part)), ((around < NEAR).sum(1) + NEIGHBOUR).clip(max=around.shape[1] - 1)]
         limits = np.maximum(NEAR * np.minimum(room / FAR, 1) ** 4, NEXT * around[:, -1])
         found.append(part[distances + 1e-5 < limits])
@@ -125,7 +129,7 @@ def near_copies(sketches: Sketches, classes: int) -> Indices:
 def _likely_pairs(details: NDArray[np.int8]) -> Indices:
     """Pair each image with the few earlier ones most like it, among those that random hyperplanes sort near it."""
     half, random, pairs = SIDE // 2, np.random.default_rng(0), []
-    symmetric = _unit(sum(turned[:, :half, :half].astype(np.int16) for turned in _turns(details)))
+    symmetric = _unit(np.sum([turned[:, :half, :half] for turned in _turns(details)], 0, np.int16))
     later = np.triu(np.full((CHUNK, CHUNK), 3, np.float32))
     for _ in range(ORDERS if len(details) > CHUNK else 1):
         sides = symmetric @ random.standard_normal((half * half, 32), np.float32) > 0
@@ -139,7 +143,7 @@ def _likely_pairs(details: NDArray[np.int8]) -> Indices:
     return np.column_stack(np.divmod(np.unique(np.concatenate(pairs)), len(details)))
 
 
-def _turns(details: NDArray[np.int8]) -> list[NDArray[np.int8]]:
+def _turns(details: NDArray[Any]) -> list[NDArray[Any]]:
     return [np.rot90(side, turns, (1, 2)) for side in (details, details[:, ::-1]) for turns in range(4)]
 
 
