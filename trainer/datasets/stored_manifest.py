@@ -160,7 +160,7 @@ class StoredManifest:
 
     def _with_own_labels(self, data: Data, strict: bool) -> Data:
         """Put the run's labels in place of any that now read differently, or refuse those if `strict`."""
-        splits, changed = data.splits, []
+        splits, changed = dict[str, Any](), []
         for name, split in data.splits.items():
             labels = self.columns.get(f"{name}/labels", self.columns["train/labels"])
             if data.classes != self.facts["classes"] or not np.array_equal(labels, split.labels, equal_nan=True):

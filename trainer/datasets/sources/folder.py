@@ -123,7 +123,8 @@ class _Scanner:
                 self.warnings.append(
                     f"Passed over folders in {root.path} that are not train, val or test: {names(others)}."
                 )
-            for each in others if (train := outer.get("train")) else ():
+            for each in others:
+                train = outer.get("train", each)
                 if not split_of(each.name) and inner_names(each) & inner_names(train) and each.size > train.size:
                     self.rules.doubt(
                         f"{each.path} has more images than {train.name}. Move them into a split, {READ_THE_REST}"

@@ -114,7 +114,7 @@ class SplitLists:
 
 def inner_marks(root: Folder, rows: list[tuple[str, str]]) -> Marks:
     """Mark the rows, of label and path, in a val or test folder that lies beside a train folder and is no class."""
-    held = {}
+    held: dict[Path, str] = {}
     for folder in root.walk():
         named = {each.path: SPLIT_OF.get(each.name.lower()) for each in folder.folders}
         if "train" in named.values():

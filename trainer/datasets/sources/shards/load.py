@@ -69,7 +69,7 @@ def load_shards(
     columns = LabelColumns(first, lambda: cells, kind.label_choice(first, label_column), labelling, root, warnings)
 
     def open_images(split: str, parts: list[FileLabels]) -> tuple[Images, Digests | None]:
-        shards = [kind(*part.source, part.kept) for part in parts]
+        shards = [kind(part.source[0], part.source[1], part.kept) for part in parts]
         warnings.extend([each for shard in shards for each in shard.warnings][:MOST_SHARD_WARNINGS])
         encoded = ShardImages(shards, options.decoding, round(shuffle_mb * MB))
         if options.cache and not storage.is_local:
