@@ -85,7 +85,7 @@ def test_values_are_the_same_on_one_rank_and_two(tmp_path):
 def test_a_binary_metric_gets_the_second_classs_probability(tmp_path):
     images, labels = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8), np.arange(40) % 2
     overrides = ["dataset=given", "model=mlp", "train.epochs=1", f"hydra.run.dir={tmp_path}"]
-    overrides += [*metric("auroc", "BinaryAUROC"), *metric("f1", "BinaryF1Score"), *BRIER]
+    overrides += [*metric("auroc", "BinaryAUROC"), *metric("f1", "BinaryF1Score"), *BRIER, "dataset.overlap=keep"]
     result = trainer.fit(trainer.compose(overrides), train=(images, labels), test=(images, labels))
     model = trainer.load(tmp_path)
     predictions, truth = torch.from_numpy(model.predict(images).probabilities), torch.from_numpy(labels)

@@ -482,6 +482,8 @@ def test_a_run_on_file_names_resumes_evaluates_and_predicts(tmp_path, monkeypatc
     assert cli.main([*data, "loader.num_workers=0", f"output_dir={run}"]) == 0
     assert cli.main(["task=resume", f"run={run}", "train.epochs=2"]) == 0
     other = build(tmp_path / "other", "test/dog.#.jpg")
+    for seed, file in enumerate(other.rglob("*.jpg"), 100):  # images that the run has not seen
+        file.write_bytes(content(seed, False))
     assert cli.main(["task=evaluate", f"run={run}", f"dataset.root={other}"]) == 0
     assert "Evaluating 4 images" in "".join(capsys.readouterr())
     monkeypatch.chdir(other / "test")
