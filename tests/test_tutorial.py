@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.labelling.heaps import label_a_screen, running, truth
 from tests.manual import blocks, save_files
 from tests.running import ROOT, command, environment
 from tests.training.frozen import write_weights
@@ -24,11 +26,22 @@ COLOURS = {"cats": (200, 90, 60), "dogs": (60, 110, 200)}
 def make_photos(folder):
     random = np.random.default_rng(0)
     for label, colour in COLOURS.items():
-        known = [f"photos/{label}/{number}.jpg" for number in range(30)]
+        known = [f"photos/{label}-{number}.jpg" for number in range(30)]
         for name in (*known, f"new_photos/{label}.jpg"):
             pixels = random.normal(colour, 30, (*random.integers(80, 120, 2), 3)).clip(0, 255)
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels.astype(np.uint8)).save(folder / name)
+
+
+def label_everything(arguments, folder):
+    """Answer the labelling page's screens, stop it as a user would, and return what it then prints."""
+    with running(arguments, folder) as (process, address):
+        while label_a_screen(address):
+            pass
+        process.send_signal(signal.SIGINT)
+        printed = process.communicate(timeout=60)[0]
+        assert process.returncode == 0, printed
+        return printed
 
 
 def follow(name, folder, smaller):
@@ -40,6 +53,9 @@ def follow(name, folder, smaller):
         if program != "python":
             continue
         arguments = [each for word in words for each in (sorted(folder.glob(word)) if "*" in word else [word])]
+        if "task=label" in words:
+            yield label_everything([*arguments, "experiment=photos", *smaller], folder)
+            continue
         done = subprocess.run(
             [sys.executable, *arguments, *(smaller if "experiment=" in line else [])],
             cwd=folder,
@@ -67,9 +83,9 @@ def test_photos_lead_to_a_model_that_answers_alike_without_torch(tmp_path):
     shutil.copy(ROOT / "examples" / "predict_onnx.py", tmp_path)
     weights = write_weights(tmp_path / "backbone.safetensors")
     backbone = ["model.name=test_vit", f"model.weights_file={weights}", "transform.size=64", "dataset.download=false"]
-    checked, _, evaluated, _, _, shipped = follow("tutorial-photos.md", tmp_path, backbone)
+    labelled, _, evaluated, _, _, shipped = follow("tutorial-photos.md", tmp_path, backbone)
 
-    assert all(label in checked and label in evaluated for label in COLOURS)
+    assert "dataset=csv" in labelled and all(label in evaluated for label in COLOURS)
 
     accuracy = summary(tmp_path / "outputs" / "first")["val"]["accuracy"]
     assert accuracy > 0.9
@@ -77,7 +93,7 @@ def test_photos_lead_to_a_model_that_answers_alike_without_torch(tmp_path):
     held_out = rows(tmp_path / "validation.csv")
     assert list(held_out[0]) == ["path", "label", "predicted", "confidence"]
     assert len(held_out) == 12
-    assert all(Path(row["path"]).parent.name == row["label"] for row in held_out)
+    assert all(truth(row["path"]) == row["label"] for row in held_out)
     assert np.mean([row["label"] == row["predicted"] for row in held_out]) == pytest.approx(accuracy)
 
     predictions = rows(tmp_path / "predictions.csv")
