@@ -291,3 +291,12 @@ def test_a_run_is_reopened_without_the_rows_that_it_left_out(tmp_path, strategy)
     assert data.details["overlap"]
     assert model.evaluate(split="train")["samples"] == len(data.train)
     assert model.evaluate(split="val")["samples"] == len(data.val)
+
+
+@pytest.mark.slow
+def test_a_head_that_learns_nothing_is_at_chance_in_its_folds(tmp_path):
+    words = write(tmp_path / "data", subjects("{c}/p{s}/{n}.png", count=100, each=3))
+    head = ["model=timm", "model.name=test_vit", "model.pretrained=false", "train.max_steps=1"]
+    head += ["model.random_features=64", "train.head_penalty=1e6", "transform.size=32", "train.threads=1"]
+    summary = trainer.fit(trainer.compose([*words, *head, f"output_dir={tmp_path / 'run'}"]))
+    assert 0.3 < summary["cross_validation"]["accuracy"] < 0.7

@@ -13,7 +13,7 @@ from trainer.datasets.base import Indices
 from trainer.datasets.holdout import deal_folds
 from trainer.features.components import Components, Solution
 from trainer.features.lbfgs import CURVATURE, solve_iteratively
-from trainer.features.ridge import LARGEST_GROUP, as_class_logits, as_label_logits, solve_ridge
+from trainer.features.ridge import LARGEST_GROUP, as_class_logits, as_label_logits, solve_ridge, with_class_shares_kept
 from trainer.models.kernel_head import FourierHead, standardization
 from trainer.objectives.classification import Classification
 from trainer.objectives.criterion import Criterion
@@ -86,7 +86,8 @@ class HeadSolver:
         # Weighing a class multiplies its odds. As weights of the samples it would do little, since all can be fitted.
         class_weights = getattr(self.criterion.bare, "weights", torch.ones(width)).cpu()
         one_hot = torch.zeros((len(labels), width)).scatter_(1, labels[:, None], 1)
-        return as_class_logits(ridge(one_hot, CURVATURE), self._loss, class_weights.clamp(min=1e-30).log())
+        solution = with_class_shares_kept(ridge(one_hot, CURVATURE), one_hot, groups)
+        return as_class_logits(solution, self._loss, class_weights.clamp(min=1e-30).log())
 
     def _loss(self, outputs: Tensor, positions: Tensor) -> Tensor:
         device = self.labels.device

@@ -77,6 +77,20 @@ def solve_ridge(
     return Solution(weight, bias, penalty, held_out, targets[held_out] - errors(penalty))
 
 
+def with_class_shares_kept(solution: Solution, one_hot: Tensor, groups: Indices) -> Solution:
+    """Undo the fall in a class's share when one of its groups is left out, as far as the features explain nothing.
+
+    Otherwise a head that has learnt nothing answers with another class every time, and scores far below chance.
+    """
+    if not len(solution.held_out):
+        return solution
+    _, numbers, sizes = torch.from_numpy(groups).unique(return_inverse=True, return_counts=True)
+    centred, own = one_hot - one_hot.mean(0), numbers[solution.held_out]
+    falls = torch.zeros(len(sizes), one_hot.shape[1]).index_add_(0, numbers, centred) / (len(groups) - sizes[:, None])
+    explained = (solution.outputs + falls[own] - one_hot.mean(0)).square().mean() / centred.square().mean()
+    return replace(solution, outputs=solution.outputs + falls[own] * (1 - explained).clamp(min=0))
+
+
 def as_class_logits(solution: Solution, loss: Loss, offsets: Tensor) -> Solution:
     """Turn scores into logits, with the one slope under which the held-out loss is least."""
     sample = torch.randperm(len(solution.held_out), generator=torch.Generator().manual_seed(0))
