@@ -14,7 +14,7 @@ from trainer.config import pin_paths, validate
 from trainer.config.environment import with_references
 from trainer.config.tree import unresolved
 
-SECRET = "made-up-s3cret"
+SECRET = "made-up-s3cret".upper()  # a run copies this module, which must not hold it
 HERE = "tests.config.test_environment"
 NET = ("model=custom", f"model._target_={HERE}.net", "+model.slope=${oc.decode:${oc.env:SLOPE}}")
 
