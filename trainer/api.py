@@ -183,8 +183,8 @@ def _with_data(
     tree["dataset"] |= {key: replaced[key] for key in _KEPT_KEYS if key in replaced}
     if replaced.get("name") == "given":  # any other's says nothing of data from Python
         tree["dataset"]["stable_split"] = replaced["stable_split"]
-    config = validate(to_config(tree))
-    labelling = build_objective(config.objective).labelling.told(rules=config.dataset)
-    layout, value_range = (config.dataset.arguments[key] for key in ("layout", "value_range"))
+    typed = validate(to_config(tree))
+    labelling = build_objective(typed.objective).labelling.told(rules=typed.dataset)
+    layout, value_range = (typed.dataset.arguments[key] for key in ("layout", "value_range"))
     data = from_objects(splits, classes, layout, "from Python", labelling, value_range)
     return to_config(tree), data
