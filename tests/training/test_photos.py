@@ -77,6 +77,7 @@ def test_tuned_blocks_are_kept_only_if_they_validate_better(photos, recipe, tmp_
         STATIC,
         "model.tuned_blocks=2",
         "train.head_penalty=1000",
+        "train.precision=fp32",  # so few steps change less than bf16 rounds
         "train.monitor=loss",
         "train.epochs=2",
     )

@@ -24,7 +24,7 @@ PENALTIES = (1e5, 3e4, 1e4, 3e3, 1e3, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0
 UNTESTED_PENALTY, MOST_PENALTY = 10.0, 1e6  # when nothing can be held out, and that a user may ask for
 STEPS = len(PENALTIES) + 2  # of progress, at most
 FOLDS, MOST_CROSS_VALIDATED = 5, 10_000
-CHUNK = 256
+CHUNK = 32  # samples, whose random features stay in the CPU's caches
 DIRECTION_SCALE = 0.03  # makes a direction about as long as standardized features, so that like penalties suit both
 WILD = 3  # times the Huber loss's delta: an error that least squares would follow too far
 # The losses for which least squares can stand in, with their objectives.
