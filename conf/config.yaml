@@ -70,6 +70,7 @@ predict:
   probabilities: false   # add every class's probability
   embeddings: false      # add what the model's last layer is given
   unsure_below: null     # answer "unsure" under this confidence
+  unfamiliar: false      # add how like the training images each is, and flag the unlike; also in an export
 
 export:
   preprocess: false      # the graph takes 8-bit images of any size, and resizes and normalizes them itself

@@ -66,13 +66,13 @@ if not facts.get("preprocess") and objective not in BUILT_IN:
     sys.exit(f"This script does not know the objective {objective}. Export again with export.preprocess=true.")
 recipe, table = facts["preprocessing"], csv.writer(sys.stdout, lineterminator="\n")
 classes, fitted = np.array(facts["classes"]), facts.get("fitted", {})
+names = [output.name for output in session.get_outputs()]  # with familiarity and unfamiliar, if it has them
 for number, path in enumerate(sys.argv[2:]):
     photo = read(path, recipe)
-    if facts.get("preprocess"):
-        (logits,), (values,) = session.run(["logits", "probabilities"], {"images": np.atleast_3d(photo)[None]})
-    else:
-        ((logits,),) = session.run(["logits"], {"images": preprocess(photo, recipe["steps"])[None]})
-        values = BUILT_IN[objective](logits)
+    image = np.atleast_3d(photo) if facts.get("preprocess") else preprocess(photo, recipe["steps"])
+    outputs = {name: batch[0] for name, batch in zip(names, session.run(names, {"images": image[None]}), strict=True)}
+    logits = outputs.pop("logits")
+    values = outputs.pop("probabilities") if facts.get("preprocess") else BUILT_IN[objective](logits)
     heading, cells = ["label", "confidence"], [classes[values.argmax()], f"{values.max():.6f}"]
     if "shares" in fitted:  # of the training images that have each label: an image may have several
         said = values >= np.array(fitted.get("thresholds", 0.5))
@@ -81,4 +81,4 @@ for number, path in enumerate(sys.argv[2:]):
         heading, cells = classes, values
     elif values.max() < (facts.get("unsure_below") or 0):
         cells[0] = "unsure"
-    table.writerows([["path", *heading]] * (number == 0) + [[path, *cells]])
+    table.writerows([["path", *heading, *outputs]] * (number == 0) + [[path, *cells, *outputs.values()]])

@@ -22,7 +22,7 @@ from trainer.extras import import_extra
 
 GRAPHS, WEIGHTS = (".onnx", ".pt2"), ".safetensors"
 REQUIRED = ("format_version", "classes", "input_shape", "preprocessing", "model", "weights", "tta", "inputs")
-OPTIONAL = ("data", "holdout", "objective", "fitted", "loss", "unsure_below", "custom_steps")
+OPTIONAL = ("data", "holdout", "objective", "fitted", "loss", "unsure_below", "familiarity", "custom_steps")
 
 
 def is_exported(path: Path) -> bool:
@@ -68,7 +68,7 @@ def exported_config(path: Path) -> DictConfig:
             "dataset": {"_target_": f"{__name__}.no_data", **decoding, **facts["holdout"]},
             "transform": {"eval": dict(_eval_steps(facts, path))},
             "loader": {"batch_size": 32},
-            "predict": {"unsure_below": facts["unsure_below"]},
+            "predict": {"unsure_below": facts["unsure_below"], "unfamiliar": bool(facts["familiarity"])},
             "optimizer": {"_target_": "torch.optim.SGD"},
             "scheduler": {"_target_": "torch.optim.lr_scheduler.ConstantLR"},
         }

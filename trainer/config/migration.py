@@ -127,6 +127,7 @@ def upgrade_export(facts: dict[str, Any]) -> dict[str, Any]:
         "fitted": {},
         "loss": {"_target_": "trainer.models.losses.cross_entropy"},
         "unsure_below": None,
+        "familiarity": None,
         "custom_steps": {},
     }
     facts = old | facts

@@ -225,6 +225,7 @@ class PredictConfig(Section):
     probabilities: bool = False
     embeddings: bool = False
     unsure_below: Annotated[float, Field(ge=0, le=1)] | None = None
+    unfamiliar: bool = False
 
 
 class ExportConfig(Section):

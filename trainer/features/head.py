@@ -16,6 +16,7 @@ from trainer.engine.learner import Learner
 from trainer.engine.progress import Tally
 from trainer.errors import UserError
 from trainer.features.components import Solution
+from trainer.features.familiarity import State, fit_familiarity
 from trainer.features.feature_pass import has_fixed_views
 from trainer.features.head_solver import CHUNK, STEPS, HeadSolver
 from trainer.features.last_layer import record_calls
@@ -56,8 +57,8 @@ class HeadFitter:
         trained = {each for each in self.learner.model.parameters() if each.requires_grad}
         return trained == set(self._candidates()[-1].parameters()) and has_fixed_views(self.config, self.loader)
 
-    def fit(self, loader: Loader, evaluator: Evaluator) -> tuple[float, Tally, Evaluation | None]:
-        """Set the head's weights, and return the penalty, the training results and the out-of-fold ones.
+    def fit(self, loader: Loader, evaluator: Evaluator) -> tuple[float, Tally, Evaluation | None, State | None]:
+        """Set the head's weights, and return the penalty, the training and out-of-fold results, and what is familiar.
 
         `loader` gives each training image once in a pass.
         """
@@ -78,7 +79,11 @@ class HeadFitter:
             outputs = torch.cat([layer(rows.to(device)) for rows in inputs.split(CHUNK)])
             score = float(evaluator.objective.headline_sum(outputs, labels))
             tally = Tally(float(learner.criterion.loss(outputs, labels)) * len(ids), score, len(ids))
-        return solution.penalty, tally, self._out_of_fold(solution, ids, evaluator)
+        held_out, familiarity = self._out_of_fold(solution, ids, evaluator), None
+        if held_out and self.is_all_that_trains:
+            groups = ids if split.groups is None else split.groups[ids]
+            familiarity = fit_familiarity(inputs, groups, solution.held_out, solution.outputs, evaluator.objective)
+        return solution.penalty, tally, held_out, familiarity
 
     def _out_of_fold(self, solution: Solution, ids: Indices, evaluator: Evaluator) -> Evaluation | None:
         """Calibrate the objective on the held-out outputs and score them, unless there are none to be believed."""

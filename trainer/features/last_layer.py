@@ -49,7 +49,7 @@ def call_last_layer(model: nn.Module, images: Tensor) -> tuple[Tensor, Call | No
         for call in calls
         if call.output.shape[:2] == logits.shape and (call.output.ndim == 2 or isinstance(call.layer, nn.Conv2d))
     ]
-    for call in fitting:  # an auxiliary head may run after the one that counts
+    for call in fitting[:-1]:  # an auxiliary head may run after the one that counts
         if torch.equal(call.output.float(), logits.float()):
             return logits, call
     return logits, fitting[-1] if fitting else None

@@ -1,6 +1,7 @@
 """The data that a trained model is scored on: its own or other data, without the images that it has seen."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
@@ -64,6 +65,17 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
     seen = seen_in(trained.checkpoint, (EARLIER,) if is_same else (OWN, EARLIER))
     as_stored = config.model_copy(update={key: getattr(stored, key) for key in HOLDOUT_KEYS})
     return load_data(as_stored, data, labelling, seen=seen), True
+
+
+def with_own_validation(trained: Trained) -> Data | None:
+    """Return the run's own data, if it is at hand and has a validation split."""
+    own = replace(trained, config=trained.config.model_copy(update={"dataset": trained.stored.dataset, "record": None}))
+    for each in (trained, own):  # the config may name other data, or the place that the run's has moved to
+        with suppress(UserError):
+            data, is_own = configured_data(each)
+            if is_own and data.val:
+                return data
+    return None
 
 
 def _has_own_test(trained: Trained, data: Data) -> bool:

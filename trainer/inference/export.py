@@ -23,13 +23,14 @@ from trainer.engine.checkpoints import bare_weights
 from trainer.errors import RunError, UserError
 from trainer.extras import import_extra
 from trainer.inference import pt2_file
-from trainer.inference.forward import prepared
+from trainer.inference.forward import WithEmbedding, prepared
 from trainer.inference.graph_parts import Answering, Graph, Preprocessing
 from trainer.inference.int8 import Int8
 from trainer.inference.metadata import as_metadata, describe
 from trainer.inference.opening import Trained
 from trainer.inference.output_file import output_path, refuse_input, writing
 from trainer.inference.preprocessing import describe_preprocessing, needed_inputs
+from trainer.inference.unfamiliar import familiarity_of
 from trainer.models.build import check_model
 from trainer.models.kernel_head import KernelHead
 from trainer.models.tta import with_views
@@ -55,6 +56,7 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
     output = export_path(path, overwrite=overwrite)
     suffix, chosen = output.suffix.lower(), check(trained.config.export.model_dump() | options, ExportConfig, "export")
     _refuse_export(trained, output, chosen)
+    familiarity = familiarity_of(trained) if trained.config.predict.unfamiliar else None
     console.print(f"Exporting to {output}")
     trained.model.eval().cpu().to(memory_format=torch.contiguous_format)  # torch.export warns of others
     inputs = needed_inputs(trained)
@@ -68,15 +70,17 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
     check_model(trained.model, examples, len(trained.classes))
     facts = describe(replace(trained, inputs=inputs), list(examples.shape[1:]), recipe)
     facts["preprocess"] = bool(front)
+    if familiarity:  # a graph has the numbers inside
+        facts["familiarity"] = suffix != WEIGHTS or {name: each.tolist() for name, each in familiarity.named_buffers()}
     int8 = Int8(trained, chosen.int8_tolerance) if chosen.int8 else None
 
     with writing(output, overwrite=overwrite) as draft, host_generators_restored(), _libraries_hushed():
         if suffix == WEIGHTS:
             _write_safetensors(trained, as_metadata(facts), draft)
         elif suffix == ".pt2":
-            _Tracing(trained, examples, front).write_pt2(facts, draft)
+            _Tracing(trained, examples, front, familiarity).write_pt2(facts, draft)
         else:
-            facts = _Tracing(trained, examples, front).write_onnx(facts, draft, int8)
+            facts = _Tracing(trained, examples, front, familiarity).write_onnx(facts, draft, int8)
     if int8:
         int8.show(facts["int8"])
     if own_steps:
@@ -103,6 +107,8 @@ def _refuse_export(trained: Trained, output: Path, chosen: ExportConfig) -> None
         )
     if chosen.int8 and output.suffix.lower() != ".onnx":
         raise UserError(f"export.int8=true is for .onnx files, not {output.name}. Change one or the other.")
+    if chosen.int8 and trained.config.predict.unfamiliar:
+        raise UserError("export.int8=true would shift the threshold of predict.unfamiliar=true. Set one to false.")
     refuse_input(output, trained.config, trained.stored)
     if output.exists() and output.samefile(trained.file):
         raise UserError(f"{output} is the file being exported, so it is not replaced. Choose another output.")
@@ -149,10 +155,16 @@ class _Tracing:
     trained: Trained
     examples: Tensor
     front: nn.Module | None
+    familiarity: nn.Module | None
 
     def __post_init__(self) -> None:
-        network = with_views(Replica(self.trained.model, "fp32").eval(), self.trained.config.tta)
-        self.answering = Answering(network, self.trained.objective, predicts=bool(self.front)).eval()
+        model, views = Replica(self.trained.model, "fp32").eval(), self.trained.config.tta
+        network: nn.Module = with_views(model, views)
+        if self.familiarity:
+            network = nn.Sequential(WithEmbedding(model, views), self.familiarity)
+        self.answering = Answering(
+            network, self.trained.objective, predicts=bool(self.front), judges=bool(self.familiarity)
+        ).eval()
         self.pixels = torch.zeros((2, *OTHER_SIZES[0], self.trained.inputs.channels), dtype=torch.uint8)
 
     def write_pt2(self, facts: dict[str, Any], path: Path) -> None:
@@ -186,6 +198,8 @@ class _Tracing:
                 graph = open_graph()
                 for count in (1, len(given)):
                     for found, wanted in zip(graph(given[:count]), expected, strict=True):
+                        if not wanted.is_floating_point():  # a verdict, which rounding may turn
+                            continue
                         limit = (RESIZED_TOLERANCE if self.front else TOLERANCE) * max(1.0, float(wanted.abs().max()))
                         torch.testing.assert_close(found, wanted[:count], rtol=0, atol=limit)
             except Exception as error:  # onnxruntime's errors share no narrower base class

@@ -25,10 +25,14 @@ OnUnusable = Callable[[UserError], None] | None
 
 
 def outputs_in_batches(
-    trained: Trained, images: Images, wrap: Callable[[nn.Module], nn.Module], on_unusable: OnUnusable
+    trained: Trained,
+    images: Images,
+    wrap: Callable[[nn.Module], nn.Module],
+    on_unusable: OnUnusable,
+    rows: Sequence[int] | None = None,
 ) -> Iterator[tuple[list[int], Tensor]]:
     """Yield the rows of each batch and the wrapped model's outputs. Between batches the process is as it was."""
-    ready = prepared(trained, images, on_unusable)
+    ready = prepared(trained, images, on_unusable, rows)
     checked: set[torch.Size] = set()
     while True:
         with trained.on_one_device() as strategy, importing_from([trained.config.working_dir]), torch.no_grad():
@@ -41,9 +45,9 @@ def outputs_in_batches(
                 if shape not in checked:
                     trained.check(shape, strategy.device)
                     checked.add(shape)
-                rows = [row for row, image in batch.items() if image.shape == shape]
-                stacked = torch.stack([batch[row] for row in rows]).to(strategy.device, memory_format=layout)
-                outputs.update(zip(rows, forward(stacked).cpu(), strict=True))
+                alike = [row for row, image in batch.items() if image.shape == shape]
+                stacked = torch.stack([batch[row] for row in alike]).to(strategy.device, memory_format=layout)
+                outputs.update(zip(alike, forward(stacked).cpu(), strict=True))
         yield list(batch), torch.stack([outputs[row] for row in batch])
 
 

@@ -6,37 +6,55 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainer.features.familiarity import REJECTED
 from trainer.objectives import Objective
 from trainer.transforms.color import Grayscale
 from trainer.transforms.per_image import NO_PARAMS
 
 # The tensors on either side of the network. A file is opened between them, and so is used just as its run is.
 PREPROCESSED, UNCALIBRATED = "preprocessed", "uncalibrated"
+FAMILIARITY, UNFAMILIAR = "familiarity", "unfamiliar"
 ROWS, COLUMNS = 2, 3
 
 
 class Answering(nn.Module):
-    """Gives the network's own outputs, the calibrated ones and, if wanted, the predictions."""
+    """Gives the network's own outputs, the calibrated ones and, if wanted, the predictions and the familiarity."""
 
-    def __init__(self, network: nn.Module, objective: Objective, *, predicts: bool) -> None:
+    def __init__(self, network: nn.Module, objective: Objective, *, predicts: bool, judges: bool) -> None:
         super().__init__()
         self.network, self.objective = network, objective
         self.names = [UNCALIBRATED, "logits", "probabilities"] if predicts else [UNCALIBRATED, "logits"]
+        if judges:
+            self.names += [FAMILIARITY, UNFAMILIAR]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        outputs = self.network(images)
-        logits = self.objective.calibrated(outputs.clone())
-        return (outputs, logits, self.objective.predictions(logits.clone()))[: len(self.names)]
+        outputs = {UNCALIBRATED: self.network(images)}
+        logits = outputs[UNCALIBRATED].clone()
+        if FAMILIARITY in self.names:
+            logits, outputs = logits[:, :-1], outputs | verdicts(logits[:, -1])
+        outputs["logits"] = self.objective.calibrated(logits)
+        if "probabilities" in self.names:
+            outputs["probabilities"] = self.objective.predictions(outputs["logits"].clone())
+        return tuple(outputs[name] for name in self.names)
+
+
+def verdicts(familiarity: Tensor) -> dict[str, Tensor]:
+    return {FAMILIARITY: familiarity, UNFAMILIAR: familiarity < REJECTED}
 
 
 class Graph(nn.Module):
     """The network of an exported file. It has no layers to look into, and runs on the CPU."""
+
+    width: int | None = None  # of the logits, where the familiarity follows them
 
     def __init__(self, run: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
         self.run = run
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.all_outputs(images)[:, : self.width]
+
+    def all_outputs(self, images: Tensor) -> Tensor:
         return self.run(images.float().cpu().contiguous()).to(images.device)
 
 

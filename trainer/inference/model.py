@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,12 @@ from trainer.config import importing_from
 from trainer.errors import UserError
 from trainer.inference.export import export
 from trainer.inference.forward import Embedding, WithEmbedding, outputs_in_batches
+from trainer.inference.graph_parts import Graph, verdicts
 from trainer.inference.new_images import NewImages
 from trainer.inference.opening import Trained
 from trainer.inference.options import checked_options, with_options
 from trainer.inference.scoring import calibrate_for_tta, score
+from trainer.inference.unfamiliar import familiarity_of
 from trainer.models.tta import with_views
 
 EMBEDDING = "embedding"
@@ -92,8 +93,8 @@ class TrainedModel:
     def predict(self, images: Any, **options: Any) -> Predictions:
         """Label images. One that cannot be read raises `UserError`.
 
-        `options` replace the keys under `predict` in the config: `top_k`, `probabilities`, `embeddings` and
-        `unsure_below`.
+        `options` replace the keys under `predict` in the config: `top_k`, `probabilities`, `embeddings`,
+        `unsure_below` and `unfamiliar`.
         """
         batches = list(self.predict_batches(images, **options))
         columns = {name: [value for batch in batches for value in batch.columns[name]] for name in batches[0].columns}
@@ -107,10 +108,19 @@ class TrainedModel:
         trained, objective, width = self._trained, self._trained.objective, len(self.classes)
         chosen = checked_options(trained.config.predict, options, objective)
         answers, new = with_options(objective.answers, chosen), NewImages(images, trained.inputs)
-        wrap = partial(WithEmbedding if chosen.embeddings else with_views, views=trained.config.tta)
+        is_inside = isinstance(trained.model, Graph) and trained.model.width
+        familiarity = familiarity_of(trained) if chosen.unfamiliar and not is_inside else nn.Identity()
+
+        def wrap(model: nn.Module) -> Any:
+            if chosen.embeddings or (chosen.unfamiliar and not is_inside):
+                return WithEmbedding(model, trained.config.tta)
+            return with_views(trained.model.all_outputs if is_inside else model, trained.config.tta)
+
         for rows, outputs in outputs_in_batches(trained, new, wrap, on_unusable):
             predictions = objective.predictions(objective.calibrated(outputs[:, :width].contiguous()))
             columns = answers(predictions, self.classes)
+            if chosen.unfamiliar:
+                columns |= {name: each.tolist() for name, each in verdicts(familiarity(outputs)[:, -1]).items()}
             if chosen.embeddings:
                 columns[EMBEDDING] = list(outputs[:, width:].numpy())
             yield Predictions(list(map(new.name, rows)), predictions.numpy(), columns)

@@ -43,7 +43,7 @@ from trainer.training.torch_settings import torch_settings
 from trainer.transforms.pipeline import Pipeline
 
 REQUIRED = ("model", "classes", "inputs", "data", "step")
-SMALL_PARTS = ("data", "step", "loss", "cross_validation", OWN, EARLIER, PARTIAL)
+SMALL_PARTS = ("data", "step", "loss", "cross_validation", "familiarity", OWN, EARLIER, PARTIAL)
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,8 @@ def _open(config: Config, stored: _Stored, given: Given) -> Trained:
     else:
         config, weights = _for_stored_graph(config, as_stored, file, given), {}
         with reading(file):
-            given = replace(given, model=_graph_in(file, trust=config.trust))
+            given = replace(given, model=(graph := _graph_in(file, trust=config.trust)))
+        graph.width = len(saved["classes"]) if saved["familiarity"] else None
     classes, inputs = saved["classes"], Inputs(**saved["inputs"])
     if stored.folder and given.model is None:
         refuse_changed_code(stored.folder.path, config)
@@ -209,7 +210,11 @@ def _open(config: Config, stored: _Stored, given: Given) -> Trained:
     load_weights(model.eval(), weights)
     config, objective = with_recorded_normalization(config, inputs.normalize), build_objective(config.objective)
     objective.fitted = saved["fitted"]
-    kept = {key: saved[key] for key in (SMALL_PARTS if stored.checkpoint else ("data", "weights")) if key in saved}
+    kept = {
+        key: saved[key]
+        for key in (SMALL_PARTS if stored.checkpoint else ("data", "weights", "familiarity"))
+        if key in saved
+    }
     return Trained(config, as_stored, objective, model, classes, inputs, file, stored.folder, kept, given)
 
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 def checked_options(config: PredictConfig, changes: Mapping[str, Any], objective: Objective) -> PredictConfig:
     options = check({**config.model_dump(), **changes}, PredictConfig, "predict")
-    known = ["embeddings", *parameter_names(objective.answers)]
+    known = ["embeddings", "unfamiliar", *parameter_names(objective.answers)]
     for name, value in options.model_dump(exclude_defaults=True).items():
         if name not in known:
             raise UserError(

@@ -20,7 +20,7 @@ class Whole(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, ...]:
         _, *outputs = self.answering(self.front(images) if self.front else images)
-        return tuple(outputs) if self.front else outputs[0]
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def write(whole: Whole, example: Tensor, free: dict[int, Any], metadata: dict[str, str], path: Path) -> None:

@@ -18,7 +18,7 @@ from trainer.engine.state import calibrated_on_folds
 from trainer.errors import UserError
 from trainer.features.loader import FeatureLoader, Features
 from trainer.features.model_split import ModelSplit
-from trainer.inference.data import choose_split, configured_data, given_data, leave_out_seen
+from trainer.inference.data import choose_split, configured_data, given_data, leave_out_seen, with_own_validation
 from trainer.inference.graph_parts import Graph
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
@@ -83,13 +83,10 @@ def calibrate_for_tta(trained: Trained) -> None:
     """Fit the calibration anew on the run's validation images, if the outputs are not those that it was fitted to."""
     if not _needs_calibration(trained):
         return
-    own = replace(trained, config=trained.config.model_copy(update={"dataset": trained.stored.dataset, "record": None}))
-    for each in (trained, own):  # the config may name other data, or the place that the run's has moved to
-        with suppress(UserError):
-            data, is_own = configured_data(each)
-            if is_own and data.val:
-                evaluate_split(each, for_model(data.val, data.classes, each), "Calibrating", is_own_val=True)
-                return
+    with suppress(UserError):
+        if (data := with_own_validation(trained)) and data.val:
+            evaluate_split(trained, for_model(data.val, data.classes, trained), "Calibrating", is_own_val=True)
+            return
     raise UserError(
         f"The confidences were calibrated with tta={trained.stored.tta}, and the run's validation images are not at "
         f"hand to do that for tta={trained.config.tta}. Leave tta out, or add train.calibrate=false to use them as "

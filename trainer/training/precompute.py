@@ -50,6 +50,7 @@ class Precomputation:
         fresh = {"chosen": chosen, "features": None, "cross_validation": None}
         # For the summary and the checkpoints.
         self.facts: dict[str, Any] = {key: (checkpoint or {}).get(key, value) for key, value in fresh.items()}
+        self.familiarity = (checkpoint or {}).get("familiarity")  # for the checkpoints alone
         self.laps: list[Lap] = []
 
     def precompute(
@@ -68,7 +69,7 @@ class Precomputation:
             started, loader = time.perf_counter(), in_order()
             if isinstance(loaders.train, FeatureLoader):
                 loader = FeatureLoader(loader, loaders.train.features)
-            penalty, run.progress.epoch_tally, held_out = self._head.fit(loader, evaluator)
+            penalty, run.progress.epoch_tally, held_out, self.familiarity = self._head.fit(loader, evaluator)
             if held_out:  # which has each image in all its views
                 self.facts["cross_validation"] = {**held_out.finite_scores, "samples": len(set(held_out.ids.tolist()))}
             if run.config.train.head_penalty == "auto":

@@ -102,9 +102,8 @@ class Session:
         inputs = describe_inputs(run.config, run.data, loaders, run.objective.labelling)
         if run.is_main and not sources.has_manifest:
             StoredManifest.of(sources.data, request.config.dataset).save(self.folder.manifest)
-        checkpointer = self._start(
-            run, resolved.stored, {"inputs": inputs, **sources.facts, **precomputation.facts}, stack
-        )
+        facts = {"inputs": inputs, "familiarity": precomputation.familiarity, **sources.facts, **precomputation.facts}
+        checkpointer = self._start(run, resolved.stored, facts, stack)
         if pacer:
             checkpointer.save()  # a resume must find the steps that were chosen
         startup = launch.seconds_since(request.began) - sum(seconds for _, seconds in precomputation.laps)
