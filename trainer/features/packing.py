@@ -27,7 +27,7 @@ class PackedLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor, activation: str, form: str, dtype: torch.dtype) -> None:
         super().__init__()
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), 256)
-        self.arguments = bias.to(dtype), activation, [], form
+        self.arguments: tuple[Any, ...] = bias.to(dtype), activation, [], form
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs.to(self.weight.dtype), self.weight, *self.arguments)
@@ -41,7 +41,7 @@ class Int8Linear(nn.Module):
         scales = weight.abs().amax(1).clamp(min=1e-20) / largest
         packed = torch.ops.onednn.qlinear_prepack((weight / scales[:, None]).round().char(), [256, weight.shape[1]])
         zeros = torch.zeros(len(weight), dtype=torch.int64)
-        self.arguments = packed, scales, zeros, bias, 1.0, 0, torch.float32, activation, [], form
+        self.arguments: tuple[Any, ...] = packed, scales, zeros, bias, 1.0, 0, torch.float32, activation, [], form
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.ops.onednn.qlinear_pointwise.default(*kernels.quantize(inputs), *self.arguments)
@@ -85,8 +85,8 @@ def pack(module: nn.Module, dtype: torch.dtype, *, int8: bool) -> nn.Module:
 
 def _absorb_followers(node: fx.Node, layer: nn.Linear) -> tuple[Tensor, Tensor, str, str]:
     """Take a linear layer's scale or activation out of the graph. Return its new weight, bias and activation."""
-    weight, activation = layer.weight, ("none", "")
-    bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias
+    weight, activation = layer.weight.data, ("none", "")
+    bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.data
     if len(node.users) == 1:
         (user,) = node.users
         if user.target is operator.mul and isinstance(scale := _held(user.args[1]), Tensor) and scale.ndim == 1:
