@@ -19,6 +19,7 @@ from tests.labelling.heaps import label_a_screen, running, truth
 from tests.manual import blocks, save_files
 from tests.running import ROOT, command, environment
 from tests.training.frozen import write_weights
+from trainer import cli
 
 COLOURS = {"cats": (200, 90, 60), "dogs": (60, 110, 200)}
 
@@ -52,7 +53,7 @@ def follow(name, folder, smaller):
         program, *words = shlex.split(line, comments=True)
         if program != "python":
             continue
-        arguments = [each for word in words for each in (sorted(folder.glob(word)) if "*" in word else [word])]
+        arguments = [each for word in words for each in ("*" in word and sorted(folder.glob(word))) or [word]]
         if "task=label" in words:
             yield label_everything([*arguments, "experiment=photos", *smaller], folder)
             continue
@@ -106,21 +107,31 @@ def test_photos_lead_to_a_model_that_answers_alike_without_torch(tmp_path):
 
 
 @pytest.mark.slow
-def test_an_idea_leads_to_a_table_over_seeds(tmp_path):
+def test_an_idea_leads_to_a_table_and_a_verdict(tmp_path):
     smaller = ["dataset.train_size=200", "dataset.test_size=50", "train.epochs=1"]
-    _, swept, table = follow("tutorial-sweep.md", tmp_path, smaller)
+    _, _, swept, extended, listed, compared = follow("tutorial-sweep.md", tmp_path, smaller)
     assert "Mean ± standard deviation over seed" in swept
+    assert "12 jobs" in extended and "9 of them finished" in extended
+    assert "Passed over (a trial)" in listed
+    assert "outputs/" in (tmp_path / ".gitignore").read_text().splitlines()
 
-    folder = tmp_path / "outputs" / "pooling"
-    jobs = {
-        (row["model.pooling"], row["seed"]): summary(folder / row["folder"]) for row in rows(folder / "results.csv")
-    }
-    assert len(jobs) == 6
-    assert jobs["max", "0"]["test"]["loss"] == summary(tmp_path / "outputs" / "once")["test"]["loss"]
-    assert jobs["max", "0"]["test"]["loss"] != jobs["average", "0"]["test"]["loss"]
-    for pooling in ("max", "average"):
-        scores = [100 * jobs[pooling, seed]["test"]["accuracy"] for seed in "012"]
-        assert f"| {pooling} | {statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} | 3 |" in table
+    folder, table = tmp_path / "outputs" / "study", (tmp_path / "table.tex").read_text(encoding="utf-8").splitlines()
+    jobs = {(row["experiment"], row["seed"]): summary(folder / row["folder"]) for row in rows(folder / "results.csv")}
+    assert len({job["test"]["loss"] for job in jobs.values()}) == 12
+    means = {}
+    for name in ("baseline", "variant", "wide"):
+        scores = [100 * jobs[name, seed]["test"]["accuracy"] for seed in "0123"]
+        means[name] = statistics.mean(scores)
+        (row,) = (line for line in table if line.startswith(name))
+        assert rf"{means[name]:.2f}\% $\pm$ {statistics.stdev(scores):.2f}\%" in row
+    assert f"{means['baseline']:.2f}% -> {means['variant']:.2f}%" in compared
+    assert "over 4 pairs of runs" in compared and "Verdict" in compared
+
+
+def test_a_project_is_not_written_over_a_users_files(tmp_path):
+    (tmp_path / "model.py").write_text("mine")
+    assert cli.main(["task=init", f"output={tmp_path}"]) == 2
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
 
 OWN_PARTS = """
