@@ -96,6 +96,14 @@ def test_a_few_sets_in_each_class_stop_the_run_with_both_readings(tmp_path):
     assert len(load(*words, "dataset.group_pattern=null").val) == 5
 
 
+@pytest.mark.parametrize("strays", [1, 4])
+def test_a_few_strays_with_other_names_make_no_set_of_the_rest(tmp_path, strays):
+    images = subjects("{c}/{n}.png", count=2, each=50)
+    images |= {f"{c}/odd{'x' * n}.png": shot(10 + n + ord(c) * 9, 0) for c in "ab" for n in range(strays)}
+    data = load(*write(tmp_path, images))
+    assert data.train.groups is None and len(data.val) >= 10
+
+
 def test_a_pattern_decides_by_hand(tmp_path):
     words = write(tmp_path, subjects("{c}/{s}x{n}y.png", make=unrelated))
     assert group_sizes(load(*words, r"dataset.group_pattern=^(\d+)x")) == {4}

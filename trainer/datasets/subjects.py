@@ -113,6 +113,12 @@ def find_subjects(samples: Samples, config: DatasetConfig) -> Candidate | None:
         cells = np.unique((classes * len(groups) + groups)[is_training]) // len(groups)
         return float(np.median(np.unique(cells, return_counts=True)[1]))
 
+    def share_of_class(groups: Indices) -> float:
+        """Return how much of a typical class its largest group holds."""
+        cells, sizes = np.unique((classes * len(groups) + groups)[is_training], return_counts=True)
+        starts = np.unique(cells // len(groups), return_index=True)[1]
+        return float(np.median(np.maximum.reduceat(sizes, starts) / np.add.reduceat(sizes, starts)))
+
     passed, too_few, tried = [], [], set()
     for each in candidates(samples, config):
         if not each.override and (each.title not in samples.data.train.columns or config.group_column != "auto"):
@@ -125,6 +131,8 @@ def find_subjects(samples: Samples, config: DatasetConfig) -> Candidate | None:
             continue
         if not each.override:
             passed.append((np.inf, each))
+            continue
+        if share_of_class(groups) > 0.9:  # the class again, but for a few strays with other names
             continue
         names = _scoped(each.names, samples, looks)
         pairs = pairs_within(groups := numbered(names))
