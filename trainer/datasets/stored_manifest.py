@@ -171,7 +171,7 @@ class StoredManifest:
         if not changed:
             return data
         warning = f"The {listed(changed)} labels are not those that the run read. The run keeps the ones that it had."
-        return replace(data, classes=self.facts["classes"], warnings=[*data.warnings, warning], **splits)  # type: ignore[arg-type]
+        return replace(data, classes=self.facts["classes"], warnings=[*data.warnings, warning], **splits)
 
     def _reopen_files(self, config: DatasetConfig, labelling: Labelling, strict: bool) -> Data | None:
         options = TypeAdapter(ImageOptions).validate_python(config.arguments)

@@ -45,7 +45,7 @@ class _Pool(torch.autograd.Function):
         return pooled
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         gradient = gradient.contiguous(memory_format=CHANNELS_LAST)
         result = torch.empty(context.shape, dtype=gradient.dtype, memory_format=CHANNELS_LAST)
         _run(kernels.unpool(gradient.dtype), [result, gradient, context.winners], *result.shape)
@@ -87,7 +87,7 @@ class _NormAndRelu(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         features, output, mean, variance, scale = context.saved_tensors
         dtype, channels = features.dtype, features.shape[1]
         pixels, result = features.numel() // channels, torch.empty_like(features)
@@ -116,7 +116,7 @@ class _SmallConvolution(torch.autograd.Function):
         return nn.functional.conv2d(features, weight, padding=padding)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:
         (features, weight), padding = context.saved_tensors, context.padding
         outputs, inputs, side, _ = weight.shape
         padded = nn.functional.pad(features, [padding] * 4) if padding else features

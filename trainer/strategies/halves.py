@@ -80,7 +80,7 @@ class _InHalves(torch.autograd.Function):
         return torch.cat(context.outputs)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         halves = gradient.chunk(2)
 
         def gradients(half: int) -> Sequence[Tensor]:
