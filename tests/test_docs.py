@@ -28,6 +28,7 @@ def released(name):
 @pytest.fixture(scope="module")
 def readers_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
+    assert cli.main(["task=init", f"output={folder}"]) == 0
     for page in PAGES:
         save_files(page, folder)
     return folder

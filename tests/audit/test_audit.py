@@ -138,8 +138,9 @@ def test_the_commands_keep_what_the_audit_was_told_about_the_data(run, root, tmp
 
 def test_a_model_trained_from_scratch_is_audited_with_either_features(root, weights, tmp_path):
     data = ["dataset=folder", f"dataset.root={root}", "transform.size=32", "model=convnet_small", "train.epochs=1"]
-    summary = trainer.fit(trainer.compose([*data, f"output_dir={tmp_path / 'run'}"]))
-    assert f"experiment=photos dataset=folder 'dataset.root={root}'" in summary["next_steps"][0]["command"]
+    summary = trainer.fit(trainer.compose([*data, "dataset.overlap=keep", f"output_dir={tmp_path / 'run'}"]))
+    words = shlex.split(summary["next_steps"][0]["command"])
+    assert words[3:7] == ["experiment=photos", "dataset=folder", 'dataset.overlap="keep"', f"dataset.root={root}"]
     pretrained = "audit.backbone=test_vit", f"audit.weights_file={weights}", "audit.size=64"
     output = audit(tmp_path / "pretrained", f"run={tmp_path / 'run'}", *pretrained)
     assert set(names(suspects(output, "label"))[:2]) == {ODD_NAME, "wrong.png"}
@@ -181,6 +182,7 @@ def test_other_objectives_get_their_wrong_labels_and_largest_errors(weights, tmp
         "dataset=csv",
         f"dataset.file={tmp_path / 'table.csv'}",
         "dataset.label_column=target",
+        "dataset.check_labels=false",  # or the run would stop at the wrong targets
     ]
     trainer.fit(trainer.compose([*model, *data, f"output_dir={tmp_path / 'run'}"]))
     output = audit(tmp_path / "audit", f"run={tmp_path / 'run'}", "split=train")

@@ -33,8 +33,8 @@ def same(first, second):
     return all(torch.equal(*pair) for pair in zip(first, second, strict=True))
 
 
-def write_photos(root, sizes):
-    rng = np.random.default_rng(0)
+def write_photos(root, sizes, seed=0):
+    rng = np.random.default_rng(seed)
     for index, size in enumerate(sizes):
         (root / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
         coarse = Image.fromarray(rng.integers(0, 256, (6, 6, 3), dtype=np.uint8))

@@ -264,9 +264,9 @@ def test_keeping_every_batch_keeps_no_files_open(channels_last):
 @pytest.mark.slow
 def test_photos_give_the_same_batches_cached_or_not(tmp_path, sizes):
     overrides = write_photos(tmp_path, sizes)
-    small = "transform.train.crop.size=32"
+    small = "transform=imagenet", "transform.train.crop.size=32"
     epochs = [
-        epoch_of(trainer.build_loaders(trainer.compose([*overrides, small, *choice])).train)
+        epoch_of(trainer.build_loaders(trainer.compose([*overrides, *small, *choice])).train)
         for choice in (["dataset.cache=false", "loader.num_workers=0"], ["dataset.cache=true", "loader.num_workers=3"])
     ]
     # Cached images of one size take the batched path, which may round the normalization another way.
@@ -275,8 +275,8 @@ def test_photos_give_the_same_batches_cached_or_not(tmp_path, sizes):
 
 def test_photos_are_evaluated_on_torchvisions_pixels(tmp_path):
     overrides = write_photos(tmp_path / "train", [(300, 260), (250, 400), (90, 70)])
-    write_photos(tmp_path / "val", [(310, 260), (250, 411), (90, 70)])
-    config = trainer.compose([*overrides, f"dataset.root={tmp_path}"])
+    write_photos(tmp_path / "val", [(310, 260), (250, 411), (90, 70)], seed=1)
+    config = trainer.compose([*overrides, "transform=imagenet", f"dataset.root={tmp_path}"])
     normalize = v2.Normalize(config.transform.normalize.mean, config.transform.normalize.std)
     steps = [v2.PILToTensor(), v2.Resize(256), v2.CenterCrop(224), v2.ToDtype(torch.float32, True), normalize]
     expected = epoch_of(torch.utils.data.DataLoader(ImageFolder(tmp_path / "val", v2.Compose(steps))))
