@@ -83,6 +83,12 @@ def test_names_alone_group_nothing(tmp_path, template):
     assert data.train.groups is None and data.source == str(tmp_path) and not data.warnings
 
 
+@pytest.mark.parametrize("strays", [2, 6])
+def test_a_few_odd_images_with_odd_names_make_no_subject_of_the_rest(tmp_path, strays):
+    odd = {f"{'ab'[n % 2]}/{'x' * (n + 1)}.png": shot(n + 10, 0) for n in range(2 * strays)}
+    assert load(*write(tmp_path, subjects("{c}/{n}.png", count=2, each=30) | odd)).train.groups is None
+
+
 def test_frames_that_are_counted_within_tracks_need_not_look_alike(tmp_path):
     assert group_sizes(load(*write(tmp_path, subjects("{c}/{s:03}_{n:03}.png", make=unrelated)))) == {4}
 

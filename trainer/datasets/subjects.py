@@ -110,8 +110,11 @@ def find_subjects(samples: Samples, config: DatasetConfig) -> Candidate | None:
     looks = Looks(samples.sketches, classes, numbered(samples.sides))
 
     def per_class(groups: Indices) -> float:
-        cells = np.unique((classes * len(groups) + groups)[is_training]) // len(groups)
-        return float(np.median(np.unique(cells, return_counts=True)[1]))
+        """Count the groups in a typical class. One that holds most of it, beside a few strays, counts as alone."""
+        cells, sizes = np.unique((classes * len(groups) + groups)[is_training], return_counts=True)
+        _, firsts, counts = np.unique(cells // len(groups), return_index=True, return_counts=True)
+        is_divided = np.maximum.reduceat(sizes, firsts) < 0.75 * np.add.reduceat(sizes, firsts)
+        return float(np.median(np.where(is_divided, counts, 1)))
 
     def share_of_class(groups: Indices) -> float:
         """Return how much of a typical class its largest group holds."""
