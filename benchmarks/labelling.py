@@ -24,6 +24,7 @@ from trainer.features.components import Components
 from trainer.features.head_solver import DIRECTION_SCALE, PENALTIES
 from trainer.features.lbfgs import CURVATURE
 from trainer.features.ridge import solve_ridge
+from trainer.host import reuse_freed_memory
 from trainer.labelling.chooser import OPEN, next_screen
 from trainer.models.from_timm import POOLED_BLOCKS, RANDOM_FEATURES
 from trainer.models.kernel_head import FourierHead
@@ -103,6 +104,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--plot", type=Path, help="such as docs/labelling.svg")
     given, curves = parser.parse_args(arguments), {}
     counts = sorted(given.counts)
+    reuse_freed_memory()
     for root in given.roots:
         try:
             with redirect_stdout(sys.stderr):

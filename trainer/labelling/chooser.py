@@ -10,15 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainer.audit.held_out import similarities, to_directions
+from trainer.audit.held_out import similarities
 from trainer.audit.mistakes import in_turn
 from trainer.datasets.base import Indices
+from trainer.models.kernel_head import standardization
 from trainer.objectives.base import share_interval
 
 OPEN, SKIPPED, DISCARDED, UNREAD = -1, -2, -3, -4  # in place of a class's number
 FAIR_EVERY = 5  # of a screen's photos, one in so many is drawn at random
 UNSURE_FOR_EACH = 5  # of the least sure photos, among which one is chosen
-MOST_CANDIDATES, MOST_TAUGHT, MOST_SAMPLED = 3000, 1500, 500  # which bound a screen's time and memory
+# These bound a screen's time and memory. A pair is a candidate and a photo that teaches.
+MOST_CANDIDATES, MOST_TAUGHT, MOST_PAIRS, MOST_SAMPLED = 3000, 1000, 1_000_000, 500
 PENALTY, ROUNDS = 0.03, 8
 SLOPES = torch.linspace(4, 20, 17)  # logits for each unit of score
 
@@ -37,15 +39,17 @@ class Screen(NamedTuple):
 
 def next_screen(features: Tensor, rows: Indices, labels: Indices, count: int) -> Screen:
     """Choose `count` open photos, with like ones side by side. Each photo has a row of `features` and a label."""
-    candidates = np.flatnonzero(labels == OPEN)[: max(MOST_CANDIDATES, count)]
     known = np.flatnonzero(labels >= 0)
     taught = known[in_turn(labels[known])[:MOST_TAUGHT]]
+    candidates = np.flatnonzero(labels == OPEN)[: min(MOST_CANDIDATES, MOST_PAIRS // max(1, len(taught)))]
     fair = np.flatnonzero(~np.logical_or.accumulate(np.isin(labels, (OPEN, UNREAD))))[:MOST_SAMPLED]
     sample = np.intersect1d(fair, known)
     used = np.concatenate([candidates, np.union1d(taught, sample)])
     if not len(used):
         return Screen([])
-    directions = to_directions(features[rows[used]].float())
+    directions = features[rows[used]].float()
+    mean, deviation = standardization(directions)
+    nn.functional.normalize(directions.sub_(mean).div_(deviation), out=directions)
     if len(set(labels[taught])) < 2:
         chosen = _spanning(directions[: len(candidates)], count)
         return Screen([(int(used[chosen[at]]), OPEN, 0.0) for at in _chained(directions[chosen])])

@@ -1,7 +1,7 @@
 """A heap of photos, which can be labelled while it is still being read."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class Heap:
         # For each photo, the first of its copies, and what stands for its label until it has one. Replaced as a whole.
         self._known = np.arange(count), np.full(count, UNREAD)
 
-    def read(self) -> Iterator[None]:
+    def read(self) -> Generator[None, None, None]:
         """Read the photos in growing parts, and yield after each, once the decided ones and some more are read."""
         decided, count = self.file.read().decided, len(self._names)
         is_open = np.array([name not in decided for name in self._names])
@@ -75,7 +75,7 @@ class Heap:
     def screen(self) -> dict[str, Any]:
         """Return the photos to label next. Of copies, a decided one stands for all, or else the largest."""
         now, (groups, labels) = self.file.read(), self._known
-        numbers = {name: number for number, name in enumerate(now.classes)}
+        numbers: dict[str | int, Any] = {name: number for number, name in enumerate(now.classes)}
         given = np.array([numbers.get(each, each) for each in (now.decided.get(name, OPEN) for name in self._names)])
         labels = np.where(labels == OPEN, given, labels)
         ranked = np.lexsort((-self._sizes, labels == OPEN, labels < 0, groups))
@@ -100,7 +100,7 @@ class Heap:
                 if not is_sketched[row]:
                     self._images.read(row)
                 self._sizes[row] = os.path.getsize(self._images.paths[row])  # noqa: PTH202
-            except UserError as error:
+            except (UserError, OSError) as error:
                 self.unreadable.append(str(error))
         return rows[self._sizes[rows] > 0]
 
