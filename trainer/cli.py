@@ -59,6 +59,7 @@ main keys (set with KEY=VALUE; --cfg job shows them all):
   train.precision       auto, fp32, bf16 or fp16
   strategy.devices      a count of devices, or a list of their indices
   seed                  seeds the weights, the order and the augmentation
+  predict.unfamiliar    flag images that are unlike the training ones
   output_dir            the run's folder; by default a new one under outputs/
 
 examples:
@@ -74,8 +75,10 @@ examples:
   trainer experiment=distill distill.teacher=FOLDER dataset=folder dataset.root=photos
   trainer objective=multilabel dataset=csv dataset.file=tags.csv
   trainer -m optimizer.lr=0.01,0.03,0.1 model=lenet,convnet
+  trainer task=compare run=outputs output=table.md
   trainer task=resume run=FOLDER
   trainer task=predict run=FOLDER input=new_photos output=predictions.csv
+  trainer task=export run=FOLDER output=model.onnx
   trainer task=label input=photos label.file=labels.csv
   trainer task=audit run=FOLDER output=audit
   trainer task=doctor dataset=cifar10
@@ -206,7 +209,7 @@ def _guide(config_dir: str | None) -> str:
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self) -> None:
-        description = "Train an image classifier. `python -m trainer` is the same command."
+        description = "Train, compare and export image models. `python -m trainer` is the same command."
         super().__init__("trainer", description=description, add_help=False, allow_abbrev=False)
         self.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="choose an option or set a key")
         self.add_argument("-h", "--help", action="store_true", help="show this help")

@@ -66,8 +66,8 @@ def test_there_is_no_verdict_from_survivors_or_from_seeds_that_change_nothing(re
     store(real, "b", B, lr=0.5)
     copy_of(real, "b/diverged", seed=7, lr=0.5, summary={"status": "failed"})
     compared("a", "b")
-    assert "none, since leaving out the runs that failed" in capsys.readouterr().out
+    assert "None, since leaving out the runs that failed" in capsys.readouterr().out
     store(real, "low", [0.70] * 3)
     store(real, "high", [0.72] * 3, lr=0.5)
     assert compared("low", "high")["p"] is None
-    assert "none, since every pair differs by the same amount" in capsys.readouterr().out
+    assert "None, since every pair differs by the same amount" in capsys.readouterr().out

@@ -109,6 +109,10 @@ def test_a_mistake_is_answered_with_the_fix(override, answer):
     assert answer in refusal(override)
 
 
+def test_a_key_that_is_only_loosely_like_others_is_answered_with_each():
+    assert "dataset.group_column" in refusal("dataset=csv", "dataset.patient_column=id")
+
+
 def test_a_plus_is_suggested_only_where_it_would_work():
     assert "+" not in refusal("loader.colour=red")
     custom = ["model=custom", "model._target_=my.Net"]

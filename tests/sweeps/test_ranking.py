@@ -76,14 +76,14 @@ def test_text_is_no_formula_and_numbers_stay_numbers():
     [
         ([0.9], [0.8], "could be chance"),
         ([0.95, 0.75], [0.8, 0.8], "is within the noise"),
-        ([0.86, 0.84], [0.8, 0.8], "is within the noise of seeds and folds (p = 0.13)"),
+        ([0.86, 0.84], [0.8, 0.8], "is within the noise between runs (p = 0.13)"),
         ([0.7, 0.8, 0.9], [0.69, 0.788, 0.889], None),
     ],
 )
 def test_a_winner_that_paired_seeds_do_not_bear_out_is_called_so(first, second, caution):
     scores = {f"x={x} seed={n}": score for x, own in (("a", first), ("b", second)) for n, score in enumerate(own)}
     closing = report("accuracy", scores).closing()
-    assert (f"its lead over rank 2 {caution or ''}" in closing) == bool(caution)
+    assert (f"Its lead over rank 2 {caution or ''}" in closing) == bool(caution)
     assert ("-m task=resume run=s seed=0,1,2" in closing) == bool(caution)
 
 

@@ -108,9 +108,13 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
     """Return the result in `summary` as text for people."""
     headline, method = summary["headline"], summary["headline"]["method"]
     scored = {name: summary[name] for name in ("test", "val") if summary[name]["samples"]}
+    lead = describe_headline(headline, objective)
     if method not in PLAIN_METHODS:
-        scored = {method: headline, "as chosen": summary["val"]}
-    blocks = [describe_headline(headline, objective), *([_scores(scored, objective, own_metrics)] if scored else [])]
+        scored = {method: headline, "kept weights": summary["val"]}
+        lead += (
+            "\nReport that score. The kept weights were chosen or calibrated on these images, which flatters theirs."
+        )
+    blocks = [lead, *([_scores(scored, objective, own_metrics)] if scored else [])]
     seconds = summary["seconds"]
     spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)
     rows = [
@@ -131,7 +135,7 @@ def describe_headline(headline: dict[str, Any], objective: Objective) -> str:
     name, score = next(iter(objective.scores.items()))
     images = counted(headline["samples"], "test image" if headline["split"] == "test" else "validation image")
     how = "" if headline["method"] in PLAIN_METHODS else f" ({headline['method']})"
-    return f"{score.title} {score.shown(headline[name])} on {images}{how}. This score chose nothing."
+    return f"{score.title} {score.shown(headline[name])} on {images}{how}."
 
 
 def _model_rows(summary: dict[str, Any], objective: Objective) -> Iterator[tuple[str, str]]:

@@ -244,7 +244,7 @@ def _loading_shares(effort: Effort) -> Iterator[Finding]:
 def _stall(period: int, setup: Setup) -> Finding:
     text = f"it stalls every {period} {'steps' if setup.accumulate == 1 else 'batches'}"
     if period == setup.workers:
-        text += f" because its {period} workers deliver together and are then all busy, however long the queue"
+        text += f" because its {period} workers deliver together, which a longer queue would not change"
     return Finding("periodic_stall", text)
 
 

@@ -42,7 +42,7 @@ def _for_the_model(run: Run) -> Iterator[Suggestion]:
         longer = f"train.{key}={2 * getattr(config.train, key):.15g}"
         yield Suggestion("Train for twice as long, as the loss was lowest at the end", command_line(*again, longer))
     if model.get("name") == DEFAULT_BACKBONE and config.train.head_penalty and not config.train.init_from:
-        afresh = [*again, "train.time_limit=null", "train.head_penalty=auto"]
+        afresh = [*again, *(["train.time_limit=null"] if config.train.time_limit else []), "train.head_penalty=auto"]
         if isinstance(size, int) and size < SMALL_SIZE:
             yield Suggestion("Show it larger images", command_line(*afresh, f"transform.size={LARGE_SIZE}"))
         if not model.get("weights_file"):

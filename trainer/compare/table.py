@@ -91,11 +91,11 @@ def verdicts(ranking: Ranking, keys: Sequence[str]) -> Iterator[tuple[str, str]]
         if tested := [rank for rank, lead in rivals.items() if lead.p is not None]:
             least = min(rivals[rank].p or 0 for rank in tested)
             p = f"p {'=' if len(tested) == 1 else '≥'} {least:.2g}"
-            yield "Caution", f"its lead over {_ranks(tested)} is within the noise of seeds and folds ({p})."
+            yield "Caution", f"Its lead over {_ranks(tested)} is within the noise between runs ({p})."
         if untested := [rank for rank in rivals if rank not in tested]:
             yield (
                 "Caution",
-                f"its lead over {_ranks(untested)} could be chance, which only more seeds or folds can tell.",
+                f"Its lead over {_ranks(untested)} could be chance, which only more seeds or folds can tell.",
             )
         if rivals:
             yield from (("Next", command) for command in more_repeats(best, league[min(rivals) - 1]))

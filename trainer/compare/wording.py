@@ -24,9 +24,9 @@ def describe(found: Comparison) -> str:
 
 def _lines(found: Comparison, report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     pairs, score = len(found.pairs), Goal.of([found.a]).score(found.score_name)
-    for label, group in (("A", found.a), ("B", found.b)):
+    for label, key, group in (("A", "against", found.a), ("B", "run", found.b)):
         runs = counted(pairs, "run") if pairs == len(group.results) else f"{pairs} of its {len(group.results)} runs"
-        yield label, f"{group.name} ({runs})"
+        yield label, f"{group.name} ({runs}), from {key}="
     # As in a table, an option stands for its keys.
     sides = [Group([], each.choices | each.settings(report["settings"])) for each in found.pairs[0]]
     settings = {key: [side.settings.get(key) for side in sides] for key in differing(sides)}
@@ -43,7 +43,7 @@ def _lines(found: Comparison, report: dict[str, Any]) -> Iterator[tuple[str, str
     yield "Score", f"{score.title} {' -> '.join(map(score.shown, report['scores']))}: {_difference(found, score)}"
     yield "Verdict", _verdict(found, score)
     if pairs == 1 and found.split == "val" and found.pairs[0][1].summary["steps"]:
-        yield "Caution", "these images chose each run's best epoch. weights=last compares weights that they did not."
+        yield "Caution", "Each run's best epoch was picked on these images. Add weights=last to avoid that."
     if pairs == 1 or not found.difference.is_clear:
         yield from (("Next", command) for command in more_repeats(found.a, found.b))
 
@@ -69,10 +69,10 @@ def _verdict(found: Comparison, score: Score) -> str:
     if score.higher_is_better is None:
         word = "higher" if difference.value > 0 else "lower"
     if len(found.pairs) == 1:
-        seen = f"B's model scores {word} than A's" if difference.is_clear else "the models cannot be told apart"
+        seen = f"B's model scores {word} than A's" if difference.is_clear else "The models cannot be told apart"
         return f"{seen}. That holds for these two models only: whether a setting is better takes more seeds."
     if found.a.failed or found.b.failed:
-        return "none, since leaving out the runs that failed flatters their side."
+        return "None, since leaving out the runs that failed flatters their side."
     if difference.p is None:
-        return "none, since every pair differs by the same amount, which says nothing about chance."
-    return f"B scores {word} than A." if difference.is_clear else "the difference could be chance."
+        return "None, since every pair differs by the same amount, which says nothing about chance."
+    return f"B scores {word} than A." if difference.is_clear else "The difference could be chance."

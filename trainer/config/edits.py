@@ -68,7 +68,7 @@ def _unknown_key(tree: Tree, override: Override, groups: Iterable[str], node: An
     message = f"{override.key} is not a key."
     if nearest := _nearest_keys(tree, parts, depth, siblings):
         message += f" Did you mean {' or '.join(nearest)}?"
-    elif siblings:
+    elif set(siblings) - {"_target_"}:
         message += f" {parent or 'The config'} has {nearest_few(parts[depth], siblings)}."
     takes_new_keys = isinstance(node, dict) and (
         "_target_" in node or parent in _NAMED_TARGETS or parts[0] in ("hydra", "optimizer")
@@ -82,10 +82,10 @@ def _nearest_keys(tree: Tree, parts: list[str], depth: int, siblings: list[str])
     """Return the keys that may be meant: a misspelt sibling, the same name in another section, or anything alike."""
     keys = [key for key, _ in leaves(tree) if key.startswith("hydra.") == (parts[0] == "hydra")]
 
-    def respelt(cutoff: float) -> list[str]:
-        names = get_close_matches(parts[depth], siblings, n=1, cutoff=cutoff)
+    def respelt(cutoff: float, most: int) -> list[str]:
+        names = get_close_matches(parts[depth], siblings, n=most, cutoff=cutoff)
         return [join_key(*parts[:depth], name, *parts[depth + 1 :]) for name in names]
 
     names = get_close_matches(parts[-1], {key.rpartition(".")[2] for key in keys}, n=1, cutoff=0.8)
     elsewhere = [key for key in keys if key.rpartition(".")[2] in names and parts[-1] != "_target_"]
-    return respelt(0.75) or elsewhere or respelt(0.6)
+    return respelt(0.8, most=1) or elsewhere or respelt(0.6, most=4)

@@ -83,7 +83,9 @@ class Report:
 
     def _conclusion(self) -> str:
         found, outcome = self.examination, self.outcome
-        lines = [f"The command is {found.verdict}: it waits for data {found.data_wait_fraction:.0%} of the time."]
+        wait = found.data_wait_fraction
+        extent = "partly " if found.verdict == "input-bound" and wait < 0.5 else ""
+        lines = [f"The command is {extent}{found.verdict}: it waits for data {wait:.0%} of the time."]
         if found.verdict == "input-bound" and (cost := found.costliest):
             share = cost.microseconds / sum(each.microseconds for each in found.costs if each.is_paid)
             name = f"the transform step '{cost.name}'" if cost.is_step else cost.name

@@ -147,13 +147,12 @@ def open_for_task(config: Config) -> Trained:
     """Open the run that a task's config was composed from, and say which weights these are."""
     assert config.run
     trained = _open(config, _find(Path(config.run), config.weights), Given())
-    which = "exported"
+    which, step = "exported", trained.weights["step"]
     if trained.folder:
-        which = (
-            f"the best by validation {config.train.monitor}," if trained.file == trained.folder.best else "the last,"
-        )
+        which = f"the best by validation {config.train.monitor}" if trained.file == trained.folder.best else "the last"
+    which = "the solved head" if config.train.head_penalty and not step else f"{which}, from step {step:,}"
     averaged = ", averaged" if trained.weights["ema"] else ""
-    console.print(f"Weights: {which} from step {trained.weights['step']:,}{averaged}: {trained.file}")
+    console.print(f"Weights: {which}{averaged}: {trained.file}")
     return trained
 
 

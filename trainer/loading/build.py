@@ -154,8 +154,8 @@ def _training_warnings(reader: Reader, finisher: Finisher, config: LoaderConfig)
         (_, height, width, _), shape = reader.plan.array.pixels.shape, finisher.finishing.shape
         if shape[1] >= ENLARGEMENT * height:
             yield (
-                f"The {height}×{width} images are enlarged to {shape[1]}×{shape[2]}, which is slow and only helps a "
-                "pretrained model. Otherwise use transform=normalize or transform=cifar."
+                f"The {width}×{height} images are enlarged to {shape[2]}×{shape[1]}, which is slow and only helps a "
+                "pretrained model. To keep their size, use transform=normalize."
             )
 
 

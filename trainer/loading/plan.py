@@ -105,7 +105,7 @@ def _why_by_image(foreign: Sequence[NamedStep], images: Images, array: ArrayImag
         return "; ".join(f"step '{step.name}' is not batched ({step.why_not_batched})" for step in unbatched)
     if images.runs_user_code:
         return "the data set is your own code"
-    return "" if array else "the images are not one array"
+    return "" if array else "the images are uncached or differ in size"
 
 
 def _sparing_large_images(plan: Plan, size: Size, channels: int, *, may_fuse: bool) -> Plan:

@@ -40,14 +40,16 @@ class Board:
 
     def closing(self) -> str:
         """Return the ranking, and each caution and tip of the jobs once."""
-        tips: dict[str, tuple[str, list[int]]] = {}
+        tips: dict[str, tuple[str, str, list[int]]] = {}
         for job in self.with_status("finished"):
             summary = self.outcome(job).summary
-            diagnosis = summary.get("diagnosis") or {}
-            for text in (*summary.get("cautions", ()), *([diagnosis["text"]] if diagnosis.get("overrides") else ())):
+            for text in summary.get("cautions", ()):
                 if _gist(text) not in self._said:
-                    tips.setdefault(_gist(text), (text, []))[1].append(job.number)
-        return self._report().closing([f"{_naming(jobs)}: {text}" for text, jobs in tips.values()])
+                    tips.setdefault(_gist(text), ("Caution", text, []))[2].append(job.number)
+            diagnosis = summary.get("diagnosis") or {}
+            if overrides := diagnosis.get("overrides"):
+                tips.setdefault(" ".join(overrides), ("Speed", diagnosis["text"], []))[2].append(job.number)
+        return self._report().closing([(label, f"{_naming(jobs)}: {text}") for label, text, jobs in tips.values()])
 
     def refresh(self) -> None:
         for job in self._sweep.jobs:
@@ -111,4 +113,4 @@ def _gist(text: str) -> str:
 
 
 def _naming(jobs: list[int]) -> str:
-    return f"job {jobs[0]}" + (f", like {listed(jobs[1:])}" if len(jobs) > 1 else "")
+    return f"Job {jobs[0]}" + (f" (and likewise {listed(jobs[1:])})" if len(jobs) > 1 else "")

@@ -51,7 +51,7 @@ class Report:
                 rows.append(row | means | counts | {"folder": job.folder, "error": error})
         return as_csv(rows)
 
-    def closing(self, cautions: Sequence[str] = ()) -> str:
+    def closing(self, tips: Sequence[tuple[str, str]] = ()) -> str:
         """Return the tables of the jobs, and the lines that name the winner."""
         ranked, blocks = self.ranking.ranked(), [self._jobs_table()]
         keys = [key for key in self._swept if key not in self._repeats]
@@ -66,7 +66,7 @@ class Report:
             lines = [("Best", "none: jobs are ranked on validation data. Give dataset.val_fraction a share above 0.")]
         else:
             lines = [("Best", "none: no job has finished")]
-        lines += [("Caution", text) for text in cautions]
+        lines += tips
         lines.append(("Results", str(self._folder / "results.csv")))
         lines.append(("Compare", f"tensorboard --logdir {shell_word(str(self._folder))}"))
         return "\n" + "\n\n".join([*blocks, labelled(lines)])
