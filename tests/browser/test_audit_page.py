@@ -30,7 +30,7 @@ def weights(tmp_path_factory):
 @pytest.fixture(scope="module")
 def audited(tmp_path_factory, weights):
     folder = tmp_path_factory.mktemp("audit")
-    overrides = recipe(write_spoilt(folder / "photos"), weights)
+    overrides = [*recipe(write_spoilt(folder / "photos"), weights), "dataset.overlap=keep"]  # with its leak
     trainer.fit(trainer.compose([*overrides, "dataset.val_fraction=0", f"output_dir={folder / 'run'}"]))
     return overrides, (audit(folder / "audit", f"run={folder / 'run'}") / "index.html").as_uri()
 
@@ -116,7 +116,7 @@ def test_two_tabs_keep_each_others_decisions(page):
     card(page, "label", "train/red/wrong.png").press("a")
     other.get_by_role("link", name="Duplicates").first.click()
     card(other, "outlier", "train/green/stray.png").press("x")
-    page.get_by_text("2 of").wait_for()
+    page.locator("#decided", has_text="2 of").wait_for()
     page.reload()
     assert decided(page) == 2
 
@@ -145,7 +145,7 @@ def test_a_held_key_and_a_double_click_decide_once_and_can_be_undone(page, tmp_p
 def test_any_class_can_be_given(page, tmp_path):
     card(page, "label", "train/red/wrong.png").press("l")
     page.keyboard.type("BL\n")
-    page.get_by_text("1 of").wait_for()
+    page.locator("#decided", has_text="1 of").wait_for()
     assert decisions(page, tmp_path) == [("train/red/wrong.png", "relabel", "blue")]
 
 
