@@ -20,7 +20,7 @@ from trainer.audit.features import features_of
 from trainer.config import pin_paths, validate
 from trainer.config.schema import LabelConfig
 from trainer.errors import TrainerError
-from trainer.features.components import Components
+from trainer.features.components import Components, Solution
 from trainer.features.head_solver import DIRECTION_SCALE, PENALTIES
 from trainer.features.lbfgs import CURVATURE
 from trainer.features.ridge import solve_ridge
@@ -52,16 +52,22 @@ def read(root: Path, overrides: Sequence[str]) -> Photos:
 
 
 @torch.no_grad()
-def accuracy(photos: Photos, labelled: np.ndarray) -> float:
-    """The test accuracy of the head that experiment=photos solves for these photos."""
-    features, count, width = photos.features[labelled], len(labelled), photos.features.shape[1]
+def solve_head(features: torch.Tensor, labels: np.ndarray) -> tuple[FourierHead, Solution]:
+    """Solve the head of experiment=photos."""
+    count, width = features.shape
     head = FourierHead(width, width // (2 * POOLED_BLOCKS), RANDOM_FEATURES, 1)
     head.standardize_like(features)
     components = Components(head.expand(features), DIRECTION_SCALE)
-    targets = torch.nn.functional.one_hot(torch.from_numpy(photos.labels[labelled])).float()
+    targets = torch.nn.functional.one_hot(torch.from_numpy(labels)).float()
     solved = solve_ridge(
         components, targets, np.arange(count), torch.arange(count), PENALTIES, CURVATURE, lambda _: None
     )
+    return head, solved
+
+
+def accuracy(photos: Photos, labelled: np.ndarray) -> float:
+    """The test accuracy of the head that these photos give."""
+    head, solved = solve_head(photos.features[labelled], photos.labels[labelled])
     said = (head.expand(photos.features[photos.is_test]) @ solved.weight.T + solved.bias).argmax(1)
     return float(np.mean(said.numpy() == photos.labels[photos.is_test]))
 

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import trainer
-from tests.models.own_parts import SIDES, checkpoint, fit_sides, lit
+from tests.models.own_parts import NET, SIDES, checkpoint, fit_sides, lit
 from tests.running import run_example
 from tests.training.frozen import fit, resume, write_colours, write_weights
 from trainer.errors import UserError
@@ -112,6 +112,32 @@ def test_a_transform_for_new_images_is_not_applied_to_the_runs_own(trained):
     images = np.stack([lit(side, 16, 16, seed=1000) for side in SIDES])
     wanted = familiarity(trainer.load(trained), images)
     assert familiarity(trainer.load(trained, [invert]), 255 - images) == pytest.approx(wanted, abs=1e-3)
+
+
+def fit_arrays(folder, objective, names):
+    images = np.stack([lit(SIDES[row % 3], 16, 16, seed=row) for row in range(240)])
+    np.savez(
+        folder / "data.npz", x_train=images, y_train=np.eye(3, dtype=np.float32)[np.arange(240) % 3], classes=names
+    )
+    data = ("dataset=arrays", f"dataset.file={folder}/data.npz", "dataset.val_fraction=0.3", "transform=normalize")
+    trainer.fit(trainer.compose([f"objective={objective}", *data, *NET, "train.epochs=1", f"output_dir={folder}/run"]))
+    return trainer.load(folder / "run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("objective", ["multilabel", "regression"])
+def test_tags_and_numbers_have_it_too(tmp_path, objective):
+    model = fit_arrays(tmp_path, objective, SIDES)
+    assert (
+        np.mean(familiarity(model, [lit(SIDES[row % 3], 16, 16, seed=1000 + row) for row in range(90)]) >= 0.05) > 0.9
+    )
+    assert np.mean(familiarity(model, STRANGE) < 0.05) > 0.5
+
+
+@pytest.mark.slow
+def test_a_target_of_the_same_name_is_not_replaced(tmp_path):
+    with pytest.raises(UserError, match="would replace the target familiarity"):
+        familiarity(fit_arrays(tmp_path, "regression", ["familiarity", "size", "age"]), STRANGE)
 
 
 @pytest.mark.slow

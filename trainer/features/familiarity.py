@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +33,7 @@ class Familiarity(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         state = dict(self.named_buffers())
         logits, embeddings = rows.tensor_split([-len(state["mean"])], 1)
-        evidence = torch.stack([_explained(embeddings, state), logits.amax(1)], 1)
+        evidence = torch.stack([_squares(embeddings, state).sum(1), logits.amax(1)], 1)
         return torch.cat([logits, (evidence @ state["slopes"] + state["offset"]).sigmoid()[:, None]], 1)
 
 
@@ -45,11 +44,11 @@ def fit_familiarity(
 
     The rows `held_out` set the threshold. Their `logits` must come from weights that they did not teach.
     """
-    if len(held_out) * REJECTED < 1:
+    if (expected := REJECTED * len(held_out)) < 1:
         return None
-    members = torch.from_numpy(np.unique(groups, return_inverse=True)[1])
+    members = torch.tensor(groups).unique(return_inverse=True)[1]
     state = _principal_axes(embeddings, min(MOST_AXES, embeddings.shape[1] // 2 + 1))
-    squares = _coordinates(embeddings, state).square()
+    squares = _squares(embeddings, state)
     largest = torch.zeros_like(squares).index_add(0, members, squares).amax(0).clamp(min=1)
     state["axes"] = state["axes"][:, squares.sum(0) > FEWEST_SHARING * largest]
     if not (count := state["axes"].shape[1]):
@@ -57,15 +56,15 @@ def fit_familiarity(
     explained = torch.empty(len(embeddings))
     for fold in range(FOLDS):
         held = members % FOLDS == fold
-        explained[held] = _explained(embeddings[held], _principal_axes(embeddings[~held], count))
+        explained[held] = _squares(embeddings[held], _principal_axes(embeddings[~held], count)).sum(1)
 
     evidence = torch.stack([explained[held_out], logits.amax(1)], 1)
     weights = torch.tensor([1, LOGIT_WEIGHT * isinstance(objective, Classification)]) / (evidence.std(0) + 1e-6)
     scores = (evidence @ weights).sort().values
-    expected = REJECTED * len(scores)  # less its standard error, so that most runs keep 95% and not half of them
-    median, threshold = scores.median(), scores[int(expected - math.sqrt(expected))]
-    slope = math.log(1 / REJECTED - 1) / (median - threshold + 1e-6)
-    return state | {"slopes": slope * weights, "offset": -slope * median}
+    # A standard error lower, so that most runs keep their 95%, and not only half of the runs.
+    threshold = scores[int(expected - expected**0.5)]
+    slope = math.log(1 / REJECTED - 1) / (scores.median() - threshold + 1e-6)
+    return state | {"slopes": slope * weights, "offset": -slope * scores.median()}
 
 
 def _principal_axes(embeddings: Tensor, count: int) -> State:
@@ -76,9 +75,6 @@ def _principal_axes(embeddings: Tensor, count: int) -> State:
     return {"mean": mean, "deviation": deviation, "axes": axes}
 
 
-def _coordinates(embeddings: Tensor, state: State) -> Tensor:
-    return nn.functional.normalize((embeddings - state["mean"]) / state["deviation"]) @ state["axes"]
-
-
-def _explained(embeddings: Tensor, state: State) -> Tensor:
-    return _coordinates(embeddings, state).square().sum(1)
+def _squares(embeddings: Tensor, state: State) -> Tensor:
+    """Return the share of each standardized embedding's squared length that lies along each axis."""
+    return (nn.functional.normalize((embeddings - state["mean"]) / state["deviation"]) @ state["axes"]) ** 2

@@ -160,11 +160,11 @@ class _Tracing:
     def __post_init__(self) -> None:
         model, views = Replica(self.trained.model, "fp32").eval(), self.trained.config.tta
         network: nn.Module = with_views(model, views)
+        names = ["probabilities"] if self.front else []
         if self.familiarity:
             network = nn.Sequential(WithEmbedding(model, views), self.familiarity)
-        self.answering = Answering(
-            network, self.trained.objective, predicts=bool(self.front), judges=bool(self.familiarity)
-        ).eval()
+            names += ["familiarity", "unfamiliar"]
+        self.answering = Answering(network, self.trained.objective, names).eval()
         self.pixels = torch.zeros((2, *OTHER_SIZES[0], self.trained.inputs.channels), dtype=torch.uint8)
 
     def write_pt2(self, facts: dict[str, Any], path: Path) -> None:

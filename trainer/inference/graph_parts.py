@@ -13,33 +13,30 @@ from trainer.transforms.per_image import NO_PARAMS
 
 # The tensors on either side of the network. A file is opened between them, and so is used just as its run is.
 PREPROCESSED, UNCALIBRATED = "preprocessed", "uncalibrated"
-FAMILIARITY, UNFAMILIAR = "familiarity", "unfamiliar"
 ROWS, COLUMNS = 2, 3
 
 
 class Answering(nn.Module):
-    """Gives the network's own outputs, the calibrated ones and, if wanted, the predictions and the familiarity."""
+    """Gives the network's own outputs, the calibrated ones and those others that `names` asks for."""
 
-    def __init__(self, network: nn.Module, objective: Objective, *, predicts: bool, judges: bool) -> None:
+    def __init__(self, network: nn.Module, objective: Objective, names: list[str]) -> None:
         super().__init__()
-        self.network, self.objective = network, objective
-        self.names = [UNCALIBRATED, "logits", "probabilities"] if predicts else [UNCALIBRATED, "logits"]
-        if judges:
-            self.names += [FAMILIARITY, UNFAMILIAR]
+        self.network, self.objective, self.names = network, objective, [UNCALIBRATED, "logits", *names]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         outputs = {UNCALIBRATED: self.network(images)}
         logits = outputs[UNCALIBRATED].clone()
-        if FAMILIARITY in self.names:
-            logits, outputs = logits[:, :-1], outputs | verdicts(logits[:, -1])
+        if "familiarity" in self.names:
+            logits, outputs = logits[:, :-1], outputs | verdicts(logits)
         outputs["logits"] = self.objective.calibrated(logits)
-        if "probabilities" in self.names:
-            outputs["probabilities"] = self.objective.predictions(outputs["logits"].clone())
+        outputs["probabilities"] = self.objective.predictions(outputs["logits"].clone())
         return tuple(outputs[name] for name in self.names)
 
 
-def verdicts(familiarity: Tensor) -> dict[str, Tensor]:
-    return {FAMILIARITY: familiarity, UNFAMILIAR: familiarity < REJECTED}
+def verdicts(rows: Tensor) -> dict[str, Tensor]:
+    """Return the two outputs of predict.unfamiliar, from rows that end in the familiarity."""
+    familiarity = rows[:, -1]
+    return {"familiarity": familiarity, "unfamiliar": familiarity < REJECTED}
 
 
 class Graph(nn.Module):
@@ -52,10 +49,7 @@ class Graph(nn.Module):
         self.run = run
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.all_outputs(images)[:, : self.width]
-
-    def all_outputs(self, images: Tensor) -> Tensor:
-        return self.run(images.float().cpu().contiguous()).to(images.device)
+        return self.run(images.float().cpu().contiguous())[:, : self.width].to(images.device)
 
 
 class Preprocessing(nn.Module):

@@ -108,19 +108,21 @@ class TrainedModel:
         trained, objective, width = self._trained, self._trained.objective, len(self.classes)
         chosen = checked_options(trained.config.predict, options, objective)
         answers, new = with_options(objective.answers, chosen), NewImages(images, trained.inputs)
-        is_inside = isinstance(trained.model, Graph) and trained.model.width
-        familiarity = familiarity_of(trained) if chosen.unfamiliar and not is_inside else nn.Identity()
+        graph = trained.model if isinstance(trained.model, Graph) and trained.model.width else None  # that gives it
+        familiarity = familiarity_of(trained) if chosen.unfamiliar and not graph else None
 
         def wrap(model: nn.Module) -> Any:
-            if chosen.embeddings or (chosen.unfamiliar and not is_inside):
-                return WithEmbedding(model, trained.config.tta)
-            return with_views(trained.model.all_outputs if is_inside else model, trained.config.tta)
+            kind = WithEmbedding if chosen.embeddings or familiarity else with_views
+            return kind(Graph(graph.run) if graph else model, trained.config.tta)
 
         for rows, outputs in outputs_in_batches(trained, new, wrap, on_unusable):
             predictions = objective.predictions(objective.calibrated(outputs[:, :width].contiguous()))
             columns = answers(predictions, self.classes)
             if chosen.unfamiliar:
-                columns |= {name: each.tolist() for name, each in verdicts(familiarity(outputs)[:, -1]).items()}
+                for name, values in verdicts(familiarity(outputs) if familiarity else outputs).items():
+                    if name in columns:
+                        raise UserError(f"predict.unfamiliar=true would replace the target {name}. Rename that column.")
+                    columns[name] = values.tolist()
             if chosen.embeddings:
                 columns[EMBEDDING] = list(outputs[:, width:].numpy())
             yield Predictions(list(map(new.name, rows)), predictions.numpy(), columns)

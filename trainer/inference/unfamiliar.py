@@ -20,7 +20,8 @@ SAMPLED = 500  # images of each split
 def familiarity_of(trained: Trained) -> Familiarity:
     if state := trained.checkpoint.get("familiarity"):
         return Familiarity(state)
-    if not (data := with_own_validation(trained)):
+    data = with_own_validation(trained)
+    if not (data and data.val):
         raise UserError(
             f"predict.unfamiliar=true: {trained.file} holds no threshold, and its run's validation images are not at "
             "hand to set one. Use the option on the run's folder, with dataset.root=PATH if they have moved, or "
@@ -30,20 +31,18 @@ def familiarity_of(trained: Trained) -> Familiarity:
     config = trained.config.model_copy(update={"transform": trained.stored.transform})
     trained = replace(trained, config=with_recorded_normalization(config, trained.inputs.normalize))
     outputs, groups, width = [], [], len(trained.classes)
-    for side, split in enumerate(filter(None, (data.train, data.val))):
+    wrap = partial(WithEmbedding, views=config.tta)
+    for split in (data.train, data.val):
         rows = np.random.default_rng(0).permutation(split.rows)[:SAMPLED]
-        batches = outputs_in_batches(
-            trained, split.images, partial(WithEmbedding, views=config.tta), None, rows.tolist()
-        )
-        outputs += [values for _, values in batches]
-        groups.append(2 * (rows if split.groups is None else split.groups[rows]) + side)
+        outputs += [values for _, values in outputs_in_batches(trained, split.images, wrap, None, rows.tolist())]
+        groups.append(rows if split.groups is None else split.groups[rows])
     table = torch.cat(outputs)
     val = torch.arange(len(groups[0]), len(table))
     state = fit_familiarity(table[:, width:], np.concatenate(groups), val, table[val, :width], trained.objective)
     if not state:
         raise UserError(
-            f"predict.unfamiliar=true needs 20 validation images and some dozens to train on, and the run has "
-            f"{len(val)} and {len(groups[0])}. Train with more images, or raise dataset.val_fraction."
+            f"predict.unfamiliar=true needs 20 validation images and dozens of distinct ones to train on. The run has "
+            f"{len(val)} and {len(groups[0])}. Add images or subjects, or raise dataset.val_fraction."
         )
-    trained.checkpoint["familiarity"] = state
+    trained.checkpoint["familiarity"] = state  # for the next call
     return Familiarity(state)
