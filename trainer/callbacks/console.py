@@ -111,9 +111,7 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
     lead = describe_headline(headline, objective)
     if method not in PLAIN_METHODS:
         scored = {method: headline, "kept weights": summary["val"]}
-        lead += (
-            "\nReport that score. The kept weights were chosen or calibrated on these images, which flatters theirs."
-        )
+        lead += "\nReport that score. These images chose or calibrated the kept weights, which flatters their column."
     blocks = [lead, *([_scores(scored, objective, own_metrics)] if scored else [])]
     seconds = summary["seconds"]
     spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)
