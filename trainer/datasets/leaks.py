@@ -11,9 +11,9 @@ from trainer.config.schema import DatasetConfig
 from trainer.datasets.base import Data, Digests, Indices, Split, digests_of
 from trainer.datasets.holdout import Mask
 from trainer.datasets.images.copies import connected
-from trainer.datasets.images.likeness import ALIKE, Looks, joined, numbered
+from trainer.datasets.images.likeness import ALIKE, Looks, groups_of, merge_groups
 from trainer.datasets.images.sketches import SKETCH, Sketches, near_copies, sketch
-from trainer.datasets.subjects import Candidate, Names, Samples, candidates, find_subjects, within
+from trainer.datasets.subjects import Candidate, Names, Samples, candidates, find_subjects, prefixed
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -26,9 +26,13 @@ SAMPLED_BLOCKS = 8  # of remote shards that are too large to read ahead
 class Kinship(NamedTuple):
     """What belongs together among the chosen rows of all splits, end to end. One rank finds it for all."""
 
-    copies: Indices  # as `numbered` gives them
+    copies: Indices  # as `groups_of` gives them
     subjects: Candidate | None
     sketches: Sketches
+
+    @property
+    def subject_names(self) -> Names:
+        return self.subjects.names if self.subjects else np.full(len(self.copies), "", object)
 
 
 @threadpool_limits.wrap(1, "blas")  # the products are small, and idle threads would spin on the decoders' cores
@@ -40,45 +44,29 @@ def find_kinship(data: Data, config: DatasetConfig) -> Kinship | None:
     splits = data.splits
     is_read = compares or config.group_pattern == "auto"
     parts = [_sketches(data, each, config) if is_read else np.zeros(len(each), SKETCH) for each in splits.values()]
-    samples = Samples(data, splits, sketches := np.concatenate(parts))
+    sketches = np.concatenate(parts)
+    samples = Samples(data, splits, sketches)
     digests = np.concatenate([_digests(each) for each in splits.values()])
     if data.files:  # whose digests cover only a part
         digests ^= digests_of(each.tobytes() for each in sketches)
     is_flat = sketches["is_read"] & ~sketches["detail"].any((1, 2))
-    copies = numbered(np.where(is_flat, 0, digests))
+    copies = groups_of(np.where(is_flat, 0, digests))
     near = connected(len(copies), near_copies(sketches, samples.classes.max() + 1).tolist())
-    return Kinship(joined(copies, near), find_subjects(samples, config), sketches)
+    return Kinship(merge_groups(copies, near), find_subjects(samples, config), sketches)
 
 
 def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:
     """Group the rows that belong together, and leave out the training rows that a held-out split shares."""
-    copies, found, sketches = kinship
-    names = found.names if found else np.full(len(copies), "", object)
-    subjects, count = numbered(names), len(data.train)
-    groups = joined(subjects, copies) if config.group_duplicates else subjects
-    splits = data.splits
-    splits["train"] = replace(data.train, sketches=_spread(data.train, sketches[:count]))
-    titles = [found.title] if found and found.title else []
-    if (groups != subjects)[:count].any():
+    sketches = _spread(data.train, kinship.sketches[: len(data.train)])
+    data = replace(data, train=replace(data.train, sketches=sketches))
+    subjects = groups_of(kinship.subject_names)
+    groups = merge_groups(subjects, kinship.copies) if config.group_duplicates else subjects
+    titles = [kinship.subjects.title] if kinship.subjects and kinship.subjects.title else []
+    if (groups != subjects)[: len(data.train)].any():
         titles.append("copies")
     if titles:
-        start, shared = 0, np.where(np.bincount(groups)[groups] > 1, "copies " + groups.astype(str).astype(object), "")
-        for name, split in splits.items():
-            part = slice(start, start := start + len(split))
-            splits[name] = _grouped(split, groups[part], names[part], shared[part])
-        title = " and ".join(titles)
-        word = " and" if ", grouped by " in data.source else ", grouped by"
-        data = replace(data, source=f"{data.source}{word} {title}", details={**data.details, "grouped_by": title})
-    data = replace(data, **splits)  # type: ignore[arg-type]
-    if config.overlap == "keep":
-        return data
-    first = count + (len(data.val) if data.val and config.fold is not None else 0)  # a fold takes its place
-    by_copy, by_subject = (np.isin(each[:count], each[first:]) for each in (copies, subjects))
-    if not (overlap := by_copy | by_subject).any():
-        return data
-    subject = found.title or data.details.get("columns", {}).get("group", "group") if found else ""
-    kinds = ["a copy"] * bool(by_copy.any()) + [f"the same subject ({subject})"] * bool(by_subject.any())
-    return _without(data, overlap, f"{' or '.join(kinds)} in {' or '.join(list(splits)[1:])}")
+        data = _with_groups(data, groups, kinship.subject_names, " and ".join(titles))
+    return data if config.overlap == "keep" else _without_overlap(data, kinship, subjects, config)
 
 
 def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: DatasetConfig) -> Mask:
@@ -92,13 +80,14 @@ def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: Da
     if (subjects := manifest.columns.get("trained/subjects")) is None:
         return seen
     looks = Looks(sketches, np.zeros_like(copies), np.append(manifest.columns["trained/strata"], [-1] * len(split)))
-    groups, order = numbered(subjects), np.argsort(subjects)
+    groups, order = groups_of(subjects), np.argsort(subjects)
     for each in candidates(samples, config):
-        for names in (each.names, within(samples.class_names, each.names)):
+        for names in (each.names, prefixed(samples.class_names, each.names)):
             digests = _name_digests(names)
             rows = np.flatnonzero(np.isin(digests, subjects) & (digests > 0))
             pairs = np.column_stack([count + rows, order[subjects.searchsorted(digests[rows], sorter=order)]])
-            seen[rows] |= not each.override or looks.likeness(groups, pairs, errors=1).max() > ALIKE
+            if not each.override or looks.likeness(groups, pairs, errors=1).max() > ALIKE:
+                seen[rows] = True
     return seen
 
 
@@ -107,12 +96,8 @@ def _sketches(data: Data, split: Split, config: DatasetConfig) -> Sketches:
     if split.images.runs_user_code:
         return np.zeros(len(split), SKETCH)
     blocks, rows = split.images.blocks, split.rows
-    if (
-        blocks
-        and is_url(data.source)
-        and blocks.sizes.sum() > blocks.mixed_bytes
-        and config.group_duplicates is not True
-    ):
+    may_sample = is_url(data.source) and config.group_duplicates is not True
+    if blocks and may_sample and blocks.sizes.sum() > blocks.mixed_bytes:
         rows = blocks.sample(rows, SAMPLED_BLOCKS)
     # A file is read itself, so that the split does not depend on how its pixels are cached or shrunk.
     images = next((files for files in data.files.values() if files.paths is split.paths), split.images)
@@ -120,7 +105,8 @@ def _sketches(data: Data, split: Split, config: DatasetConfig) -> Sketches:
 
 
 def _digests(split: Split) -> Digests:
-    return np.zeros(len(split), np.uint64) if (digests := split.all_digests()) is None else digests[split.rows]
+    digests = split.all_digests()
+    return np.zeros(len(split), np.uint64) if digests is None else digests[split.rows]
 
 
 def _name_digests(names: Names) -> Digests:
@@ -134,9 +120,22 @@ def _spread(split: Split, values: Any, fill: Any = 0) -> Any:
     return spread
 
 
+def _with_groups(data: Data, groups: Indices, subjects: Names, title: str) -> Data:
+    """Give each split its part of the groups, and record what they are by."""
+    copies = np.where(np.bincount(groups)[groups] > 1, "copies " + groups.astype(str).astype(object), "")
+    splits, start = dict[str, Any](), 0
+    for name, split in data.splits.items():
+        part = slice(start, start + len(split))
+        splits[name] = _grouped(split, groups[part], subjects[part], copies[part])
+        start += len(split)
+    word = " and" if ", grouped by " in data.source else ", grouped by"
+    return replace(data, source=f"{data.source}{word} {title}", details={**data.details, "grouped_by": title}, **splits)
+
+
 def _grouped(split: Split, groups: Indices, subjects: Names, copies: Names) -> Split:
     if split.groups is not None and split.group_names is None:  # the caller's own
-        groups = joined(numbered(groups + 1), numbered(np.unique(split.groups, return_inverse=True)[1][split.rows] + 1))
+        given = np.unique(split.groups, return_inverse=True)[1][split.rows]
+        groups = merge_groups(groups_of(groups + 1), groups_of(given + 1))  # as a key of 0 would stand alone
     return replace(
         split,
         groups=_spread(split, groups, -1),
@@ -145,7 +144,23 @@ def _grouped(split: Split, groups: Indices, subjects: Names, copies: Names) -> S
     )
 
 
-def _without(data: Data, overlap: Mask, reason: str) -> Data:
+def _without_overlap(data: Data, kinship: Kinship, subjects: Indices, config: DatasetConfig) -> Data:
+    """Leave out the training rows that have a copy, or their subject, in a held-out split."""
+    count = first_held_out = len(data.train)
+    if data.val and config.fold is not None:  # a fold takes its place
+        first_held_out += len(data.val)
+    by_copy, by_subject = (np.isin(each[:count], each[first_held_out:]) for each in (kinship.copies, subjects))
+    shared = ["a copy"] if by_copy.any() else []
+    if kinship.subjects and by_subject.any():
+        title = kinship.subjects.title or data.details.get("columns", {}).get("group", "group")
+        shared.append(f"the same subject ({title})")
+    if not shared:
+        return data
+    return _left_out(data, by_copy | by_subject, f"{' or '.join(shared)} in {' or '.join(list(data.splits)[1:])}")
+
+
+def _left_out(data: Data, overlap: Mask, reason: str) -> Data:
+    """Take these training rows out with a warning, or stop if a class would be lost."""
     train, count = replace(data.train, rows=data.train.rows[~overlap]), int(overlap.sum())
     problem = f"{count:,} of the {len(overlap):,} training images have {reason}"
     lost = np.setdiff1d(data.train.chosen_strata, train.chosen_strata)

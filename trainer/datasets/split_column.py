@@ -26,11 +26,13 @@ def split_columns(columns: TextColumns, strict_reading: bool = True) -> list[str
     if not strict_reading:
         columns = {name: cells for name, cells in columns.items() if _is_plain_split(name, cells)}
     named = [name for name in columns if _HEADING.fullmatch(plain(name))]
-    flags = [name for name, cells in columns.items() if _flagged(name, cells)]
-    filled = [name for name, cells in columns.items() if 2 * sum(plain(c) in _SPLIT_OF for c in cells) > len(cells)]
-    if len(found := named or filled) > 1:
+    filled = [name for name, cells in columns.items() if _are_mostly_splits(cells)]
+    found = named or filled
+    if len(found) > 1:
         raise UserError(f"The split could be in {listed(found)}. Set dataset.split_column to one of them.")
-    return found or flags or [name for name in columns if plain(name) in ("subset", "usage")][:1]
+    flags = [name for name, cells in columns.items() if _split_marked_by(name, cells)]
+    vague = [name for name in columns if plain(name) in ("subset", "usage")]
+    return found or flags or vague[:1]
 
 
 def read_splits(
@@ -45,10 +47,10 @@ def read_splits(
 def _read_column(
     place: object, heading: str, cells: Sequence[str], values: SplitValues, numbers: Sequence[int]
 ) -> list[str | None]:
-    counts = Counter(cells)
+    counts, marked = Counter(cells), _split_marked_by(heading, cells)
     given = {str(cell).casefold(): split for cell, split in (values or {}).items()}
-    usual = _flags(marked, counts) if (marked := _flagged(heading, cells)) else _numbered(counts)
-    splits = {cell: given.get(cell.casefold(), usual.get(cell) or _named(cell)) for cell in counts}
+    usual = _splits_by_flag(marked, counts) if marked else _splits_by_number(counts)
+    splits = {cell: given.get(cell.casefold(), usual.get(cell) or _split_by_name(cell)) for cell in counts}
     if "" in splits.values():
         rows = [number for number, cell in zip(numbers or count(1), cells, strict=False) if splits[cell] == ""]
         unknown = listed(repr(cell) for cell in counts if splits[cell] == "")
@@ -56,20 +58,25 @@ def _read_column(
     return [splits[cell] for cell in cells]
 
 
+def _are_mostly_splits(cells: Sequence[str]) -> bool:
+    return 2 * sum(plain(cell) in _SPLIT_OF for cell in cells) > len(cells)
+
+
 def _is_plain_split(heading: str, cells: Sequence[str]) -> bool:
     is_named = re.fullmatch("(data)?split|subset|partition|usage|isvalid|划分", plain(heading))
     return bool(is_named) or all(cell.casefold() in SPLIT_OF_CELL for cell in cells)
 
 
-def _flagged(heading: str, cells: Sequence[str]) -> str:
+def _split_marked_by(heading: str, cells: Sequence[str]) -> str:
     """Return the split that a column of yes and no marks, such as is_train. Empty for any other column."""
-    if not (name := _FLAG_HEADING.fullmatch(plain(heading))):
+    if not (match := _FLAG_HEADING.fullmatch(plain(heading))):
         return ""
-    is_flag = name[1] or 2 * sum(truth_of(cell) is not None for cell in cells) > len(cells)
-    return _SPLIT_OF.get(name[2], "") if is_flag and any(cells) else ""
+    prefix, word = match.groups()
+    is_flag = prefix or 2 * sum(truth_of(cell) is not None for cell in cells) > len(cells)
+    return _SPLIT_OF.get(word, "") if is_flag and any(cells) else ""
 
 
-def _flags(marked: str, counts: Counter[str]) -> dict[str, str]:
+def _splits_by_flag(marked: str, counts: Counter[str]) -> dict[str, str]:
     """Take a yes for the `marked` split, and a no for the other. A blank is a no only where there is no other."""
     truths = {cell: truth_of(cell) for cell in counts}
     if 0 not in truths.values():
@@ -78,11 +85,11 @@ def _flags(marked: str, counts: Counter[str]) -> dict[str, str]:
     return {cell: marked if truth else other for cell, truth in truths.items() if truth in (0, 1)}
 
 
-def _named(cell: str) -> str:
+def _split_by_name(cell: str) -> str:
     return _SPLIT_OF.get(plain(cell)) or only_split_in(cell)
 
 
-def _numbered(counts: Counter[str]) -> dict[str, str]:
+def _splits_by_number(counts: Counter[str]) -> dict[str, str]:
     """Take 0, 1 and 2, or 1, 2 and 3, for train, val and test, if the first has most of the rows."""
     numbers = sorted(counts)
     is_usual = numbers in (list("012"), list("123")) and 2 * counts[numbers[0]] > counts.total()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 from trainer.config.overrides import quote, shell_word
 from trainer.config.schema import DatasetConfig
 from trainer.datasets.base import Data, Indices, Split
-from trainer.datasets.images.likeness import ALIKE, PLAUSIBLE, UNMISTAKABLE, Looks, joined, numbered, pairs_within
+from trainer.datasets.holdout import Mask
+from trainer.datasets.images.likeness import (
+    ALIKE,
+    PLAUSIBLE,
+    UNMISTAKABLE,
+    Looks,
+    groups_of,
+    merge_groups,
+    pairs_within,
+)
 from trainer.datasets.images.sketches import Sketches
 from trainer.datasets.sources.table.columns import SUBJECT, by_name
 from trainer.datasets.split_names import plain
@@ -30,9 +39,11 @@ _FRAME = re.compile(r"([^/]*\d)[^/\d]+(\d+)\.\w+$")  # a number for the track, a
 
 
 class Candidate(NamedTuple):
+    """A column, or a part of the paths, that may name the subjects."""
+
     title: str
     names: Names
-    override: str = ""  # that chooses it. None is needed where the user or a heading has said that it names subjects.
+    override: str = ""  # that chooses it. Empty where the user or a heading has said that it names subjects.
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,7 @@ class Samples:
 
     @cached_property
     def sides(self) -> Names:
+        """The name of each row's split."""
         return np.repeat(np.array(list(self.splits), object), list(map(len, self.splits.values())))
 
     @cached_property
@@ -66,7 +78,18 @@ class Samples:
         start = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071
         return [path[start:] for path in paths] if len(paths) == len(self.sides) else []
 
-    def column(self, cells_of: Any) -> Names:
+    def groups_per_class(self, groups: Indices) -> float:
+        """Count the training groups in a typical class. One that holds most of it, beside strays, counts as alone."""
+        cells, sizes = np.unique((self.classes * len(groups) + groups)[self._is_training], return_counts=True)
+        _, firsts, counts = np.unique(cells // len(groups), return_index=True, return_counts=True)
+        is_divided = np.maximum.reduceat(sizes, firsts) < 0.75 * np.add.reduceat(sizes, firsts)
+        return float(np.median(np.where(is_divided, counts, 1)))
+
+    @cached_property
+    def _is_training(self) -> Mask:
+        return self.sides == "train"
+
+    def column(self, cells_of: Callable[[Split], Any]) -> Names:
         """Join the cells that `cells_of` finds in each split, as text."""
         parts = [(cells_of(split), split.rows.tolist()) for split in self.splits.values()]
         cells = (None if cells is None else cells[row] for cells, rows in parts for row in rows)
@@ -75,17 +98,14 @@ class Samples:
 
 def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
     """Yield the one thing that is known to name the subjects, or else all that might."""
-    headings, column, pattern = (
-        [*next(iter(samples.splits.values())).columns],
-        config.group_column,
-        config.group_pattern,
-    )
+    column, pattern = config.group_column, config.group_pattern
+    headings = list(next(iter(samples.splits.values())).columns)
 
     def from_column(heading: str, override: str = "") -> Candidate:
         return Candidate(heading, samples.column(lambda split: split.columns.get(heading)), override)
 
     if pattern not in ("auto", None):
-        yield _by_hand(samples.paths, str(pattern))
+        yield _by_pattern(samples.paths, str(pattern))
     elif any(split.group_names is not None for split in samples.splits.values()):
         yield Candidate("", samples.column(lambda split: split.group_names))
     elif column not in ("auto", None) and "group" not in samples.data.details.get("columns", {}):
@@ -99,86 +119,102 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
         for at, heading in enumerate(headings if column else ()):
             is_known = at in by_name(headings, "group", "auto") or SUBJECT.fullmatch(plain(heading))
             yield from_column(heading, "" if is_known else f"dataset.group_column={quote(heading)}")
-        for title, part in _parts(samples.paths):
+        for title, part in _path_parts(samples.paths):
             names = _names(match[1] if match else "" for match in map(re.compile(part).search, samples.paths))
             yield Candidate(f"{title} such as {next(filter(None, names), '')}", names, f"dataset.group_pattern={part}")
 
 
 def find_subjects(samples: Samples, config: DatasetConfig) -> Candidate | None:
-    """Return the subjects. A candidate counts if its members look alike, and it leaves enough groups to hold out."""
-    classes, is_training = samples.classes, samples.sides == "train"
-    looks = Looks(samples.sketches, classes, numbered(samples.sides))
-
-    def per_class(groups: Indices) -> float:
-        """Count the groups in a typical class. One that holds most of it, beside a few strays, counts as alone."""
-        cells, sizes = np.unique((classes * len(groups) + groups)[is_training], return_counts=True)
-        _, firsts, counts = np.unique(cells // len(groups), return_index=True, return_counts=True)
-        is_divided = np.maximum.reduceat(sizes, firsts) < 0.75 * np.add.reduceat(sizes, firsts)
-        return float(np.median(np.where(is_divided, counts, 1)))
-
-    def share_of_class(groups: Indices) -> float:
-        """Return how much of a typical class its largest group holds."""
-        cells, sizes = np.unique((classes * len(groups) + groups)[is_training], return_counts=True)
-        starts = np.unique(cells // len(groups), return_index=True)[1]
-        return float(np.median(np.maximum.reduceat(sizes, starts) / np.add.reduceat(sizes, starts)))
-
-    passed, too_few, tried = [], [], set()
+    """Return what names the subjects: that which the user chose, or else the candidates that pass, or else tracks."""
+    judge = _Judge(samples)
     for each in candidates(samples, config):
-        if not each.override and (each.title not in samples.data.train.columns or config.group_column != "auto"):
+        is_guess = each.override or (each.title in samples.data.train.columns and config.group_column == "auto")
+        if not is_guess:
             return each
-        groups = numbered(each.names)
-        if (key := hash(groups.tobytes())) in tried and each.override:
-            continue
-        tried.add(key)
-        if per_class(groups) <= 1 or len(np.unique(groups)) > 0.95 * len(groups):  # the class, or a running number
-            continue
-        if not each.override:
-            passed.append((np.inf, each))
-            continue
-        if share_of_class(groups) > 0.9:  # the class again, but for a few strays with other names
-            continue
-        names = _scoped(each.names, samples, looks)
-        pairs = pairs_within(groups := numbered(names))
-        if len(pairs) < len(groups) / 20 or not (likeness := looks.likeness(groups, pairs, errors=4).max()) > ALIKE:
-            continue
-        if (count := per_class(groups)) >= FEWEST:
-            passed.append((len(np.unique(groups)), each._replace(names=names)))
-        elif count > 1 and likeness > UNMISTAKABLE and np.equal(*classes[pairs.T]).all() and classes.any():
-            too_few.append(each)
-
-    # The finest come first, so that a coarse one that cuts across them, such as the camera, cannot displace them.
-    found, groups = None, np.arange(len(classes))
-    for _, each in sorted(passed, key=lambda item: -item[0]):
-        merged = joined(groups, own := numbered(each.names))
-        if found is None or (per_class(merged) >= FEWEST and (merged != groups).any()):
-            title = f"{found.title} and {each.title}" if found and (merged != own).any() else each.title
-            names = np.where(each.names == "", found.names, each.names) if found else each.names
-            found, groups = Candidate(title, names[merged]), merged
-    if not found and config.group_pattern == "auto" and (tracks := _tracks(samples)):
-        found = tracks if per_class(numbered(tracks.names)) >= 2 * FEWEST else None
-    if too_few and not found and (config.fold is not None or (config.val_fraction and not samples.data.val)):
+        judge.consider(each)
+    found = judge.combined()
+    if not found and config.group_pattern == "auto":
+        found = _tracks(samples)
+    holds_out = config.fold is not None or (config.val_fraction and not samples.data.val)
+    if judge.too_few and holds_out and not found:
+        first = judge.too_few[0]
         raise UserError(
-            f"Each class has a few sets of images that look alike, told apart by {too_few[0].title}. If each set is "
-            f"one subject or recording, validate on whole ones with {shell_word(too_few[0].override)}. If they are "
+            f"Each class has a few sets of images that look alike, told apart by {first.title}. If each set is "
+            f"one subject or recording, validate on whole ones with {shell_word(first.override)}. If they are "
             "kinds that new images will be of too, set dataset.group_pattern=null."
         )
     return found
 
 
+class _Judge:
+    """Passes a candidate if its members look alike, and it leaves enough groups to hold out."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._samples, self._looks = samples, Looks(samples.sketches, samples.classes, groups_of(samples.sides))
+        self._tried: set[int] = set()
+        self._passed: list[tuple[float, Candidate]] = []  # each with how fine it is
+        self.too_few: list[Candidate] = []  # which look like subjects, but cannot be held out unasked
+
+    def consider(self, candidate: Candidate) -> None:
+        groups = groups_of(candidate.names)
+        key = hash(groups.tobytes())
+        if key in self._tried and candidate.override:
+            return
+        self._tried.add(key)
+        if self._samples.groups_per_class(groups) <= 1 or len(np.unique(groups)) > 0.95 * len(groups):
+            return  # it is the class, or a running number
+        if candidate.override:
+            self._judge_by_looks(candidate)
+        else:
+            self._passed.append((np.inf, candidate))
+
+    def _judge_by_looks(self, candidate: Candidate) -> None:
+        names, classes = _scoped(candidate.names, self._samples, self._looks), self._samples.classes
+        groups = groups_of(names)
+        pairs = pairs_within(groups)
+        if len(pairs) < len(groups) / 20:
+            return
+        likeness = self._looks.likeness(groups, pairs, errors=4).max()
+        count = self._samples.groups_per_class(groups)
+        if count >= FEWEST and likeness > ALIKE:
+            self._passed.append((len(np.unique(groups)), candidate._replace(names=names)))
+        elif count > 1 and likeness > UNMISTAKABLE and np.equal(*classes[pairs.T]).all() and classes.any():
+            self.too_few.append(candidate)
+
+    def combined(self) -> Candidate | None:
+        """Merge the candidates that passed, as long as enough groups are left.
+
+        The finest come first, so that a coarse one that cuts across them, such as the camera, cannot displace them.
+        """
+        found, groups = None, np.arange(len(self._samples.classes))
+        for _, each in sorted(self._passed, key=lambda item: -item[0]):
+            own = groups_of(each.names)
+            merged = merge_groups(groups, own)
+            if found is None:
+                found, groups = Candidate(each.title, each.names[merged]), merged
+            elif self._samples.groups_per_class(merged) >= FEWEST and (merged != groups).any():
+                title = f"{found.title} and {each.title}" if (merged != own).any() else each.title
+                names = np.where(each.names == "", found.names, each.names)
+                found, groups = Candidate(title, names[merged]), merged
+        return found
+
+
 def _scoped(names: Names, samples: Samples, looks: Looks) -> Names:
     """Put the class or the split before names that start again in each, as clip01 may."""
-    finest = numbered(within(samples.sides, within(samples.class_names, names)))
+    finest = groups_of(prefixed(samples.sides, prefixed(samples.class_names, names)))
     usual = np.nan_to_num(looks.likeness(finest, pairs_within(finest)), nan=0.5)
     for scope in (samples.class_names, samples.sides):
-        pairs = pairs_within(groups := numbered(names))
+        groups = groups_of(names)
+        pairs = pairs_within(groups)
         across = looks.likeness(groups, pairs[np.not_equal(*scope[pairs.T])])
         view = np.argmax(usual + across)
         if across[view] < max(PLAUSIBLE, (usual[view] + 0.5) / 2):
-            names = within(scope, names)
+            names = prefixed(scope, names)
     return names
 
 
-def within(scope: Names, names: Names) -> Names:
+def prefixed(scope: Names, names: Names) -> Names:
+    """Put each row's `scope` before its name, unless it has none."""
     return np.where(names == "", "", scope + "/" + names)
 
 
@@ -186,7 +222,8 @@ def _names(texts: Iterable[str]) -> Names:
     return np.array([text.casefold() for text in texts], object)
 
 
-def _by_hand(paths: list[str], pattern: str) -> Candidate:
+def _by_pattern(paths: list[str], pattern: str) -> Candidate:
+    """Name the subjects by the user's pattern. One without a slash is tried on the file's name first."""
     try:
         regex = re.compile(pattern)
     except re.error as error:
@@ -199,7 +236,7 @@ def _by_hand(paths: list[str], pattern: str) -> Candidate:
     return Candidate(pattern, names)
 
 
-def _parts(paths: list[str]) -> Iterator[tuple[str, str]]:
+def _path_parts(paths: list[str]) -> Iterator[tuple[str, str]]:
     """Yield a title and a pattern for each part of the paths that might name a subject."""
     examples = [path.rpartition(".")[0].split("/")[::-1] for path in paths[:: len(paths) // 100 + 1]]
     levels = range(min(max(map(len, examples), default=0), MOST_LEVELS))
@@ -220,11 +257,14 @@ def _parts(paths: list[str]) -> Iterator[tuple[str, str]]:
 
 def _tracks(samples: Samples) -> Candidate | None:
     """Find file names that count the frames of each track from 0 or 1, which says enough whatever they show."""
-    if not samples.paths or not all(matches := list(map(_FRAME.search, samples.paths))):
+    matches = list(map(_FRAME.search, samples.paths))
+    if not matches or not all(matches):
         return None
     tracks, frames = zip(*(match.groups() for match in matches if match), strict=True)
-    names = within(samples.sides, within(samples.class_names, _names(tracks)))
-    groups = numbered(names)
+    names = prefixed(samples.sides, prefixed(samples.class_names, _names(tracks)))
+    groups = groups_of(names)
     sizes = np.bincount(groups)[groups]
     is_counted = (sizes > 2) & (np.array(frames, float) <= sizes)
-    return Candidate(f"file names such as {tracks[0]}", names) if is_counted.mean() > 0.9 else None
+    if is_counted.mean() > 0.9 and samples.groups_per_class(groups) >= 2 * FEWEST:
+        return Candidate(f"file names such as {tracks[0]}", names)
+    return None

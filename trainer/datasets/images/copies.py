@@ -23,6 +23,7 @@ CANDIDATES = 3
 BLOCK_ENTRIES = 1 << 22
 LEAST_LIKENESS = 0.9
 GREY, OTHER_COLOUR = 4.0, 0.6  # in levels of 255, and as a share of the stronger colour
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 _FREQUENCIES = np.arange(FINE, dtype=np.float32)
 _COSINES = np.cos(np.pi * np.outer(_FREQUENCIES, np.arange(SIDE) + 0.5) / SIDE).astype(np.float32)
@@ -96,15 +97,19 @@ def with_copies_grouped(split: Split) -> Split:
     return replace(split, groups=connected(count, ((one, other) for one, other in links)))
 
 
+def shrunk(pixels: Pixels, side: int, reducing_gap: float | None = None) -> Pixels:
+    """Return an image as a small square with three channels, which are grey unless it is 8-bit RGB."""
+    size, smooth = (side, side), Image.Resampling.BILINEAR
+    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
+        return np.asarray(Image.fromarray(pixels).resize(size, smooth, reducing_gap=reducing_gap))
+    grey = Image.fromarray(np.nan_to_num(pixels.mean(2, np.float32))).resize(size, smooth)
+    return np.asarray(grey)[:, :, None].repeat(3, 2)
+
+
 def _sketch(pixels: Pixels) -> tuple[Floats, Floats]:
     """Return the pattern of light and dark, as a unit vector of frequencies, and the colours without brightness."""
-    size, smooth = (SIDE, SIDE), Image.Resampling.BILINEAR
-    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        small = np.asarray(Image.fromarray(pixels).resize(size, smooth, reducing_gap=4), np.float32)
-    else:
-        bands = Image.fromarray(np.nan_to_num(pixels.mean(2, np.float32))).resize(size, smooth)
-        small = np.asarray(bands)[:, :, None].repeat(3, 2)
-    grey = small @ np.array([0.299, 0.587, 0.114], np.float32)
+    small = shrunk(pixels, SIDE, reducing_gap=4).astype(np.float32)
+    grey = small @ LUMA
     shape = _COSINES @ (grey - grey.mean()) @ _COSINES.T * _WEIGHTS
     colour = (small - grey[:, :, None]).reshape(COLOUR_SIDE, -1, COLOUR_SIDE, SIDE // COLOUR_SIDE, 3).mean((1, 3))
     is_blank = np.ptp(grey) <= 1e-4 * np.abs(grey).max()

@@ -15,7 +15,7 @@ PAIRS, PEERS = 1000, 8
 
 
 class Looks:
-    """Images in four views: their colour, their shading, their palette and their detail."""
+    """Compares images in four views: their colour, their shading, their palette and their detail."""
 
     def __init__(self, sketches: Sketches, classes: Indices, sides: Indices) -> None:
         self.is_read = sketches["is_read"]
@@ -35,16 +35,17 @@ class Looks:
         random = np.random.default_rng(0)
         ones, others = random.permutation(pairs[self.is_read[pairs].all(1)])[:PAIRS].T
         strata = self.strata[others]
-        peers = self.order[
-            self.sizes.cumsum()[strata] - 1 - random.integers(self.sizes[strata], size=(PEERS, len(ones)))
-        ]
-        if not (are_apart := groups[peers] != groups[others]).any():
+        places = self.sizes.cumsum()[strata] - 1 - random.integers(self.sizes[strata], size=(PEERS, len(ones)))
+        peers = self.order[places]
+        are_apart = groups[peers] != groups[others]
+        if not are_apart.any():
             return np.full(len(self.views), np.nan)
-        leads = []
-        for view in self.views:
+        leads = np.zeros(len(self.views), np.float32)
+        for at, view in enumerate(self.views):
             own, theirs = (np.square(view[ones].astype(np.float32) - view[each]).sum(-1) for each in (others, peers))
-            leads.append(np.sign(theirs - own)[are_apart].mean() / 2)
-        return 0.5 + np.where(np.array(leads) * np.sqrt(8 * are_apart.any(0).sum()) >= errors, leads, 0)
+            leads[at] = np.sign(theirs - own)[are_apart].mean() / 2
+        is_significant = leads * np.sqrt(8 * are_apart.any(0).sum()) >= errors
+        return 0.5 + np.where(is_significant, leads, 0)
 
 
 def _residual(values: NDArray[np.float16], classes: Indices) -> Floats:
@@ -54,16 +55,15 @@ def _residual(values: NDArray[np.float16], classes: Indices) -> Floats:
     return rest / (rest.std(0) + 1e-3)
 
 
-def numbered(keys: NDArray[Any]) -> Indices:
-    """Return for each row the first one with its key. A row whose key is empty or zero stands alone."""
-    rows, firsts = np.arange(len(keys)), dict[Any, int]()
-    return np.where(
-        keys.astype(bool), np.fromiter(map(firsts.setdefault, keys.tolist(), rows.tolist()), np.int64), rows
-    )
+def groups_of(keys: NDArray[Any]) -> Indices:
+    """Number each row by the first row with its key. A row whose key is empty or zero stands alone."""
+    rows, first_with = np.arange(len(keys)), dict[Any, int]()
+    firsts = np.fromiter(map(first_with.setdefault, keys.tolist(), rows.tolist()), np.int64)
+    return np.where(keys.astype(bool), firsts, rows)
 
 
-def joined(one: Indices, other: Indices) -> Indices:
-    """Merge two divisions of the rows, each as `numbered` gives them."""
+def merge_groups(one: Indices, other: Indices) -> Indices:
+    """Merge two divisions of the rows, each as `groups_of` gives them."""
     # Each of the first division's groups stands for its rows, so that only new links are followed.
     links = np.unique(one * len(one) + one[other])
     return connected(len(one), np.column_stack(np.divmod(links, len(one))).tolist())[one]

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from trainer.datasets.base import Images, Indices, Pixels
 from trainer.datasets.cache.values import keep_bytes, recall_bytes
-from trainer.datasets.images.copies import CANDIDATES, Floats
+from trainer.datasets.images.copies import CANDIDATES, LUMA, Floats, shrunk
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.encoded import EncodedImages
 from trainer.datasets.images.files import FileImages
@@ -45,9 +44,11 @@ def sketch(images: Images, rows: Indices) -> Sketches:
     """Return a sketch for each image, reading those of `rows` that the cache lacks."""
     table = np.zeros(len(images), _CACHED)
     if isinstance(images, FileImages):  # a folder that grows keeps its entry
-        key, table["stamp"] = f"{_NAME} from {images.paths[0]}, {_scaled(images).cache_key}", images.stamps()
+        key = f"{_NAME} from {images.paths[0]}, {_small_decoding(images).cache_key}"
+        table["stamp"] = images.stamps()
     else:
-        key, table["stamp"] = f"{_NAME} of {images.fingerprint()}", np.arange(len(images))
+        key = f"{_NAME} of {images.fingerprint()}"
+        table["stamp"] = np.arange(len(images))
     known = np.frombuffer(recall_bytes(key) or b"", _CACHED)
     _, found, places = np.intersect1d(table["stamp"], known["stamp"], return_indices=True)
     table[found] = known[places]
@@ -56,7 +57,7 @@ def sketch(images: Images, rows: Indices) -> Sketches:
         thumbnails = map_rows(lambda row: _thumbnail(images, row), missing.tolist(), rows_per_task=32, title=title)
         for start in range(0, len(missing), CHUNK):
             part = missing[start : start + CHUNK]
-            table["sketch"][part] = _described(np.array([next(thumbnails) for _ in part], np.float32))
+            table["sketch"][part] = _sketches_of(np.array([next(thumbnails) for _ in part], np.float32))
         thumbnails.close()
         if images.blocks:
             images.blocks.release()
@@ -64,32 +65,28 @@ def sketch(images: Images, rows: Indices) -> Sketches:
     return table["sketch"]
 
 
-def _scaled(images: EncodedImages) -> Decoding:
+def _small_decoding(images: EncodedImages) -> Decoding:
     return replace(images.decoding, decode_size=DECODE_SIZE)
 
 
 def _thumbnail(images: Images, row: int) -> Pixels:
-    size, smooth = (SIDE + 2, SIDE + 2), Image.Resampling.BILINEAR
-    unread = np.broadcast_to(np.nan, (*size, 3))
+    """Return an image with a pixel to spare around its detail, or NaN if it is unreadable or too small."""
+    side = SIDE + 2
     with suppress(UserError):  # reading it in its turn will say so
         if isinstance(images, EncodedImages):
-            pixels, _ = _scaled(images).decode_with_loss(images.encoded(row), "")
+            pixels, _ = _small_decoding(images).decode_with_loss(images.encoded(row), "")
         else:
             pixels = images.read(row)
-        if max(pixels.shape[:2]) < SMALLEST:
-            return unread
-        if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-            return np.asarray(Image.fromarray(pixels).resize(size, smooth))
-        grey = Image.fromarray(np.nan_to_num(pixels.mean(2, np.float32))).resize(size, smooth)
-        return np.asarray(grey)[:, :, None].repeat(3, 2)
-    return unread
+        if max(pixels.shape[:2]) >= SMALLEST:
+            return shrunk(pixels, side)
+    return np.broadcast_to(np.nan, (side, side, 3))
 
 
-def _described(thumbnails: Floats) -> Sketches:
+def _sketches_of(thumbnails: Floats) -> Sketches:
     sketches = np.zeros(len(thumbnails), SKETCH)
     sketches["is_read"] = np.isfinite(thumbnails).all((1, 2, 3))
     thumbnails[~sketches["is_read"]] = 0
-    grey = thumbnails @ np.array([0.299, 0.587, 0.114], np.float32)
+    grey = thumbnails @ LUMA
     inner, span = grey[:, 1:-1, 1:-1], np.ptp(grey, (1, 2), keepdims=True)
     detail = inner - (grey[:, :-2, 1:-1] + grey[:, 2:, 1:-1] + grey[:, 1:-1, :-2] + grey[:, 1:-1, 2:]) / 4
     # Strong edges are damped, or two parts with one outline would pass for copies whatever else differs.
@@ -114,16 +111,22 @@ def near_copies(sketches: Sketches, classes: int) -> Indices:
     for batch in np.array_split(pairs, len(pairs) // CHUNK + 1):
         ones, others = (_unit(details[side]).reshape(-1, SIDE, SIDE) for side in batch.T)
         distances = 1 - np.max([np.einsum("nij,nij->n", ones, turned) for turned in _turns(others)], 0)
-        part, distances = batch[distances < NEAR], distances[distances < NEAR]
-        # Among digits, or parts on one conveyor, different images are close too. So a copy must be far closer than the
-        # nearest few that are clearly others, or than half of its class.
-        around = np.sort(1 - _unit(details[part[:, 0]]) @ references.T)[
-            :, : max(NEIGHBOUR, len(references) // (2 * classes)) + 1
-        ]
-        room = around[np.arange(len(part)), ((around < NEAR).sum(1) + NEIGHBOUR).clip(max=around.shape[1] - 1)]
-        limits = np.maximum(NEAR * np.minimum(room / FAR, 1) ** 4, NEXT * around[:, -1])
-        found.append(part[distances + 1e-5 < limits])
+        near, distances = batch[distances < NEAR], distances[distances < NEAR]
+        found.append(near[distances + 1e-5 < _copy_limits(details[near[:, 0]], references, classes)])
     return rows[np.concatenate(found)]
+
+
+def _copy_limits(details: NDArray[np.int8], references: Floats, classes: int) -> Floats:
+    """Return for each image the distance within which another one is its copy.
+
+    Among digits, or parts on one conveyor, different images are close too. So a copy must be far closer than the
+    nearest few that are clearly others, or than half of its class.
+    """
+    half_a_class = max(NEIGHBOUR, len(references) // (2 * classes))
+    nearest = np.sort(1 - _unit(details) @ references.T)[:, : half_a_class + 1]
+    clearly_other = ((nearest < NEAR).sum(1) + NEIGHBOUR).clip(max=nearest.shape[1] - 1)
+    room = nearest[np.arange(len(details)), clearly_other]
+    return np.maximum(NEAR * np.minimum(room / FAR, 1) ** 4, NEXT * nearest[:, -1])
 
 
 def _likely_pairs(details: NDArray[np.int8]) -> Indices:
@@ -144,6 +147,7 @@ def _likely_pairs(details: NDArray[np.int8]) -> Indices:
 
 
 def _turns(details: NDArray[Any]) -> list[NDArray[Any]]:
+    """Return the images in the eight ways that they can be turned and mirrored."""
     return [np.rot90(side, turns, (1, 2)) for side in (details, details[:, ::-1]) for turns in range(4)]
 
 

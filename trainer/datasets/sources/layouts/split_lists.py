@@ -18,6 +18,7 @@ from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 MOST_FILES = 100
+LIST_PATTERNS = ("*.txt", "*.csv", "*.tsv", "*.lst")
 _ABOUT_SPLITS = re.compile(r"split|partition|subset|usage|is_?(train|val|test)", re.IGNORECASE)
 _OUR_TABLE = re.compile(r"path,.*(split,group|confidence|predicted)")
 Marks = dict[int, str | None]  # the split of each image that is not for training, or None to leave it out
@@ -38,16 +39,21 @@ class SplitLists:
                 by_split[_split_of(file)][Path(os.path.relpath(file, self._root.path)).as_posix()] = marks
             elif names and _split_of(file) != "train":
                 raise UserError(f"dataset.split_lists: {file} holds out none of the images. Name a val or test list.")
-        if not names and any(len({frozenset(m.items()) for m in each.values()}) > 1 for each in by_split.values()):
-            firsts = ",".join(quote(min(each)) for each in by_split.values())
-            raise UserError(
-                f"The lists {listed(chain(*by_split.values()))} divide {self._root.path} in several ways. Choose one, "
-                f"as with {shell_word(f'dataset.split_lists=[{firsts}]')}"
-            )
+        if not names:
+            self._refuse_disagreement(by_split)
         if by_split:
             warnings.append(f"Took the splits of {self._root.path} from {listed(chain(*by_split.values()))}.")
         lists = (marks for split in ("", "val", "test") for marks in by_split[split].values())
         return {row: split for marks in lists for row, split in marks.items()}
+
+    def _refuse_disagreement(self, by_split: dict[str, dict[str, Marks]]) -> None:
+        ways = ({frozenset(marks.items()) for marks in lists.values()} for lists in by_split.values())
+        if any(len(each) > 1 for each in ways):
+            firsts = ",".join(quote(min(lists)) for lists in by_split.values())
+            raise UserError(
+                f"The lists {listed(chain(*by_split.values()))} divide {self._root.path} in several ways. Choose one, "
+                f"as with {shell_word(f'dataset.split_lists=[{firsts}]')}"
+            )
 
     @cached_property
     def _nearby(self) -> list[Path]:
@@ -56,38 +62,44 @@ class SplitLists:
         if re.search("image|img", self._root.name, re.IGNORECASE):
             above = Folder(self._root.path.parent, strict=False)
             folders += [above, *(each for each in above.folders if not each.images)]
-        files = (
-            file for each in folders for kind in ("txt", "csv", "tsv", "lst") for file in each.matching(f"*.{kind}")
-        )
+        files = (file for folder in folders for pattern in LIST_PATTERNS for file in folder.matching(pattern))
         return list(islice(dict.fromkeys(filter(Path.is_file, files)), MOST_FILES))
 
     def _read(self, file: Path) -> Marks:
+        """Return the marks in a list of one held-out split, or in a table of splits. Any other file has none."""
         split, first = _split_of(file), next(_lines(file), "")
-        is_table = split == "" and _ABOUT_SPLITS.search(f"{file.stem} {first}")
-        if _OUR_TABLE.match(first) or not (split in ("val", "test") or is_table or _ABOUT_SPLITS.search(first)):
+        is_held_out = split in ("val", "test")
+        clues = first if split else f"{file.stem} {first}"
+        if _OUR_TABLE.match(first) or not (is_held_out or _ABOUT_SPLITS.search(clues)):
             return {}
         lines = list(_lines(file))
-        rows = [self._row(line) for line in lines]
+        rows = [self._row_of_line(line) for line in lines]
         found = {row: _cells(line) for row, line in zip(rows, lines, strict=True) if row is not None}
         if not found or (2 * len(found) < len(lines) - 1 and "/" not in lines[-1]):  # bare numbers match by chance
             return {}
-        if split in ("val", "test"):
+        if is_held_out:
             return dict.fromkeys(found, split)
+        return self._read_table(file, found, _cells(first) if rows[0] is None else None)
+
+    def _read_table(self, file: Path, found: dict[int, list[str]], header: list[str] | None) -> Marks:
+        """Return the marks in the cells of each image's line. Without a header, the last cell is the split."""
         cells = list(zip_longest(*found.values(), fillvalue=""))
-        columns = dict(zip(_cells(first), cells, strict=False)) if rows[0] is None else {"split": cells[-1]}
+        columns = dict(zip(header, cells, strict=False)) if header else {"split": cells[-1]}
         if len(cells) < 2 or not (used := split_columns(columns)):
             return {}
         splits = read_splits(file, {name: columns[name] for name in used}, self._values)
         return {row: each for row, each in zip(found, splits, strict=True) if each != "train"}
 
-    def _row(self, line: str) -> int | None:
+    def _row_of_line(self, line: str) -> int | None:
         """Return the image that a line names: by the end of its path, or by a number that another list explains."""
         cells = _cells(line)
-        if cells[0].isdecimal() and cells[0] in self._numbered:
-            return self._numbered[cells[0]]
-        return self._named([line, *(cells[:1] if "".join(cells).isdecimal() else cells)])
+        if cells[0].isdecimal() and cells[0] in self._by_number:
+            return self._by_number[cells[0]]
+        if "".join(cells).isdecimal():  # any after the first are labels
+            cells = cells[:1]
+        return self._row_of_path([line, *cells])
 
-    def _named(self, cells: list[str]) -> int | None:
+    def _row_of_path(self, cells: list[str]) -> int | None:
         for cell in sorted(cells, key=len, reverse=True):
             parts = (cell.rpartition(".")[0] if has_image_extension(cell) else cell).replace("\\", "/").split("/")
             for start in range(max(1, len(parts) - 1)):  # a bare name counts only where the list has no more
@@ -99,17 +111,18 @@ class SplitLists:
     def _by_ending(self) -> dict[str, int | None]:
         """The row of each ending of a path, without its extension. None where several images share it."""
         rows: dict[str, int | None] = {}
+        root_length = len(str(self._root.path / "_")) - 1
         for row, path in enumerate(self._paths):
-            parts = path[len(str(self._root.path / "_")) - 1 :].rpartition(".")[0].split(os.sep)  # noqa: PTH206
+            parts = path[root_length:].rpartition(".")[0].split(os.sep)  # noqa: PTH206
             for ending in ("/".join(parts[start:]) for start in range(len(parts))):
                 rows[ending] = None if ending in rows else row
         return rows
 
     @cached_property
-    def _numbered(self) -> dict[str, int | None]:
+    def _by_number(self) -> dict[str, int | None]:
         """The row of each number in a list of numbers and paths, such as images.txt."""
         lines = (line for file in self._nearby if file.stem.lower() == "images" for line in _lines(file))
-        return {cells[0]: self._named(cells[1:]) for cells in map(_cells, lines)}
+        return {cells[0]: self._row_of_path(cells[1:]) for cells in map(_cells, lines)}
 
 
 def inner_marks(root: Folder, rows: list[tuple[str, str]]) -> Marks:
@@ -119,10 +132,10 @@ def inner_marks(root: Folder, rows: list[tuple[str, str]]) -> Marks:
         named = {each.path: SPLIT_OF.get(each.name.lower()) for each in folder.folders}
         if "train" in named.values():
             held |= {path: split for path, split in named.items() if split in ("val", "test")}
-    above = (
-        (row, label, each) for row, (label, path) in enumerate(rows if held else ()) for each in Path(path).parents
-    )
-    return {row: held[each] for row, label, each in above if each in held and each.name != label}
+    if not held:
+        return {}
+    above = ((row, label, parent) for row, (label, path) in enumerate(rows) for parent in Path(path).parents)
+    return {row: held[parent] for row, label, parent in above if parent in held and parent.name != label}
 
 
 def _split_of(file: Path) -> str:
