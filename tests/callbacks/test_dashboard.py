@@ -158,7 +158,7 @@ def test_a_curve_from_three_ranks_is_scikit_learns(tmp_path, objective):
     labels = images[:, 0, 0].argmax(1) if objective == "classification" else (images[:, 0, 0] > 128).astype(np.float32)
     np.savez(tmp_path / "data.npz", x_train=images, y_train=labels, x_test=images, y_test=labels, classes=ODD_NAMES)
     data = [f"objective={objective}", "dataset=arrays", f"dataset.file={tmp_path / 'data.npz'}", "loader.batch_size=16"]
-    recipe = ["model=mlp", "train.epochs=4", "train.precision=fp32", "strategy=ddp"]
+    recipe = ["model=mlp", "train.epochs=4", "train.precision=fp32", "strategy=ddp", "dataset.overlap=keep"]
     run(3, [*data, *recipe, f"output_dir={tmp_path / 'run'}"])
     truth = np.eye(3)[labels] if labels.ndim == 1 else labels
     said = np.asarray(trainer.load(tmp_path / "run").predict(images).probabilities)

@@ -153,7 +153,7 @@ class Refused(trainer.Callback):
         raise KeyError(f"{run.loss.token} was refused")
 
 
-TOKEN = "made_up_&_token"
+TOKEN = "MADE_UP_&_TOKEN".lower()  # a run copies this module, which must not hold it
 WITH_TOKEN = ("loss=custom", f"loss._target_={__name__}.LossWithToken", "+loss.token=${oc.env:MADE_UP_TOKEN}")
 
 

@@ -32,7 +32,7 @@ def test_eight_runs_in_one_second_get_eight_folders(tmp_path, monkeypatch):
     with ThreadPoolExecutor(8) as threads:
         made = list(threads.map(start, range(8)))
     assert [folder.config.read_text() for folder in made] == [f"seed: {number}" for number in range(8)]
-    names = {"2030-01-02_03-04-05_a-b-c" + ending for ending in ("", *(f"_{number}" for number in range(2, 9)))}
+    names = {"2030-01-02_03-04-05_a-b-猫-c" + ending for ending in ("", *(f"_{number}" for number in range(2, 9)))}
     assert {path.name for path in (tmp_path / "outputs").iterdir()} == names
 
 
