@@ -131,12 +131,8 @@ def _computed(
         backbones[0] = int8_backbone(model_split.backbone(model), backbone, strategy, sample)
         backbones[0].open_cache(model_split.frozen, cache_limit(config))
     with progress_bar(f"Reading the features of {counted(count, 'image')}, from {source}", count) as advance:
-        values = torch.cat(
-            [
-                compute_table([loader], each.features, strategy, advance)
-                for loader, each in zip(loaders, backbones, strict=True)
-            ]
-        )
+        pairs = zip(loaders, backbones, strict=True)
+        values = torch.cat([compute_table([loader], each.features, strategy, advance) for loader, each in pairs])
     refuse_non_finite(values)
     return AuditFeatures(values, source, sum(each.computed for each in set(backbones)), model_split if is_run else None)
 

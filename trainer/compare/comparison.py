@@ -97,8 +97,10 @@ class Comparison:
         usual = []
         if not all(result.figure("test_samples") for pair in self.pairs for result in pair):
             # A setting is judged by weights that these images did not choose. Two single models are what they are.
-            usual = ["weights=last"] if len(self.pairs) > 1 else []
-            usual += [] if any(text.startswith("dataset=") for text in overrides) else ["split=val"]
+            if len(self.pairs) > 1:
+                usual.append("weights=last")
+            if not any(text.startswith("dataset=") for text in overrides):
+                usual.append("split=val")
         for first, second in self.pairs:
             shared = compare_samples([first.folder, second.folder], [*usual, *overrides], listing)
             self.split, self.over_samples, self.left_out = shared.split, shared.difference, shared.left_out

@@ -23,6 +23,7 @@ from trainer.runs.folder import RunFolder
 
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, StopIteration, yaml.YAMLError, UserError)
 MOST_NAMED = 50
+_PassedOver = dict[str, list[Path]]  # the folders that are left out, by the reason
 
 
 class _Job(NamedTuple):
@@ -35,42 +36,51 @@ def find_groups(place: Path, tags: Iterable[str] = ()) -> list[Group]:
     tops = [place] if place.exists() else sorted(map(Path, glob.glob(str(place))))  # noqa: PTH207
     if not any(top.is_dir() for top in tops):
         raise UserError(f"{place} is not a folder. Give that of a run or a sweep, or one that holds some.")
-    base, passed_over = Path(os.path.commonpath(top.parent for top in tops)), defaultdict(list)
-    alike: dict[Any, list[tuple[Result, _Job]]] = defaultdict(list)
-    for folder, job in _run_folders(tops):
-        try:
-            result = _read(folder, job)
-            if not set(tags) <= set(map(str, result.config.get("tags", ()))):
-                continue
-            reason = "a trial" if result.config.get("trial") else None if result.status == "finished" else result.status
-        except _DAMAGE:
-            result, reason = None, "damaged" if RunFolder(folder).holds_a_run() else "not begun"
-        if reason:
-            passed_over[reason].append(folder)
-        if result and reason in (None, "failed"):  # a seed that diverged counts against its configuration
-            items = result.settings(job.swept).items()
-            same = frozenset((key, repr(value) if isinstance(value, list) else value) for key, value in items)
-            alike[same].append((result, job))
-
-    groups = []
-    for runs in alike.values():
-        for results, facts in _by_facts([result for result, _ in runs]):
-            # Counting a seed twice would make its result look surer than it is.
-            latest = {result.chance: result for result in sorted(results, key=lambda each: each.status == "finished")}
-            repeats = (each for each in results if each.status == "finished" and latest[each.chance] is not each)
-            passed_over["another run has its config and seed"] += [each.folder for each in repeats]
-            kept = list(latest.values())
-            names = [each.config["name"] for each in kept if "name" in each.config]
-            names = names or [(each.sweep or each.folder).name for each in kept]
-            settings = results[0].choices | results[0].settings(runs[0][1].swept) | facts
-            groups.append(Group(kept, settings, listed(dict.fromkeys(names), 1)))
+    passed_over: _PassedOver = defaultdict(list)
+    groups = [group for runs in _by_config(tops, set(tags), passed_over) for group in _groups_of(runs, passed_over)]
+    base = Path(os.path.commonpath(top.parent for top in tops))
     for reason, folders in passed_over.items():
-        if folders:
-            shown = listed((folder.relative_to(base) for folder in folders), MOST_NAMED)
-            console.print(f"Passed over ({reason}): {shown}", style="yellow")
+        shown = listed((folder.relative_to(base) for folder in folders), MOST_NAMED)
+        console.print(f"Passed over ({reason}): {shown}", style="yellow")
     if not (groups := [group for group in groups if group.finished]):
         raise UserError(f"{place} holds no finished run{f' with the tags {listed(tags)}' if tags else ''}.")
     return groups
+
+
+def _by_config(tops: list[Path], tags: set[str], passed_over: _PassedOver) -> Iterable[list[tuple[Result, _Job]]]:
+    """Read the runs that have the tags, and gather those with the same settings."""
+    alike = defaultdict(list)
+    for folder, job in _run_folders(tops):
+        try:
+            result = _read(folder, job)
+            if not tags <= set(map(str, result.config.get("tags", ()))):
+                continue
+        except _DAMAGE:
+            passed_over["damaged" if RunFolder(folder).holds_a_run() else "not begun"].append(folder)
+            continue
+        status = "a trial" if result.config.get("trial") else result.status
+        if status != "finished":
+            passed_over[status].append(folder)
+        if status in ("finished", "failed"):  # a seed that diverged counts against its configuration
+            items = result.settings(job.swept).items()
+            same = frozenset((key, repr(value) if isinstance(value, list) else value) for key, value in items)
+            alike[same].append((result, job))
+    return alike.values()
+
+
+def _groups_of(runs: list[tuple[Result, _Job]], passed_over: _PassedOver) -> Iterator[Group]:
+    """Yield the configurations among runs with the same settings, each with one run for a seed."""
+    swept = runs[0][1].swept
+    for results, facts in _by_facts([result for result, _ in runs]):
+        # Counting a seed twice would make its result look surer than it is.
+        latest = {result.chance: result for result in sorted(results, key=lambda each: each.status == "finished")}
+        for each in results:
+            if each.status == "finished" and latest[each.chance] is not each:
+                passed_over["another run has its config and seed"].append(each.folder)
+        kept = list(latest.values())
+        names = [each.config["name"] for each in kept if "name" in each.config]
+        names = names or [(each.sweep or each.folder).name for each in kept]
+        yield Group(kept, results[0].choices | results[0].settings(swept) | facts, listed(dict.fromkeys(names), 1))
 
 
 def _by_facts(results: list[Result]) -> Iterator[tuple[list[Result], dict[str, Any]]]:

@@ -84,8 +84,9 @@ def more_repeats(*groups: Group) -> list[str]:
     values = [*used, *(value for value in range(count) if value not in used)][: max(count, len(used))]
     repeats, commands = f"{key}={','.join(map(str, sorted(values)))}", []
     for result in (group.finished[0] for group in groups):
-        words = ["task=train", f"run={result.folder}", repeats, f"output_dir={result.folder}_repeats"]
-        commands.append(
-            command_line("-m", *(["task=resume", f"run={result.sweep}", repeats] if result.sweep else words))
-        )
+        if result.sweep:
+            words = ["task=resume", f"run={result.sweep}", repeats]
+        else:
+            words = ["task=train", f"run={result.folder}", repeats, f"output_dir={result.folder}_repeats"]
+        commands.append(command_line("-m", *words))
     return list(dict.fromkeys(commands))

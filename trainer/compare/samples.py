@@ -14,6 +14,7 @@ from scipy.stats import binomtest
 from trainer.compare.difference import Difference
 from trainer.config import importing_from
 from trainer.config.composition import assemble
+from trainer.config.own_modules import module_name
 from trainer.console import console
 from trainer.datasets import Split
 from trainer.datasets.base import Indices
@@ -88,10 +89,7 @@ def compare_samples(folders: Sequence[Path], overrides: Sequence[str], output: P
     if before is None or np.ma.is_masked(before) or a.objective.headline != next(iter(a.objective.scores)):
         difference = _bootstrapped(a, b, units)
     elif before.dtype == bool:
-        difference = Difference.paired(-growth, units)
-        # McNemar's exact test, since t is too bold when few samples change. It needs independent ones.
-        if (changed := np.count_nonzero(growth)) and changed == len(set(units[growth != 0])):
-            difference = replace(difference, p=float(binomtest(np.count_nonzero(growth < 0), changed).pvalue))
+        difference = _in_share_right(growth, units)
     else:
         difference = Difference.paired(growth, units)
 
@@ -108,7 +106,7 @@ def _answer(folder: Path, overrides: Sequence[str], output: Path | None) -> tupl
     if output:
         refuse_input(output, config)
     for path in read_record(folder).get("files", ()):  # the other run may have had another version of the module
-        sys.modules.pop(path.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
+        sys.modules.pop(module_name(path), None)
     with importing_from([config.working_dir]), explained(config), stored_code(folder, config):
         trained = open_for_task(config)
         data, is_own = configured_data(trained)
@@ -142,6 +140,15 @@ def _by_sample(errors: NDArray[Any]) -> NDArray[np.float64]:
     """Return whether any of a sample's labels is wrong, or the mean of its errors."""
     columns = np.ma.asarray(errors).reshape(len(errors), -1)
     return np.ma.filled(columns.any(1) if errors.dtype == bool else columns.mean(1), 0).astype(np.float64)
+
+
+def _in_share_right(growth: NDArray[np.float64], units: NDArray[np.intp]) -> Difference:
+    """Judge the difference in the share of right answers, from -1 for each fixed sample and 1 for each broken one."""
+    difference, changed = Difference.paired(-growth, units), np.count_nonzero(growth)
+    # McNemar's exact test, since t is too bold when few samples change. It needs independent ones.
+    if changed and changed == len(set(units[growth != 0])):
+        return replace(difference, p=float(binomtest(np.count_nonzero(growth < 0), changed).pvalue))
+    return difference
 
 
 def _bootstrapped(a: _Answers, b: _Answers, units: NDArray[np.intp]) -> Difference:

@@ -87,9 +87,8 @@ def _explain(error: ValidationError, value: Any, expected: Any, key: str) -> Ite
             siblings = field_types(expected)
             for part in path[:-1]:
                 siblings = field_types(siblings[str(part)]) if part in siblings else siblings
-            hint = (
-                did_you_mean(str(path[-1]), siblings) or f" The keys here are {nearest_few(str(path[-1]), siblings)}."
-            )
+            typed = str(path[-1])
+            hint = did_you_mean(typed, siblings) or f" The keys here are {nearest_few(typed, siblings)}."
             yield f"{name} is not a key.{hint}"
         else:
             yield f"{name}={show(details[0]['input'])}: {_requirement(details)}"

@@ -7,6 +7,7 @@ import csv
 from pathlib import Path
 from typing import Any
 
+from trainer.config.overrides import key_of
 from trainer.config.schema import UNGROUPED, ReadingRules
 from trainer.config.tree import Tree, nodes
 from trainer.errors import UserError
@@ -152,7 +153,7 @@ def upgrade_sweep(sweep: Tree) -> Tree:
 
 def _keep_old_defaults(sweep: Tree, first: str) -> None:
     """Have the jobs that are added to a sweep read and transform the images as its `first` job's config does."""
-    typed = {text.lstrip("+~").partition("=")[0] for text in sweep["arguments"]}
+    typed = set(map(key_of, sweep["arguments"]))
     old: Tree = {"merge_configs": True, "strict_reading": False, "split_lists": None, **_OLD_READING[_ARRAYS]}
     if "stable_split" not in first:  # the first release began it
         old |= {"stable_split": False, **_OLD_READING[_FOLDER], **_OLD_READING[_PARQUET]}
@@ -177,7 +178,7 @@ def _upgrade_search(sweep: Tree) -> None:
     sweep["hydra"]["sweeper"] = {"_target_": "trainer.sweeps.search.search", "sampler": sampler, **counts}
 
     ranges = [f"{key}={_as_range(entry)}" for key, entry in (old.get("search_space") or {}).items()]
-    others = [text for text in sweep["arguments"] if not text.lstrip("+~").startswith("hydra.sweeper.")]
+    others = [text for text in sweep["arguments"] if not key_of(text).startswith("hydra.sweeper.")]
     sweep["arguments"] = ranges + others
     if old.get("custom_search_space"):
         sweep["cannot_extend"] = "it has a hydra.sweeper.custom_search_space, which is no longer supported"

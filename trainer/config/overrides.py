@@ -21,6 +21,7 @@ from trainer.config.vetting import MOST_LEVELS, vet_brackets, vet_yaml
 from trainer.errors import UserError
 
 TEXT_KEYS = ("name", "notes")
+_PATTERN_KEYS = ("dataset.label_pattern", "dataset.group_pattern")
 _OVERRIDE = re.compile(r"(?P<prefix>\+\+|\+|~|)(?P<key>[\w$@/-]+(?:\.[\w$@/-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
 
 
@@ -64,11 +65,7 @@ def is_pattern(key: str, typed: str) -> bool:
 
     A regular expression is taken as it is typed, since Hydra's grammar has its own use for brackets and commas.
     """
-    return (
-        key in ("dataset.label_pattern", "dataset.group_pattern")
-        and typed != "null"
-        and not typed.startswith(("'", '"'))
-    )
+    return key in _PATTERN_KEYS and typed != "null" and not typed.startswith(("'", '"'))
 
 
 def quote(text: str) -> str:

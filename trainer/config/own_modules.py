@@ -36,8 +36,7 @@ def own_sources(names: Iterable[str]) -> dict[str, bytes]:
 
 def source_at(path: str) -> bytes | None:
     """Return the text that importing the module with this path gives, or None if there is none. It imports nothing."""
-    name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-    if spec := getattr(sys.modules.get(name), "__spec__", None):
+    if spec := getattr(sys.modules.get(module_name(path)), "__spec__", None):
         return _source_of(spec)
     top, *rest = PurePosixPath(path).parts
     with suppress(OSError, ValueError):
@@ -46,6 +45,10 @@ def source_at(path: str) -> bytes | None:
         files = [Path(each, *rest) for each in spec.submodule_search_locations or ()] if rest else [spec.origin]
         return next((Path(file).read_bytes() for file in files if file and Path(file).is_file()), None)
     return None
+
+
+def module_name(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _path_of(spec: ModuleSpec) -> str:

@@ -18,7 +18,7 @@ from trainer.datasets.holdout import hold_out, hold_out_fold, thinned
 from trainer.datasets.images.advice import fitted_note
 from trainer.datasets.images.copies import with_copies_grouped
 from trainer.datasets.images.survey import SettingsFound
-from trainer.datasets.labels import CLASSES, Labelling, for_known_classes
+from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.leaks import find_kinship, kept_apart
 from trainer.datasets.manifest import Manifest
 from trainer.datasets.readers import as_reader
@@ -84,6 +84,6 @@ def call_reader(
             "Use dataset=csv, arrays, parquet or custom, or set objective=classification."
         )
     limit_gb.set(call.arguments.get("cache_limit_gb", math.inf))
-    labelling = for_known_classes(labelling, known_classes)
+    labelling = labelling.told(known=known_classes)
     offered["group_column"] = config.group_column
     return build(call, "dataset", labelling=labelling, known_classes=known_classes, rules=config, **offered)

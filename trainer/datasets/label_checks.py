@@ -15,7 +15,6 @@ TAKE_AS_CLASSES = "set dataset.check_labels=false"
 MOST_GRADES = 30  # numbers with more values than this are a scale, however many rows each has
 MAYBE_MISSING = {"na", "n/a", "nan", "null", "-", "?", "\\n"}
 
-
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "x"), 1.0) | dict.fromkeys(("false", "no", "n"), 0.0)
 _QUANTITY = re.compile(r"[$€£¥]?([-+]?[\d.,]*\d(?:e[-+]?\d+)?) ?(?:%|°[cf]?|[kmcµ]?[gml])?", re.IGNORECASE)
 _WHOLE = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}([., ]\d00)+)")

@@ -133,7 +133,9 @@ class BuiltInLabelling(Labelling):
 
     def doubt(self, labels: Mapping[str, list[Any]], doubted: Collection[Any], problem: str) -> None:
         """Stop at the first split that has any of the `doubted` labels, and name its rows."""
-        for split, each in labels.items() if doubted and self.rules.strict_reading else ():
+        if not (doubted and self.rules.strict_reading):
+            return
+        for split, each in labels.items():
             rows = (row if isinstance(row, tuple) else [row] for row in each)
             if positions := [at for at, row in enumerate(rows) if any(label in doubted for label in row)]:
                 raise BadLabel.of(split, positions, problem)
@@ -193,32 +195,24 @@ class ClassLabelling(BuiltInLabelling):
             if len(set(names)) < len(names):
                 raise UserError(f"The class names must differ from each other: {listed(names)}.")
             labels = {split: self.named(each, names, split) for split, each in labels.items()}
-        trained, texts = {*(names or map(str, labels["train"]))}, {}
-        for split, each in labels.items():
-            distinct = {label: str(label) for label in set(each)}
-            if split != "train" and len(distinct) == 1 and placeholders(distinct.values()) - trained:
-                warnings.append(f"Passed over the {split} split: its {len(each):,} images have no labels.")
-            else:
-                texts[split] = [distinct[label] for label in each]
+        trained = {*(names or map(str, labels["train"]))}
+        texts = _as_texts(labels, trained, warnings)
         counts = Counter(chain(*texts.values()))
         every = Counter(dict.fromkeys(names or (), 0) | counts)
         meant = meanings(every, trained, {*self.known}, self.rules, partial(self.doubt, texts), warnings)
         if self.rules.check_labels and not self.known:  # a run that has begun has had its labels accepted
             self._check(Counter({label: count for label, count in counts.items() if label in meant}))
-        classes = list(dict.fromkeys(meant[name] for name in names or trained if name in meant))
-        classes = classes if names else sorted_names({*classes})
+        if names:
+            classes = list(dict.fromkeys(meant[name] for name in names if name in meant))
+        else:
+            classes = sorted_names({meant[name] for name in trained if name in meant})
         if len(classes) < (1 if self.known else 2):
             raise UserError(
                 f"The training labels hold only the class {listed(classes)}, and a classifier needs two or more."
             )
         index = {name: number for number, name in enumerate(classes)}
         numbers = dict.fromkeys(counts, UNLABELLED) | {label: index.get(name) for label, name in meant.items()}
-        for split, each in texts.items():
-            if strangers := [at for at, label in enumerate(each) if numbers[label] is None]:
-                unknown = sorted({each[at] for at in strangers})
-                problem = f"no training image has {listed(map(repr, unknown))}, and the classes are {listed(classes)}."
-                hint = did_you_mean(unknown[0], classes)
-                raise BadLabel.of(split, strangers, f"{problem}{hint} Correct them, or add training images for them.")
+        _refuse_untrained(texts, numbers, classes)
         if left_out := sum(counts[label] for label in counts.keys() - meant):
             warnings.append(f"Left out {counted(left_out, 'image')} for dataset.missing_labels.")
         if names is None and isinstance(labels["train"][0], int) and classes != [str(n) for n in range(len(classes))]:
@@ -258,9 +252,25 @@ class ClassLabelling(BuiltInLabelling):
 CLASSES = ClassLabelling()
 
 
-def for_known_classes(labelling: Labelling, known_classes: Sequence[str]) -> Labelling:
-    """Return the labelling for a run that has its classes already, whose data may hold only one of them."""
-    return labelling.told(known=known_classes)
+def _as_texts(labels: Mapping[str, list[Any]], trained: set[str], warnings: list[str]) -> dict[str, list[str]]:
+    """Return each split's labels as text. A held-out split that has nothing but a placeholder is passed over."""
+    texts = {}
+    for split, each in labels.items():
+        distinct = {label: str(label) for label in set(each)}
+        if split != "train" and len(distinct) == 1 and placeholders(distinct.values()) - trained:
+            warnings.append(f"Passed over the {split} split: its {len(each):,} images have no labels.")
+        else:
+            texts[split] = [distinct[label] for label in each]
+    return texts
+
+
+def _refuse_untrained(texts: dict[str, list[str]], numbers: Mapping[str, int | None], classes: list[str]) -> None:
+    for split, each in texts.items():
+        if positions := [at for at, label in enumerate(each) if numbers[label] is None]:
+            unknown = sorted({each[at] for at in positions})
+            problem = f"no training image has {listed(map(repr, unknown))}, and the classes are {listed(classes)}."
+            hint = did_you_mean(unknown[0], classes)
+            raise BadLabel.of(split, positions, f"{problem}{hint} Correct them, or add training images for them.")
 
 
 def number_of(name: str, names: Sequence[str]) -> int:

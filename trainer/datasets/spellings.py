@@ -11,6 +11,7 @@ from trainer.reporting.text import listed
 
 MOST_SLIPS = 10  # more labels that occur once are a long tail of rare ones
 KEEP = "dataset.similar_labels=keep"
+Doubt = Callable[[Collection[str], str], None]  # stops at the rows with these labels, and states the problem
 
 _PLACEHOLDERS = MAYBE_MISSING | {"<na>", "n.a", "--", "unknown", "unlabeled", "unlabelled", "tbd", "todo"}
 
@@ -20,7 +21,7 @@ def meanings(
     trained: Collection[str],
     known: set[str],
     rules: ReadingRules,
-    doubt: Callable[[Collection[str], str], None],
+    doubt: Doubt,
     warnings: list[str],
 ) -> dict[str, str]:
     """Return the name that each label stands for, without the labels that stand for none.
@@ -36,7 +37,9 @@ def meanings(
         return meant
 
     usual = _by_spelling(Counter(list(known or trained)))
-    meant |= {label: each[0] for label in meant if len(each := usual.get(essence(label), [])) == 1}
+    for label in meant:
+        if len(spellings := usual.get(essence(label), [])) == 1:
+            meant[label] = spellings[0]
     clashes = [each for each in _by_spelling(counts).values() if len({*map(meant.get, each)} - known - {None}) > 1]
     shown = listed((" and ".join(map(repr, each)) for each in clashes), 5, "; ")
     problem = f"{shown} differ only in case, spacing or a full stop."
@@ -46,15 +49,22 @@ def meanings(
     elif clashes:
         warnings.append(f"{problem} They are merged under the commonest spelling.")
         meant |= {label: each[0] for each in clashes for label in each}
+    if rules.check_labels:
+        _doubt_slips(counts, meant, known, doubt)
+    return meant
 
+
+def _doubt_slips(counts: Counter[str], meant: dict[str, str], known: set[str], doubt: Doubt) -> None:
+    """Stop at a label that occurs once and is nearly a common one."""
     lone = [label for label, name in meant.items() if label == name and counts[label] == 1 and label not in known]
+    if len(lone) > MOST_SLIPS:
+        return
     common = [label for label in meant if counts[label] > 2]
-    for label in lone if len(lone) <= MOST_SLIPS and rules.check_labels else ():
+    for label in lone:
         words = {*re.findall(r"\w+", label)}.intersection(common)  # as in "cat (blurred)"
         hint = did_you_mean(min(words, default=label), common)
         if hint and not re.search(r"\d", label):
             doubt({label}, f"no other image has {label!r}.{hint} Correct it, or set {KEEP} if it is merely rare.")
-    return meant
 
 
 def placeholders(labels: Collection[str]) -> set[str]:

@@ -36,7 +36,7 @@ class Unseen(NamedTuple):
 def configured_data(trained: Trained) -> tuple[Data, bool]:
     """Return the data, and whether it is the run's own. Only that has rows held out, as it had in training."""
     config, stored, labelling = trained.config.dataset, trained.stored.dataset, trained.objective.labelling
-    manifest, warnings = StoredManifest.load(trained.folder.manifest) if trained.folder else None, []
+    manifest, warnings = _manifest_of(trained), []
     changes = [
         key for key in changed_keys(trained.stored, trained.config) if key.startswith(("dataset.", "objective."))
     ]
@@ -78,6 +78,10 @@ def with_own_validation(trained: Trained) -> Data | None:
     return None
 
 
+def _manifest_of(trained: Trained) -> StoredManifest | None:
+    return StoredManifest.load(trained.folder.manifest) if trained.folder else None
+
+
 def _has_own_test(trained: Trained, data: Data) -> bool:
     saved = trained.checkpoint["data"].get("test images")
     return not (saved and data.test) or saved.startswith(data.test.images.fingerprint())
@@ -99,7 +103,7 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     key = "test images" if split is data.test else "validation images" if split is data.val else "training images"
     is_recorded = is_own and identify(data)[key] == trained.checkpoint["data"].get(key)
     seen = seen_among(trained, data, split, is_own=is_own)
-    manifest = StoredManifest.load(trained.folder.manifest) if trained.folder else None
+    manifest = _manifest_of(trained)
     if seen is not None and manifest and not (is_recorded and trained.stored.dataset.overlap == "drop"):
         seen |= seen_before(manifest, data, split, trained.config.dataset)
     is_unknown = seen is None or trained.checkpoint.get(PARTIAL)

@@ -112,9 +112,8 @@ def describe_report(report: dict[str, Any], objective: Objective, own_metrics: l
         overall.append(["Left out, as the model has seen them", f"{report['left_out']:,}"])
     blocks = [table(rows) for rows in (overall, *others) if len(rows) > 1]
     if (headline := report.get("headline")) and headline["method"] not in (None, "validation"):
-        blocks[:0] = [
-            f"{describe_headline(headline, objective)}\nThe images below chose the weights or calibrated them."
-        ]
+        note = "The images below chose the weights or calibrated them."
+        blocks.insert(0, f"{describe_headline(headline, objective)}\n{note}")
     return "\n" + "\n\n".join(blocks)
 
 

@@ -93,7 +93,8 @@ def _changed(run: Path, *, or_missing: bool) -> list[str]:
     changed = []
     for path, digest in read_record(run).get("files", {}).items():
         source = source_at(path)
-        if or_missing if source is None else _digest(source) != digest:
+        is_changed = or_missing if source is None else _digest(source) != digest
+        if is_changed:
             changed.append(path)
     return changed
 

@@ -35,9 +35,9 @@ def spared_keys(
             continue
         parts = {choice: tree[group] for job, tree in trees.items() for choice in job if key_of(choice) == group}
         for key in keys:
-            takers = _takers(key.split(".")[1], parts)
-            for choice in parts.keys() - takers if takers else ():
-                spared.setdefault(choice, set()).add(key)
+            if takers := _takers(key.split(".")[1], parts):
+                for choice in parts.keys() - takers:
+                    spared.setdefault(choice, set()).add(key)
     return spared
 
 

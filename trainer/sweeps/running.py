@@ -10,7 +10,7 @@ from pathlib import Path
 from trainer.config import changed_keys, importing_from, validate
 from trainer.config.composition import assemble, assemble_job
 from trainer.config.edits import apply_override
-from trainer.config.overrides import parse_override
+from trainer.config.overrides import key_of, parse_override
 from trainer.config.schema import FREE, LENGTH, WORDS, has_role
 from trainer.console import console
 from trainer.errors import Interrupted, RunError, UserError
@@ -27,7 +27,7 @@ from trainer.sweeps.job_runner import Runner, forget_data
 from trainer.sweeps.launchers import check_launcher, count_workers, launch
 from trainer.sweeps.planning import check_job, plan, plan_job
 from trainer.sweeps.search import build_sampler, search, settings_of
-from trainer.sweeps.space import Choices, Space, key_of
+from trainer.sweeps.space import Choices, Space
 from trainer.sweeps.state import Job, Sweep
 from trainer.sweeps.trust import remember_sweep, vouch_for_sweep
 

@@ -10,10 +10,10 @@ from pydantic import BaseModel, field_validator, model_validator
 from trainer.compare.ranking import Goal
 from trainer.compare.table import brief
 from trainer.config.migration import FORMAT
-from trainer.config.overrides import parse_override
+from trainer.config.overrides import key_of, parse_override
 from trainer.config.stored import parse_stored
 from trainer.reporting.scores import Score
-from trainer.sweeps.space import Choices, key_of
+from trainer.sweeps.space import Choices
 
 LONGEST_NAME = 80
 

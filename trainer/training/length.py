@@ -39,9 +39,8 @@ def fit_length(
             train.time_limit, lambda: time.perf_counter() - began, costs, train.progressive_resize, train.max_steps
         )
         timeline.total_steps = learner.strategy.from_main(lambda: pacer.plan(timeline, step))
-        if (
-            least := learner.strategy.from_main(lambda: pacer.elapsed() + pacer.needed(timeline, step))
-        ) > train.time_limit:
+        least = learner.strategy.from_main(lambda: pacer.elapsed() + pacer.needed(timeline, step))
+        if least > train.time_limit:
             problem = (
                 f"train.time_limit={train.time_limit:g} leaves no time to train: starting, one step and scoring take "
                 f"{duration(least)}. Raise it."

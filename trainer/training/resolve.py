@@ -31,9 +31,8 @@ def resolve(request: RunRequest, sources: Sources, checkpoint: Checkpoint | None
     inherited = inherited_normalization(asked, sources.first_weights)
     config = with_normalization(with_values(asked, chosen | inherited), sources.data, recorded)
 
-    decided = (
-        chosen | inherited | {f"dataset.{key}": value for key, value in sources.data.details.get("fitted", {}).items()}
-    )
+    fitted = {f"dataset.{key}": value for key, value in sources.data.details.get("fitted", {}).items()}
+    decided = chosen | inherited | fitted
     if chosen and "decode_size" in config.dataset.arguments:  # the photos were decoded before their size was chosen
         decided["dataset.decode_size"] = config.dataset.arguments["decode_size"]
     if asked.transform.normalize and not config.transform.normalize:

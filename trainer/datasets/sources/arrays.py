@@ -83,9 +83,11 @@ def _divide(found: dict[Key, NDArray[Any]], choice: SplitChoice, path: Path, war
         if role not in _ROLES:
             others[split][role] = array.astype(str)
     used, splits = choice.splits(path, others["train"], warnings)
-    if used and "train" not in splits:
+    if not used:
+        return others
+    if "train" not in splits:
         raise UserError(f"{path} has no training rows by {listed(used)}. Add some.")
-    for split in reversed(SPLITS) if used else ():
+    for split in reversed(SPLITS):
         if (rows := splits == split).any() and (split == "train" or (split, "images") not in found):
             found |= {(split, role): found["train", role][rows] for role in ("images", "labels")}
             others[split] = {name: cells[rows] for name, cells in others["train"].items() if name not in used}
@@ -124,17 +126,20 @@ def _pick(place: Path, readers: Readers, warnings: list[str]) -> dict[Key, NDArr
     complete = {(split, role): name for (split, role), name in chosen.items() if (split, "labels") in chosen}
     complete = {(split, role): name for (split, role), name in complete.items() if (split, "images") in chosen}
     found = {key: readers[name]() for key, name in complete.items()}
-    unused = []
-    for name in (name for name in names if name not in complete.values()):
-        split, rest = first_split_in(name)
-        if rest in ("", "is") or (split, "images") not in found:  # a flag, such as is_test
-            split, rest = "train", name
-        with suppress(ValueError, UserError):  # it may be pickled
-            array = None if _key(name) else readers[name]()
-            if array is not None and array.dtype.kind in "biuU" and array.shape == found[split, "images"].shape[:1]:
-                found[split, rest] = array
-                continue
-        unused.append(name)
-    if unused:
+    others = [name for name in names if name not in complete.values()]
+    if unused := [name for name in others if _key(name) or not _add_column(found, name, readers)]:
         warnings.append(f"Passed over arrays in {place} that are not a pair of images and labels: {listed(unused)}.")
     return found
+
+
+def _add_column(found: dict[Key, NDArray[Any]], name: str, readers: Readers) -> bool:
+    """Keep an array that has a cell for each image of a split, and tell whether this is one."""
+    split, heading = first_split_in(name)
+    if heading in ("", "is") or (split, "images") not in found:  # a flag, such as is_test
+        split, heading = "train", name
+    with suppress(ValueError, UserError):  # it may be pickled
+        array = readers[name]()
+        if array.dtype.kind in "biuU" and array.shape == found[split, "images"].shape[:1]:
+            found[split, heading] = array
+            return True
+    return False

@@ -56,11 +56,11 @@ def load_folder(
     With `known_classes`, a folder of one class or without training images is no mistake.
     """
     root = absolute(root)
+    advice = "Set dataset.root to the folder that holds your class folders."
+    if not root.exists():
+        raise UserError(f"{root} does not exist. {advice}")
     if not root.is_dir():
-        state, advice = (
-            ("is a file", unpack_file(root) or way_on([root.name])) if root.exists() else ("does not exist", "")
-        )
-        raise UserError(f"{root} {state}. {advice or 'Set dataset.root to the folder that holds your class folders.'}")
+        raise UserError(f"{root} is a file. {unpack_file(root) or way_on([root.name]) or advice}")
     if not (labelling.are_classes or label_pattern):
         raise UserError(
             "Folders give one class for each image, and the objective needs other labels. Use dataset=csv, or find "
@@ -76,7 +76,8 @@ def load_folder(
         if not labelling.are_classes:
             found[split] = scanner.class_folders(folder)
         elif split == "train":
-            classes = list(found.setdefault(split, scanner.training_classes(folder)))
+            found[split] = scanner.training_classes(folder)
+            classes = list(found[split])
         elif by_class := scanner.held_out_classes(folder, classes):
             found[split] = by_class
     if not found:
@@ -138,15 +139,9 @@ class _Scanner:
         read = sum(len(paths) for by_label in found.values() for paths in by_label.values())
         present = sum(each.size for split, each in self.outer.items() if split in found) or self.root.size
         if present - read > max(FEW_IMAGES, read * SMALL_SHARE):
-            self.rules.doubt(
-                " ".join(
-                    [
-                        f"{present - read:,} of the {present:,} images in {self.root.path} have no label.",
-                        *(each for each in self.warnings if each.startswith("Passed over")),
-                        f"Label them, {READ_THE_REST}",
-                    ]
-                )
-            )
+            problem = f"{present - read:,} of the {present:,} images in {self.root.path} have no label."
+            causes = (each for each in self.warnings if each.startswith("Passed over"))
+            self.rules.doubt(" ".join([problem, *causes, f"Label them, {READ_THE_REST}"]))
         if self.repeated:
             self.warnings.append(f"Links lead to these folders again, so they count again: {listed(self.repeated, 3)}.")
         if self.passed_over:
@@ -232,8 +227,8 @@ def _divided(by_label: ByLabel, scanner: _Scanner, lists: Any, values: SplitValu
 
 def _labelled(by_label: ByLabel, classes: list[str] | None) -> Rows:
     """Number the rows by `classes`. Without those, the labels stay text."""
-    counts = [len(by_label.get(name, ())) for name in classes or by_label]
-    paths = PathArray(path for name in classes or by_label for path in by_label.get(name, ()))
+    parts = [by_label.get(name, []) for name in classes or by_label]
+    paths, counts = PathArray(path for part in parts for path in part), list(map(len, parts))
     if classes is None:
         return Rows(paths, np.repeat(np.array(list(by_label), object), counts).tolist())
     return Rows(paths, np.repeat(np.arange(len(classes), dtype=np.int64), counts))

@@ -90,7 +90,8 @@ class LabelColumns:
         for split, files in found.items():
             if split == "train":
                 used, splits = choice.splits(self._root, _joined(files), self._warnings)
-                self._read_with |= {"split_column": next(iter(used), None)} if len(used) < 2 else {}
+                if len(used) < 2:  # several flags have no one name
+                    self._read_with["split_column"] = used[0] if used else None
             if split != "train" or not used:
                 parts[split] += files
                 continue

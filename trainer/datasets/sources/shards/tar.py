@@ -107,10 +107,8 @@ class TarShard(Shard):
 
     @staticmethod
     def label_choice(survey: Schema, choice: LabelChoice) -> LabelChoice:
-        images, texts = (
-            {name.rpartition(".")[0] for name in names}
-            for names in (survey.image_columns, {*survey.columns} - {*survey.image_columns})
-        )
+        images = {name.rpartition(".")[0] for name in survey.image_columns}
+        texts = {name.rpartition(".")[0] for name in survey.columns if name not in survey.image_columns}
         if choice == "auto" and "cls" not in survey.columns and len(images & texts) > 1:
             raise UserError(
                 f"The names in these tar files have further dots, as in NAME.{survey.columns[0]}, and a sample's name "

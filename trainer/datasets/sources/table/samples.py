@@ -66,9 +66,8 @@ class TableReader:
         self._training_images: list[Any] = []
 
     def read(self, path: Path, default_split: str) -> dict[str, Rows]:
-        finder = ImageFinder(
-            [absolute(self.root), path.parent] if self.root else [path.parent], self.rules.strict_reading
-        )
+        bases = [absolute(self.root), path.parent] if self.root else [path.parent]
+        finder = ImageFinder(bases, moved=self.rules.strict_reading)
         labelling, sheet = self.labelling.told(headings=self.headings), None if self.sheet is None else str(self.sheet)
         choices = Choices(
             self.image_column, self.label_column, self.split_column, self.group_column, labelling, self.rules
@@ -149,9 +148,9 @@ class TableReader:
         if not (empty := sorted({*table.numbers} - {*labelled.numbers})):
             return table
         # A split whose labels are all secret tells nothing.
-        splits = [table.others[columns.name(at)] for at in columns.splits[:1]] or [[""] * len(table.numbers)]
-        used = {split for split, label in zip(splits[0], table.labels, strict=True) if label}
-        gaps = sum(split in used for split in splits[0]) - len(labelled.numbers)
+        splits = table.others[columns.name(columns.splits[0])] if columns.splits else [""] * len(table.numbers)
+        used = {split for split, label in zip(splits, table.labels, strict=True) if label}
+        gaps = sum(split in used for split in splits) - len(labelled.numbers)
         is_open = self.labelling.are_classes and "" not in self.rules.missing_labels
         if is_open and gaps > 2 + MOST_LEFT_OUT * len(table.numbers):
             self.rules.doubt(
