@@ -138,6 +138,13 @@ def test_a_split_column(tmp_path, source, kind, heading):
 
 
 @pytest.mark.parametrize("source", ["parquet", "shards"])
+def test_a_column_without_training_rows_keeps_its_test_split(tmp_path, source):
+    root = write_with_column(tmp_path, "parquet", "split", ["val"] * 8 + ["test"] * 4)
+    data = load(source, root, known=["0", "1"])
+    assert {name: len(split) for name, split in data.splits.items()} == {"train": 8, "test": 4}
+
+
+@pytest.mark.parametrize("source", ["parquet", "shards"])
 @pytest.mark.parametrize(
     ("names", "missing"),
     [

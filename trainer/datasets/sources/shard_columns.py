@@ -101,7 +101,7 @@ class LabelColumns:
         if "train" not in parts:
             if not (self._labelling.known and parts):
                 raise UserError(f"{self._root} has no training rows by its column {listed(used)}. Add some.")
-            parts["train"] = parts.pop(min(parts))  # it is only scored
+            parts["train"] = parts.pop(min(parts, key=SPLITS.index))  # it is only scored
         rows = {}
         for split in filter(parts.get, SPLITS):
             if labels := self._labels(parts[split], split):
