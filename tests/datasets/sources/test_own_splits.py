@@ -241,3 +241,10 @@ def test_a_tar_file_does_not_lose_a_class_to_its_format(tmp_path):
     endings = ["png", "png", "jp2", "jp2"]
     members = [each for n in range(4) for each in ((f"{n}.{endings[n]}", image(n)), (f"{n}.cls", min(n, 2)))]
     assert "2 labels in" in refusal("shards", write_tar(tmp_path / "a.tar", members))
+
+
+def test_arrays_with_a_test_split_and_rows_marked_as_test_are_refused(tmp_path):
+    images, labels = np.stack([noise(number, SIDE, SIDE) for number in range(12)]), np.arange(8) % 2
+    arrays = {"x_train": images[:8], "y_train": labels, "x_test": images[8:], "y_test": labels[:4]}
+    np.savez(tmp_path / "all.npz", **arrays, split=["train"] * 6 + ["test"] * 2)
+    assert "marks training rows as test too" in refusal("arrays", tmp_path / "all.npz")

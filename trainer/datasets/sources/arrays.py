@@ -88,9 +88,14 @@ def _divide(found: dict[Key, NDArray[Any]], choice: SplitChoice, path: Path, war
     if "train" not in splits:
         raise UserError(f"{path} has no training rows by {listed(used)}. Add some.")
     for split in reversed(SPLITS):
-        if (rows := splits == split).any() and (split == "train" or (split, "images") not in found):
-            found |= {(split, role): found["train", role][rows] for role in ("images", "labels")}
-            others[split] = {name: cells[rows] for name, cells in others["train"].items() if name not in used}
+        if not (rows := splits == split).any():
+            continue
+        if split != "train" and (split, "images") in found:
+            raise UserError(
+                f"{path} has {split} arrays, and {listed(used)} marks training rows as {split} too. Remove one of them."
+            )
+        found |= {(split, role): found["train", role][rows] for role in ("images", "labels")}
+        others[split] = {name: cells[rows] for name, cells in others["train"].items() if name not in used}
     return others
 
 
