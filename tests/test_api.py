@@ -18,7 +18,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_loaders_give_back_what_was_passed(form):
     given, path = FORMS[form]
-    config = trainer.compose(["dataset=given", "transform=none", "loader.num_workers=0", "dataset.val_fraction=0.25"])
+    data = ["dataset=given", "dataset.val_fraction=0.25", "dataset.overlap=keep"]
+    config = trainer.compose([*data, "transform=none", "loader.num_workers=0"])
     with trainer.build_loaders(config, train=given, test=given, classes=["a", "b", "c"]) as loaders:
         ((images, labels),) = loaders.test
         assert (loaders.train.samples, loaders.val.samples, loaders.train.path) == (30, 10, path)

@@ -179,7 +179,7 @@ def test_without_validation_data_only_speed_can_rank(tmp_path, objective, ranks)
     [
         (["loader.batch_size=8,0"], "In the job with loader.batch_size=0"),
         (["model=mlp,lenett"], "Did you mean lenet?"),
-        (["model=mlp,lenet", "model.dropout=0.1"], "model=lenet: model.dropout is not a key"),
+        (["model=mlp,lenet", "model.dropuot=0.1"], "model.dropuot is not a key"),
         (["optimizer.lr=0.1,-1"], "optimizer.lr=-1: must be at least 0"),
         (["model._target_=trainer.models.lenet.LeNet,nowhere.Net"], "there is no module nowhere"),
         (["transform.train.flip.p=0.5,2"], "transform.train.flip"),

@@ -149,14 +149,15 @@ class NoteEnvironment(trainer.Callback):
 @pytest.mark.slow
 @pytest.mark.parametrize(("launcher", "seeds"), [("basic", "4,5"), pytest.param("submitit_local", "4", marks=posix)])
 def test_jobs_get_their_variables_and_no_file_holds_one(folder, monkeypatch, launcher, seeds):
-    monkeypatch.setenv("COPIED", "s3cr3t-token")
+    secret = "s3cr3t".upper()  # a job copies this module, which must not hold it
+    monkeypatch.setenv("COPIED", f"{secret}-token")
     overrides = [f"hydra/launcher={launcher}", f"+callbacks.note._target_={__name__}.NoteEnvironment", "train.epochs=1"]
     overrides += ["+hydra.job.env_set.SET=${hydra:job.num}-${seed}-${oc.env:COPIED}", "hydra.job.env_copy=[COPIED]"]
     assert sweep(folder, *overrides, f"seed={seeds}") == 0
     for number, seed in enumerate(seeds.split(",")):
-        assert Path(f"noted-{seed}").read_text() == f"{number}-{seed}-s3cr3t-token s3cr3t-token"
+        assert Path(f"noted-{seed}").read_text() == f"{number}-{seed}-{secret}-token {secret}-token"
     assert "SET" not in os.environ
-    assert not [file for file in folder.rglob("*") if file.is_file() and b"s3cr3t" in file.read_bytes()]
+    assert not [file for file in folder.rglob("*") if file.is_file() and secret.encode() in file.read_bytes()]
 
 
 @pytest.mark.slow

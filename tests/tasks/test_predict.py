@@ -42,6 +42,7 @@ def photo_run(tmp_path_factory):
         root / "run",
         "dataset=folder",
         f"dataset.root={photos}",
+        "dataset.check_labels=false",  # -1 is a class
         "transform=imagenet",
         *small,
         *whole,

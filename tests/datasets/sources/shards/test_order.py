@@ -136,8 +136,9 @@ def test_ten_times_the_shards_keep_no_more_blocks_in_memory(tmp_path, monkeypatc
         loader = loader_of(root, "dataset.shuffle_mb=0.2", "dataset.val_fraction=0", "loader.num_workers=0")
         assert max(fetched) <= 2 * MOST_RECENT  # while they were compared
         fetched.clear()
+        held = len(alive)  # since the loader looked at its first image
         batches_of(loader)
-        assert shards * 8 <= len(fetched) <= shards * 8 + 30  # each about once
+        assert shards * 8 - held <= len(fetched) <= shards * 8 + 30  # each about once
         most.append(max(fetched))
         fetched.clear()
         alive.clear()
