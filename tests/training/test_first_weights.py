@@ -94,7 +94,13 @@ def test_weights_that_cannot_be_used_are_refused_by_name(tmp_path, name, write, 
 def test_the_heads_rows_follow_the_class_names(tmp_path, source):
     def head(name, sides, names=None, *overrides):
         photos = write_photos(tmp_path / f"{name} photos", sides, names=names)
-        data = ("dataset=folder", f"dataset.root={photos}", "transform=imagenet", "+model.width=2")
+        data = (
+            "dataset=folder",
+            f"dataset.root={photos}",
+            "dataset.overlap=keep",
+            "transform=imagenet",
+            "+model.width=2",
+        )
         classes = fit_sides(tmp_path / name, *data, *STILL, *overrides)["classes"]
         weights = checkpoint(tmp_path / name)["model"]
         rows = torch.column_stack([weights["head.weight"], weights["head.bias"]]).tolist()
