@@ -111,6 +111,7 @@ def test_an_idea_leads_to_a_table_and_a_verdict(tmp_path):
     smaller = ["dataset.train_size=200", "dataset.test_size=50", "train.epochs=1"]
     _, _, swept, extended, listed, compared = follow("tutorial-sweep.md", tmp_path, smaller)
     assert "Mean ± standard deviation over seed" in swept
+    assert re.search("^Best .*: mean test accuracy .*, chosen by val accuracy", swept, re.MULTILINE)
     assert "12 jobs" in extended and "9 of them finished" in extended
     assert "Passed over (a trial)" in listed
     assert "outputs/" in (tmp_path / ".gitignore").read_text().splitlines()

@@ -79,11 +79,12 @@ def with_ranks(ranked: Sequence[tuple[int | None, Group]], rows: list[list[str]]
 
 def verdicts(ranking: Ranking, keys: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield labelled lines: each league's winner, whether its lead could be chance, and how to find out."""
-    column, first = Column.of(ranking.goal.column, ranking.goal), columns_of(ranking)[0]
+    column = Column.of(ranking.goal.column, ranking.goal)
+    fair = [each for each in columns_of(ranking) if not each.name.startswith("val")]  # the scores that chose nothing
     for league in ranking.leagues:
         best, rivals = league[0], ranking.rivals(league)
         text = f"{column.title} {column.cell(best)}"
-        if first.name.startswith("headline") and best.mean(first.name) is not None:
+        if first := next((each for each in fair if best.mean(each.name) is not None), None):
             text = f"{first.title} {first.cell(best)}, chosen by {text}"
         text = f"mean {text}" if len(best.results) > 1 else f"{text}, in {best.results[0].folder.name}"
         label = label_of(best, keys)
