@@ -186,8 +186,8 @@ def test_a_mistake_names_its_step(step, message):
 
 
 def test_a_mistake_in_our_normalization_names_it():
-    with pytest.raises(UserError, match=r"^transform\.normalize: mean has 3 values.*\(4\)"):
-        pipeline_of({}, NormalizeConfig(**PASTED), channels=4)
+    with pytest.raises(UserError, match=r"^transform\.normalize: mean has 3 values.*\(5\)"):
+        pipeline_of({}, NormalizeConfig(**PASTED), channels=5)
 
 
 def test_images_of_many_sizes():
