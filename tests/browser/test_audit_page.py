@@ -7,19 +7,13 @@ from PIL import Image
 
 import trainer
 from tests.audit.spoilt import ODD_NAME, audit, recipe, rows_of, write_spoilt
-from tests.browser.chromium import chromium, tab_at, window_at
+from tests.browser.chromium import tab_at, window_at
 from tests.training.frozen import write_weights
 from trainer import cli
 from trainer.config import validate
 from trainer.datasets import load_data
 
 pytestmark = pytest.mark.browser
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")

@@ -10,19 +10,13 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.audit.spoilt import ODD_NAME, photo
-from tests.browser.chromium import chromium, tab_at, window_at
+from tests.browser.chromium import tab_at, window_at
 from tests.labelling.heaps import ask, labels_in, running, small_backbone, truth, write_heap
 from tests.training.frozen import COLOURS, write_weights
 from trainer import cli
 
 pytestmark = pytest.mark.browser
 CLASSES = list(COLOURS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import trainer
-from tests.audit.spoilt import rows_of
+from tests.audit.spoilt import photo, rows_of
 from tests.labelling.heaps import ask, label_a_screen, labels_in, small_backbone, truth, write_heap
-from tests.training.frozen import write_weights
+from tests.training.frozen import COLOURS, write_weights
 from trainer import cli
 from trainer.config import validate
 from trainer.labelling import heap as heap_module
@@ -52,6 +52,14 @@ def test_another_tool_labels_what_output_lists_and_copies_and_broken_files_are_n
     assert list(screens[0][0].items())[1:] == [("suggested", ""), ("confidence", "")]
     assert all(row["suggested"] == truth(row["path"]) and float(row["confidence"]) > 0.5 for row in screens[2])
     assert len(labels_in(table)) == 30 and "photos/red-small.jpg" not in labels_in(table)
+
+
+def test_one_pattern_in_two_colours_is_shown_twice(photos, backbone):
+    for name in ("red", "green"):
+        photo(7, COLOURS[name]).save(photos / f"{name}-shirt.png")
+    heap = heap_of(photos, *backbone, "label.count=40")
+    list(heap.read())
+    assert [each["copies"] for each in heap.screen()["photos"]] == [0] * 32
 
 
 def test_labelling_begins_before_the_heap_is_read(photos, backbone, monkeypatch):

@@ -18,7 +18,7 @@ from trainer.datasets.base import Indices
 from trainer.datasets.images.copies import connected
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.files import FileImages
-from trainer.datasets.images.sketches import near_copies, sketch
+from trainer.datasets.images.sketches import near_copies, of_one_colour, sketch
 from trainer.errors import UserError
 from trainer.features.backbone import FrozenBackbone
 from trainer.features.table import compute_table, refuse_non_finite
@@ -61,7 +61,8 @@ class Heap:
                 labels = self._known[1].copy()
                 labels[part], labels[rows] = DISCARDED, OPEN
                 sound = np.flatnonzero(labels == OPEN)
-                self._known = connected(count, sound[near_copies(sketches[sound], CLASSES)].tolist()), labels
+                copies = of_one_colour(sketches, sound[near_copies(sketches[sound], CLASSES)])
+                self._known = connected(count, copies.tolist()), labels
                 self._read += len(part)
                 if len(sound) and self._read >= enough:
                     yield

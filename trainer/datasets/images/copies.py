@@ -75,7 +75,7 @@ def find_copies(read: Callable[[int], Pixels], count: int, *, in_threads: bool =
         for copies, originals in _candidates(shapes, advance):
             products = (shapes[copies] * shapes[originals]).sum(1)
             likeness = 1 - (1 - np.maximum(products.sum(1), products @ _MIRROR)) / spread
-            same = (likeness >= LEAST_LIKENESS) & ~_differ_in_colour(colours[copies], colours[originals])
+            same = (likeness >= LEAST_LIKENESS) & ~differ_in_colour(colours[copies], colours[originals])
             found.append((copies[same], originals[same], likeness[same].clip(max=1)))
     return Matches(*map(np.concatenate, zip(*found, strict=True)))
 
@@ -136,7 +136,7 @@ def _candidates(shapes: Floats, advance: Callable[[int], None]) -> Iterator[tupl
         advance(len(rows))
 
 
-def _differ_in_colour(one: Floats, other: Floats) -> NDArray[np.bool_]:
+def differ_in_colour(one: Floats, other: Floats) -> NDArray[np.bool_]:
     """Return a mask of the pairs that differ in colour. A grey copy of a photo does not count as differing."""
     strengths = np.sqrt([np.square(each).mean(1) for each in (one, other, one - other)])
     return (strengths[:2].min(0) > GREY / 4) & (strengths[2] > np.maximum(GREY, OTHER_COLOUR * strengths[:2].max(0)))

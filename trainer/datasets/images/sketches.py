@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trainer.datasets.base import Images, Indices, Pixels
 from trainer.datasets.cache.values import keep_bytes, recall_bytes
-from trainer.datasets.images.copies import CANDIDATES, LUMA, Floats, shrunk
+from trainer.datasets.images.copies import CANDIDATES, LUMA, Floats, differ_in_colour, shrunk
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.encoded import EncodedImages
 from trainer.datasets.images.files import FileImages
@@ -114,6 +114,13 @@ def near_copies(sketches: Sketches, classes: int) -> Indices:
         near, distances = batch[distances < NEAR], distances[distances < NEAR]
         found.append(near[distances + 1e-5 < _copy_limits(details[near[:, 0]], references, classes)])
     return rows[np.concatenate(found)]
+
+
+def of_one_colour(sketches: Sketches, pairs: Indices) -> Indices:
+    """Return the pairs whose colours agree. One product in two colours belongs in one split, but needs two labels."""
+    means = np.sinh(sketches["colour"].astype(np.float32))
+    hues = means - (means @ LUMA)[:, None]
+    return pairs[~differ_in_colour(hues[pairs[:, 0]], hues[pairs[:, 1]])]
 
 
 def _copy_limits(details: NDArray[np.int8], references: Floats, classes: int) -> Floats:
