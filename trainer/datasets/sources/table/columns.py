@@ -1,13 +1,16 @@
 """A table's columns, and what their headings mean."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.labels import CLASSES, Labelling
-from trainer.datasets.sources.table.rows import Row, Sheet, trim
+from trainer.datasets.sources.table.rows import Row
 from trainer.datasets.split_names import plain
 
 Choice = str | int | None  # "auto", a name, a position from 1, or None for no such column
@@ -38,69 +41,20 @@ _PIXEL_NAME = re.compile(r"(pixel|px|pix)\d+|\d+x\d+")
 NUMBER = re.compile(r"-?[\d.]+([eE][+-]\d+)?")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Choices:
-    """The columns that the user asked for."""
+    """The keys that choose a table's columns."""
 
-    image: Choice = "auto"
-    label: Choice | list[str | int] = "auto"
-    split: Choice = "auto"
-    group: Choice = "auto"
+    image_column: str | int = "auto"
+    label_column: str | int | Annotated[list[str | int], Field(min_length=1)] = "auto"
+    split_column: Choice = "auto"
+    group_column: Choice = "auto"
+    infer_layout: bool = True
     labelling: Labelling = CLASSES  # has the first say in an "auto" label
     rules: ReadingRules = DEFAULT_RULES
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Where a sheet's header, rows and columns are. Positions count from 0."""
-
-    sheet: Sheet
-    header: list[str]  # empty when there is none
-    header_row: int
-    first_row: int
-    width: int
-    image: int | None  # None in a table of pixels
-    pixels: list[int]
-    labels: list[int]  # several when each class has its own
-    splits: list[int]  # several when each split has its own flag
-    group: int | None
-    group_is_guess: bool
-
-    def name(self, position: int) -> str:
-        return self.header[position] if position < len(self.header) and self.header[position] else str(position + 1)
-
-    @property
-    def label_has_usual_name(self) -> bool:
-        return bool(by_name([self.name(self.labels[0])], "label", "auto"))
-
-    def body(self, find: Find, commented_out: list[int]) -> Iterator[Row]:
-        """Yield the rows of data, padded to the full width, and note the numbers of comments that are as wide."""
-        label = self.labels[0]
-        heading = self.header[label] if label < len(self.header) else None
-        for number, cells in self.sheet.rows():
-            if self.sheet.is_comment(cells):
-                if not filled_width(cells) <= self.width <= len(cells) or number <= self.header_row:
-                    continue
-                # A file's name or a label may start with # too.
-                if cells[0][1:2].isspace() or not (self.image is None or find(trim(cells[self.image]))):
-                    if number >= self.first_row:
-                        commented_out.append(number)
-                    continue
-            elif number < self.first_row:
-                continue
-            if len(cells) != self.width:
-                if "".join(cells[self.width :]).strip():
-                    raise ValueError(
-                        f"row {number} has more cells than the table's {self.width} columns. "
-                        "A value that holds the delimiter needs quotes around it"
-                    )
-                cells += [""] * (self.width - len(cells))  # noqa: PLW2901
-            # Tables that were joined end to end repeat their header.
-            if cells[label] != heading or list(map(trim, cells[: len(self.header)])) != self.header:
-                yield number, cells
-
-
-def by_name(header: list[str], role: str, choice: Choice) -> list[int]:
+def by_name(header: list[str], role: str, choice: Choice = "auto") -> list[int]:
     """Find the columns with the chosen heading or, for auto, with one that is usual for their role."""
     if choice == "auto":
         # A comma divides a heading such as spacing[x,y], and its end is no name.
@@ -120,14 +74,14 @@ def pixel_columns(header: list[str]) -> list[int]:
 
 def named_header(head: list[Row], choices: Choices) -> int | None:
     """Return the index of the first row that names both an image and a label, or pixels."""
-    label = choices.label[0] if isinstance(choices.label, list) else choices.label
+    label = choices.label_column[0] if isinstance(choices.label_column, list) else choices.label_column
     for index, (_, cells) in enumerate(head):
         if any(map(has_image_extension, cells)) and filled_width(cells) > 1 and index + 1 < len(head):
             if any(map(has_image_extension, head[index + 1][1])):
                 return None  # the data has begun
         elif len(cells) >= FEWEST_PIXELS and all_numbers(cells):
             return None
-        elif pixel_columns(cells) or (by_name(cells, "image", choices.image) and by_name(cells, "label", label)):
+        elif pixel_columns(cells) or (by_name(cells, "image", choices.image_column) and by_name(cells, "label", label)):
             return index
     return None
 

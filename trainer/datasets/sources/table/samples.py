@@ -6,21 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from trainer.config.paths import absolute
-from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.label_checks import TAKE_AS_CLASSES, is_flag, leave_out, truth_of
-from trainer.datasets.labels import CLASSES, Labelling
 from trainer.datasets.manifest import Rows
-from trainer.datasets.sources.table.columns import Choice, Choices, Columns, named_header
+from trainer.datasets.sources.table.columns import Choices, named_header
 from trainer.datasets.sources.table.formats import open_sheets
-from trainer.datasets.sources.table.guessing import find_columns
+from trainer.datasets.sources.table.guessing import Columns, find_columns
 from trainer.datasets.sources.table.labels import clean_cells, from_one_hot
 from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import Sheet, trim
@@ -39,21 +36,14 @@ _PRESENCE = re.compile(r"confidence|(is)?(present|positive)|presence|value")  # 
 
 
 @dataclass
-class TableReader:
+class TableReader(Choices):
     """Reads a data set's tables, the training one first. conf/dataset/csv.yaml explains the keys."""
 
     root: Path | None = None
-    image_column: str | int = "auto"
-    label_column: str | int | Annotated[list[str | int], Field(min_length=1)] = "auto"
-    split_column: Choice = "auto"
     split_values: SplitValues = None
-    group_column: Choice = "auto"
     encoding: str | None = None
     sheet: str | int | None = None
     skip_unreadable: bool = False
-    infer_layout: bool = True
-    labelling: Labelling = CLASSES
-    rules: ReadingRules = DEFAULT_RULES
     guess: str | None = None  # at the encoding, in place of the detector's
 
     def __post_init__(self) -> None:
@@ -68,13 +58,11 @@ class TableReader:
     def read(self, path: Path, default_split: str) -> dict[str, Rows]:
         bases = [absolute(self.root), path.parent] if self.root else [path.parent]
         finder = ImageFinder(bases, moved=self.rules.strict_reading)
-        labelling, sheet = self.labelling.told(headings=self.headings), None if self.sheet is None else str(self.sheet)
-        choices = Choices(
-            self.image_column, self.label_column, self.split_column, self.group_column, labelling, self.rules
-        )
+        self.labelling = self.labelling.told(headings=self.headings)
+        sheet = None if self.sheet is None else str(self.sheet)
         with open_sheets(path, self.encoding, sheet, self.guess, self.infer_layout) as sheets:
-            columns = find_columns(path, sheets, choices, finder, self.infer_layout)
-            self._refuse_other_sheets(path, sheets, columns, choices)
+            columns = find_columns(path, sheets, self, finder)
+            self._refuse_other_sheets(path, sheets, columns)
             table = self._collect(path, columns, finder)
         if columns.image is not None and table.images and table.images[-1].casefold() in _TOTALS:
             self.warnings.append(f"{path}: left out row {table.numbers[-1]}, which is a total.")
@@ -82,8 +70,8 @@ class TableReader:
         self._join_labels(table, columns)
         if columns.group_is_guess and self.labelling.are_classes and table.groups and not _divides_classes(table):
             self.warnings.append(
-                f"{path}: {columns.name(columns.group or 0)} does not group the split, since most classes have only "
-                "one. dataset.group_column chooses the column."
+                f"{path}: {columns.header.name(columns.group or 0)} does not group the split, since most classes "
+                "have only one. dataset.group_column chooses the column."
             )
             columns, table.groups = replace(columns, group=None), []
         self._announce(path, columns)
@@ -91,7 +79,7 @@ class TableReader:
 
         table = self._labelled(table, columns)
         table.splits = [default_split] * len(table.numbers)
-        if cells := {name: clean_cells(table.others.pop(name)) for name in map(columns.name, columns.splits)}:
+        if cells := {name: clean_cells(table.others.pop(name)) for name in columns.split_names}:
             table.splits = read_splits(path, cells, self.split_values, table.numbers)
             table = table.take([at for at, split in enumerate(table.splits) if split])
         if table.groups or self.group_column != "auto" or not self.infer_layout:
@@ -109,12 +97,12 @@ class TableReader:
 
     def _collect(self, path: Path, columns: Columns, finder: ImageFinder) -> Table:
         taken = {columns.image, *columns.pixels, *columns.labels}
-        free = [at for at in range(columns.width) if at not in taken][:MOST_OTHERS]
+        free = [at for at in range(columns.header.width) if at not in taken][:MOST_OTHERS]
         others: dict[int, list[str]] = {at: [] for at in (*free, *columns.splits, columns.group) if at is not None}
-        table, comments = Table(path, {columns.name(at): cells for at, cells in others.items()}), list[int]()
+        table, comments = Table(path, {columns.header.name(at): cells for at, cells in others.items()}), list[int]()
         label_of = itemgetter(*columns.labels)
         distinct: dict[Any, Any] = {}  # so that a million one-hot rows share a few tuples
-        for number, cells in columns.body(finder.find_anywhere, comments):
+        for number, cells in columns.header.body(columns.image, columns.labels[0], finder.find_anywhere, comments):
             if columns.image is None:
                 table.images.append(_numbers([cells[at] for at in columns.pixels], number))
             else:
@@ -132,7 +120,7 @@ class TableReader:
             if len(comments) > 2 + MOST_LEFT_OUT * len(table.numbers):
                 self.rules.doubt(f"{problem} Delete them, or set dataset.infer_layout=false if they are data.")
             self.warnings.append(problem)
-        is_quoted = columns.header[:2] == OWN_HEADINGS and self.rules.strict_reading
+        is_quoted = columns.header.names[:2] == OWN_HEADINGS and self.rules.strict_reading
         clean = partial(clean_cells, keep_thousands=self.infer_layout, quoted=is_quoted)
         if len(columns.labels) == 1:
             table.labels = clean(table.labels, keep_numbers=self.labelling.reads_numbers_itself)
@@ -141,14 +129,14 @@ class TableReader:
 
     def _labelled(self, table: Table, columns: Columns) -> Table:
         """Leave out the rows that have no label."""
-        heading = listed(map(columns.name, columns.labels))
+        heading = listed(columns.label_names)
         labelled = table.take([at for at, label in enumerate(table.labels) if any(label) or self.labelling.takes_lists])
         if not any(labelled.labels):
             raise UserError(f"{table.path} has no label in {heading}. Add the labels.")
         if not (empty := sorted({*table.numbers} - {*labelled.numbers})):
             return table
         # A split whose labels are all secret tells nothing.
-        splits = table.others[columns.name(columns.splits[0])] if columns.splits else [""] * len(table.numbers)
+        splits = table.others[columns.split_names[0]] if columns.splits else [""] * len(table.numbers)
         used = {split for split, label in zip(splits, table.labels, strict=True) if label}
         gaps = sum(split in used for split in splits) - len(labelled.numbers)
         is_open = self.labelling.are_classes and "" not in self.rules.missing_labels
@@ -199,10 +187,10 @@ class TableReader:
 
     def _join_labels(self, table: Table, columns: Columns) -> None:
         """Make one label of each row's label columns, which must be those of the first table."""
-        path, names = table.path, list(map(columns.name, columns.labels))
-        if columns.header and not self.columns_used:
+        path, names = table.path, columns.label_names
+        if columns.header.names and not self.columns_used:
             self.headings = names
-        is_guess = self.label_column == "auto" and columns.header and not columns.label_has_usual_name
+        is_guess = self.label_column == "auto" and columns.header.names and not columns.label_has_usual_name
         if is_guess and self.labelling.reads_numbers_itself and len(self.headings) == len(names) == 1:
             _refuse_other_columns(path, names, self.headings)
         if len(names) == 1 and not self.label_names:
@@ -225,37 +213,39 @@ class TableReader:
         """Note the columns that were used, and name the labels' unless their headings leave no choice."""
         roles: dict[str, list[Any]] = {"image": [columns.image], "label": columns.labels}
         roles |= {"split": columns.splits, "group": [columns.group]}
-        used = {role: listed(map(columns.name, each)) for role, each in roles.items() if each and None not in each}
+        used = {
+            role: listed(map(columns.header.name, each)) for role, each in roles.items() if each and None not in each
+        }
         self.columns_used = used | self.columns_used
-        self.delimiter = self.delimiter or columns.sheet.delimiter
+        self.delimiter = self.delimiter or columns.header.sheet.delimiter
         are_flags = self.labelling.are_classes or self.labelling.takes_lists
-        is_whole = are_flags and sum(map(bool, columns.header)) < len(columns.labels) + len(used)
+        is_whole = are_flags and sum(map(bool, columns.header.names)) < len(columns.labels) + len(used)
         is_sure = columns.label_has_usual_name if len(columns.labels) == 1 else is_whole
-        if columns.header and self.label_column == "auto" and not is_sure:
+        if columns.header.names and self.label_column == "auto" and not is_sure:
             self.warnings.append(
-                f"{path}: took {used['label']} for the labels, under the header {listed(columns.header)}. "
+                f"{path}: took {used['label']} for the labels, under the header {listed(columns.header.names)}. "
                 "dataset.label_column chooses them."
             )
 
-    def _refuse_other_sheets(self, path: Path, sheets: list[Sheet], columns: Columns, choices: Choices) -> None:
+    def _refuse_other_sheets(self, path: Path, sheets: list[Sheet], columns: Columns) -> None:
         """Stop if other worksheets list images too."""
         names = [
             each.name
             for each in sheets
-            if each.name != columns.sheet.name
-            if named_header(each.head, choices) is not None or any(map(has_image_extension, each.head[-1][1]))
+            if each.name != columns.header.sheet.name
+            if named_header(each.head, self) is not None or any(map(has_image_extension, each.head[-1][1]))
         ]
         if names:
             self.rules.doubt(
-                f"{path} lists images on the sheets {listed([columns.sheet.name, *names])}. Choose one with "
+                f"{path} lists images on the sheets {listed([columns.header.sheet.name, *names])}. Choose one with "
                 "dataset.sheet, or put all rows on one, with a column named split if the sheets are splits."
             )
 
     def _refuse_guessed_text(self, table: Table, columns: Columns, finder: ImageFinder) -> None:
         """Stop if a class's name, or a file that is not found, depends on an encoding that is a guess."""
-        if not (encoding := columns.sheet.guessed_encoding):
+        if not (encoding := columns.header.sheet.guessed_encoding):
             return
-        names = list(map(columns.name, columns.labels))
+        names = columns.label_names
         if len(names) == 1 and (self.labelling.are_classes or self.labelling.takes_lists):
             names = list(dict.fromkeys(table.labels))
         if columns.image is not None:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from trainer.datasets.damage import check_fits_in_memory
-from trainer.datasets.sources.table.formats.json_lines import cells_of, parse, rows_of
+from trainer.datasets.sources.table.formats.json_lines import parse, record_of, rows_of
 from trainer.datasets.sources.table.rows import Sheet, TableFile, trim
 
 EXPANSION = 10  # from text to Python's objects
@@ -15,9 +15,7 @@ def sheets(file: TableFile) -> list[Sheet]:
     check_fits_in_memory(file.path, EXPANSION * file.path.stat().st_size, "Save it as JSON Lines or CSV.")
     try:
         items = parse(trim(file.path.read_text(file.encoding).rstrip("\x1a\0")))
-        records = [(number, dict(cells_of(item))) for number, item in enumerate(items, 1)]
-        for _, record in records:
-            "".join(record.values()).encode()  # an escape may give half a character
+        records = [(number, record_of(item)) for number, item in enumerate(items, 1)]
     except UnicodeDecodeError as error:
         raise ValueError(f"it is not {file.encoding} text, so set dataset.encoding") from error
     except (AttributeError, RecursionError) as error:

@@ -36,12 +36,19 @@ def rows_of(records: Callable[[], Iterable[Record]]) -> Rows:
             yield number, [record.get(key, "") for key in keys]
 
 
-def cells_of(record: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
+def record_of(item: Any) -> dict[str, str]:
+    """Return an object's cells by their columns."""
+    record = dict(_cells_of(item))
+    "".join(record.values()).encode()  # fails where an escape gives half a character
+    return record
+
+
+def _cells_of(record: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield each column and its text. A nested object gives columns such as image.path."""
     for key, given in record.items():
         value = next(iter(given), None) if isinstance(given, list) and len(given) < 2 else given
         if isinstance(value, dict):
-            yield from cells_of(value, f"{prefix}{key}.")
+            yield from _cells_of(value, f"{prefix}{key}.")
         elif value is None or isinstance(value, str):
             yield prefix + key, value or ""
         else:
@@ -55,8 +62,7 @@ def _records(file: TableFile) -> Iterator[Record]:
             if not (text := trim(line.rstrip("\x1a\0"))) or text.startswith(COMMENT_MARKS):
                 continue
             try:
-                record = dict(cells_of(parse(text)))
-                "".join(record.values()).encode()  # an escape may give half a character
+                record = record_of(parse(text))
             except (ValueError, AttributeError, RecursionError) as error:
                 raise ValueError(f"row {number} is not one whole JSON object, as JSON Lines needs") from error
             yield number, record
