@@ -13,8 +13,8 @@ from trainer.audit.catalogue import Catalogue
 from trainer.config import validate
 from trainer.datasets import load_data
 from trainer.datasets.corrections import HEADING, Correction, read_corrections
-from trainer.datasets.labels import CLASSES
 from trainer.datasets.names import Names
+from trainer.datasets.targets.classes import CLASSES
 from trainer.datasets.targets.numbers import NumberLabelling
 from trainer.datasets.targets.tags import TagLabelling
 

@@ -18,10 +18,11 @@ from trainer.datasets.holdout import hold_out, hold_out_fold, thinned
 from trainer.datasets.images.advice import fitted_note
 from trainer.datasets.images.copies import with_copies_grouped
 from trainer.datasets.images.survey import SettingsFound
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import Labelling
 from trainer.datasets.leaks import find_kinship, kept_apart
 from trainer.datasets.manifest import Manifest
 from trainer.datasets.readers import as_reader
+from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 
 __all__ = ["ArrayImages", "Data", "Images", "Labelling", "Split", "load_data"]

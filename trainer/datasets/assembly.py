@@ -9,8 +9,9 @@ import numpy as np
 from trainer.datasets.base import Data, Images, Labels, Split, digests_of
 from trainer.datasets.images.files import FileImages, PathArray
 from trainer.datasets.images.opening import open_files, readable
-from trainer.datasets.labels import CLASSES, UNLABELLED, BadLabel, Labelling
+from trainer.datasets.labels import BadLabel, Labelling
 from trainer.datasets.manifest import Manifest, Rows
+from trainer.datasets.targets.classes import CLASSES, UNLABELLED
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
@@ -39,6 +40,9 @@ def assemble(manifest: Manifest, labelling: Labelling = CLASSES, known_classes: 
             splits[name] = replace(splits[name], labels=own.clip(0), rows=np.flatnonzero(own != UNLABELLED))
         columns = {heading: np.asarray(cells, object)[kept] for heading, cells in rows.columns.items()}
         splits[name] = replace(splits[name], paths=files[name].paths if name in files else rows.paths, columns=columns)
+    if len({each.images.channels for each in splits.values()}) > 1:
+        counts = listed(f"{name} has {each.images.channels}" for name, each in splits.items())
+        raise UserError(f"The splits must have the same number of channels, and {counts}.")
     if files:
         details = {**details, **manifest.options.details, "skipped_unreadable": skipped}
     if "train" not in splits:  # data to evaluate on may have no training images
@@ -59,9 +63,11 @@ def number_labels(
         are_typed=manifest.check_labels,
         delimiter=manifest.delimiter,
     )
+    names = None if manifest.classes is None else [str(name) for name in manifest.classes]
+    if names and len(set(names)) < len(names):
+        raise UserError(f"The {labelling.noun} names must differ from each other: {listed(names)}.")
     try:
         plain = {name: _plain(rows, name, labelling) for name, rows in splits.items()}
-        names = None if manifest.classes is None else [str(name) for name in manifest.classes]
         return labelling.numbered(plain, names, manifest.warnings)
     except BadLabel as error:
         rows = splits.get(error.split)

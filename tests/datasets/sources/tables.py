@@ -10,8 +10,8 @@ from trainer.config import compose, validate
 from trainer.config.schema import DEFAULT_RULES
 from trainer.datasets import load_data
 from trainer.datasets.assembly import number_labels
-from trainer.datasets.labels import CLASSES
 from trainer.datasets.sources.table.load import load_table
+from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 
 PAIRS = [(f"{number:05}.jpg", "dog" if number % 2 else "cat") for number in range(1, 9)]

@@ -13,9 +13,9 @@ from tests.datasets.image_files import all_pixels, noise, write_files
 from tests.datasets.sources.shards.making import SIDE, image, write_shard, write_tar
 from trainer.config import compose, validate
 from trainer.datasets import load_data
-from trainer.datasets.labels import CLASSES
 from trainer.datasets.sources import other_columns, shard_columns
 from trainer.datasets.stored_manifest import StoredManifest
+from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 from trainer.training.data_identity import identify
 

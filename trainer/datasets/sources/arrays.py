@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from trainer.config.paths import absolute
 from trainer.datasets.base import ArrayImages
 from trainer.datasets.damage import check_unpacked_size
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.options import flattened
 from trainer.datasets.readers import reader
@@ -21,6 +21,7 @@ from trainer.datasets.sources.numpy_files import Readers, is_npz, open_npz, read
 from trainer.datasets.sources.other_columns import Columns, SplitChoice
 from trainer.datasets.sources.pixels import Layout, RangeChoice, as_pixels, chosen_range
 from trainer.datasets.split_names import SPLITS, first_split_in
+from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 

@@ -12,7 +12,7 @@ import numpy as np
 from trainer.config.paths import absolute
 from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.images.files import PathArray
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
@@ -25,6 +25,7 @@ from trainer.datasets.sources.layouts.splits import Splits, exact_splits, inner_
 from trainer.datasets.sources.layouts.words import split_of
 from trainer.datasets.split_column import SplitValues
 from trainer.datasets.split_names import SPLITS
+from trainer.datasets.targets.classes import CLASSES
 from trainer.datasets.walking import Folder, names
 from trainer.errors import UserError, did_you_mean
 from trainer.reporting.text import listed

@@ -9,11 +9,12 @@ from torch.utils.data import TensorDataset
 
 from trainer.datasets.assembly import assemble
 from trainer.datasets.base import ArrayImages, Data, Images
-from trainer.datasets.labels import CLASSES, Labelling, as_array
+from trainer.datasets.labels import Labelling, as_array
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.pixels import Layout, RangeChoice, as_pixels, chosen_range
 from trainer.datasets.sources.torch_dataset import UserImages, class_names, file_digests, image_array, is_map_style
+from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 
 
@@ -52,9 +53,6 @@ def from_objects(
         value_range, details = chosen_range(value_range, arrays.get("train"), warnings)
         pixels = as_pixels(arrays, layout, warnings, value_range)
         images |= {split: ArrayImages(each) for split, each in pixels.items()}
-    if len({each.channels for each in images.values()}) > 1:
-        counts = ", ".join(f"{split} has {each.channels}" for split, each in images.items())
-        raise UserError(f"The splits must have the same number of channels, and {counts}.")
     rows = {
         split: Rows(images[split], labels[split], are_plain=True, digests=file_digests(given))
         for split, given in splits.items()

@@ -7,7 +7,7 @@ from pathlib import Path
 from trainer.config.paths import absolute
 from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.base import Digests, Images
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
@@ -18,6 +18,7 @@ from trainer.datasets.sources.parquet_images import ParquetImages
 from trainer.datasets.sources.parquet_size import checked_sizes
 from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, LabelColumns, choose_column
 from trainer.datasets.sources.shard_names import by_split, refuse_gaps, refuse_held_out, refuse_several_configs
+from trainer.datasets.targets.classes import CLASSES
 from trainer.datasets.walking import Folder
 from trainer.errors import UserError
 

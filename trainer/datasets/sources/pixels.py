@@ -79,9 +79,6 @@ def as_pixels(
 ) -> dict[str, Pixels]:
     """Return each split's images as N×H×W×C, from N×H×W, N×H×W×C, N×C×H×W or flat squares."""
     shaped = {split: channels_last(array, layout, f"The {split} images") for split, array in arrays.items()}
-    if len({array.shape[3] for array in shaped.values()}) > 1:
-        counts = ", ".join(f"{split} has {array.shape[3]}" for split, array in shaped.items())
-        raise UserError(f"The splits must have the same number of channels, and {counts}.")
     if value_range:
         return {split: Stored(array, None).eight_bits(value_range) for split, array in shaped.items()}
     scale = ValueRange.of(shaped.values())

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from trainer.datasets.base import Digests, Images, Indices
-from trainer.datasets.labels import Labelling, is_one_hot
+from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest, Rows, ShardLabels
 from trainer.datasets.options import ImageOptions
 from trainer.datasets.sources.other_columns import Columns, SplitChoice
 from trainer.datasets.sources.table.columns import USUAL_NAMES
 from trainer.datasets.sources.table.labels import other_objective
 from trainer.datasets.split_names import SPLITS, plain
+from trainer.datasets.targets.classes import is_one_hot
 from trainer.datasets.targets.columns import is_bookkeeping
 from trainer.errors import UserError
 from trainer.reporting.text import listed

@@ -1,1 +1,1 @@
-"""Labels other than one class an image."""
+"""The built-in kinds of label: classes, tags and numbers."""

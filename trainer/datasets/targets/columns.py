@@ -12,9 +12,9 @@ import numpy as np
 
 from trainer.datasets.base import Indices, Labels
 from trainer.datasets.label_checks import label_columns
-from trainer.datasets.labels import BadLabel, BuiltInLabelling, Cells, as_array
+from trainer.datasets.labels import BadLabel, BuiltInLabelling, Cells, as_array, refuse_unknown
 from trainer.datasets.split_names import plain
-from trainer.errors import UserError, did_you_mean
+from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 Value = str | float | None
@@ -73,8 +73,6 @@ class ColumnLabelling(BuiltInLabelling):
     def numbered(
         self, labels: Mapping[str, list[Any]], names: Sequence[str] | None, warnings: list[str]
     ) -> tuple[list[str], dict[str, Labels]]:
-        if names is not None and len(set(names)) < len(names):
-            raise UserError(f"The names of the {self.noun}s must differ from each other: {listed(names)}.")
         classes, arrays = self.columns_of(labels, names, warnings)
         for split in [split for split, each in arrays.items() if np.isnan(each).all()]:
             if split == "train":
@@ -106,12 +104,7 @@ class ColumnLabelling(BuiltInLabelling):
         return [lone] if width == 1 else [f"{lone}_{at}" for at in range(width)]
 
     def renumbered(self, labels: Labels, rows: Indices, names: list[str], model_names: list[str]) -> Labels:
-        if unknown := [name for name in names if name not in model_names]:
-            hint = did_you_mean(unknown[0], model_names) or f" It knows {listed(model_names)}."
-            raise UserError(
-                f"The data has {self.noun}s that the model was not trained on: {listed(unknown, 3)}.{hint} "
-                "Rename or remove them."
-            )
+        refuse_unknown(names, model_names, f"{self.noun}s")
         found = np.full((len(labels), len(model_names)), np.nan, np.float32)
         found[:, [model_names.index(name) for name in names]] = labels
         return found

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from trainer.datasets.base import Images
-from trainer.datasets.labels import CLASSES
+from trainer.datasets.targets.classes import CLASSES
 from trainer.objectives.base import NOTHING_LEARNED, Evaluation, Objective, Score
 from trainer.objectives.classification import pictures, tables
 from trainer.objectives.classification.confidence import calibration_error, fit_temperature, is_unsure

@@ -13,7 +13,7 @@ from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.base import Digests, Images
 from trainer.datasets.cache.store import GB, NoRoom
 from trainer.datasets.cache.values import remembered
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
@@ -29,6 +29,7 @@ from trainer.datasets.sources.shards.parquet import ParquetShard
 from trainer.datasets.sources.shards.shard import Shard
 from trainer.datasets.sources.shards.storage import File
 from trainer.datasets.sources.shards.tar import TarShard
+from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 
 MB = 10**6

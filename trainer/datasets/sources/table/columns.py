@@ -9,9 +9,10 @@ from pydantic import Field
 
 from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.images.decode import has_image_extension
-from trainer.datasets.labels import CLASSES, Labelling
+from trainer.datasets.labels import Labelling
 from trainer.datasets.sources.table.rows import Row
 from trainer.datasets.split_names import plain
+from trainer.datasets.targets.classes import CLASSES
 
 Choice = str | int | None  # "auto", a name, a position from 1, or None for no such column
 Find = Callable[[str], list[str]]  # from a cell to the image files that it fits
