@@ -46,10 +46,10 @@ def load_parquet(
     if not (files or labelling.known):
         refuse_held_out(names["train"], str(root), rules)
     shards = {split: [ParquetFile(root / name, ADVICE) for name in each] for split, each in names.items()}
-    first = shards["train"][0]
-    image = choose_column("image", image_column, first.schema.image_columns, first.schema.columns, str(root))
-    columns = LabelColumns(first.schema, first.first_cells, label_column, labelling, str(root), warnings)
-    others = other_columns(first.schema, image, columns.columns)
+    first = shards["train"][0].survey()
+    image = choose_column("image", image_column, first.image_columns, first.columns, str(root))
+    columns = LabelColumns(first, label_column, labelling, str(root), warnings)
+    others = other_columns(first, image, columns.columns)
     read = [image, *columns.columns, *others]
     sizes = checked_sizes([file.path for own in shards.values() for file in own], read, ADVICE)
     checksums: dict[str, dict[str, str]] = {}

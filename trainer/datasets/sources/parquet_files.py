@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,9 @@ class ParquetFile:
     def digest(self) -> str:
         return file_digest(self.path, hashlib.sha256())
 
-    def first_cells(self) -> dict[str, list[str]]:
+    def survey(self) -> Schema:
         with self._opened() as file:
-            return cells_of(file)
+            return survey_of(file)
 
     def labels(self, columns: list[str]) -> NDArray[Any]:
         with self._opened() as file:
@@ -89,13 +90,14 @@ def texts_of(table: Any) -> Columns:
     return texts
 
 
-def cells_of(file: Any) -> dict[str, list[str]]:
-    """Return the first values of each column of numbers or truths, as a table's text."""
+def survey_of(file: Any) -> Schema:
+    """Return an open file's schema with its first cells."""
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
     names = [column.name for column in file.schema_arrow if any(is_kind(column.type) for is_kind in kinds)]
     batch = next(file.iter_batches(HEAD_ROWS, columns=names, use_threads=False), None)
     columns = batch.to_pydict() if batch else {}
-    return {name: [str(each) for each in values if each is not None] for name, values in columns.items()}
+    cells = {name: [str(each) for each in values if each is not None] for name, values in columns.items()}
+    return replace(schema_of(file.schema_arrow), cells=cells)
 
 
 def labels_of(table: Any, columns: list[str]) -> NDArray[Any]:

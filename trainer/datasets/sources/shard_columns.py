@@ -25,20 +25,20 @@ from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 LabelChoice = str | Annotated[list[str], Field(min_length=1)]
-FirstCells = Callable[[], dict[str, list[str]]]  # the first values of each column of numbers or truths, as text
 PATHS = ""  # the heading, among a file's other columns, of the paths that its images had
 NOT_EMBEDDED = "Embed the image files, as Hugging Face's to_parquet does, or save the table as CSV and use dataset=csv."
 
 
 @dataclass(frozen=True)
 class Schema:
-    """What a file tells before its rows are read."""
+    """What a file tells before all its rows are read."""
 
     columns: list[str]
     image_columns: list[str]
     classes: dict[str, list[str]] = field(default_factory=dict)  # for each column whose class names are recorded
     listed_classes: dict[str, list[str]] = field(default_factory=dict)  # likewise, where a row holds a list of them
     texts: list[str] = field(default_factory=list)  # the columns of text, whole numbers or truths
+    cells: dict[str, list[str]] = field(default_factory=dict)  # the first of each column of numbers or truths, as text
 
 
 class FileLabels(NamedTuple):
@@ -58,18 +58,36 @@ class LabelColumns:
     """The label columns of a sharded data set, chosen by its first training file."""
 
     def __init__(
-        self,
-        first: Schema,
-        cells: FirstCells,
-        choice: LabelChoice,
-        labelling: Labelling,
-        root: str,
-        warnings: list[str],
+        self, first: Schema, choice: LabelChoice, labelling: Labelling, root: str, warnings: list[str]
     ) -> None:
         self._first, self._labelling, self._root, self._warnings = first, labelling, root, warnings
-        self.columns = _label_columns(first, cells, choice, labelling, root, warnings)
+        self.columns = self._chosen(choice)
         self.title = listed(self.columns)
         self._read_with: dict[str, Any] = {"label_column": self.columns}  # so that a stored run guesses nothing
+
+    def _chosen(self, choice: LabelChoice) -> list[str]:
+        first, labelling, root = self._first, self._labelling, self._root
+        usual = list(first.listed_classes if labelling.takes_lists else ()) or list(first.classes)
+        usual = usual or _usual_labels(first.columns)
+        if choice == "auto" and not labelling.are_classes:
+            cells = {name: each for name, each in first.cells.items() if name not in first.classes}
+            if chosen := labelling.choose(cells, usual):
+                self._warnings.append(
+                    f"{root}: took {listed(chosen)} for the labels. dataset.label_column chooses them."
+                )
+                return chosen
+        choices = [choice] if isinstance(choice, str) else list(dict.fromkeys(choice))
+        if labelling.are_classes and len(choices) > 1:
+            raise UserError(
+                "dataset.label_column names several columns. Name one, or set objective=multilabel or regression."
+            )
+        try:
+            return [choose_column("label", each, usual, first.columns, root) for each in choices]
+        except UserError as error:
+            if choice != "auto" or not labelling.are_classes or usual:
+                raise
+            columns = [cells for name, cells in first.cells.items() if not is_bookkeeping(name)]
+            raise UserError(f"{error}{other_objective(columns)}") from error
 
     def are_in(self, surveys: dict[Any, Schema], split: str) -> bool:
         """Tell whether all of a split's files have the columns. If not, warn, or for training refuse."""
@@ -160,30 +178,6 @@ def choose_column(role: str, choice: str, candidates: list[str], columns: list[s
 
 def _usual_labels(columns: list[str]) -> list[str]:
     return [name for name in columns if any(re.fullmatch(each, plain(name)) for each in USUAL_NAMES["label"])]
-
-
-def _label_columns(
-    first: Schema, first_cells: FirstCells, choice: LabelChoice, labelling: Labelling, root: str, warnings: list[str]
-) -> list[str]:
-    usual = list(first.listed_classes if labelling.takes_lists else ()) or list(first.classes)
-    usual = usual or _usual_labels(first.columns)
-    if choice == "auto" and not labelling.are_classes:
-        cells = {name: each for name, each in first_cells().items() if name not in first.classes}
-        if chosen := labelling.choose(cells, usual):
-            warnings.append(f"{root}: took {listed(chosen)} for the labels. dataset.label_column chooses them.")
-            return chosen
-    choices = [choice] if isinstance(choice, str) else list(dict.fromkeys(choice))
-    if labelling.are_classes and len(choices) > 1:
-        raise UserError(
-            "dataset.label_column names several columns. Name one, or set objective=multilabel or regression."
-        )
-    try:
-        return [choose_column("label", each, usual, first.columns, root) for each in choices]
-    except UserError as error:
-        if choice != "auto" or not labelling.are_classes or usual:
-            raise
-        cells = {name: each for name, each in first_cells().items() if not is_bookkeeping(name)}
-        raise UserError(f"{error}{other_objective(list(cells.values()))}") from error
 
 
 def _with_lists_as_text(labels: NDArray[Any]) -> NDArray[Any]:

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from braceexpand import braceexpand
 
 from tests.datasets.image_files import all_pixels, encode, noise, photo
 from tests.datasets.sources.shards.making import CLASSES, SIDE, image, load, write_shard, write_sorted, write_tar
@@ -185,9 +184,17 @@ def test_too_many_files_are_refused_before_any_is_listed(tmp_path, pattern):
         load(f"'{tmp_path / pattern}.tar'")
 
 
-@pytest.mark.parametrize("pattern", ["a", "{7..-3..2}{a..e}", "{a{0..9},b{0..99},}{x}", "{{0..2}}{}", "{1..3..0}"])
-def test_braces_are_counted_as_they_expand(pattern):
-    assert finding._count(pattern) == len(list(braceexpand(pattern)))
+@pytest.mark.parametrize(
+    ("pattern", "count"), [("{7..-3..2}{a..e}", 30), ("{a{0..9},b{0..99},}{x}", 111), ("{{0..2}}", 3), ("{1..3..0}", 3)]
+)
+def test_braces_are_counted_as_they_expand(tmp_path, monkeypatch, pattern, count):
+    root = f"'{tmp_path}/train-{pattern}.tar'"
+    monkeypatch.setattr(finding, "MOST_FILES", count)
+    with pytest.raises(UserError, match="does not exist"):
+        load(root)
+    monkeypatch.setattr(finding, "MOST_FILES", count - 1)
+    with pytest.raises(UserError, match=f"more than {count - 1} files"):
+        load(root)
 
 
 @pytest.mark.parametrize("source", ["shards", "parquet"])

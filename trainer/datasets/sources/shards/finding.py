@@ -1,11 +1,10 @@
 """From `dataset.root` to each split's files."""
 
-import math
 import re
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from braceexpand import braceexpand
+import bracex
 
 from trainer.config.schema import ReadingRules
 from trainer.datasets.sources.formats import way_on
@@ -17,8 +16,6 @@ from trainer.errors import UserError
 TAR, PARQUET = ".tar", ".parquet"
 _COMPRESSED = re.compile(r"\.(tar\.\w+|tgz|tbz2?|txz)$", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[]")
-_INNER_BRACES = re.compile(r"\{[^{}]*\}")
-_NUMBER_RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)(?:\.\.-?(\d+))?\}")
 HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/)")
 
 
@@ -78,33 +75,16 @@ def compressed_tar(name: str) -> UserError:
 
 
 def _matches(storage: Storage, pattern: str) -> list[str]:
-    if _count(pattern) > MOST_FILES:
-        raise UserError(f"{storage.root} stands for more than {MOST_FILES:,} files. Check its ranges.")
+    if pattern.count("{") != pattern.count("}"):
+        raise UserError(f"{storage.root} has a brace that is not closed. Write a range as {{0000..0099}}.")
     try:
-        paths = list(braceexpand(pattern, escape=False))
-    except ValueError as error:
-        raise UserError(f"{storage.root} has a brace that is not closed. Write a range as {{0000..0099}}.") from error
+        paths = bracex.expand(pattern, keep_escapes=True, limit=MOST_FILES)
+    except bracex.ExpansionLimitException as error:
+        raise UserError(f"{storage.root} stands for more than {MOST_FILES:,} files. Check its ranges.") from error
     found = []
     for path in paths:
         found += _listing(storage, path, is_pattern=True) if _WILDCARD.search(path) else [path]
     return found
-
-
-def _count(pattern: str) -> int:
-    """Count the paths that braces stand for. braceexpand would list each range before it gave the first."""
-
-    def product(text: str) -> int:
-        return math.prod(map(int, text.split("\0")[1::2]))
-
-    def counted(braces: re.Match[str]) -> str:
-        if numbers := _NUMBER_RANGE.fullmatch(braces[0]):
-            first, last, step = map(int, numbers.groups("1"))
-            return f"\0{abs(last - first) // (step or 1) + 1}\0"
-        return f"\0{sum(map(product, braceexpand(braces[0], escape=False)))}\0"
-
-    while _INNER_BRACES.search(pattern):  # each gives way to its count, between two characters that no path has
-        pattern = _INNER_BRACES.sub(counted, pattern)
-    return product(pattern)
 
 
 def _listing(storage: Storage, path: str, *, is_pattern: bool = False) -> list[str]:

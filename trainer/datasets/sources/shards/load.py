@@ -65,9 +65,9 @@ def load_shards(
     stored = {split: storage.files(list(own.values())) for split, own in paths.items()}
     kind: type[Shard] = TarShard if suffix_of(stored["train"][0].path) == TAR else ParquetShard
 
-    first, cells = _survey(kind, stored["train"][0])
+    first = _survey(kind, stored["train"][0])
     image = kind.image_column(first, image_column, root)
-    columns = LabelColumns(first, lambda: cells, kind.label_choice(first, label_column), labelling, root, warnings)
+    columns = LabelColumns(first, kind.label_choice(first, label_column), labelling, root, warnings)
 
     def open_images(split: str, parts: list[FileLabels]) -> tuple[Images, Digests | None]:
         shards = [kind(part.source[0], part.source[1], part.kept) for part in parts]
@@ -83,7 +83,7 @@ def load_shards(
 
     found, checksums = defaultdict(list), defaultdict[str, dict[str, str]](dict)
     for split, own in stored.items():
-        if not columns.are_in({own[0].name: _survey(kind, own[0])[0]}, split):
+        if not columns.are_in({own[0].name: _survey(kind, own[0])}, split):
             continue
         make = partial(kind.make_index, image=image, labels=columns.columns)
         for file, index in zip(own, indexes_of(own, make, f"{image}, {columns.columns}", split), strict=True):
@@ -101,13 +101,8 @@ def load_shards(
     return replace(columns.manifest(splits, image, options), shards=used)
 
 
-def _survey(kind: type[Shard], file: File) -> tuple[Schema, dict[str, list[str]]]:
-    def look() -> tuple[dict[str, object], dict[str, list[str]]]:
-        survey, cells = kind.survey(file)
-        return asdict(survey), cells
-
-    fields, cells = remembered(f"columns of {file.key}, version {INDEX_VERSION}", look)
-    return Schema(**fields), cells  # type: ignore[arg-type]
+def _survey(kind: type[Shard], file: File) -> Schema:
+    return Schema(**remembered(f"schema of {file.key}, version {INDEX_VERSION}", lambda: asdict(kind.survey(file))))
 
 
 def _keep_on_disk(images: ShardImages, options: ImageOptions, split: str) -> None:

@@ -12,16 +12,16 @@ import xxhash
 
 from trainer.datasets.base import Indices
 from trainer.datasets.sources.parquet_files import (
-    cells_of,
     image_batches,
     image_leaf,
     labels_of,
     other_columns,
     schema_of,
+    survey_of,
     texts_of,
 )
 from trainer.datasets.sources.parquet_size import KIND, expansion_limit
-from trainer.datasets.sources.shard_columns import FileLabels, Schema, choose_column
+from trainer.datasets.sources.shard_columns import FileLabels, Schema
 from trainer.datasets.sources.shards.shard import Block, Shard
 from trainer.datasets.sources.shards.storage import File, Ranges
 
@@ -33,14 +33,9 @@ class ParquetShard(Shard):
         self.footer, self.image = index.schema.metadata[b"footer"], index.schema.metadata[b"image"].decode()
 
     @staticmethod
-    def survey(file: File) -> tuple[Schema, dict[str, list[str]]]:
+    def survey(file: File) -> Schema:
         with file.blamed(KIND):
-            opened = pq.ParquetFile(file.open(), pre_buffer=False)
-            return schema_of(opened.schema_arrow), cells_of(opened)
-
-    @staticmethod
-    def image_column(survey: Schema, choice: str, root: str) -> str:
-        return choose_column("image", choice, survey.image_columns, survey.columns, root)
+            return survey_of(pq.ParquetFile(file.open(), pre_buffer=False))
 
     @staticmethod
     def make_index(file: File, image: str, labels: list[str]) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trainer.datasets.base import Digests, Indices
-from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Schema
+from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Schema, choose_column
 from trainer.datasets.sources.shards.storage import File
 
 
@@ -30,12 +30,12 @@ class Shard(ABC):
 
     @staticmethod
     @abstractmethod
-    def survey(file: File) -> tuple[Schema, dict[str, list[str]]]:
+    def survey(file: File) -> Schema:
         """Return a file's columns, and the first cells of each column that could hold labels."""
 
     @staticmethod
-    @abstractmethod
-    def image_column(survey: Schema, choice: str, root: str) -> str: ...
+    def image_column(survey: Schema, choice: str, root: str) -> str:
+        return choose_column("image", choice, survey.image_columns, survey.columns, root)
 
     @staticmethod
     def label_choice(survey: Schema, choice: LabelChoice) -> LabelChoice:

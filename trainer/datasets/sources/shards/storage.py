@@ -127,25 +127,22 @@ class File:
         return f"{self.name} {self.size} {self.version} {self.touched}"
 
     def read(self, start: int, stop: int) -> bytes:
-        def request() -> bytes:
+        return self.storage.ask(partial(self._read_once, start, stop), self.name)
+
+    def _read_once(self, start: int, stop: int) -> bytes:
+        try:
             content = self.storage.fetch(self.path, start, stop)
-            if len(content) > stop - start:
-                raise UserError(
-                    f"The server of {self.name} sends whole files when asked for a part. "
-                    "Use one that serves range requests, or download the files."
-                )
             if len(content) < stop - start:
                 raise EOFError("the answer was cut short")
-            return content
-
-        def diagnosed() -> bytes:
-            try:
-                return request()
-            except Exception:
-                self.refuse_change()  # a file that has shrunk will not get better
-                raise
-
-        return self.storage.ask(diagnosed, self.name)
+        except Exception:
+            self.refuse_change()  # a file that has shrunk will not get better
+            raise
+        if len(content) > stop - start:
+            raise UserError(
+                f"The server of {self.name} sends whole files when asked for a part. "
+                "Use one that serves range requests, or download the files."
+            )
+        return content
 
     def refuse_change(self) -> None:
         if self.storage.file(self.path) != self:

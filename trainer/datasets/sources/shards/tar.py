@@ -76,7 +76,7 @@ class TarShard(Shard):
         self.index_file = index_file_of(index)
 
     @staticmethod
-    def survey(file: File) -> tuple[Schema, dict[str, list[str]]]:
+    def survey(file: File) -> Schema:
         samples, whole = defaultdict[str, _Sample](_Sample), dict[str, _Sample]()
         cells, images = defaultdict[str, list[str]](list), dict[str, None]()
         with file.blamed(KIND):
@@ -93,7 +93,7 @@ class TarShard(Shard):
         if not images:
             raise UserError(f"{file.name} holds no images. Move it away, or narrow dataset.root with a pattern.")
         numbers = {name: each for name, each in cells.items() if all(map(_IS_VALUE, each))}
-        return Schema([*images, *cells], list(images)), numbers
+        return Schema([*images, *cells], list(images), cells=numbers)
 
     @staticmethod
     def image_column(survey: Schema, choice: str, root: str) -> str:
