@@ -85,5 +85,5 @@ def test_a_datasets_own_argument_is_never_taken_for_our_key():
         assert built.train.samples == 20
 
     released = {"dataset": {"_target_": "mine.Share", "fraction": 0.5, "overlap": 3}}
-    dataset = upgrade_config(released, {})["dataset"]
+    dataset = upgrade_config(released)["dataset"]
     assert (dataset["args"], dataset["overlap"]) == ({"fraction": 0.5, "overlap": 3}, "keep")

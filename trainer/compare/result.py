@@ -36,7 +36,8 @@ class Result:
     def of(cls, folder: Path, text: str, summary: Tree, status: str, code: Tree, sweep: Path | None) -> "Result":
         """Read the `text` of a stored config. It is not resolved, so nothing in it runs or reads the environment."""
         sections = map(_parsed, re.split(r"(?m)^(?=\w)", text))
-        tree = upgrade_config(deepcopy({key: value for each in sections for key, value in each.items()}), summary)
+        stored = deepcopy({key: value for each in sections for key, value in each.items()})
+        tree = upgrade_config(stored, lambda: summary)
         refuse_later(tree["record"]["format"], "config.yaml")
         fill_defaults(tree)
         record, train = tree.pop("record"), tree["train"]

@@ -12,6 +12,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from trainer.config.checking import show
+from trainer.config.schema import COMMAND, FREE, OTHER_TASK, PATH, has_role
 from trainer.config.tree import Reference, Tree, escape, map_text, resolved, texts, to_config, unresolved
 from trainer.errors import UserError
 
@@ -20,9 +21,6 @@ _VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*['\"]?(?P<name>[^\s,'\"${}]+)['\"]
 _INTERPOLATION = re.compile(r"(?<!\\)((?:\\\\)*)(\$\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\})")
 _NUMBERS = re.compile(r"([-+\d.,\[\]]|(?<=[\d.])e(?=[-+\d])|true|false|null)+", re.IGNORECASE)
 _HIDDEN = "_from_environment"
-# Another value in these sections gives other weights or predictions. The data is compared once it is read.
-_DECISIVE = ("model", "loss", "optimizer", "scheduler", "objective", "transform", "loader", "train", "distill", "tta")
-
 _variables: set[str] = set()  # those that this process's configs refer to
 
 
@@ -88,11 +86,14 @@ def refuse_unset(tree: Tree, section: str = "") -> None:
 
 
 def fingerprints(tree: Tree) -> dict[str, str]:
-    """Return 16 bits of each variable that decides the result: enough to notice a change, too few to give it away."""
+    """Return 16 bits of each variable that decides the result: enough to notice a change, too few to give it away.
+
+    Those are the variables in the keys that a resume cannot change. The data is compared once it is read.
+    """
     names = (
         found["name"]
         for key, found in _variables_in(tree)
-        if key.partition(".")[0] in _DECISIVE and not key.endswith(("weights_file", "init_from", "teacher"))
+        if not (key.startswith("dataset.") or has_role(key, FREE, OTHER_TASK, COMMAND, PATH))
     )
     return {name: hashlib.sha256(ascii((name, os.environ.get(name))).encode()).hexdigest()[:4] for name in names}
 

@@ -1,9 +1,10 @@
-"""Brings what earlier releases stored to today's format, as it is loaded. No other code knows of older forms.
+"""Brings what earlier releases stored to today's format, as it is loaded.
 
 Format 1 gained keys without a new number, and a file that lacks one means the value that it had before it existed.
 """
 
 import csv
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,8 @@ def refuse_later(version: object, source: object) -> None:
         )
 
 
-def upgrade_config(tree: Tree, summary: Tree) -> Tree:
-    """Return a run's unresolved config in today's format. Format 1 told in the `summary` what the run chose."""
+def upgrade_config(tree: Tree, read_summary: Callable[[], Tree] = dict) -> Tree:
+    """Return a run's unresolved config in today's format. Format 1 told in its summary what the run chose."""
     if tree.get("record"):
         return tree
     for _, node in nodes(tree):
@@ -70,7 +71,7 @@ def upgrade_config(tree: Tree, summary: Tree) -> Tree:
             dataset["args"] = taken
     old = {"stable_split": False, **UNGROUPED, "strict_reading": False, **_OLD_READING.get(dataset.get("_target_"), {})}
     missing = {key: value for key, value in old.items() if key not in dataset}
-    chosen = {key: None if key == "train.max_steps" else "auto" for key in summary.get("chosen") or ()}
+    chosen = {key: None if key == "train.max_steps" else "auto" for key in read_summary().get("chosen") or ()}
     return tree | {
         "dataset": dataset | missing,
         **({"objective": _upgrade_objective(tree["objective"])} if "objective" in tree else {}),

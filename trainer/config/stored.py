@@ -1,7 +1,7 @@
 """The config that a run keeps in its folder."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ def load_stored(folder: str | Path) -> DictConfig:
             )
         if not file.exists():
             raise UserError(f"run={folder}: {file.parent} is not a run's folder, because it has no {file.name}.")
-        return parse_stored(file.read_text(encoding="utf-8"), file, read_summary(file.parent))
+        return parse_stored(file.read_text(encoding="utf-8"), file, lambda: read_summary(file.parent))
     except UnicodeError as error:
         raise _damaged(file, error) from error
     except OSError as error:
@@ -77,14 +77,14 @@ def to_store(config: DictConfig) -> Tree:
     return tree | {"record": RecordConfig(**(tree["record"] or {}) | record).model_dump()}
 
 
-def parse_stored(text: str, source: object, summary: Tree | None = None) -> DictConfig:
+def parse_stored(text: str, source: object, summary: Callable[[], Tree] = dict) -> DictConfig:
     """Return the config in `text`, which was read from `source`. None of its `${...}` is evaluated."""
     vet_yaml(text, source)
     try:
         config = OmegaConf.create(text)
         tree = map_text(unresolved(config), without_unset) if isinstance(config, DictConfig) else {}
         vet_interpolations(tree)
-        tree = _without_command(upgrade_config(tree, summary or {}))
+        tree = _without_command(upgrade_config(tree, summary))
         refuse_later(tree["record"]["format"], source)
         if not any("${" in value for _, value in texts(tree)):
             check(tree, Config)

@@ -28,6 +28,7 @@ OpenFolder = Callable[[Config, str], AbstractContextManager[RunFolder]]
 
 
 def start(config: DictConfig, given: Given) -> dict[str, Any]:
+    refuse_unset(resolved(config))
     return execute(config, _claim, given)
 
 
@@ -39,7 +40,6 @@ def execute(config: DictConfig, open_folder: OpenFolder, given: Given) -> dict[s
     began = launch.began()
     pinned = pin_paths(config)
     typed = validate(pinned)
-    refuse_unset(resolved(pinned))
     stored = to_store(pinned)
     text = OmegaConf.to_yaml(stored)
     remember_config(stored)

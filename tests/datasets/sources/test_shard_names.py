@@ -81,7 +81,7 @@ def test_a_stored_config_without_the_key_keeps_its_rows(tmp_path, source):
     with pytest.raises(UserError, match="look like 2 data sets"):
         (load if source == "shards" else load_parquet)(tmp_path)
     stored = compose([f"dataset={source}", f"dataset.root={tmp_path}", WHOLE, "~dataset.merge_configs"])
-    stored = OmegaConf.create(upgrade_config(unresolved(stored) | {"record": None}, {}))
+    stored = OmegaConf.create(upgrade_config(unresolved(stored) | {"record": None}))
     assert len(load_data(validate(stored).dataset).train) == 4
 
 
