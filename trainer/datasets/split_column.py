@@ -8,7 +8,7 @@ from typing import Literal
 
 from trainer.config.overrides import quote, shell_word
 from trainer.datasets.label_checks import truth_of
-from trainer.datasets.split_names import SPLIT_OF_CELL, SPLITS, only_split_in, plain
+from trainer.datasets.split_names import SPLIT_OF_CELL, SPLIT_OF_VALUE, SPLITS, only_split_in, plain
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
@@ -18,7 +18,6 @@ TextColumns = Mapping[str, Sequence[str]]  # cells by their heading
 
 _HEADING = re.compile(r"(data(set)?|official|eval|train\w*)?(split|partition)(id|name|type)?|划分")
 _FLAG_HEADING = re.compile(r"(is|in|for)?(\w+?)(?:set|split|data|image|flag)?")
-_SPLIT_OF = SPLIT_OF_CELL | {"holdout": "test", "heldout": "test", "publictest": "val", "privatetest": "test"}
 
 
 def split_columns(columns: TextColumns, strict_reading: bool = True) -> list[str]:
@@ -59,7 +58,7 @@ def _read_column(
 
 
 def _are_mostly_splits(cells: Sequence[str]) -> bool:
-    return 2 * sum(plain(cell) in _SPLIT_OF for cell in cells) > len(cells)
+    return 2 * sum(plain(cell) in SPLIT_OF_VALUE for cell in cells) > len(cells)
 
 
 def _is_plain_split(heading: str, cells: Sequence[str]) -> bool:
@@ -73,7 +72,7 @@ def _split_marked_by(heading: str, cells: Sequence[str]) -> str:
         return ""
     prefix, word = match.groups()
     is_flag = prefix or 2 * sum(truth_of(cell) is not None for cell in cells) > len(cells)
-    return _SPLIT_OF.get(word, "") if is_flag and any(cells) else ""
+    return SPLIT_OF_VALUE.get(word, "") if is_flag and any(cells) else ""
 
 
 def _splits_by_flag(marked: str, counts: Counter[str]) -> dict[str, str]:
@@ -86,7 +85,7 @@ def _splits_by_flag(marked: str, counts: Counter[str]) -> dict[str, str]:
 
 
 def _split_by_name(cell: str) -> str:
-    return _SPLIT_OF.get(plain(cell)) or only_split_in(cell)
+    return SPLIT_OF_VALUE.get(plain(cell)) or only_split_in(cell)
 
 
 def _splits_by_number(counts: Counter[str]) -> dict[str, str]:

@@ -25,6 +25,8 @@ SPLITS = ("train", "val", "test")
 SPLIT_OF = _vocabulary(1)
 SPLIT_OF_CELL = _vocabulary(2)
 SPLIT_OF_FOLDER_WORD = _vocabulary(3)
+# What a split column may hold.
+SPLIT_OF_VALUE = SPLIT_OF_CELL | {"holdout": "test", "heldout": "test", "publictest": "val", "privatetest": "test"}
 
 _ANY_NAME = "|".join(sorted(SPLIT_OF, key=len, reverse=True))
 SPLIT_WORD = re.compile(rf"(?<![a-z])({_ANY_NAME})(?![a-z])", re.IGNORECASE)  # as in seg_train or test1

@@ -26,7 +26,7 @@ from trainer.errors import UserError
 from trainer.host import usable_cores
 from trainer.loading.order import World
 from trainer.objectives import build_objective
-from trainer.reporting.text import duration, labelled
+from trainer.reporting.text import as_overrides, duration, labelled
 from trainer.runs.files import write_atomically
 from trainer.runs.folder import OUTPUTS, fresh_folder
 from trainer.strategies.devices import Machine, Placement, place
@@ -98,7 +98,7 @@ def _settled(config: Config, data: Data, placement: Placement, notes: list[str])
     with open_strategy(config.strategy, placement) as strategy:
         chosen = choose(unlimited, data, strategy, time.perf_counter(), None)
     if chosen:
-        notes.append(f"These are the figures with {' '.join(f'{key}={value}' for key, value in chosen.items())}.")
+        notes.append(f"These are the figures with {as_overrides(chosen)}.")
     return with_values(config, chosen)
 
 

@@ -34,46 +34,27 @@ RESERVE_BYTES = 256 << 10
 OTHER_FILES = ("metrics.csv", "given.pt", "manifest.npz", "code", "trace.json")
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunFolder:
+    """The files of one run."""
+
     path: Path
 
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "train.log"
-
-    @property
-    def summary(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def last(self) -> Path:
-        return self.path / "checkpoints" / "last.pt"
-
-    @property
-    def best(self) -> Path:
-        return self.path / "checkpoints" / "best.pt"
+    def __post_init__(self) -> None:
+        path = self.path
+        self.config = path / "config.yaml"
+        self.log = path / "train.log"
+        self.summary = path / "summary.json"
+        self.last = path / "checkpoints" / "last.pt"
+        self.best = path / "checkpoints" / "best.pt"
+        self.given = path / "given.pt"
+        self.manifest = path / "manifest.npz"
+        self._reserve = path / ".reserve"
 
     @property
     def result(self) -> Path:
         """The checkpoint with the weights that the run is judged by."""
         return self.best if self.best.exists() else self.last
-
-    @property
-    def given(self) -> Path:
-        return self.path / "given.pt"
-
-    @property
-    def manifest(self) -> Path:
-        return self.path / "manifest.npz"
-
-    @property
-    def _reserve(self) -> Path:
-        return self.path / ".reserve"
 
     @property
     def resume_command(self) -> str:

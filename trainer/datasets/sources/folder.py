@@ -22,7 +22,7 @@ from trainer.datasets.sources.layouts.inference import LAYOUT, LayoutGuesser
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern
 from trainer.datasets.sources.layouts.split_lists import SplitLists, inner_marks
 from trainer.datasets.sources.layouts.splits import Splits, exact_splits, inner_names, refuse_without_train
-from trainer.datasets.sources.layouts.words import split_of
+from trainer.datasets.sources.layouts.words import is_structure, split_of
 from trainer.datasets.split_column import SplitValues
 from trainer.datasets.split_names import SPLITS
 from trainer.datasets.targets.classes import CLASSES
@@ -32,9 +32,6 @@ from trainer.reporting.text import listed
 
 FEW_IMAGES = 4  # that may be left out of the smallest data set, such as its cover
 ByLabel = dict[str, list[str]]  # the paths of each label's images
-_NOT_A_CLASS = re.compile(
-    r"(test|val)(ing|id|idation)?[\W_]*(\d*|images|set)|images?|unknown|unlabell?ed", re.IGNORECASE
-)
 
 
 @reader
@@ -176,7 +173,7 @@ class _Scanner:
     def held_out_classes(self, folder: Folder, classes: list[str]) -> ByLabel:
         by_class = self.class_folders(folder)
         unknown = sorted(by_class.keys() - set(classes))
-        if len(unknown) == len(by_class) and all(map(_NOT_A_CLASS.fullmatch, unknown)):
+        if len(unknown) == len(by_class) and all(is_structure(name) or name.lower() == "unknown" for name in unknown):
             count = len(folder.images) + sum(map(len, by_class.values()))
             reason = (
                 f"its {count:,} images are not in class folders, so they have no labels"
