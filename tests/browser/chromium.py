@@ -27,6 +27,7 @@ def window_at(browser, url, **options):
     troubles, home = [], url.partition("/#")[0].partition("?")[0]
     with browser.new_context(**{"viewport": LAPTOP, **options}) as context:
         context.set_default_timeout(PATIENCE_MS)
+        context.add_init_script("AbortSignal.timeout = () => null")  # or a slow answer would pass for a lost connection
         context.route(lambda other: not other.startswith(home), lambda route: (troubles.append(route), route.abort()))
         context.on("weberror", lambda each: troubles.append(each.error))
         context.on("dialog", lambda each: (troubles.append(each.message), each.dismiss()))

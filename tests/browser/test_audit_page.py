@@ -134,6 +134,8 @@ def test_a_held_key_and_a_double_click_decide_once_and_can_be_undone(page, tmp_p
     assert decisions(page, tmp_path) == [("train/red/wrong.png", "relabel", "green")]
     page.keyboard.press("ArrowDown")
     assert page.locator("#leak .suspect:focus").count() == 1
+    page.keyboard.press("u")
+    assert decided(page) == 0
 
 
 def test_any_class_can_be_given(page, tmp_path):

@@ -102,12 +102,14 @@ def test_a_heap_is_labelled_by_keyboard_alone_and_the_pages_command_trains_on_it
     assert all(label == truth(path) for path, label in labels.items()) and not {skipped, discarded} & set(labels)
     assert not {"photos/red-0.png", "photos/red-copy.png"} <= set(labels)
     assert page.locator("#accuracy").inner_text() == "100%"
+    assert not page.locator("footer:visible, .picked:visible").count()
 
     page.keyboard.type("vskip\n")
     until(page, "#hint", "Skipped: 1 to 1")
     page.keyboard.type(f"l{truth(skipped)}\n")
     until(page, "#total", "36 labelled")
     page.keyboard.press("t")
+    assert "hard" not in page.locator("#train").inner_text()
     assert cli.main([*shlex.split(page.locator("#command").inner_text())[3:], f"output_dir={tmp_path / 'run'}"]) == 0
     assert json.loads((tmp_path / "run" / "summary.json").read_bytes())["train"]["samples"] == 36
 
@@ -182,21 +184,56 @@ def test_a_second_tab_and_a_reload_lose_nothing(page, table):
     assert labels_in(table)[first] == "violet"
 
 
+def save_as_a_spreadsheet(table, text):
+    (draft := table.with_name("draft.csv")).write_text(text, "utf-16")
+    draft.replace(table)
+
+
 def test_a_spreadsheet_that_saves_an_old_copy_loses_nothing(page, table):
     type_the_first_screen(page)
     edited = table.read_text("utf-8-sig").replace(",red", ",rose")
     confirm(page, 24)
     later = list(labels_in(table).items())[12:]
-    table.write_text(edited, "utf-16")
+    save_as_a_spreadsheet(table, edited)
     until(page, "#lacking", "lacks 12 labels")
     page.get_by_role("button", name="Leave them out").click()
     page.locator("#lacking").wait_for(state="hidden")
     page.keyboard.press("u")
     until(page, "#total", "24 labelled")
-    table.write_text(edited, "utf-16")
+    save_as_a_spreadsheet(table, edited)
     page.get_by_role("button", name="Put them back").click()
     page.locator("#lacking").wait_for(state="hidden")
     assert list(labels_in(table).items())[12:] == later and "rose" in labels_in(table).values()
+
+
+def test_confirming_a_screen_keeps_a_correction_that_the_file_has_lost(page, table):
+    type_the_first_screen(page)
+    old, corrected = table.read_text("utf-8-sig"), shown(page)[0]
+    page.keyboard.type("lviolet\n")
+    until(page, "#total", "13 labelled")
+    save_as_a_spreadsheet(table, old)
+    until(page, "#lacking", "lacks 1 label")
+    confirm(page, 24)
+    assert labels_in(table)[corrected] == "violet"
+
+
+def test_what_is_done_while_the_next_screen_is_on_its_way_stands(page, table):
+    type_the_first_screen(page)
+    held = []
+    page.route("**/screen?*", lambda route, _: held.append(route))
+    confirm(page, 24)
+    while not held:
+        page.wait_for_timeout(20)
+    page.keyboard.type("vred\n")
+    until(page, "#hint", "red: 1 to")
+    viewed = shown(page)
+    page.keyboard.press("2")
+    page.keyboard.type("nviolet\n")
+    held[0].continue_()
+    until(page, "#classes", "violet")
+    assert shown(page) == viewed and labels_in(table)[viewed[0]] == CLASSES[1]
+    page.keyboard.press("Escape")
+    assert shown(page) and not set(shown(page)) & set(labels_in(table))
 
 
 @contextmanager

@@ -31,7 +31,7 @@ function remember(name, value) {
 
 /** Give the cards a decision: its `choice`, with a `label` or the copy that `stays` where it needs one. */
 function decide(cards, decision) {
-  if (!cards.length) return;
+  if (cards.every((card) => JSON.stringify(recall(card.id)) === JSON.stringify(decision))) return; // as at a second click
   undoable.push(cards.map((card) => [card, recall(card.id)]));
   for (const card of cards) remember(card.id, decision);
   show();

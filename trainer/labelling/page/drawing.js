@@ -16,7 +16,8 @@ const saving = new Set();
 const cards = () => all("#cards .card");
 const titleOf = (decision) => SET_ASIDE.get(decision) ?? decision;
 const isOpen = (card) => !state.decided.has(card.photo.name) && !saving.has(card.photo.name);
-const suggestionFor = (photo) => (state.classes.includes(photo.suggested) ? photo.suggested : undefined);
+// A label that the file has lost outranks the model's, or confirming the screen would undo a correction.
+const suggestionFor = (photo) => state.lacking[photo.name] ?? state.classes.find((name) => name === photo.suggested);
 const namesWith = (decision) => [...state.decided].filter(([, each]) => each === decision).map(([name]) => name);
 
 function tint(node, name) {
@@ -30,7 +31,6 @@ function drawScreen() {
   one("#cards").replaceChildren(...screen.photos.map(cardOf));
   one("#cards").scrollTop = 0;
   one("#viewer").hidden = true;
-  fitCards();
   draw();
 }
 
@@ -56,17 +56,19 @@ function fitCards() {
 function draw() {
   cards().forEach(drawCard);
   drawClasses();
-  drawFooter();
   drawViewer();
   drawNotices();
   showStatus();
+  fitCards(); // into the room that the notices leave
+  drawFooter();
 }
 
 function drawCard(card) {
   const { name, confidence } = card.photo;
   const decision = state.decided.get(name);
   const suggested = suggestionFor(card.photo);
-  const [words, mark] = decision ? [titleOf(decision), "✓"] : suggested ? [suggested, `${percent(confidence)}?`] : ["", "?"];
+  const doubt = suggested && !state.lacking[name] ? `${percent(confidence)}?` : "?";
+  const [words, mark] = decision ? [titleOf(decision), "✓"] : [suggested ?? "", doubt];
   card.ariaSelected = selected.has(card);
   card.dataset.choice = { [SKIPPED]: "skip", [DISCARDED]: "remove" }[SET_ASIDE.has(decision) && decision] ?? "";
   card.classList.toggle("decided", Boolean(decision));
@@ -120,13 +122,14 @@ function drawFooter() {
     hint = `${titleOf(screen.of)}: ${screen.start + 1} to ${screen.start + screen.photos.length} of ${screen.names.length}`;
     action = "Next page";
   }
+  if (!one("#viewer").hidden) hint = "The arrows move on, and Esc or a click goes back.";
   if (selected.size) action = `Label ${selected.size}…`;
   const isLoading = all("#cards img").some((image) => !image.complete);
-  one("#hint").textContent = selected.size ? `${selected.size} selected` : screen.photos.length ? hint : "";
+  one("#hint").textContent = selected.size ? `${selected.size} selected` : hint;
   one("#go-on span").textContent = action;
   one("#go-on").classList.toggle("primary", isSuggested || Boolean(screen.of || selected.size));
   one("#go-on").disabled = isTurning || isLoading || !one("#viewer").hidden;
-  one("#go-on").hidden = screen.of ? screen.start + given.count >= screen.names.length : !screen.photos.length;
+  one("#go-on").hidden = screen.start + given.count >= screen.names?.length;
   one("#back").hidden = !screen.of;
   one("#undo").disabled = !undoable.length;
 }
@@ -149,18 +152,22 @@ function drawNotices() {
   const lacking = Object.keys(state.lacking).length;
   one("#lacking").hidden = !lacking;
   one("#lacking span").textContent = `${given.file} was changed elsewhere, and now lacks ${counted(lacking, "label")} that you gave here.`;
+  one("footer").hidden = !screen.photos.length;
   one("#empty").hidden = screen.photos.length > 0;
   one("#empty h1").textContent = isReading ? "More photos are being read" : "Every photo is decided";
-  one("#empty p").textContent = isReading ? "They will appear here." : "Press T for the command that trains on your labels.";
+  one("#empty p").textContent = isReading ? "They will appear here." : "Your labels are saved. To go over a class again, click its count.";
+  one("#empty button").hidden = isReading;
 }
 
-function drawEstimate(estimate) {
+function drawEstimate(estimate, areSomeLeft) {
   const [accuracy, low, high, samples] = estimate ?? [];
   const isKnown = samples >= FEWEST_SAMPLES;
+  one("#estimate").hidden = !isKnown && !areSomeLeft;
+  for (const note of all(".picked")) note.hidden = !isKnown || !areSomeLeft;
   one("#accuracy").textContent = isKnown ? percent(accuracy) : "";
   one("#interval").hidden = !isKnown;
   one("#interval").style.cssText = `--low: ${percent(low)}; --middle: ${percent(accuracy)}; --high: ${percent(high)}`;
-  one("#estimate p").textContent = isKnown
-    ? `Likely ${percent(low)} to ${percent(high)}, going by ${samples} of your photos that were drawn at random. The others are picked for being hard.`
+  one("#basis").textContent = isKnown
+    ? `Likely ${percent(low)} to ${percent(high)}, going by ${samples} photos drawn at random.`
     : "An estimate appears after a few screens, from photos that are drawn at random.";
 }

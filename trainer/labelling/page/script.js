@@ -4,6 +4,7 @@
 const GLANCE = 500; // milliseconds before a new screen can be confirmed, so that a double press confirms one
 const undoable = [];
 let usesMouse = false;
+let labelling; // the screen that was left for a view
 let anchor; // the card from which Shift selects
 let dragSelects; // whether the drag under way selects or deselects
 
@@ -27,16 +28,17 @@ async function nextScreen() {
   one("main").ariaBusy = true;
   const { photos, estimate } = await ask("screen");
   one("main").ariaBusy = false;
-  drawEstimate(estimate);
-  turnTo({ photos });
+  drawEstimate(estimate, photos.length > 0);
+  if (screen.of) labelling = { photos }; // a view was opened meanwhile
+  else turnTo({ photos });
 }
 
 const isFinished = () => !screen.of && screen.photos.every((photo) => state.decided.has(photo.name));
 
-/** Tell whether a decision can be made now. None is taken that could not be saved, or on a screen that is going. */
+/** Tell whether a decision can be made now. None is taken that could not be saved. */
 function isReady() {
   if (trouble) toast("Nothing can be saved just now.");
-  return !trouble && one("main").ariaBusy !== "true";
+  return !trouble;
 }
 
 /**
@@ -85,7 +87,8 @@ function targets() {
 }
 
 function decide(chosen, decisionOf, newClass) {
-  if (!chosen.length || !isReady()) return;
+  const isGoing = !screen.of && one("main").ariaBusy === "true";
+  if (!chosen.length || isGoing || !isReady()) return;
   const photos = chosen.map((card) => card.photo);
   const open = new Set(chosen.filter(isOpen).map((card) => card.photo));
   const changeOf = (photo) => [photo.name, (!open.has(photo) && state.decided.get(photo.name)) || null, decisionOf(photo)];
@@ -136,7 +139,6 @@ async function rename(old) {
   else if (screen.photos.some((photo) => photo.suggested)) inTurn(nextScreen);
 }
 
-let labelling; // the screen that was left for a view
 function view(decision, names = namesWith(decision).reverse(), start = 0) {
   if (!names.length) return toast("It has no photos yet.");
   if (!screen.of) labelling = screen;
@@ -232,6 +234,7 @@ const buttons = {
   back: goBack,
   "go-on": goOn,
   "show-train": showTraining,
+  finish: showTraining,
   copy: () => copy(one("#command").textContent),
   restore: () => settleLacking(true),
   forget: () => settleLacking(false),
@@ -260,5 +263,5 @@ onKeys({
   t: showTraining,
   u: undo,
 });
-drawEstimate();
+drawEstimate(null, true);
 keepInStep();

@@ -12,11 +12,9 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-let toastTimer;
 function toast(text) {
   one("#toast").value = text;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (one("#toast").value = ""), 4000);
+  one("#toast").animate({ opacity: [1, 1, 0], offset: [0, 0.9, 1] }, 4000);
 }
 
 function copy(text) {
