@@ -95,12 +95,13 @@ def test_an_exported_file_gives_the_runs_answers(solved, mixed, tmp_path, name, 
 
 
 @pytest.mark.slow
-def test_any_other_run_learns_it_from_its_own_images(trained, tmp_path):
+def test_any_other_run_learns_it_from_its_own_images(trained, tmp_path, capsys):
     model, new = trainer.load(trained, [ON]), [lit(SIDES[row % 3], 16, 16, seed=1000 + row) for row in range(200)]
     wanted = familiarity(model, new)
     assert np.mean(wanted >= 0.05) > 0.9
     assert np.mean(familiarity(model, STRANGE) < 0.05) > 0.8
     file = model.export(tmp_path / "model.pt2")
+    assert "Its outputs: logits, familiarity, unfamiliar." in capsys.readouterr().out
     assert familiarity(trainer.load(file), new) == pytest.approx(wanted, abs=2e-3)
     _, values, verdicts = torch.export.load(file).module()(torch.zeros(2, 3, 16, 16))
     assert (values.shape, verdicts.dtype) == ((2,), torch.bool)

@@ -121,7 +121,9 @@ def evaluated(run):
 
 
 def evaluated_on_other_data(file):
-    succeed("task=evaluate", f"run={file}", "dataset=folder", "dataset.root=plain", "output=report.json")
+    command = ["task=evaluate", f"run={file}", "dataset=folder", "dataset.root=plain", "output=report.json"]
+    assert cli.main(command) == 2  # some of these images taught it, and the file cannot say which
+    succeed(*command, "dataset.overlap=keep")
     return scores(read_json(Path("report.json")))
 
 

@@ -69,6 +69,10 @@ def test_the_runs_own_data_keeps_its_held_out_rows_when_it_moves(tmp_path, capsy
     report = scores(run, "dataset=folder", f"dataset.root={moved}")
     assert (report["split"], report["samples"], report["loss"]) == ("val", 6, pytest.approx(summary["val"]["loss"]))
 
+    capsys.readouterr()
+    assert scores(run, "dataset.split_seed=1")["loss"] == report["loss"]
+    assert "whatever dataset.split_seed says" in capsys.readouterr().out
+
     (photos / "top" / "0.jpg").unlink()
     scores(run)
     assert "have changed since the run" in capsys.readouterr().out

@@ -137,6 +137,27 @@ def test_a_grown_folder_is_scored_without_the_training_images_and_their_near_cop
     assert (report["split"], report["samples"], report["left_out"]) == ("all", 6, 22)
 
 
+def test_an_export_is_scored_by_its_runs_record_or_not_at_all(tmp_path):
+    photos, run = add_photos(tmp_path / "photos", range(20)), tmp_path / "run"
+    train(run, photos, "dataset.val_fraction=0", "dataset.overlap=keep")
+    file, other = (
+        trainer.load(run).export(tmp_path / "model.safetensors"),
+        add_photos(tmp_path / "other", range(15, 30)),
+    )
+    file = file.rename(tmp_path / "renamed.safetensors")
+    report = trainer.load(file).evaluate(other)
+    assert (report["samples"], report["left_out"], report["trained_on"]) == (10, 5, 0)
+
+    run.rename(tmp_path / "moved")
+    train(run, other, "dataset.val_fraction=0")  # whose record is of other images
+    with pytest.raises(trainer.UserError, match=r"which of these 15 images.*add dataset\.overlap=keep"):
+        trainer.load(file).evaluate(other)
+    report = trainer.load(file, ["dataset.overlap=keep"]).evaluate(other)
+    assert (report["samples"], report["trained_on"]) == (15, None)
+    command = ["task=evaluate", f"run={file}", "dataset=folder", f"dataset.root={other}"]
+    assert (main(command), main([*command, "dataset.overlap=keep"])) == (2, 0)
+
+
 def test_arrays_are_recognized_too(tmp_path):
     images, labels = np.stack([noise(seed, 16, 16) for seed in range(50)]), np.arange(50) % 2
     config = compose(["dataset=given", "model=lenet", "train.epochs=1", f"output_dir={tmp_path}"])

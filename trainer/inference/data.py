@@ -3,20 +3,27 @@
 import os
 from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from trainer.config import changed_keys
+from trainer.config.exported import is_exported
 from trainer.config.schema import FREE, HOLDOUT, PATH, DatasetConfig, has_role
+from trainer.config.stored import folder_of
 from trainer.datasets import Data, Split, load_data
+from trainer.datasets.cache.values import recall
 from trainer.datasets.leaks import seen_before
 from trainer.datasets.sources.given import from_objects
 from trainer.datasets.sources.torch_dataset import class_names
 from trainer.datasets.stored_manifest import DataChanged, StoredManifest
+from trainer.engine.checkpoints import load_checkpoint
 from trainer.errors import UserError
 from trainer.inference.opening import Trained
+from trainer.runs.folder import RunFolder
 from trainer.training.data_identity import identify
 from trainer.training.seen import EARLIER, HOLDOUT_KEYS, OWN, PARTIAL, is_same_data, own_digests, seen_in
 from trainer.training.unrecorded import read_for_classes
@@ -102,20 +109,41 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     """
     key = "test images" if split is data.test else "validation images" if split is data.val else "training images"
     is_recorded = is_own and identify(data)[key] == trained.checkpoint["data"].get(key)
+    trained = _with_origin(trained)
+    if is_exported(trained.file) and not (is_recorded or wanted == "train" or trained.config.dataset.overlap == "keep"):
+        raise UserError(
+            f"{trained.file} does not say which of {scored} it was trained on, and its run is not at hand. "
+            "Give the run's folder instead. If the model has seen none of them, add dataset.overlap=keep."
+        )
     seen = seen_among(trained, data, split, is_own=is_own)
     manifest = _manifest_of(trained)
     if seen is not None and manifest and not (is_recorded and trained.stored.dataset.overlap == "drop"):
         seen |= seen_before(manifest, data, split, trained.config.dataset)
-    is_unknown = seen is None or trained.checkpoint.get(PARTIAL)
+    others = None if seen is None or trained.checkpoint.get(PARTIAL) else 0  # trained on, beyond those found
     if seen is None or not (count := int(seen.sum())):
-        return Unseen(split, None if is_unknown else 0, 0, [])
+        return Unseen(split, others, 0, [])
     finding = f"The model was trained on {count:,} of {scored}, or on copies or the same subjects"
     if wanted == "train" or is_recorded:
         return Unseen(split, count, 0, [f"{finding}, which flatters the scores."])
     if seen.all():
         raise UserError(f"{finding}, so none is left to score. Give it images that it has not seen.")
     unseen = replace(split, rows=split.rows[~seen])
-    return Unseen(unseen, None if is_unknown else 0, count, [f"{finding}. They are left out."])
+    return Unseen(unseen, others, count, [f"{finding}. They are left out."])
+
+
+def origin_key(exported: Path) -> str:
+    """Return the key under which the user's cache has the checkpoint that a file was exported from."""
+    return f"origin of {xxhash.xxh3_128_hexdigest(exported.read_bytes())}"
+
+
+def _with_origin(trained: Trained) -> Trained:
+    """Give an exported model its run's record of what it was trained on, if the run is still where it was."""
+    if is_exported(trained.file) and (origin := recall(origin_key(trained.file))):
+        with suppress(UserError):
+            checkpoint = load_checkpoint(file := Path(origin))
+            if checkpoint["data"] == trained.checkpoint["data"]:
+                return replace(trained, file=file, folder=RunFolder(folder_of(file)), checkpoint=dict(checkpoint))
+    return trained
 
 
 def seen_among(trained: Trained, data: Data, split: Split, *, is_own: bool) -> NDArray[np.bool_] | None:

@@ -19,10 +19,12 @@ from trainer.config.exported import WEIGHTS
 from trainer.config.schema import ExportConfig
 from trainer.console import console
 from trainer.datasets import ArrayImages
+from trainer.datasets.cache.values import remember
 from trainer.engine.checkpoints import bare_weights
 from trainer.errors import RunError, UserError
 from trainer.extras import import_extra
 from trainer.inference import pt2_file
+from trainer.inference.data import origin_key
 from trainer.inference.forward import WithEmbedding, prepared
 from trainer.inference.graph_parts import Answering, Graph, Preprocessing
 from trainer.inference.int8 import Int8
@@ -34,6 +36,7 @@ from trainer.inference.unfamiliar import familiarity_of
 from trainer.models.build import check_model
 from trainer.models.kernel_head import KernelHead
 from trainer.models.tta import with_views
+from trainer.reporting.text import listed
 from trainer.seeding import host_generators_restored, seed_host
 from trainer.strategies.replica import Replica
 
@@ -75,12 +78,14 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
     int8 = Int8(trained, chosen.int8_tolerance) if chosen.int8 else None
 
     with writing(output, overwrite=overwrite) as draft, host_generators_restored(), _libraries_hushed():
+        tracing = _Tracing(trained, examples, front, familiarity)
         if suffix == WEIGHTS:
             _write_safetensors(trained, as_metadata(facts), draft)
         elif suffix == ".pt2":
-            _Tracing(trained, examples, front, familiarity).write_pt2(facts, draft)
+            tracing.write_pt2(facts, draft)
         else:
-            facts = _Tracing(trained, examples, front, familiarity).write_onnx(facts, draft, int8)
+            facts = tracing.write_onnx(facts, draft, int8)
+    remember(origin_key(output), str(trained.file))
     if int8:
         int8.show(facts["int8"])
     if own_steps:
@@ -91,7 +96,9 @@ def export(trained: Trained, path: str | os.PathLike[str], *, overwrite: bool, *
         )
     takes = f"float32 images of N×{'×'.join(map(str, examples.shape[1:]))}"
     if front:
-        takes = f"uint8 images of N×height×width×{recipe['channels']}, of any size, and gives logits and probabilities"
+        takes = f"uint8 images of N×height×width×{recipe['channels']}, of any size"
+    if suffix != WEIGHTS:
+        takes += f". Its outputs: {listed(tracing.answering.names[1:])}"
     console.print(f"Wrote {output} ({output.stat().st_size / 1e6:,.1f} MB), which takes {takes}.")
     if not (front or obstacle or suffix == WEIGHTS):
         console.print(

@@ -86,15 +86,13 @@ class Int8:
             f"\n{table(rows)}\n\nint8 is {speedup:.2f} times as fast, for one image on "
             f"{counted(report['threads'], 'thread')} of this CPU.{scored}"
         )
-        warnings = []
         if speedup <= 1:
-            warnings.append("int8 is no faster here. Time it where it will run, or keep the float file.")
-        if not report["samples"]:
-            warnings.append(
-                f"The int8 file was not scored, because {self.absence or 'the run has no validation split.'}"
+            console.print(
+                "Warning: int8 is no faster here. Time it where it will run, or keep the float file.", style="yellow"
             )
-        for warning in warnings:
-            console.print(f"Warning: {warning}", style="yellow")
+        if not report["samples"]:
+            cause = self.absence or "the run has no validation split."
+            console.print(f"Warning: The int8 file was not scored, because {cause}", style="yellow")
 
     def _training_images(self) -> Tensor:
         if self.data is None:

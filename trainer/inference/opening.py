@@ -126,6 +126,8 @@ def open_trained(path: str | Path, weights: str, overrides: Sequence[str], given
         raise UserError(f"weights={weights}: must be best or last.")
     stored = _find(absolute(path), weights)
     tree = unresolved(stored.config)
+    if not stored.checkpoint:  # how the run treated its own splits says nothing of the data that is scored now
+        tree["dataset"]["overlap"] = "drop"
     # What the caller has given is not built from the file, and so needs no trust.
     unused = {
         role: Component.model_validate(tree[role]) for role in ("model", "loss") if getattr(given, role) is not None

@@ -8,7 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from trainer.callbacks.console import describe_headline
+from trainer.callbacks.console import PLAIN_METHODS, describe_headline
+from trainer.config import changed_keys
 from trainer.config.environment import with_references
 from trainer.console import console, progress_bar
 from trainer.datasets import Split
@@ -51,23 +52,29 @@ def score(
     split = for_model(unseen.split, data.classes, trained)
     for warning in (*data.warnings, *unseen.notes):
         console.print(f"Warning: {warning}", style="yellow")
+    for key in changed_keys(trained.stored, trained.config):
+        if is_own and key in ("dataset.val_fraction", "dataset.split_seed", "dataset.fold"):
+            console.print(f"The run's own split is kept, whatever {key} says.")
     part, whose = "all" if name == "all" else f"the {name} split", "the run's data" if is_own else "other data"
     title = f"Evaluating {counted(len(split), 'image')}, {part} of {whose}{data.source and f' ({data.source})'}"
     evaluation, precision = evaluate_split(trained, split, title, is_own_val=is_own and name == "val")
 
-    run = str(trained.folder.path) if trained.folder else None
-    about: dict[str, Any] = {
-        "run": with_references(run),
+    report: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "run": with_references(str(trained.folder.path)) if trained.folder else None,
         "weights": trained.weights,
         "tta": trained.config.tta,
         "source": with_references(data.source),
         "split": name,
+        "precision": precision,
+        "classes": trained.classes,
+        "samples": evaluation.samples,
+        "trained_on": unseen.trained_on,
+        "left_out": unseen.left_out,
     }
-    report = {"format_version": FORMAT_VERSION, **about, "precision": precision, "classes": trained.classes}
-    report |= {"samples": evaluation.samples, "trained_on": unseen.trained_on, "left_out": unseen.left_out}
     if is_own and name == "val" and trained.folder:  # which may have chosen these weights
         report["headline"] = trained.folder.read_summary().get("headline")
-    report |= {**evaluation.finite_scores, **with_options(objective.report, options)(evaluation)}
+    report |= evaluation.finite_scores | with_options(objective.report, options)(evaluation)
     if file and file.suffix.lower() in TABLE_SUFFIXES:
         names = [split.images.name(row) for row in evaluation.ids.tolist()]
         rows = table_rows(names, with_options(objective.rows, options)(evaluation))
@@ -111,7 +118,7 @@ def describe_report(report: dict[str, Any], objective: Objective, own_metrics: l
     if report.get("left_out"):
         overall.append(["Left out, as the model has seen them", f"{report['left_out']:,}"])
     blocks = [table(rows) for rows in (overall, *others) if len(rows) > 1]
-    if (headline := report.get("headline")) and headline["method"] not in (None, "validation"):
+    if (headline := report.get("headline")) and headline["method"] not in PLAIN_METHODS:
         note = "The images below chose the weights or calibrated them."
         blocks.insert(0, f"{describe_headline(headline, objective)}\n{note}")
     return "\n" + "\n\n".join(blocks)
