@@ -23,7 +23,7 @@ overwrite: false         # let that file replace an existing one, in this comman
 trust: false             # open a run or a file that is not your own, although that runs code which it names
 code: stored             # where your modules have changed since a run: stored takes its copy, current takes today's
 weights: best            # best or last, for evaluate, predict and export
-split: auto              # evaluate and audit: train, val or test; auto: test, else val, else all of it
+split: auto              # evaluate and audit: train, val or test; auto: test (not in audits), else val, else all
 output_dir: null         # the new run's folder (hydra.run.dir sets it too); null makes one under outputs/
 working_dir: null        # where your own _target_ modules are found; null is the current folder
 name: null               # for the run's folder, tables and loggers; by default the experiment's

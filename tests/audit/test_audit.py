@@ -101,6 +101,15 @@ def test_the_command_that_a_run_ends_with_audits_it_from_the_cache(run, capsys):
     assert cli.main(shlex.split(run["next_steps"][-1]["command"])[3:]) == 0
     assert ": 0 computed" in capsys.readouterr().out
     page = Path(run["run_dir"], "audit", "index.html").read_text(encoding="utf-8")
+    assert f"Accuracy <b>{run['val']['accuracy']:.2%}</b>" in page
+
+
+def test_the_test_splits_mistakes_are_shown_only_on_request(run, root, weights, tmp_path):
+    trainer.fit(trainer.compose([*recipe(root, weights), "dataset.val_fraction=0", f"output_dir={tmp_path / 'run'}"]))
+    page = (audit(tmp_path / "unasked", f"run={tmp_path / 'run'}") / "index.html").read_text(encoding="utf-8")
+    assert "add split=test" in page and "Runner-up" not in page and "Train a model" not in page
+
+    page = (audit(tmp_path / "asked", f"run={run['run_dir']}", "split=test") / "index.html").read_text(encoding="utf-8")
     assert f"Accuracy <b>{run['test']['accuracy']:.2%}</b>" in page
     mistakes = page.partition('id="mistakes"')[2].partition("</section>")[0]
     assert "mistake.png" in mistakes and "Runner-up" in mistakes and 'class="heat"' in mistakes

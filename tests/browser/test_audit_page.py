@@ -26,7 +26,7 @@ def audited(tmp_path_factory, weights):
     folder = tmp_path_factory.mktemp("audit")
     overrides = [*recipe(write_spoilt(folder / "photos"), weights), "dataset.overlap=keep"]  # with its leak
     trainer.fit(trainer.compose([*overrides, "dataset.val_fraction=0", f"output_dir={folder / 'run'}"]))
-    return overrides, (audit(folder / "audit", f"run={folder / 'run'}") / "index.html").as_uri()
+    return overrides, (audit(folder / "audit", f"run={folder / 'run'}", "split=test") / "index.html").as_uri()
 
 
 @pytest.fixture(scope="module")

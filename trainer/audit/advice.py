@@ -70,9 +70,10 @@ def _on_suspects(audit: Audit) -> Iterator[Advice]:
 
 def _on_the_model(audit: Audit) -> Iterator[Advice]:
     subject, review = audit.subject, audit.review
-    if not review:
+    if not subject.trained:
         reason = "An audit of the run also shows what the model gets wrong. It reuses these features."
         yield Advice(0, "Train a model", reason, command=retraining(audit))
+    if not review:
         return
     results, classes = review.results, review.evaluation.classes
     if subject.is_own and (command := photos_command(subject.config, subject.data)):

@@ -58,19 +58,21 @@ class Audit:
 def examine(subject: Subject) -> Audit:
     config, data, trained = subject.config, subject.data, subject.trained
     catalogue = Catalogue(data, subject.objective.labelling, test_labels=config.audit.test_labels)
-    splits, reviewed = list(data.splits.values()), None
+    splits, scored, reviewed = list(data.splits.values()), None, None
     warnings = list(data.warnings)
-    if trained:
-        name, split = choose_split(data, config.split, is_own=True)
+    if trained and not subject.is_own:
+        splits = [replace(each, images=LikeTraining(each.images, needed_inputs(trained))) for each in splits]
+    if trained and config.split == "auto" and data.train and data.test and not data.val:
+        warnings.append("No mistakes are shown, as only the test split is held out. To see them, add split=test.")
+    elif trained:  # whoever acts on the test split's mistakes tunes on it
+        name, split = choose_split(data, "val" if config.split == "auto" and data.val else config.split, is_own=True)
         unseen = leave_out_seen(
             trained, data, split, config.split, f"the {len(split):,} {name} images", is_own=subject.is_own
         )
         warnings += unseen.notes
         scored = for_model(unseen.split, data.classes, trained)
-        if not subject.is_own:
-            splits = [replace(each, images=LikeTraining(each.images, needed_inputs(trained))) for each in splits]
     features = features_of(config, data, trained, splits)
-    if trained:
+    if trained and scored:
         numbers = catalogue.numbers(name, np.sort(scored.rows))
         known = (features.model_split, features.values[numbers]) if features.model_split else None
         evaluation, _ = evaluate_split(trained, scored, f"Evaluating the {name} split", known)
