@@ -31,17 +31,32 @@ def last_row(run):
     return list(csv.DictReader((run / "metrics.csv").read_text("utf-8").splitlines()))[-1]
 
 
+class StopWhenLucky(trainer.Callback):
+    def on_epoch_end(self, run, metrics):
+        if metrics["val/accuracy"] >= 0.45:
+            run.stop()
+
+
 @pytest.mark.parametrize("steering", [[], ["train.patience=2"], ["scheduler=plateau"]])
 def test_without_a_test_split_the_last_epoch_leads(tmp_path, capsys, steering):
     summary = fit_noise(run := tmp_path / "run", *steering)
     headline, said = summary["headline"], capsys.readouterr().out
-    assert (headline["split"], headline["method"]) == ("val", "last epoch, cross-fitted")
+    assert (headline["split"], headline["method"]) == ("val", "last epoch, cross-fitted" + ", steered" * len(steering))
+    assert ("Report that score" in said) != bool(steering)
     assert headline["accuracy"] == float(last_row(run)["val/accuracy"]) < summary["val"]["accuracy"]
     assert f"\n\nAccuracy {headline['accuracy']:.2%} on 60 validation images (last epoch" in said
 
     (run / "summary.json").unlink()  # as if it was killed after its last checkpoint
     again = trainer.fit(trainer.compose(["task=resume", f"run={run}"]))
     assert (again["headline"], again["val"]) == (headline, summary["val"])
+
+
+def test_a_score_that_stopped_the_run_is_not_offered_for_a_report(tmp_path, capsys):
+    stop = f"+callbacks.stop._target_={__name__}.StopWhenLucky"
+    summary, said = fit_noise(tmp_path / "run", stop), capsys.readouterr().out
+    assert summary["stopped_early"] and summary["headline"]["method"].endswith("steered")
+    assert "Report that score" not in said and "report a test split's score" in said
+    assert fit_noise(tmp_path / "tested", stop, test=True)["headline"]["method"] == "test split"
 
 
 def test_thresholds_are_not_scored_on_the_images_that_fitted_them(tmp_path):

@@ -63,7 +63,7 @@ def test_what_was_chosen_is_stored_and_repeats_the_run_as_overrides(solved, phot
     }
     stored = yaml.safe_load((folder / "config.yaml").read_text())
     assert (stored["transform"]["size"], stored["model"]["tuned_blocks"]) == (192, 0)
-    line = [line for line in (folder / "train.log").read_text().splitlines() if "Chosen" in line][-1]
+    (line,) = (line for line in (folder / "train.log").read_text().splitlines() if "Chosen" in line)
     again = fit(photos, tmp_path, *recipe, *line.partition("Chosen")[2].split())
     assert again["chosen"] == {} and identical(weights(folder), weights(tmp_path))
 

@@ -12,6 +12,7 @@ from trainer.engine.run import Run
 from trainer.objectives import Objective
 from trainer.objectives.base import LOSS
 from trainer.reporting.log import log
+from trainer.reporting.scores import STEERED
 from trainer.reporting.text import as_overrides, counted, duration, labelled, table
 from trainer.runs.folder import RunFolder
 from trainer.strategies.replica import replica_in
@@ -111,7 +112,10 @@ def closing(summary: dict[str, Any], objective: Objective, own_metrics: list[str
     lead = describe_headline(headline, objective)
     if method not in PLAIN_METHODS:
         scored = {method: headline, "kept weights": summary["val"]}
-        lead += "\nReport that score. These images chose or calibrated the kept weights, which flatters their column."
+        if STEERED in method:
+            lead += "\nThese images may have stopped training or lowered its rate, so report a test split's score."
+        else:
+            lead += "\nReport that score. These images chose or calibrated the kept weights, so theirs is flattered."
     blocks = [lead, *([_scores(scored, objective, own_metrics)] if scored else [])]
     seconds = summary["seconds"]
     spent = ", ".join(f"{phase.replace('_', ' ')} {duration(each)}" for phase, each in seconds.items() if each >= 0.05)

@@ -19,6 +19,7 @@ from trainer.engine.run import Run
 from trainer.engine.timing import Throughput, in_order
 from trainer.host import total_memory, usable_cores
 from trainer.objectives import Evaluation, Objective
+from trainer.reporting.scores import STEERED
 from trainer.runs.folder import RunFolder
 
 Status = Literal["finished", "interrupted", "failed"]
@@ -36,6 +37,7 @@ class Record:
     val: Evaluation | None = None
     test: Evaluation | None = None
     last: Evaluation | None = None  # the last epoch's validation, if there was a choice of epochs and no test
+    is_steered: bool = False  # whether validation may have stopped the training or set its rates
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # further sections, as they are
@@ -64,7 +66,7 @@ class Record:
         }
 
     def _headline(self) -> dict[str, Any]:
-        """Return the scores that chose nothing: no epoch, penalty or calibration."""
+        """Return the scores that chose no epoch, penalty or calibration. The method says if they steered training."""
         if self.test:
             return {"split": "test", "method": "test split", **scores(self.test, self.objective)}
         if not self.val:
@@ -72,6 +74,8 @@ class Record:
         val, method = (self.last, "last epoch") if self.last else (self.val, "validation")
         if val.cross_fitted:
             val, method = val.cross_fitted, f"{method}, cross-fitted"
+        if self.is_steered:
+            method += f", {STEERED}"
         return {"split": "val", "method": method, **scores(val, self.objective)}
 
 
@@ -87,6 +91,7 @@ class Summary(Callback):
     def on_end(self, run: Run, metrics: Metrics) -> None:
         record, reason = self._record, run.progress.stop_reason
         record.val, record.test, record.diagnosis = run.val, run.test, self._diagnoser.diagnosis(run.progress)
+        record.is_steered = bool(run.step and (reason or run.learner.rates.needs_scores))
         record.facts |= {"stopped_early": reason is not None, "stop_reason": reason, "cautions": list(cautions(run))}
         record.facts["next_steps"] = [step._asdict() for step in next_steps(run)]
         if run.config.trial:  # whose scores call for no advice

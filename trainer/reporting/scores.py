@@ -18,6 +18,7 @@ class Score:
         return value > other if self.higher_is_better else value < other
 
 
+STEERED = "steered"  # in a headline's method: its images may have stopped the training, or set its rate
 LOSS = Score("Loss", higher_is_better=False)
 SCORES = {
     "accuracy": Score("Accuracy", format=".2%"),

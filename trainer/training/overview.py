@@ -12,7 +12,7 @@ from trainer.engine.run import Run
 from trainer.host import usable_cores
 from trainer.loading.loader import Loader, Loaders
 from trainer.optim.rates import Rates
-from trainer.reporting.text import as_overrides, counted, duration, labelled
+from trainer.reporting.text import counted, duration, labelled
 from trainer.strategies.devices import Placement
 from trainer.strategies.single import Strategy
 from trainer.training.build_loaders import uses_channels_last
@@ -54,7 +54,6 @@ def describe_run(run: Run, placement: Placement, facts: dict[str, Any], loaders:
         *(_optimizers(run.learner.rates) if run.timeline.total_steps else []),
         ("Device", f"{device}; {placement.note}" if placement.note else device),
         ("Training", _training(run, train, strategy["batch_per_device"])),
-        *([("Chosen", as_overrides(facts["chosen"]))] if facts["chosen"] else []),
         *([("Trial", "a few batches of each phase, so the scores mean nothing")] if run.config.trial else []),
         ("Run", str(run.folder)),
     ]
