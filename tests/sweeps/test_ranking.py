@@ -84,7 +84,33 @@ def test_a_winner_that_paired_seeds_do_not_bear_out_is_called_so(first, second, 
     scores = {f"x={x} seed={n}": score for x, own in (("a", first), ("b", second)) for n, score in enumerate(own)}
     closing = report("accuracy", scores).closing()
     assert (f"Its lead over rank 2 {caution or ''}" in closing) == bool(caution)
-    assert ("-m task=resume run=s seed=0,1,2" in closing) == bool(caution)
+    assert ("-m task=resume run=s seed=0,1,2,3,4,5,6,7,8,9\n" in closing) == bool(caution)
+
+
+def test_more_seeds_are_advised_only_once():
+    scores = {f"x={x} seed={n}": 0.8 + (n + len(x)) % 3 / 100 for x in ("a", "bb") for n in range(10)}
+    closing = report("accuracy", scores).closing()
+    assert "within the noise" in closing and "task=resume" not in closing
+
+
+@pytest.mark.parametrize(("key", "is_clear"), [("seed", True), ("dataset.fold", False)])
+def test_folds_are_weaker_evidence_than_seeds(key, is_clear):
+    leads = [0.01, 0.02, 0.03, 0.04, 0.06]  # t is 3.7, and 2.5 once corrected for five folds
+    scores = {f"x={x} {key}={n}": 0.8 + lead * (x == "a") for x in "ab" for n, lead in enumerate(leads)}
+    closing = report("accuracy", scores).closing()
+    assert ("within the noise" in closing) != is_clear
+    assert ("seed=0,1\n" in closing) != is_clear
+
+
+@pytest.mark.parametrize(
+    ("jobs", "method", "is_fair"),
+    [(["x=a"], "last epoch", True), (["x=a"], "last epoch, steered", False), (["x=a", "x=b"], "last epoch", False)],
+)
+def test_validation_that_chose_the_winner_is_no_score_to_report(jobs, method, is_fair):
+    found = report("accuracy", dict.fromkeys(jobs, 0.9))
+    for _, group in found.ranking.ranked():
+        group.results[0].summary["headline"] = {"split": "val", "method": method, "accuracy": 0.8}
+    assert ("Report a test score" in found.closing()) != is_fair
 
 
 def test_scores_on_other_images_are_not_ranked_together():

@@ -63,7 +63,8 @@ class Comparison:
     def difference(self) -> Difference:
         if self.over_samples and len(self.pairs) == 1:
             return self.over_samples
-        return Difference.paired([after - before for before, after in self.scores])
+        overlap = self.a.overlap if self.split == "val" else 0
+        return Difference.paired([after - before for before, after in self.scores], overlap=overlap)
 
     def report(self) -> dict[str, Any]:
         """Return what `output=x.json` holds."""

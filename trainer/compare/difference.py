@@ -28,12 +28,15 @@ class Difference:
         return cls(value, (value - reach, value + reach), 2 * float(stdtr(samples - 1, -abs(value) / standard_error)))
 
     @classmethod
-    def paired(cls, differences: ArrayLike, units: NDArray[np.intp] | None = None) -> "Difference":
-        """Judge the mean of paired differences. Those of one of the `units`, such as a subject, vary together."""
+    def paired(cls, differences: ArrayLike, units: NDArray[np.intp] | None = None, overlap: float = 0) -> "Difference":
+        """Judge the mean of paired differences. Those of one of the `units`, such as a subject, vary together.
+
+        Folds share training images, so their variance grows by the `overlap`, as in Nadeau and Bengio's corrected t.
+        """
         values = np.asarray(differences, np.float64)
         sums = np.bincount(np.arange(len(values)) if units is None else units, values - values.mean())
         count = len(sums)
-        error = math.sqrt((sums**2).sum() * count / max(count - 1, 1)) / len(values)
+        error = math.sqrt((sums**2).sum() * count / max(count - 1, 1) * (1 + count * overlap)) / len(values)
         return cls.of(float(values.mean()), error, count)
 
     @property

@@ -12,6 +12,7 @@ from trainer.config.commands import command_line
 from trainer.config.tree import Tree
 
 Pair = tuple[Result, Result]
+ENOUGH_RUNS = 10  # fixed beforehand, as adding runs until a lead is significant would favour chance
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Group:
     @property
     def failed(self) -> int:
         return sum(result.status == "failed" for result in self.results)
+
+    @property
+    def overlap(self) -> float:
+        """The validation images for each training image, if the runs divide the same data in several ways."""
+        config = self.results[0].config
+        share = 1 / config["dataset.folds"] if "dataset.fold" in config else config["dataset.val_fraction"]
+        return share / (1 - share) if len({result.chance[:-1] for result in self.results}) > 1 else 0
 
     def mean(self, column: str) -> float | None:
         return statistics.fmean(known) if (known := self._known(column)) else None
@@ -75,13 +83,15 @@ def _varies(values: Iterable[Any]) -> bool:
 
 
 def more_repeats(*groups: Group) -> list[str]:
-    """Return the commands that give the groups more seeds. A solved head gets folds, as a seed hardly moves it."""
-    results = [result for group in groups for result in group.finished]
-    key, count = "seed", max(len(group.finished) for group in groups) + 2
-    if not any(result.summary["steps"] or "dataset.fold" in result.config for result in results):
+    """Return the commands that give the groups enough seeds. A solved head gets folds, as a seed hardly moves it."""
+    results = [result for group in groups for result in group.results]
+    key, count = "seed", ENOUGH_RUNS // len({result.chance[:-1] for result in results})
+    if not any(result.summary.get("steps") for result in results):
         key, count = "dataset.fold", results[0].config["dataset.folds"]
-    used = sorted({result.config[key] for result in results if key in result.config})
-    values = [*used, *(value for value in range(count) if value not in used)][: max(count, len(used))]
+    used = {result.config[key] for result in results if key in result.config}
+    if len(used) >= count:
+        return []
+    values = [*used, *sorted(set(range(count)) - used)][:count]
     repeats, commands = f"{key}={','.join(map(str, sorted(values)))}", []
     for result in (group.finished[0] for group in groups):
         if result.sweep:

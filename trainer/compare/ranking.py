@@ -78,7 +78,8 @@ class Ranking:
         (best, *others), column, rivals = league, self.goal.column, {}
         for rank, other in enumerate(others if self.goal.name != "throughput" else (), start=2):
             scores = [(ours.figure(column), theirs.figure(column)) for ours, theirs in pairs_of(best, other)]
-            lead = Difference.paired([a - b for a, b in scores if a is not None and b is not None] or [0])
+            leads = [a - b for a, b in scores if a is not None and b is not None]
+            lead = Difference.paired(leads or [0], overlap=best.overlap)
             if not (lead.is_clear and self.goal.score(self.goal.name).beats(lead.value, 0)):
                 rivals[rank] = lead
         return rivals

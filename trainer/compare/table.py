@@ -9,6 +9,7 @@ from typing import Any
 from trainer.compare.groups import Group, more_repeats
 from trainer.compare.ranking import Goal, Ranking
 from trainer.config.checking import show
+from trainer.reporting.scores import STEERED
 from trainer.reporting.spreadsheet import as_text
 from trainer.reporting.text import duration, listed
 
@@ -89,6 +90,10 @@ def verdicts(ranking: Ranking, keys: Sequence[str]) -> Iterator[tuple[str, str]]
         text = f"mean {text}" if len(best.results) > 1 else f"{text}, in {best.results[0].folder.name}"
         label = label_of(best, keys)
         yield "Best", f"{label}: {text}" if label else text
+        headline = best.finished[0].summary.get("headline") or {}
+        has_won = len(league) > 1 and ranking.goal.name != "throughput"
+        if headline.get("split") == "val" and (has_won or STEERED in headline["method"]):
+            yield "Caution", "The validation images chose this winner or steered its training. Report a test score."
         if tested := [rank for rank, lead in rivals.items() if lead.p is not None]:
             least = min(rivals[rank].p or 0 for rank in tested)
             p = f"p {'=' if len(tested) == 1 else '≥'} {least:.2g}"
