@@ -166,6 +166,16 @@ def test_a_row_reaches_only_the_image_that_it_was_made_for(root, tmp_path):
     assert first in labels_of(data) and f"the data lacks: {first}" in data.warnings[-1]
 
 
+def test_a_numbered_name_needs_its_folder_where_folders_repeat_such_names(root, tmp_path):
+    root = shutil.copytree(root / "train", tmp_path / "photos")
+    (root / "cat/3.png").unlink()
+    with pytest.raises(trainer.UserError, match=r"row 2: 3\.png could be -dog/3\.png, or an image of another folder"):
+        load(root, file := written(tmp_path, "path,action\n3.png,remove"))
+    assert "-dog/3.png" not in labels_of(load(root, file, "dataset.strict_reading=false"))  # as stored runs have it
+    data = load(root, written(tmp_path, "path,action\n-dog/3.png,remove\n#1.png,remove"))
+    assert data.details["corrections"]["removed"] == 2
+
+
 @pytest.mark.slow
 def test_a_run_names_its_corrections_and_keeps_them_from_other_data(root, tmp_path, capsys):
     file = written(tmp_path, "path,action,label\ntest/cat/0.png,relabel,-dog")

@@ -41,7 +41,7 @@ def load_data(
     `seen` are the images that the first weights were trained on. `once` lets one rank search for all.
     """
     data = with_class_names(given or read_data(config, labelling, known_classes), config)
-    corrections = Corrections(data, config.corrections, labelling)
+    corrections = Corrections(data, config, labelling)
     data = corrections.before_holdout(data)
     train = replace(data.train, strata=labelling.strata(data.train.labels), digests=data.train.all_digests())
     data = replace(data, train=train)

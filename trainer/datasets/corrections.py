@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer.config.paths import absolute
+from trainer.config.schema import DatasetConfig
 from trainer.datasets.base import Data, Split
 from trainer.datasets.labels import Labelling
 from trainer.datasets.names import Names, Place
@@ -89,11 +90,11 @@ def _checked(heading: list[str], cells: list[str], place: str) -> Correction:
 
 
 class Corrections:
-    """A table of corrections, matched with the images of some data. Without a `file` it changes nothing."""
+    """A table of corrections, matched with the images of some data. Without one it changes nothing."""
 
-    def __init__(self, data: Data, file: str | None, labelling: Labelling) -> None:
-        self._file, self._labelling = file, labelling
-        self._found, self._unknown = _located(data, file) if file else ([], [])
+    def __init__(self, data: Data, config: DatasetConfig, labelling: Labelling) -> None:
+        self._file, self._labelling = config.corrections, labelling
+        self._found, self._unknown = _located(data, self._file, config) if self._file else ([], [])
 
     def before_holdout(self, data: Data) -> Data:
         """Apply the rows that hold for any split."""
@@ -143,7 +144,7 @@ def digests_as_text(data: Data) -> Callable[[Place], str]:
     return lambda place: "" if (own := digests(place[0])) is None else f"x{own[place[1]]:016x}"
 
 
-def _located(data: Data, file: str) -> tuple[list[Located], list[str]]:
+def _located(data: Data, file: str, config: DatasetConfig) -> tuple[list[Located], list[str]]:
     """Return each correction with its row's number and an image that it names, and the paths that name none."""
     names, digest_of, found, unknown = Names(data), digests_as_text(data), [], []
     for number, correction in read_corrections(file).items():
@@ -152,7 +153,13 @@ def _located(data: Data, file: str) -> tuple[list[Located], list[str]]:
             places = [place for place in places if digest_of(place) in (correction.digest, "")]
         if len(meant := dict.fromkeys(names.short(*place) for place in places)) > 1:
             raise UserError(f"{file}, row {number}: {correction.path} could be {listed(meant, 3, ' or ')}. Say which.")
-        places = [place for place in places if correction.digest or names.is_certain(correction.path, place)]
+        if places and not (correction.digest or names.is_whole(correction.path, places[0])):
+            places = list(filter(names.is_certain, places))
+            if places and names.is_vague(correction.path):
+                config.doubt(
+                    f"{file}, row {number}: {correction.path} could be {listed(meant)}, or an image of another folder "
+                    "that is gone. Give its folder too."
+                )
         found += [(number, correction, place) for place in places]
         if not places:
             unknown.append(correction.path)

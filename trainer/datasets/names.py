@@ -1,6 +1,7 @@
 """Names that tell all of a data set's images apart, and that still hold once it has moved."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from functools import cached_property
@@ -39,14 +40,20 @@ class Names:
         exact = [place for place in alike if _comparable(self.short(*place)) == name]
         return exact or [place for place in alike if f"/{_comparable(self.full(*place))}".endswith(f"/{name}")]
 
-    def is_certain(self, name: str, place: Place) -> bool:
-        """Tell whether a name that finds this image cannot be that of a training image which is gone."""
-        is_whole = _comparable(name).endswith(_comparable(self.short(*place)))
-        return is_whole or self._sources[place[0]] == "train" or not self._has_repeats
+    def is_certain(self, place: Place) -> bool:
+        """Tell whether a part of this image's name cannot be that of a training image which is gone."""
+        return self._sources[place[0]] == "train" or not self._repeated
+
+    def is_vague(self, name: str) -> bool:
+        """Tell whether a name lacks its folder, and is numbered like the files that several folders have."""
+        return _unnumbered(_comparable(name)) in self._repeated
+
+    def is_whole(self, name: str, place: Place) -> bool:
+        return _comparable(name).endswith(_comparable(self.short(*place)))
 
     @cached_property
-    def _has_repeats(self) -> bool:
-        return any(len(places) > 1 for places in self._by_last_part.values())
+    def _repeated(self) -> set[str]:
+        return {_unnumbered(name) for name, places in self._by_last_part.items() if len(places) > 1}
 
     @cached_property
     def _by_last_part(self) -> dict[str, list[Place]]:
@@ -57,6 +64,10 @@ class Names:
 
     def _places(self) -> list[Place]:
         return [(images, row) for images in self._sources for row in range(len(images))]
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
 
 
 def _comparable(name: str) -> str:

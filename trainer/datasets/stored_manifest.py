@@ -137,7 +137,7 @@ class StoredManifest:
         has_new_val = whole.val and held.any() and "fold" not in self.facts["details"]
         if has_new_val or len(held) != len(whole.train.labels):
             return None
-        corrections = Corrections(whole, config.corrections, labelling)
+        corrections = Corrections(whole, config, labelling)
         data = load_data(config.unsplit.model_copy(update={"corrections": None}), whole, labelling)
         data = corrections.before_holdout(data)
         rows = data.train.rows[self.columns["train/chosen"][data.train.rows]]

@@ -172,8 +172,3 @@ def test_a_workbook_that_is_nearly_all_gaps_is_refused(tmp_path, rows, limit):
         for name in source.namelist():
             target.writestr(name, source.read(name).replace(b"</sheetData>", f"{rows}</sheetData>".encode()))
     assert f"sheet Plants has more than the limit of {limit}" in refusal(tmp_path / "a.xlsx")
-
-
-def test_the_split_is_not_taken_for_a_label_that_is_missing(tmp_path):
-    file = save(tmp_path, "image,split\n1.jpg,train\n2.jpg,train\n3.jpg,test\n")
-    assert "holds the label" in refusal(file)

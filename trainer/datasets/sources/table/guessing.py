@@ -183,8 +183,6 @@ class _Guesser:
         known = {at for role in ("image", "group") for at in self._named(role, free)}
         unnamed = {at for at, name in enumerate(self.header.names) if not name}  # such as the index that pandas writes
         free = [at for at in free if self.values[at] and at not in known | unnamed]
-        if self.choices.rules.strict_reading:  # a column of train and test may hold classes, but not by this name
-            free = [at for at in free if plain(self.names[at]) != "split"]
         return [at for at in free if not self._usual_splits([at])] or free
 
     def _holds_flags(self, position: int) -> bool:
