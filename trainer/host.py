@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 import psutil
@@ -50,13 +51,20 @@ def throttled_periods() -> tuple[int, int]:
     return periods, throttled
 
 
-def cpu_has_bf16() -> bool:
-    """Tell whether torch's CPU kernels have bfloat16 instructions to train with. On Arm it has none for gradients."""
+def cpu_features() -> Any:
+    """Return LLVM's map of this CPU's instruction sets, without those that ONEDNN_MAX_CPU_ISA rules out."""
     from llvmlite.binding import get_host_cpu_features  # a config may ask, and must not import torch
 
-    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT")
-    allowed = re.search("BF16|FP16|AMX|AVX10|DEFAULT|ALL", cap, re.IGNORECASE)
-    return bool(allowed and get_host_cpu_features().get("avx512bf16"))
+    features, cap = get_host_cpu_features(), os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
+    if not re.search("BF16|FP16|AMX|AVX10|DEFAULT|ALL", cap):
+        beyond = ["bf16", "fp16", "amx", "avx10", *(each for each in ("512", "vnni") if each.upper() not in cap)]
+        features.update({name: False for name in features if any(each in name for each in beyond)})
+    return features
+
+
+def cpu_has_bf16() -> bool:
+    """Tell whether torch's CPU kernels have bfloat16 instructions to train with. On Arm it has none for gradients."""
+    return bool(cpu_features().get("avx512bf16"))
 
 
 def total_memory() -> int:

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
+from trainer.host import cpu_features
+
 INDEX, INT32, INT16, INT8 = map(ir.IntType, (64, 32, 16, 8))
 VOID = ir.VoidType()
 ELEMENTS: dict[type, Any] = {np.uint8: INT8, np.int32: INT32, np.int64: INDEX, np.float32: ir.FloatType()}
@@ -160,7 +162,7 @@ class Function:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-            binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
+            binding.get_host_cpu_name(), cpu_features().flatten(), jit=True
         )
         self.builder.module.triple, self.builder.module.data_layout = machine.triple, str(machine.target_data)
         module = binding.parse_assembly(str(self.builder.module), binding.create_context())

@@ -18,8 +18,9 @@ from trainer.config.schema import TrainConfig
 from trainer.datasets import load_data
 from trainer.datasets.cache.format import CachedImages
 from trainer.features import kernels, packed
+from trainer.features.int8_linear import Int8Linear, quantize
 from trainer.features.packed import PackedBackbone, int8_backbone, make_backbone
-from trainer.features.packing import Int8Linear, gains_from_packing, pack
+from trainer.features.packing import gains_from_packing, pack
 from trainer.objectives import build_objective
 from trainer.strategies.single import Strategy
 from trainer.tasks import audit
@@ -63,9 +64,19 @@ def test_layer_norm_is_torchs(width):
 def test_quantizing_clips_nothing():
     values = noise(5, 64)
     for inputs in (values, values.abs() + 3, -values.abs(), values**9, values * 0):
-        levels, scale, zero = kernels.quantize(inputs)
-        assert ((levels.float() - zero) * scale - inputs).abs().max() <= 0.501 * scale
-        assert scale <= 1e-20 + inputs.abs().max() / 126
+        levels, ranges = quantize(inputs)
+        least, step = ranges.split(1, 1)
+        assert ((levels * step + least - inputs).abs() <= 0.501 * step).all()
+        assert (step <= 1e-20 + inputs.abs().amax(1, keepdim=True) / 127).all()
+
+
+@pytest.mark.parametrize("gelu", [False, True])
+def test_an_int8_layer_rounds_each_token_by_its_own_range(gelu):
+    torch.manual_seed(0)
+    layer, inputs = nn.Linear(256, 96).requires_grad_(False), noise(1, 7, 256) * torch.logspace(-2, 3, 7)[:, None]
+    wanted = nn.functional.gelu(layer(inputs)) if gelu else layer(inputs)
+    errors = Int8Linear(layer.weight, layer.bias, gelu=gelu)(inputs) - wanted
+    assert (errors.norm(dim=2) < 0.03 * wanted.norm(dim=2)).all()
 
 
 @pytest.mark.parametrize(("name", "options"), [("test_vit", WIDE), ("test_convnext", {})])
@@ -118,13 +129,14 @@ def test_a_missing_or_wrong_operation_leaves_the_plain_form(attention, monkeypat
 
 
 @pytest.mark.slow
-def test_sums_do_not_saturate_without_vnni():
+@pytest.mark.parametrize("cap", ["AVX2", "AVX2_VNNI", "AVX512_CORE"])
+def test_sums_do_not_saturate_on_older_cpus(cap):
     code = (
         "import torch; from trainer.features.packing import pack;"
-        "layer = torch.nn.Linear(256, 8, bias=False); torch.nn.init.ones_(layer.weight);"
+        "layer = torch.nn.Linear(256, 32, bias=False); torch.nn.init.ones_(layer.weight);"
         "print(pack(torch.nn.Sequential(layer), torch.float32, int8=True)(torch.ones(4, 256)).mean().item())"
     )
-    said = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    said = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": cap})
     assert float(said) == pytest.approx(256, rel=1e-3)
 
 

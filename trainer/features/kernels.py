@@ -11,12 +11,13 @@ import torch
 from llvmlite import ir
 from torch import Tensor, nn
 
+from trainer.host import cpu_features
 from trainer.native import ELEMENTS, INT32, Array, Function, Int
 
 # A product keeps ROWS vectors of LANES sums in twelve registers.
-LANES, ROWS = 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16, 6
+LANES, ROWS = 32 if cpu_features().get("avx512bw") else 16, 6
 VECTOR, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LANES)
-_empty = partial(torch.empty, dtype=torch.float32, device="cpu")  # whatever torch's defaults are
+empty = partial(torch.empty, dtype=torch.float32, device="cpu")  # whatever torch's defaults are
 
 
 def _operator(instruction: str) -> Callable[["Vector", "Vector | float"], "Vector"]:
@@ -40,7 +41,7 @@ class Vector:
         return self.new(self.builder.select(is_larger, self.value, _raw(other)))
 
     def exp(self) -> "Vector":
-        """Return e to a power of at most 0, within 1e-5: a 64th of it by Taylor's series, squared six times."""
+        """Return e to a power of at most 25, within 1e-5 up to 0: a 64th of it by Taylor's series, squared six times."""
         part = self.max(-30) * (1 / 64)
         power = ((part * (1 / 6) + 1 / 2) * part + 1) * part + 1
         for _ in range(6):
@@ -62,14 +63,14 @@ def _raw(number: Vector | float) -> Any:
     return number.value if isinstance(number, Vector) else VECTOR([number] * LANES)
 
 
-def _begin(*dtypes: type) -> tuple[Function, list[Array]]:
+def begin(*dtypes: type) -> tuple[Function, list[Array]]:
     """Begin a kernel of a count and of tensors' addresses, which are quicker to pass than arrays."""
     code = Function([], 1 + len(dtypes))
     starts = [code.builder.inttoptr(address.value, ir.PointerType()) for address in code.integers[1:]]
     return code, [Array(code.builder, start, ELEMENTS[dtype]) for start, dtype in zip(starts, dtypes, strict=True)]
 
 
-def _run(kernel: Callable[..., None], inputs: Sequence[Tensor], *outputs: Tensor) -> None:
+def run(kernel: Callable[..., None], inputs: Sequence[Tensor], *outputs: Tensor) -> None:
     floats = [each.float().contiguous() for each in inputs]
     kernel(floats[0].numel(), *map(Tensor.data_ptr, (*floats, *outputs)))
 
@@ -78,16 +79,16 @@ def _intrinsic(code: Function, name: str, vector: Vector) -> Vector:
     return vector.new(code.call(f"llvm.{name}.v{LANES}f32", vector, result=VECTOR))
 
 
-def _load(array: Array, index: Int) -> Vector:
+def load(array: Array, index: Int) -> Vector:
     return Vector(array.builder, array.load(index, LANES))
 
 
-def _in_every_lane(array: Array, index: Int) -> Vector:
+def broadcast(array: Array, index: Int) -> Vector:
     first = array.builder.insert_element(VECTOR(None), array.load(index), INT32(0))
     return Vector(array.builder, first).shuffled([0] * LANES)
 
 
-def _fold(code: Function, first: list[float], stop: Int | int, stride: int, step: Callable[..., Any]) -> list[Vector]:
+def fold(code: Function, first: list[float], stop: Int | int, stride: int, step: Callable[..., Any]) -> list[Vector]:
     """Write `values = step(index, *values)` for each index in `range(0, stop, stride)`."""
     variables = [code.variable(_raw(value)) for value in first]
 
@@ -104,55 +105,27 @@ def layer_norm(inputs: Tensor, shape: Sequence[int], weight: Tensor | None, bias
     """Stand in for torch's function of this name."""
     if tuple(shape) != inputs.shape[-1:] or shape[0] % LANES:
         return nn.functional.layer_norm(inputs, shape, weight, bias, eps)
-    outputs = _empty(inputs.shape)
+    outputs = empty(inputs.shape)
     affine = torch.ones(shape) if weight is None else weight, torch.zeros(shape) if bias is None else bias
-    _run(_layer_norm(shape[0], eps), (inputs, *affine), outputs)
+    run(_layer_norm(shape[0], eps), (inputs, *affine), outputs)
     return outputs
 
 
 @cache
 def _layer_norm(width: int, eps: float) -> Callable[..., None]:
-    code, (inputs, weight, bias, outputs) = _begin(*[np.float32] * 4)
+    code, (inputs, weight, bias, outputs) = begin(*[np.float32] * 4)
 
     def mean(term: Callable[[Int], Vector]) -> Vector:
-        (total,) = _fold(code, [0], width, LANES, lambda at, total: [total + term(at)])
+        (total,) = fold(code, [0], width, LANES, lambda at, total: [total + term(at)])
         return total.reduced(Vector.__add__) * (1 / width)
 
     with code.loop(0, code.integers[0], width) as row:
-        centre = mean(lambda at: _load(inputs, row + at))
-        variance = mean(lambda at: (centred := _load(inputs, row + at) - centre) * centred) + eps
+        centre = mean(lambda at: load(inputs, row + at))
+        variance = mean(lambda at: (centred := load(inputs, row + at) - centre) * centred) + eps
         factor = _intrinsic(code, "sqrt", variance) / variance
         with code.loop(0, width, LANES) as at:
-            normalized = (_load(inputs, row + at) - centre) * factor
-            outputs.store(row + at, (normalized * _load(weight, at) + _load(bias, at)).value)
-    return code.compiled()
-
-
-def quantize(inputs: Tensor) -> tuple[Tensor, float, int]:
-    """Return bytes that span the values' own range, their scale and their zero point. Give a multiple of LANES."""
-    outputs, found = _empty(inputs.shape, dtype=torch.uint8), _empty(2 * LANES)
-    _run(_quantize(), [inputs], outputs, found)
-    scale, zero = found.tolist()[::LANES]
-    return outputs, scale, int(zero)
-
-
-@cache
-def _quantize() -> Callable[..., None]:
-    code, (inputs, outputs, found) = _begin(np.float32, np.uint8, np.float32)
-    count = code.integers[0]
-
-    def widen(at: Int, below: Vector, above: Vector) -> list[Vector]:
-        return [below.max(_load(inputs, at) * -1), above.max(_load(inputs, at))]
-
-    below, above = (each.reduced(Vector.max) for each in _fold(code, [0, 1e-20], count, LANES, widen))
-    scale = (below + above) / 254  # one level is left for rounding the zero point up
-    zero = _intrinsic(code, "ceil", below / scale)
-    found.store(0, scale.value)
-    found.store(LANES, zero.value)
-    steps = scale.new(_raw(1)) / scale
-    with code.loop(0, count, LANES) as at:
-        level = _load(inputs, at) * steps + (zero + 0.5)
-        outputs.store(at, code.builder.fptoui(level.value, ir.VectorType(outputs.element, LANES)))
+            normalized = (load(inputs, row + at) - centre) * factor
+            outputs.store(row + at, (normalized * load(weight, at) + load(bias, at)).value)
     return code.compiled()
 
 
@@ -162,29 +135,29 @@ def attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: 
     if has_options or not query.shape == key.shape == value.shape:
         return nn.functional.scaled_dot_product_attention(query, key, value, *more, **options)
     *heads, tokens, width = query.shape
-    outputs = _empty((tokens, *heads, width))
-    scratch = _empty((width, LANES)), _empty((tokens, LANES))
-    _run(_attention(math.prod(heads), tokens, width), (query, key, value), outputs, *scratch)
+    outputs = empty((tokens, *heads, width))
+    scratch = empty((width, LANES)), empty((tokens, LANES))
+    run(_attention(math.prod(heads), tokens, width), (query, key, value), outputs, *scratch)
     return outputs.movedim(0, -2)
 
 
 @cache
 def _attention(heads: int, tokens: int, width: int) -> Callable[..., None]:
     """Each lane has a query of its own, so the softmax never looks across lanes."""
-    code, (queries, keys, values, outputs, channels, scores) = _begin(*[np.float32] * 6)
+    code, (queries, keys, values, outputs, channels, scores) = begin(*[np.float32] * 6)
 
     def multiply(left: Callable[[Int, Int], Vector], right: Array, depth: int, into: Array, count: int) -> None:
         with code.loop(0, count, ROWS) as first:
             rows = [code.min(first + row, count - 1) for row in range(ROWS)]
 
             def add(at: Int, *sums: Vector) -> list[Vector]:
-                return [total + left(row, at) * _load(right, at * LANES) for row, total in zip(rows, sums, strict=True)]
+                return [total + left(row, at) * load(right, at * LANES) for row, total in zip(rows, sums, strict=True)]
 
-            for row, total in zip(rows, _fold(code, [0] * ROWS, depth, 1, add), strict=True):
+            for row, total in zip(rows, fold(code, [0] * ROWS, depth, 1, add), strict=True):
                 into.store(row * LANES, total.value)
 
     def exponentiate(at: Int, total: Vector) -> list[Vector]:
-        power = ((_load(scores, at) - largest) * width**-0.5).exp()
+        power = ((load(scores, at) - largest) * width**-0.5).exp()
         scores.store(at, power.value)
         return [total + power]
 
@@ -192,12 +165,12 @@ def _attention(heads: int, tokens: int, width: int) -> Callable[..., None]:
         start = head * tokens
         with code.loop(0, LANES) as lane, code.loop(0, width) as at:
             channels.store(at * LANES + lane, queries.load((start + code.min(first + lane, tokens - 1)) * width + at))
-        multiply(lambda key, at: _in_every_lane(keys, (start + key) * width + at), channels, width, scores, tokens)
-        (largest,) = _fold(code, [-1e38], tokens * LANES, LANES, lambda at, most: [most.max(_load(scores, at))])
-        (total,) = _fold(code, [0], tokens * LANES, LANES, exponentiate)
-        multiply(lambda at, key: _in_every_lane(values, (start + key) * width + at), scores, tokens, channels, width)
+        multiply(lambda key, at: broadcast(keys, (start + key) * width + at), channels, width, scores, tokens)
+        (largest,) = fold(code, [-1e38], tokens * LANES, LANES, lambda at, most: [most.max(load(scores, at))])
+        (total,) = fold(code, [0], tokens * LANES, LANES, exponentiate)
+        multiply(lambda at, key: broadcast(values, (start + key) * width + at), scores, tokens, channels, width)
         with code.loop(0, width * LANES, LANES) as at:
-            channels.store(at, (_load(channels, at) / total).value)
+            channels.store(at, (load(channels, at) / total).value)
         with code.loop(first, code.min(first + LANES, tokens)) as token, code.loop(0, width) as at:
             outputs.store((token * heads + head) * width + at, channels.load(at * LANES + token - first))
     return code.compiled()

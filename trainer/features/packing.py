@@ -1,7 +1,6 @@
 """Rewrites frozen layers as an inference engine would, for one image at a time on an x86 CPU."""
 
 import operator
-from functools import cache
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor, fx, nn
 from torch.nn.modules.dropout import _DropoutNd
 
 from trainer.features import kernels
+from trainer.features.int8_linear import Int8Linear
 
 NARROWEST_INT8 = 256  # a narrower layer gains little, and has too few terms for rounding to even out
 ACTIVATIONS = {repr(nn.GELU()): ("gelu", "none"), repr(nn.GELU("tanh")): ("gelu", "tanh")}  # in oneDNN's words
@@ -33,28 +33,6 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs.to(self.weight.dtype), self.weight, *self.arguments)
 
 
-class Int8Linear(nn.Module):
-    """The same in int8. Each output has a scale for its weights, and each call one for its inputs."""
-
-    def __init__(self, weight: Tensor, bias: Tensor, activation: str, form: str, largest: int) -> None:
-        super().__init__()
-        scales = weight.abs().amax(1).clamp(min=1e-20) / largest
-        packed = torch.ops.onednn.qlinear_prepack((weight / scales[:, None]).round().char(), [256, weight.shape[1]])
-        zeros = torch.zeros(len(weight), dtype=torch.int64)
-        self.arguments: tuple[Any, ...] = packed, scales, zeros, bias, 1.0, 0, torch.float32, activation, [], form
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.ops.onednn.qlinear_pointwise.default(*kernels.quantize(inputs), *self.arguments)
-
-
-@cache
-def largest_weight() -> int:
-    """Return the largest int8 weight that is safe. Without VNNI, pairs of products saturate at 16 bits."""
-    ones = torch.ones((NARROWEST_INT8, NARROWEST_INT8))
-    sums = Int8Linear(ones, ones[0] * 0, "none", "", 127)(ones)
-    return 127 if torch.allclose(sums, ones * len(ones), rtol=0.01) else 63
-
-
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return isinstance(m, nn.Linear) or super().is_leaf_module(m, module_qualified_name)
@@ -69,12 +47,12 @@ def pack(module: nn.Module, dtype: torch.dtype, *, int8: bool) -> nn.Module:
             _bypass(node, node.args[0])
     for node in traced.graph.nodes:
         if type(layer := _held(node)) is nn.Linear:
-            parts = _absorb_followers(node, layer)
-            is_int8 = int8 and layer.in_features >= NARROWEST_INT8 and layer.in_features % kernels.LANES == 0
+            weight, bias, activation, form = _absorb_followers(node, layer)
             node.target = f"packed_{node.name}"
-            traced.add_module(
-                node.target, Int8Linear(*parts, largest_weight()) if is_int8 else PackedLinear(*parts, dtype)
-            )
+            if int8 and layer.in_features >= NARROWEST_INT8 and not any(side % kernels.LANES for side in weight.shape):
+                traced.add_module(node.target, Int8Linear(weight, bias, gelu=activation == "gelu"))
+            else:
+                traced.add_module(node.target, PackedLinear(weight, bias, activation, form, dtype))
         elif node.target is nn.functional.layer_norm:
             node.target = kernels.layer_norm
         elif node.target is nn.functional.scaled_dot_product_attention:
