@@ -54,6 +54,13 @@ def test_cached_features_train_the_weights_that_images_do(photos, tmp_path, over
     assert cached["val"]["loss"] == pytest.approx(plain["val"]["loss"], abs=1e-4)
 
 
+def test_a_test_split_that_is_not_scored_gets_no_features(tmp_path):
+    write_colours(tmp_path / "photos" / "train")
+    write_colours(tmp_path / "photos" / "test", range(12, 15))
+    summary = fit(tmp_path / "photos", tmp_path / "run", *SHORT, "train.test=false")
+    assert counts(summary) == (36, 0) and summary["test"]["accuracy"] is None
+
+
 def test_the_front_does_not_run_in_the_epochs(photos, tmp_path):
     class Watch(trainer.Callback):
         calls = 0

@@ -55,8 +55,8 @@ class FeaturePass:
     def suitable_splits(self, total_steps: int) -> list[str]:
         """Return the names of the splits that gain from it, and log any obstacle that a user can remove."""
         config, train = self.config, self.loaders.train
-        names = [name for name in self.data.splits if name != "train" and config.tta == "none"]
-        names = [name for name in names if self._gives_like_training(getattr(self.loaders, name).shape)]
+        scored = {"val": self.loaders.val, "test": self.loaders.test} if config.tta == "none" else {}
+        names = [name for name, loader in scored.items() if loader and self._gives_like_training(loader.shape)]
         if has_fixed_views(config, train):
             sees_all = total_steps * config.train.accumulate >= len(train) * count_views(train)
             if sees_all or config.train.head_penalty or config.train.time_limit:
