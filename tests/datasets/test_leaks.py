@@ -14,9 +14,10 @@ import trainer
 from tests.datasets.image_files import encode, noise
 from tests.datasets.sources.shards.making import write_tar
 from trainer.config import validate
-from trainer.datasets import load_data
+from trainer.datasets import load_data, read_data
 from trainer.datasets.base import ArrayImages
 from trainer.datasets.images.sketches import near_copies, sketch
+from trainer.datasets.labels import CLASSES
 from trainer.datasets.leaks import seen_before
 from trainer.datasets.stored_manifest import StoredManifest
 from trainer.errors import UserError
@@ -129,6 +130,34 @@ def test_overlap_leaves_the_training_side_and_is_counted(tmp_path):
     assert (data.details["overlap"], len(data.train) + len(data.val), len(data.test)) == (5, 75, 5)
     assert "5 of the 80 training images have a copy or the same subject" in data.warnings[0]
     assert len((kept := load(*words, "dataset.overlap=keep")).train) + len(kept.val) == 80
+
+
+def with_validation_in_test(shared):
+    """Return rows as `leaky_rows` does. Of six subjects in val, so many are in test too, every other one as a copy."""
+    sides = {"train": range(20), "val": range(20, 26), "test": range(26, 32)}
+    rows = [(side, s % 2, f"v{s}", shot(s, n)) for side, own in sides.items() for s in own for n in range(3)]
+    rows += [("test", s % 2, f"v{s}", shot(s, 9)) for s in range(20, 20 + shared, 2)]
+    return rows + [("test", s % 2, f"w{s}", shot(s, n)) for s in range(21, 20 + shared, 2) for n in range(3)]
+
+
+@pytest.mark.parametrize("kind", ["folder", "csv", "parquet", "shards", "arrays"])
+@pytest.mark.parametrize(("shared", "sizes"), [(2, (60, 12, 22)), (6, (54, 6, 30))])
+def test_validation_images_that_the_test_split_shares_choose_nothing(tmp_path, kind, shared, sizes):
+    words = as_source(kind, tmp_path / "data", with_validation_in_test(shared))
+    config = validate(trainer.compose(words)).dataset
+    data = load_data(config)
+    assert tuple(map(len, data.splits.values())) == sizes and data.details["val_overlap"] == 3 * shared
+    assert f"{3 * shared} of the 18 validation images have a copy or the same subject" in data.warnings[-1]
+    manifest = StoredManifest.of(data, config)
+    again = manifest.reopen(config, CLASSES, strict=True) or manifest.divide(
+        read_data(config, CLASSES), config, CLASSES
+    )
+    for name, split in data.splits.items():
+        assert again.splits[name].rows.tolist() == split.rows.tolist()
+        assert again.splits[name].groups.tolist() == split.groups.tolist()  # which the interval counts
+    if kind == "arrays":
+        assert len(load(*words, "dataset.overlap=keep").val) == 18
+        assert "val_overlap" not in load(*words, "dataset.fold=0").details
 
 
 def test_names_that_start_again_in_another_split_are_no_overlap(tmp_path):

@@ -56,7 +56,7 @@ def find_kinship(data: Data, config: DatasetConfig) -> Kinship | None:
 
 
 def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:
-    """Group the rows that belong together, and leave out the training rows that a held-out split shares."""
+    """Group the rows that belong together, and leave out those that a later split shares."""
     sketches = _spread(data.train, kinship.sketches[: len(data.train)])
     data = replace(data, train=replace(data.train, sketches=sketches))
     subjects = groups_of(kinship.subject_names)
@@ -145,21 +145,24 @@ def _grouped(split: Split, groups: Indices, subjects: Names, copies: Names) -> S
 
 
 def _without_overlap(data: Data, kinship: Kinship, subjects: Indices, config: DatasetConfig) -> Data:
-    """Leave out the training rows that have a copy, or their subject, in a held-out split."""
-    count = first_held_out = len(data.train)
-    if data.val and config.fold is not None:  # a fold takes its place
-        first_held_out += len(data.val)
-    by_copy, by_subject = (np.isin(each[:count], each[first_held_out:]) for each in (kinship.copies, subjects))
-    shared = ["a copy"] if by_copy.any() else []
-    if kinship.subjects and by_subject.any():
-        title = kinship.subjects.title or data.details.get("columns", {}).get("group", "group")
-        shared.append(f"the same subject ({title})")
-    if not shared:
-        return data
-    return _left_out(data, by_copy | by_subject, f"{' or '.join(shared)} in {' or '.join(list(data.splits)[1:])}")
+    """Leave out the training rows, and the validation rows, that have a copy or their subject in a later split."""
+    sides = np.repeat(list(data.splits), list(map(len, data.splits.values())))
+    held_out = [name for name in data.splits if name == "test" or (name == "val" and config.fold is None)]
+    for name, leave_out in (("train", _without_training_rows), ("val", _without_validation_rows)):
+        if not (later := [each for each in held_out if each != name]) or name not in ("train", *held_out):
+            continue
+        own, theirs = sides == name, np.isin(sides, later)
+        by_copy, by_subject = (np.isin(each[own], each[theirs]) for each in (kinship.copies, subjects))
+        shared = ["a copy"] if by_copy.any() else []
+        if kinship.subjects and by_subject.any():
+            title = kinship.subjects.title or data.details.get("columns", {}).get("group", "group")
+            shared.append(f"the same subject ({title})")
+        if shared:
+            data = leave_out(data, by_copy | by_subject, f"{' or '.join(shared)} in {' or '.join(later)}")
+    return data
 
 
-def _left_out(data: Data, overlap: Mask, reason: str) -> Data:
+def _without_training_rows(data: Data, overlap: Mask, reason: str) -> Data:
     """Take these training rows out with a warning, or stop if a class would be lost."""
     train, count = replace(data.train, rows=data.train.rows[~overlap]), int(overlap.sum())
     problem = f"{count:,} of the {len(overlap):,} training images have {reason}"
@@ -167,8 +170,16 @@ def _left_out(data: Data, overlap: Mask, reason: str) -> Data:
     if not train or (len(lost) and train.strata is None):
         of = f" of {listed(data.classes[label] for label in lost)}" if train else ""
         raise UserError(
-            f"{problem}, and without them none{of} would be left. Divide the data so that each lies in one split, or "
-            "set dataset.overlap=keep to train on it as it is, for scores that do not hold on new data."
+            f"{problem}, and without them none{of} would be left. Divide the data so that each lies in one split. "
+            "If the model will only ever be used on these same ones, set dataset.overlap=keep."
         )
-    warning = f"{problem}, and are left out. dataset.overlap=keep trains on them."
+    warning = f"{problem}, and are left out (dataset.overlap=drop)."
     return replace(data, train=train, warnings=[*data.warnings, warning], details={**data.details, "overlap": count})
+
+
+def _without_validation_rows(data: Data, overlap: Mask, reason: str) -> Data:
+    """Take these validation rows out with a warning. If none is left, the data has no validation split of its own."""
+    val, count = data.splits["val"], int(overlap.sum())
+    warning = f"{count:,} of the {len(val):,} validation images have {reason}, and are left out (dataset.overlap=drop)."
+    data = replace(data, warnings=[*data.warnings, warning], details={**data.details, "val_overlap": count})
+    return replace(data, val=replace(val, rows=val.rows[~overlap]) or None)

@@ -68,25 +68,26 @@ class StoredManifest:
         places, train = _places(config), data.train
         is_held_out = data.val is not None and data.val.labels is train.labels
         held = data.val.rows if data.val and is_held_out else ()
-        columns: dict[str, Any] = {"train/held": _mask(held, train), "train/groups": train.groups}
-        columns["train/chosen"] = _mask(np.append(train.rows, held), train)
+        own_splits = {name: split for name, split in data.splits.items() if not (name == "val" and is_held_out)}
+        columns: dict[str, Any] = {"train/held": _mask(held, train)}
+        for name, split in own_splits.items():
+            columns |= {f"{name}/chosen": _mask(split.rows, split), f"{name}/groups": split.groups}
+        columns["train/chosen"] |= columns["train/held"]
         if train.sketches is not None:  # by which new data is told from what was trained on
             subjects = None if train.group_digests is None else train.group_digests[train.rows]
             trained = {"sketches": train.sketches[train.rows], "strata": train.chosen_strata, "subjects": subjects}
             columns |= {f"trained/{key}": column for key, column in trained.items()}
         if data.shards:
-            own_splits = (name for name in data.splits if not (name == "val" and is_held_out))
-            columns |= {f"{name}/labels": data.splits[name].labels for name in own_splits}
+            columns |= {f"{name}/labels": split.labels for name, split in own_splits.items()}
         folders = {}
         for name, files in data.files.items() if config.target.startswith("trainer.") else ():
-            if name == "val" and is_held_out:  # a fold has taken its place
+            if name not in own_splits:  # a fold has taken its place, or all of it is in the test split
                 continue
             split, (folder, names) = data.splits[name], _below_one_folder(files.paths)
             folders[name] = _route_to(folder, places)
             places[f"{name} images"] = folder
-            chosen = columns["train/chosen"] if name == "train" else _mask(split.rows, split)
-            own = {"paths": names, "checksums": files.checksums(), "chosen": chosen}
-            own |= {"labels": split.labels, "groups": split.groups, "group_digests": split.group_digests}
+            own = {"paths": names, "checksums": files.checksums()}
+            own |= {"labels": split.labels, "group_digests": split.group_digests}
             columns |= {f"{name}/{key}": column for key, column in own.items()}
         # Whether the cache has room is found out anew each time.
         texts = {"source": data.source, "warnings": [each for each in data.warnings if "cannot be cached" not in each]}
@@ -94,6 +95,7 @@ class StoredManifest:
             texts = _replaced(texts, place, f"<{key}>")
         facts = with_references({**texts, "details": data.details})
         facts |= {"classes": data.classes, "folders": folders, "shards": data.shards}
+        facts["held_out"] = {name: each.images.fingerprint() for name, each in own_splits.items() if name != "train"}
         facts["checksums"] = {key: _checksum(config, key) for key in ("corrections", *(TABLES if folders else ()))}
         return cls(facts, {key: column for key, column in columns.items() if column is not None})
 
@@ -133,15 +135,20 @@ class StoredManifest:
 
     def divide(self, whole: Data, config: DatasetConfig, labelling: Labelling) -> Data | None:
         """Hold out the rows that the run did, of data that was read again. Return None if they do not fit it."""
-        held = self.columns["train/held"]
+        held, fingerprints = self.columns["train/held"], self.facts.get("held_out", {})
+        corrections = Corrections(whole, config, labelling)
+        if "val_overlap" in self.facts["details"] and "val" not in fingerprints:  # none of it was left
+            whole = replace(whole, val=None)
         has_new_val = whole.val and held.any() and "fold" not in self.facts["details"]
         if has_new_val or len(held) != len(whole.train.labels):
             return None
-        corrections = Corrections(whole, config, labelling)
         data = load_data(config.unsplit.model_copy(update={"corrections": None}), whole, labelling)
         data = corrections.before_holdout(data)
-        rows = data.train.rows[self.columns["train/chosen"][data.train.rows]]
-        data = replace(data, train=replace(data.train, rows=rows, groups=self.columns.get("train/groups")))
+        for name, split in data.splits.items():
+            if name == "train" or fingerprints.get(name) == split.images.fingerprint():
+                rows = split.rows[self.columns[f"{name}/chosen"][split.rows]]
+                own: dict[str, Any] = {name: replace(split, rows=rows, groups=self.columns.get(f"{name}/groups"))}
+                data = replace(data, **own)
         return corrections.after_holdout(self._finished(data, held, _places(config)))
 
     def _reopen_shards(self, config: DatasetConfig, labelling: Labelling, strict: bool) -> Data | None:
