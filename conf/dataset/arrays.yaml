@@ -17,6 +17,6 @@ split_seed: 0            # which ones
 stable_split: true       # choose them by content, so that adding images does not reshuffle them
 group_duplicates: auto   # keep copies on one side of every split; true also compares every pair, which is slow
 group_column: auto       # the column that names each image's subject; auto searches, null does not
-overlap: drop            # training images whose copy or subject is in val or test: drop or keep
+overlap: drop            # images whose copy or subject is in a later split (train, val, test): drop or keep
 root: null               # unused here; every dataset accepts root and download
 download: true

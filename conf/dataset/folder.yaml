@@ -24,6 +24,6 @@ split_seed: 0            # which ones
 stable_split: true       # choose them by content, so that adding images does not reshuffle them
 group_duplicates: auto   # keep copies on one side of every split; true also compares every pair, which is slow
 group_pattern: auto      # a regular expression that finds each image's subject in its path; auto searches, null does not
-overlap: drop            # training images whose copy or subject is in val or test: drop or keep
+overlap: drop            # images whose copy or subject is in a later split (train, val, test): drop or keep
 corrections: null        # a table of images to relabel or leave out, as task=audit writes it
 download: true           # false forbids fetching pretrained weights

@@ -11,6 +11,7 @@ val_fraction: 0.1        # share of the training images held out when there is n
 split_seed: 0            # which ones
 stable_split: true       # choose them by content, so that adding images does not reshuffle them
 group_duplicates: auto   # keep copies on one side of every split; true also compares every pair, which is slow
-overlap: drop            # training images whose copy or subject is in val or test: drop or keep
+group_pattern: auto      # a regular expression that finds each image's subject in its path, if a Dataset lists its files
+overlap: drop            # images whose copy or subject is in a later split (train, val, test): drop or keep
 root: null               # unused here; every dataset accepts root and download
 download: true

@@ -26,5 +26,5 @@ stable_split: true       # choose them by content, so that adding images does no
 group_duplicates: auto   # keep copies on one side of every split; true also compares every pair, which is slow
 group_pattern: auto      # a regular expression that finds each image's subject in its path; auto searches, null does not
 group_column: auto       # the column that names each image's subject; auto searches, null does not
-overlap: drop            # training images whose copy or subject is in val or test: drop or keep
+overlap: drop            # images whose copy or subject is in a later split (train, val, test): drop or keep
 download: true           # false forbids fetching pretrained weights

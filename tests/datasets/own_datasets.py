@@ -40,3 +40,8 @@ class LikeTorchvision(Plain):
 
 def random_half():
     return random_split(Plain(), [20, 20])[0]
+
+
+def twelve_bits(as_pil=False, value_range=None):
+    images = PIXELS[..., 0].astype(np.uint16) * 16
+    return [(Image.fromarray(image) if as_pil else image, label) for image, label in zip(images, LABELS, strict=True)]

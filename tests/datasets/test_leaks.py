@@ -9,17 +9,20 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import RandomCrop
 
 import trainer
 from tests.datasets.image_files import encode, noise
 from tests.datasets.sources.shards.making import write_tar
 from trainer.config import validate
-from trainer.datasets import load_data, read_data
+from trainer.datasets import leaks, load_data, read_data
 from trainer.datasets.base import ArrayImages
 from trainer.datasets.images.sketches import near_copies, sketch
-from trainer.datasets.labels import CLASSES
 from trainer.datasets.leaks import seen_before
+from trainer.datasets.sources.given import from_objects
 from trainer.datasets.stored_manifest import StoredManifest
+from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 
 UNGUARDED = ["dataset.group_duplicates=false", "dataset.group_pattern=null", "dataset.overlap=keep"]
@@ -224,6 +227,37 @@ def test_a_file_is_sketched_again_only_when_it_changes(tmp_path, capsys):
     write(tmp_path, {"a/new.png": scene(1), "b/1-0.png": scene(1)})
     assert group_sizes(load(*words)) == {1, 2}
     assert "Comparing 2 images" in "".join(capsys.readouterr())
+
+
+def load_given(*overrides, **splits):
+    return load_data(
+        validate(trainer.compose(["dataset=given", *overrides])).dataset, from_objects(splits, None, "auto", "")
+    )
+
+
+def test_the_files_of_a_users_dataset_show_copies_and_subjects_whatever_its_transform(tmp_path):
+    write(tmp_path, subjects("train/{c}/p{s}/{n}.png") | {f"test/{'ab'[s]}/x.png": shot(s, 0)[::-1] for s in (0, 1)})
+    data = load_given(**{name: ImageFolder(tmp_path / name, RandomCrop(8)) for name in ("train", "test")})
+    assert group_sizes(data) == {4} and data.details["overlap"] == 2
+
+
+class Counted(list):
+    reads = 0
+
+    def __getitem__(self, row):
+        self.reads += 1
+        return super().__getitem__(row)
+
+
+def test_the_items_of_a_users_dataset_are_all_compared_if_a_sample_holds_copies(monkeypatch):
+    monkeypatch.setattr(leaks, "SAMPLED_ITEMS", 60)
+    items = [(scene(n), n % 2) for n in range(150)]
+    data = load_given(train=items + [(pixels[:, ::-1], label) for pixels, label in items])
+    assert group_sizes(data) == {2}
+    clean = Counted(items)
+    given, reads = from_objects({"train": clean}, None, "auto", ""), clean.reads
+    assert load_data(validate(trainer.compose(["dataset=given"])).dataset, given).train.groups is None
+    assert clean.reads == reads + 60
 
 
 def test_a_manifest_tells_which_new_images_were_seen(tmp_path):

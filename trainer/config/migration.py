@@ -33,7 +33,15 @@ RENAMED = {
     "trainer.datasets.table.load_table": _TABLE,
 }
 # A user's Dataset was given arguments of these names.
-_LATER_KEYS = ("args", "fraction", "overlap", "group_pattern", "group_column", *ReadingRules.model_fields)
+_LATER_KEYS = (
+    "args",
+    "fraction",
+    "overlap",
+    "group_pattern",
+    "group_column",
+    "value_range",
+    *ReadingRules.model_fields,
+)
 _OLD_PIXELS = {"value_range": None, "colour_profiles": False, "decode_size": None}
 _OLD_READING: dict[str, Tree] = {
     _FOLDER: {**_OLD_PIXELS, "infer_layout": False, "split_lists": None},

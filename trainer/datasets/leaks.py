@@ -11,8 +11,9 @@ from trainer.config.schema import DatasetConfig
 from trainer.datasets.base import Data, Digests, Indices, Split, digests_of
 from trainer.datasets.holdout import Mask
 from trainer.datasets.images.copies import connected
+from trainer.datasets.images.files import FileImages, PathArray
 from trainer.datasets.images.likeness import ALIKE, Looks, groups_of, merge_groups
-from trainer.datasets.images.sketches import SKETCH, Sketches, near_copies, sketch
+from trainer.datasets.images.sketches import SKETCH, Sketches, near_copies, sketch, sketch_afresh
 from trainer.datasets.subjects import Candidate, Names, Samples, candidates, find_subjects, prefixed
 from trainer.errors import UserError
 from trainer.reporting.text import listed
@@ -20,7 +21,8 @@ from trainer.reporting.text import listed
 if TYPE_CHECKING:
     from trainer.datasets.stored_manifest import StoredManifest
 
-SAMPLED_BLOCKS = 8  # of remote shards that are too large to read ahead
+SAMPLED_BLOCKS, SAMPLED_ITEMS = 8, 5000  # of large remote shards, and of a user's Dataset
+COMMON = 0.01  # pairs of copies for each image of a sample
 
 
 class Kinship(NamedTuple):
@@ -42,17 +44,16 @@ def find_kinship(data: Data, config: DatasetConfig) -> Kinship | None:
     if not data.train or not (compares or config.group_pattern or config.group_column not in ("auto", None)):
         return None
     splits = data.splits
-    is_read = compares or config.group_pattern == "auto"
-    parts = [_sketches(data, each, config) if is_read else np.zeros(len(each), SKETCH) for each in splits.values()]
-    sketches = np.concatenate(parts)
-    samples = Samples(data, splits, sketches)
     digests = np.concatenate([_digests(each) for each in splits.values()])
-    if data.files:  # whose digests cover only a part
+    sketches, pairs = np.zeros(len(digests), SKETCH), np.zeros((0, 2), np.int64)
+    if compares or config.group_pattern == "auto":
+        sketches, pairs = _sketches_and_copies(data, may_sample=config.group_duplicates is not True)
+    if all(isinstance(each.paths, PathArray) for each in splits.values()):  # a file's digest covers only a part
         digests ^= digests_of(each.tobytes() for each in sketches)
     is_flat = sketches["is_read"] & ~sketches["detail"].any((1, 2))
     copies = groups_of(np.where(is_flat, 0, digests))
-    near = connected(len(copies), near_copies(sketches, samples.classes.max() + 1).tolist())
-    return Kinship(merge_groups(copies, near), find_subjects(samples, config), sketches)
+    subjects = find_subjects(Samples(data, splits, sketches), config)
+    return Kinship(merge_groups(copies, connected(len(copies), pairs.tolist())), subjects, sketches)
 
 
 def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:
@@ -73,7 +74,7 @@ def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: Da
     """Return a mask of the split's rows that are copies of a run's training images, or share a subject with them."""
     if (trained := manifest.columns.get("trained/sketches")) is None:
         return np.zeros(len(split), bool)
-    samples = Samples(data, {"new": split}, _sketches(data, split, config))
+    samples = Samples(data, {"new": split}, _sketches(data, split, config.group_duplicates is not True))
     sketches, count = np.concatenate([trained, samples.sketches]), len(trained)
     copies = connected(len(sketches), near_copies(sketches, len(data.classes)).tolist())
     seen = copies[count:] < count
@@ -91,17 +92,37 @@ def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: Da
     return seen
 
 
-def _sketches(data: Data, split: Split, config: DatasetConfig) -> Sketches:
-    """Sketch the chosen rows, as far as they can be read before training at little cost."""
-    if split.images.runs_user_code:
-        return np.zeros(len(split), SKETCH)
-    blocks, rows = split.images.blocks, split.rows
-    may_sample = is_url(data.source) and config.group_duplicates is not True
-    if blocks and may_sample and blocks.sizes.sum() > blocks.mixed_bytes:
+def _sketches_and_copies(data: Data, may_sample: bool) -> tuple[Sketches, Indices]:
+    """Sketch all splits, and pair the near copies. A sample will do unless it shows that copies are common."""
+    sketches = np.concatenate([_sketches(data, each, may_sample) for each in data.splits.values()])
+    pairs = near_copies(sketches, len(data.classes) if data.train.strata is None else 1)
+    is_read = sketches["is_read"]
+    if may_sample and not is_read.all() and len(pairs) > COMMON * is_read.sum():
+        return _sketches_and_copies(data, may_sample=False)
+    return sketches, pairs
+
+
+def _sketches(data: Data, split: Split, may_sample: bool) -> Sketches:
+    """Sketch the chosen rows, or a sample of those that are costly to read."""
+    images, rows = split.images, split.rows
+    if images.runs_user_code and not len(split.paths):
+        return _sketches_of_items(split, SAMPLED_ITEMS if may_sample else len(split))
+    if (blocks := images.blocks) and may_sample and is_url(data.source) and blocks.sizes.sum() > blocks.mixed_bytes:
         rows = blocks.sample(rows, SAMPLED_BLOCKS)
-    # A file is read itself, so that the split does not depend on how its pixels are cached or shrunk.
-    images = next((files for files in data.files.values() if files.paths is split.paths), split.images)
+    # A file is read itself, so that the split does not depend on how its pixels are cached, shrunk or augmented.
+    images = FileImages(split.paths, 3) if images.runs_user_code else images
+    images = next((files for files in data.files.values() if files.paths is split.paths), images)
     return sketch(images, rows)[split.rows]
+
+
+def _sketches_of_items(split: Split, most: int) -> Sketches:
+    """Sketch some items of a user's Dataset. Nothing tells when those change, so nothing is cached."""
+    from trainer.datasets.sources.torch_dataset import seeded
+
+    sketches, sample = np.zeros(len(split), SKETCH), np.sort(np.random.default_rng(0).permutation(len(split))[:most])
+    with seeded(0):
+        sketches[sample] = sketch_afresh(split.images, split.rows[sample])
+    return sketches
 
 
 def _digests(split: Split) -> Digests:

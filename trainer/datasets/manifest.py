@@ -35,7 +35,7 @@ class Rows:
     # What else may tell whose image a row is: the columns that have no role, by heading, with "" or None for an empty
     # cell, and the path that an image had before it was packed into a shard.
     columns: Mapping[str, Sequence[Any] | NDArray[Any]] = field(default_factory=dict)
-    paths: Sequence[str] = ()
+    paths: PathArray | Sequence[str] = ()
     digests: Digests | None = None
     table: Path | None = None  # that lists the rows
     numbers: Sequence[int] = ()  # of the rows in that table

@@ -35,7 +35,10 @@ def test_items_of_any_form_give_the_same_pixels(form):
 
 
 def test_root_download_and_train_reach_a_class_that_takes_them():
-    data = load("LikeTorchvision", "dataset.root=here", "dataset.download=false", "dataset.val_args={root:there}")
+    words = ["dataset.root=here", "dataset.download=false", "dataset.val_args={root:there}"]
+    with pytest.raises(UserError, match="40 of the 40 training images have a copy in val or test"):
+        load("LikeTorchvision", *words)
+    data = load("LikeTorchvision", *words, "dataset.overlap=keep")
     given = [split.images.dataset.given for split in data.splits.values()]
     assert given == [("here", True, False), ("there", False, False), ("here", False, False)]
     assert data.classes == ["one", "two", "three"]
@@ -58,6 +61,21 @@ def test_random_items_vary_by_epoch_and_not_by_worker_count():
 
     inline, in_workers = epochs(0), epochs(1)
     assert all(map(torch.equal, inline, in_workers)) and not torch.equal(*inline)
+
+
+@pytest.mark.parametrize("more", [[], ["+dataset.as_pil=true"], ["dataset.preload=true"]])
+def test_a_range_is_fitted_to_deep_items(more):
+    data = load("twelve_bits", *more)
+    assert data.details["fitted"] == {"value_range": [0, 4095]}
+    assert np.abs(np.array(all_pixels(data.train.images)) - PIXELS[..., :1]).max() <= 1
+
+
+def test_a_range_is_ours_only_where_the_target_has_none_or_is_given_its_own():
+    assert load("twelve_bits", "dataset.value_range=null").train.images.read(0).max() < 1 / 16
+    with pytest.raises(UserError, match=r"\+dataset\.args\.value_range"):
+        load("twelve_bits", "dataset.value_range=[0,8191]")
+    data = load("twelve_bits", "dataset.value_range=[0,8191]", "+dataset.args.value_range=null")
+    assert np.max(all_pixels(data.train.images)) == 127
 
 
 def test_preloading_gives_one_array():

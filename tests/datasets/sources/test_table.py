@@ -266,6 +266,15 @@ def test_a_table_of_pixels(tmp_path, header):
         load(save(tmp_path, "\n".join([*names, *rows, "1,2,3"])))
 
 
+def test_a_table_of_deep_pixels_gets_a_range(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 25))
+    file = save(tmp_path, "\n".join(f"{n % 2}," + ",".join(map(str, row * 16)) for n, row in enumerate(pixels)))
+    data = load(file)
+    assert data.details["fitted"] == {"value_range": [0, 4095]}
+    assert np.abs(data.train.images.pixels.reshape(6, 25) - pixels).max() <= 1
+    assert load(file, "dataset.value_range=[0,8191]").train.images.pixels.max() <= 127
+
+
 def test_colour_pixels_need_their_shape(tmp_path):
     planes = np.random.default_rng(0).integers(0, 256, (2, 3, 5, 6))
     rows = [",".join(map(str, [*image.ravel(), name])) for image, name in zip(planes, "ab", strict=True)]

@@ -13,7 +13,7 @@ from trainer.console import progress_bar
 from trainer.datasets.base import ArrayImages, Data, Split
 from trainer.datasets.labels import Labelling
 from trainer.datasets.sources.given import from_objects
-from trainer.datasets.sources.pixels import Layout
+from trainer.datasets.sources.pixels import Layout, RangeChoice
 from trainer.datasets.sources.torch_dataset import seeded
 from trainer.errors import UserError
 
@@ -25,6 +25,7 @@ class _Options(Section):
     val_args: dict[str, Any] | None = None
     test_args: dict[str, Any] | None = None
     layout: Layout = "auto"
+    value_range: RangeChoice = None
     preload: bool = False
 
 
@@ -52,17 +53,18 @@ def load_custom(component: DatasetConfig, labelling: Labelling) -> Data:
         splits["val"] = make(options.val_args, train=False)
     if options.test_args is not None or ("train" not in arguments and _takes_train(component.target)):
         splits["test"] = make(options.test_args or {}, train=False)
-    data = from_objects(splits, None, options.layout, component.target, labelling)
+    data = from_objects(splits, None, options.layout, component.target, labelling, options.value_range)
     if options.preload:
-        return Data.of(
-            data.classes, {name: _preload(each) for name, each in data.splits.items()}, data.source, data.warnings
-        )
+        loaded = {name: _preload(each) for name, each in data.splits.items()}
+        return Data.of(data.classes, loaded, data.source, data.warnings, **data.details)
     return data
 
 
 def _refuse_shared_names(config: DatasetConfig, args: dict[str, Any]) -> None:
     """Refuse a value for a key of ours that has the name of one of the target's arguments, unless that is given too."""
     changed = config.model_dump(exclude_defaults=True, exclude={"name", "target", *config.arguments, *args})
+    if "value_range" not in args and isinstance(config.arguments.get("value_range"), list):
+        changed["value_range"] = config.arguments["value_range"]
     for name in changed.keys() & parameter_names(import_target(config.target, "dataset")):
         config.doubt(
             f"dataset.{name} is one of trainer's own keys, and {config.target} has an argument of that name. "

@@ -1,6 +1,7 @@
 """Arrays, tensors and Datasets that are handed over as Python objects."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from trainer.datasets.labels import Labelling, as_array
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.readers import reader
 from trainer.datasets.sources.pixels import Layout, RangeChoice, as_pixels, chosen_range
-from trainer.datasets.sources.torch_dataset import UserImages, class_names, file_digests, image_array, is_map_style
+from trainer.datasets.sources.torch_dataset import UserImages, class_names, image_array, is_map_style, listed_files
 from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 
@@ -28,18 +29,19 @@ def from_objects(
 ) -> Data:
     """Make data of splits that are each a pair of images and labels, or a map-style Dataset."""
     warnings: list[str] = []
+    details: dict[str, Any] = {}
     arrays, labels = {}, {}
     images: dict[str, Images] = {}
     names = None if classes is None else [str(name) for name in classes]
-    for split, given in splits.items():
+    for split, given in splits.items():  # the first decides the value range
         pair = given.tensors if type(given) is TensorDataset else given
         if _is_pair(pair):
             arrays[split], labels[split] = _stacked(pair[0], split), labelling.plain(pair[1], split)
+            value_range, found = chosen_range(value_range, arrays[split], warnings)
         elif is_map_style(given) and not isinstance(given, np.ndarray | Tensor):
-            images[split] = wrapped = UserImages(given, split, layout, labelling)
-            labels[split] = wrapped.labels()
-            if wrapped.scale.warning and split == "train":
-                warnings.append(wrapped.scale.warning)
+            images[split] = wrapped = UserImages(given, split, layout, labelling, value_range)
+            labels[split], value_range, found = wrapped.labels(), wrapped.value_range, wrapped.details
+            warnings += wrapped.warnings
             if classes is None and (own := class_names(given)) and (split == "train" or names):
                 names = names or own
                 labels[split] = labelling.named(labels[split], own, split)
@@ -48,15 +50,14 @@ def from_objects(
                 f"The {split} data is a {type(given).__name__}. Give a pair (images, labels) of arrays or tensors, "
                 "or a Dataset with __len__ and __getitem__."
             )
-    details: dict[str, Any] = {}
+        details |= found
     if arrays:
-        value_range, details = chosen_range(value_range, arrays.get("train"), warnings)
         pixels = as_pixels(arrays, layout, warnings, value_range)
         images |= {split: ArrayImages(each) for split, each in pixels.items()}
-    rows = {
-        split: Rows(images[split], labels[split], are_plain=True, digests=file_digests(given))
-        for split, given in splits.items()
-    }
+    rows = {split: Rows(images[split], labels[split], are_plain=True) for split in splits}
+    for split, given in splits.items():
+        if files := listed_files(given):
+            rows[split] = replace(rows[split], paths=files.paths, digests=files.digests())
     return assemble(Manifest(rows, source, warnings, names, details=details), labelling)
 
 

@@ -13,11 +13,12 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from trainer.console import progress_bar
-from trainer.datasets.base import Digests, Images, Pixels
+from trainer.datasets.base import Images, Pixels
 from trainer.datasets.images.decode import viewed_pixels
 from trainer.datasets.images.files import FileImages
+from trainer.datasets.images.stored import Stored
 from trainer.datasets.labels import Labelling, as_array
-from trainer.datasets.sources.pixels import Layout, ValueRange, channels_last
+from trainer.datasets.sources.pixels import Layout, RangeChoice, ValueRange, channels_last, chosen_range
 from trainer.errors import TrainerError, UserError
 from trainer.seeding import host_generators_restored, seed_host
 
@@ -46,16 +47,21 @@ class UserImages(Images):
 
     runs_user_code = True
 
-    def __init__(self, dataset: Any, split: str, layout: Layout, labelling: Labelling) -> None:
+    def __init__(self, dataset: Any, split: str, layout: Layout, labelling: Labelling, choice: RangeChoice) -> None:
         if not len(dataset):
             raise UserError(f"The {split} data set, a {type(dataset).__name__}, is empty.")
         self.dataset, self.split, self.layout, self._labelling = dataset, split, layout, labelling
         self.namer = partial(_item_name, split)
         self._stated: np.ndarray | None = None
         self._probed = sorted(set(np.linspace(0, len(dataset) - 1, PROBED_ITEMS, dtype=int).tolist()))
+        self.value_range, self.warnings = choice, list[str]()
+        values = np.concatenate(self._probe(), axis=None)[None] if choice == "auto" else None
+        self.value_range, self.details = chosen_range(choice, values, self.warnings)
         probes = self._probe()
         self.channels = max(each.shape[2] for each in probes)
         self.scale = ValueRange.of(probes)
+        if self.scale.warning and split == "train":
+            self.warnings.append(self.scale.warning)
         # Items with randomness that no seed reaches cannot tell whether the data has changed.
         repeatable = _checksum(probes) == _checksum(self._probe())
         self._fingerprint = f"{len(dataset)} items:{_checksum(probes) if repeatable else 'random'}"
@@ -121,12 +127,14 @@ class UserImages(Images):
         return item[0], as_array(item[1]).tolist()
 
     def _array(self, image: Any, row: int) -> Pixels:
+        is_deep = isinstance(image, Image.Image) and image.mode.startswith("I;16")
         try:
-            array = image_array(image)
+            array = np.array(image, np.uint16) if is_deep and self.value_range else image_array(image)
         except (OSError, ValueError) as error:  # Pillow decodes only now
             raise UserError(f"Cannot read {self.name(row)}: {error}.") from error
         layout: Layout = "NHWC" if isinstance(image, Image.Image) else self.layout
-        return channels_last(array[None], layout, f"The pixels of {self.name(row)}, as a batch,")[0]
+        array = channels_last(array[None], layout, f"The pixels of {self.name(row)}, as a batch,")[0]
+        return Stored(array, None).eight_bits(self.value_range) if self.value_range not in (None, "auto") else array
 
 
 def image_array(image: Any) -> Pixels:
@@ -152,10 +160,10 @@ def _item_name(split: str, row: int) -> str:
     return f"item {row} of the {split} data set"
 
 
-def file_digests(dataset: Any) -> Digests | None:
-    """Return the digests of the files that a data set lists, as `ImageFolder` does."""
+def listed_files(dataset: Any) -> FileImages | None:
+    """Return the files that a data set lists, as `ImageFolder` does."""
     paths = _stated(dataset, _own_files)
-    return FileImages(paths, 3).digests() if paths else None
+    return FileImages(paths, 3) if paths else None
 
 
 def _stated(dataset: Any, own: Callable[[Any], list[Any] | None]) -> list[Any] | None:

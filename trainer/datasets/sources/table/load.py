@@ -3,7 +3,9 @@
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from pydantic import PositiveInt
 
 from trainer.config.paths import absolute
@@ -11,7 +13,7 @@ from trainer.datasets.base import ArrayImages, Pixels
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.pixels import as_pixels
+from trainer.datasets.sources.pixels import as_pixels, chosen_range
 from trainer.datasets.sources.table.samples import TableReader
 from trainer.datasets.split_names import SPLITS
 from trainer.errors import UserError
@@ -32,12 +34,17 @@ def load_table(
 ) -> Manifest:
     tables.is_alone = not (val_file or test_file)
     splits = _read_tables(tables, {"train": file, "val": val_file, "test": test_file})
+    details: dict[str, Any] = {}
     if flat := {split: rows.sources.pixels for split, rows in splits.items() if isinstance(rows.sources, ArrayImages)}:
         if len(flat) < len(splits):
             files = {rows.table for rows in splits.values()}
             raise UserError(f"Some of {listed(files)} hold pixels and some name files. Use one kind.")
         shaped = {split: _shaped(each, image_shape, file) for split, each in flat.items()}
-        for split, pixels in as_pixels(shaped, "auto", tables.warnings).items():
+        with np.errstate(invalid="ignore"):
+            whole = shaped["train"].astype(np.uint16)
+        sample = whole if np.array_equal(whole, shaped["train"]) else None
+        value_range, details = chosen_range(options.value_range, sample, tables.warnings)
+        for split, pixels in as_pixels(shaped, "auto", tables.warnings, value_range).items():
             splits[split] = replace(splits[split], sources=ArrayImages(pixels))
     source, columns = str(absolute(file)), tables.columns_used
     return Manifest(
@@ -50,7 +57,7 @@ def load_table(
         delimiter=tables.delimiter,
         options=options,
         skip_unreadable=tables.skip_unreadable,
-        details={"columns": columns},
+        details={"columns": columns, **details},
     )
 
 
