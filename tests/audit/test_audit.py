@@ -149,7 +149,7 @@ def test_a_model_trained_from_scratch_is_audited_with_either_features(root, weig
     data = ["dataset=folder", f"dataset.root={root}", "transform.size=32", "model=convnet_small", "train.epochs=1"]
     summary = trainer.fit(trainer.compose([*data, "dataset.overlap=keep", f"output_dir={tmp_path / 'run'}"]))
     words = shlex.split(summary["next_steps"][0]["command"])
-    assert words[3:7] == ["experiment=photos", "dataset=folder", 'dataset.overlap="keep"', f"dataset.root={root}"]
+    assert words[3:7] == ["experiment=photos", "dataset=folder", "dataset.overlap=keep", f"dataset.root={root}"]
     pretrained = "audit.backbone=test_vit", f"audit.weights_file={weights}", "audit.size=64"
     output = audit(tmp_path / "pretrained", f"run={tmp_path / 'run'}", *pretrained)
     assert set(names(suspects(output, "label"))[:2]) == {ODD_NAME, "wrong.png"}

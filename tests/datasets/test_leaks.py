@@ -14,7 +14,7 @@ from torchvision.transforms import RandomCrop
 
 import trainer
 from tests.datasets.image_files import encode, noise
-from tests.datasets.sources.shards.making import write_tar
+from tests.datasets.sources.shards.making import needs_rclone, served, write_tar
 from trainer.config import validate
 from trainer.datasets import leaks, load_data, read_data
 from trainer.datasets.base import ArrayImages
@@ -112,6 +112,11 @@ def test_a_few_strays_with_other_names_make_no_set_of_the_rest(tmp_path, strays)
     images |= {f"{c}/odd{'x' * n}.png": shot(10 + n + ord(c) * 9, 0) for c in "ab" for n in range(strays)}
     data = load(*write(tmp_path, images))
     assert data.train.groups is None and len(data.val) >= 10
+
+
+def test_two_spellings_of_a_class_are_not_two_subjects(tmp_path):
+    images = {f"{name}/{n}.png": shot(s, n) for s, name in enumerate(["cat", " cat", "dog"]) for n in range(10)}
+    assert load(*write(tmp_path, images), "dataset.similar_labels=merge").train.groups is None
 
 
 def test_a_pattern_decides_by_hand(tmp_path):
@@ -258,6 +263,20 @@ def test_the_items_of_a_users_dataset_are_all_compared_if_a_sample_holds_copies(
     given, reads = from_objects({"train": clean}, None, "auto", ""), clean.reads
     assert load_data(validate(trainer.compose(["dataset=given"])).dataset, given).train.groups is None
     assert clean.reads == reads + 60
+
+
+@needs_rclone
+@pytest.mark.slow
+def test_remote_shards_are_all_compared_if_a_sample_holds_copies(tmp_path):
+    for shard in range(24):
+        images = [each for n in range(4) for each in (scene([shard, n]), scene([shard, n])[:, ::-1].copy())]
+        pairs = [((f"{shard}x{n}.png", encode(each)), (f"{shard}x{n}.cls", n // 4)) for n, each in enumerate(images)]
+        write_tar(tmp_path / f"bucket/train-{shard:02}.tar", [each for pair in pairs for each in pair])
+    with served(tmp_path):
+        data = load(
+            "dataset=shards", "dataset.root=s3://bucket", "dataset.shuffle_mb=0.1", "dataset.group_pattern=null"
+        )
+    assert data.train.images.blocks.sizes.sum() > data.train.images.blocks.mixed_bytes and group_sizes(data) == {2}
 
 
 def test_a_manifest_tells_which_new_images_were_seen(tmp_path):

@@ -22,6 +22,7 @@ from trainer.errors import UserError
 
 TEXT_KEYS = ("name", "notes")
 _PATTERN_KEYS = ("dataset.label_pattern", "dataset.group_pattern")
+_PLAIN_WORD = re.compile(r"(?!(null|true|false|yes|no|on|off|inf|nan)$)[a-z][\w./-]*", re.IGNORECASE | re.ASCII)
 _OVERRIDE = re.compile(r"(?P<prefix>\+\+|\+|~|)(?P<key>[\w$@/-]+(?:\.[\w$@/-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
 
 
@@ -69,8 +70,8 @@ def is_pattern(key: str, typed: str) -> bool:
 
 
 def quote(text: str) -> str:
-    """Return `text` as a string in Hydra's grammar."""
-    return QuotedString(text, Quote.double).with_quotes()
+    """Return `text` as a string in Hydra's grammar, with quotes unless it is a plain word."""
+    return text if _PLAIN_WORD.fullmatch(text) else QuotedString(text, Quote.double).with_quotes()
 
 
 def shell_word(text: str) -> str:

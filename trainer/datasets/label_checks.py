@@ -38,7 +38,7 @@ def one_each(counts: Counter[str]) -> str:
     return (
         f"are different for {len(lone):,} of the {rows:,} images, as row numbers or names are: {listed(lone, 3)}. "
         "Choose the classes with dataset.label_column, or if the images lie in a folder for each class, read that with "
-        f"dataset=folder. If each is a class, {TAKE_AS_CLASSES}."
+        f"dataset=folder dataset.root=FOLDER. If each is a class, {TAKE_AS_CLASSES}."
     )
 
 

@@ -219,7 +219,7 @@ def prefixed(scope: Names, names: Names) -> Names:
 
 
 def _names(texts: Iterable[str]) -> Names:
-    return np.array([text.casefold() for text in texts], object)
+    return np.array([text.casefold().strip(" .") for text in texts], object)
 
 
 def _by_pattern(paths: list[str], pattern: str) -> Candidate:

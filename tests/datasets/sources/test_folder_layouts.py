@@ -240,6 +240,7 @@ def test_a_class_may_be_named_like_a_split(tmp_path, layout, classes):
         ("photo/images/{cat,dog}/#.jpg sketch/{cat,dog}/#.jpg", ["cat dog", "photo sketch"]),
         ("{ann,bo}/sick/#.jpg {cy,di}/well/#.jpg ed/{sick,well}/#.jpg", ["sick well", "ann bo cy di ed"]),
         ("Patient_{1,2}/{sick,well}-#.jpg", ["sick well", "Patient_1 Patient_2"]),
+        ("Actor_{1,2}/{calm,sad}-#.jpg", ["calm sad", "Actor_1 Actor_2"]),
         ("{cat,dog,test}/#.jpg", ["cat dog test"]),
         ("{cat,dog}/#{,_mask}.png", ["cat dog"]),
         ("part_{1,2}/#.jpg", ["part_1 part_2"]),

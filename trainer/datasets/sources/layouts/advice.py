@@ -35,7 +35,7 @@ def refuse_lost_formats(root: Folder, rules: ReadingRules) -> None:
         if len(lost) > max(1, len(stems) * SMALL_SHARE):
             rules.doubt(
                 f"{len(lost):,} images in {folder.path} are in a format that is not read. {way_on(lost)} "
-                "To leave them out, set dataset.skip_unreadable=true"
+                f"{'To leave them out' if stems else 'If that folder is no class'}, set dataset.skip_unreadable=true"
             )
 
 

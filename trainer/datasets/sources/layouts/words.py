@@ -19,10 +19,13 @@ _SPLIT = re.compile(f"({'|'.join(SPLIT_OF_FOLDER_WORD)})(set|data|images)?")
 _STRUCTURE = re.compile(f"{_SPLIT.pattern}|{MASK}|{_IMAGES}|{_PART}|{_PLAIN}")
 _WORD = re.compile(r"(?i:ground[ _-]?truths?)|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 _NUMBERED_PART = re.compile(rf"(.*[\W_])?({_PART}|{_IMAGES})([\W_]*\d+([\W_]*of[\W_]*\d+)?|[\W_][a-z])", re.IGNORECASE)
-_SUBJECT = re.compile(
-    r"(patient|pat|subject|subj?|participant|case|study|session|scan|slide|video|vid|clip|seq(uence)?|track)(id)?[\W_]*\d+",
-    re.IGNORECASE,
+PERSON = (
+    r"subject|subj|person|pat(ient)?|speaker|participant|volunteer|individual|identity|user|writer|signer|driver|actor"
+    r"|donor|受试者|患者|病人"
 )
+# These name a subject only before a number. A column headed sequence or case may hold a few kinds.
+_RECORDING = r"sub|case|study|session|scan|slide|video|vid|clip|seq(uence)?|track"
+_SUBJECT = re.compile(rf"({PERSON}|{_RECORDING})(id)?[\W_]*\d+", re.IGNORECASE)
 _COUNTED = re.compile(r"(?!class|label|grade|stage|type|level|digit|[cn]\d)[^\W\d]+[\W_]*\d+", re.IGNORECASE)
 _DATE = re.compile(r"(19|20)\d\d([\W_]?\d\d){0,2}")
 

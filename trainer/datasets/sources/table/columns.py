@@ -10,6 +10,7 @@ from pydantic import Field
 from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.labels import Labelling
+from trainer.datasets.sources.layouts.words import PERSON
 from trainer.datasets.sources.table.rows import Row
 from trainer.datasets.split_names import plain
 from trainer.datasets.targets.classes import CLASSES
@@ -32,10 +33,7 @@ USUAL_NAMES = {
     ),
     "group": (r"group(id)?|分组", r"(patient|lesion)(id)?|subjectid"),
 }
-SUBJECT = re.compile(
-    r"(subject|subj|person|patient|speaker|participant|volunteer|individual|identity|user|writer|signer|driver|actor"
-    r"|donor)(id|no|nr|num|number|name|code)?|受试者|患者|病人"
-)
+SUBJECT = re.compile(f"({PERSON})(id|no|nr|num|number|name|code)?")
 FEWEST_PIXELS = 16
 
 _PIXEL_NAME = re.compile(r"(pixel|px|pix)\d+|\d+x\d+")
