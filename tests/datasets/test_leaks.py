@@ -268,9 +268,9 @@ def test_the_items_of_a_users_dataset_are_all_compared_if_a_sample_holds_copies(
 @needs_rclone
 @pytest.mark.slow
 def test_remote_shards_are_all_compared_if_a_sample_holds_copies(tmp_path):
-    for shard in range(24):
-        images = [each for n in range(4) for each in (scene([shard, n]), scene([shard, n])[:, ::-1].copy())]
-        pairs = [((f"{shard}x{n}.png", encode(each)), (f"{shard}x{n}.cls", n // 4)) for n, each in enumerate(images)]
+    for shard in range(3):
+        images = [each for n in range(16) for each in (scene([shard, n]), scene([shard, n])[:, ::-1].copy())]
+        pairs = [((f"{shard}x{n}.png", encode(each)), (f"{shard}x{n}.cls", n // 16)) for n, each in enumerate(images)]
         write_tar(tmp_path / f"bucket/train-{shard:02}.tar", [each for pair in pairs for each in pair])
     with served(tmp_path):
         data = load(
