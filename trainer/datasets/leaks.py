@@ -168,10 +168,9 @@ def _grouped(split: Split, groups: Indices, subjects: Names, copies: Names) -> S
 def _without_overlap(data: Data, kinship: Kinship, subjects: Indices, config: DatasetConfig) -> Data:
     """Leave out the training rows, and the validation rows, that have a copy or their subject in a later split."""
     sides = np.repeat(list(data.splits), list(map(len, data.splits.values())))
-    held_out = [name for name in data.splits if name == "test" or (name == "val" and config.fold is None)]
-    for name, leave_out in (("train", _without_training_rows), ("val", _without_validation_rows)):
-        if not (later := [each for each in held_out if each != name]) or name not in ("train", *held_out):
-            continue
+    later = [name for name in data.splits if name != "val" or config.fold is None]  # a fold takes its place
+    while later[1:]:
+        name, *later = later
         own, theirs = sides == name, np.isin(sides, later)
         by_copy, by_subject = (np.isin(each[own], each[theirs]) for each in (kinship.copies, subjects))
         shared = ["a copy"] if by_copy.any() else []
@@ -179,28 +178,23 @@ def _without_overlap(data: Data, kinship: Kinship, subjects: Indices, config: Da
             title = kinship.subjects.title or data.details.get("columns", {}).get("group", "group")
             shared.append(f"the same subject ({title})")
         if shared:
-            data = leave_out(data, by_copy | by_subject, f"{' or '.join(shared)} in {' or '.join(later)}")
+            data = _left_out(data, name, by_copy | by_subject, f"{' or '.join(shared)} in {' or '.join(later)}")
     return data
 
 
-def _without_training_rows(data: Data, overlap: Mask, reason: str) -> Data:
-    """Take these training rows out with a warning, or stop if a class would be lost."""
-    train, count = replace(data.train, rows=data.train.rows[~overlap]), int(overlap.sum())
-    problem = f"{count:,} of the {len(overlap):,} training images have {reason}"
-    lost = np.setdiff1d(data.train.chosen_strata, train.chosen_strata)
-    if not train or (len(lost) and train.strata is None):
-        of = f" of {listed(data.classes[label] for label in lost)}" if train else ""
+def _left_out(data: Data, name: str, overlap: Mask, reason: str) -> Data:
+    """Take these rows out of a split with a warning, or stop if training would lose a class."""
+    split, count = data.splits[name], int(overlap.sum())
+    rest = replace(split, rows=split.rows[~overlap])
+    problem = f"{count:,} of the {len(split):,} {'validation' if name == 'val' else 'training'} images have {reason}"
+    data = replace(data, warnings=[*data.warnings, f"{problem}, and are left out (dataset.overlap=drop)."])
+    if name == "val":  # without any, some training rows are held out
+        return replace(data, val=rest or None, details={**data.details, "val_overlap": count})
+    lost = np.setdiff1d(split.chosen_strata, rest.chosen_strata)
+    if not rest or (len(lost) and rest.strata is None):
+        of = f" of {listed(data.classes[label] for label in lost)}" if rest else ""
         raise UserError(
             f"{problem}, and without them none{of} would be left. Divide the data so that each lies in one split. "
             "If the model will only ever be used on these same ones, set dataset.overlap=keep."
         )
-    warning = f"{problem}, and are left out (dataset.overlap=drop)."
-    return replace(data, train=train, warnings=[*data.warnings, warning], details={**data.details, "overlap": count})
-
-
-def _without_validation_rows(data: Data, overlap: Mask, reason: str) -> Data:
-    """Take these validation rows out with a warning. If none is left, the data has no validation split of its own."""
-    val, count = data.splits["val"], int(overlap.sum())
-    warning = f"{count:,} of the {len(val):,} validation images have {reason}, and are left out (dataset.overlap=drop)."
-    data = replace(data, warnings=[*data.warnings, warning], details={**data.details, "val_overlap": count})
-    return replace(data, val=replace(val, rows=val.rows[~overlap]) or None)
+    return replace(data, train=rest, details={**data.details, "overlap": count})
