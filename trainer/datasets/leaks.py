@@ -13,7 +13,7 @@ from trainer.datasets.holdout import Mask
 from trainer.datasets.images.copies import connected
 from trainer.datasets.images.files import FileImages, PathArray
 from trainer.datasets.images.likeness import ALIKE, Looks, groups_of, merge_groups
-from trainer.datasets.images.sketches import SKETCH, Sketches, near_copies, sketch, sketch_afresh
+from trainer.datasets.images.sketches import SKETCH, Sketches, near_copies, sketch
 from trainer.datasets.subjects import Candidate, Names, Samples, candidates, find_subjects, prefixed
 from trainer.errors import UserError
 from trainer.reporting.text import listed
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from trainer.datasets.stored_manifest import StoredManifest
 
 SAMPLED_BLOCKS, SAMPLED_ITEMS = 8, 5000  # of large remote shards, and of a user's Dataset
-COMMON = 0.01  # pairs of copies for each image of a sample
+COMMON = 0.01  # with more copies than this share in a sample, every image is read
 
 
 class Kinship(NamedTuple):
@@ -38,22 +38,28 @@ class Kinship(NamedTuple):
 
 
 @threadpool_limits.wrap(1, "blas")  # the products are small, and idle threads would spin on the decoders' cores
-def find_kinship(data: Data, config: DatasetConfig) -> Kinship | None:
+def find_kinship(data: Data, config: DatasetConfig, *, may_sample: bool = True) -> Kinship | None:
     """Find the copies and the subjects, or return None if no key asks for them."""
     compares = config.group_duplicates == "auto" or config.overlap == "drop"
     if not data.train or not (compares or config.group_pattern or config.group_column not in ("auto", None)):
         return None
     splits = data.splits
+    is_read = compares or config.group_pattern == "auto"
+    may_sample &= config.group_duplicates is not True
+    parts = [_sketches(data, each, may_sample) if is_read else np.zeros(len(each), SKETCH) for each in splits.values()]
+    sketches = np.concatenate(parts)
+    samples = Samples(data, splits, sketches)
+    pairs = near_copies(sketches, samples.classes.max() + 1)
+    read = sketches["is_read"].sum()
+    if may_sample and read < len(sketches) and len(pairs) > COMMON * read:
+        return find_kinship(data, config, may_sample=False)
     digests = np.concatenate([_digests(each) for each in splits.values()])
-    sketches, pairs = np.zeros(len(digests), SKETCH), np.zeros((0, 2), np.int64)
-    if compares or config.group_pattern == "auto":
-        sketches, pairs = _sketches_and_copies(data, may_sample=config.group_duplicates is not True)
-    if all(isinstance(each.paths, PathArray) for each in splits.values()):  # a file's digest covers only a part
-        digests ^= digests_of(each.tobytes() for each in sketches)
+    if isinstance(data.train.paths, PathArray):  # a file's digest covers only a part
+        digests ^= digests_of(each.tobytes() for each in sketches) * (digests > 0)
     is_flat = sketches["is_read"] & ~sketches["detail"].any((1, 2))
     copies = groups_of(np.where(is_flat, 0, digests))
-    subjects = find_subjects(Samples(data, splits, sketches), config)
-    return Kinship(merge_groups(copies, connected(len(copies), pairs.tolist())), subjects, sketches)
+    near = connected(len(copies), pairs.tolist())
+    return Kinship(merge_groups(copies, near), find_subjects(samples, config), sketches)
 
 
 def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:
@@ -92,37 +98,21 @@ def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: Da
     return seen
 
 
-def _sketches_and_copies(data: Data, may_sample: bool) -> tuple[Sketches, Indices]:
-    """Sketch all splits, and pair the near copies. A sample will do unless it shows that copies are common."""
-    sketches = np.concatenate([_sketches(data, each, may_sample) for each in data.splits.values()])
-    pairs = near_copies(sketches, len(data.classes) if data.train.strata is None else 1)
-    is_read = sketches["is_read"]
-    if may_sample and not is_read.all() and len(pairs) > COMMON * is_read.sum():
-        return _sketches_and_copies(data, may_sample=False)
-    return sketches, pairs
-
-
 def _sketches(data: Data, split: Split, may_sample: bool) -> Sketches:
     """Sketch the chosen rows, or a sample of those that are costly to read."""
     images, rows = split.images, split.rows
-    if images.runs_user_code and not len(split.paths):
-        return _sketches_of_items(split, SAMPLED_ITEMS if may_sample else len(split))
+    if images.runs_user_code and not split.paths:
+        from trainer.datasets.sources.torch_dataset import seeded
+
+        rows = np.random.default_rng(0).permutation(rows)[: SAMPLED_ITEMS if may_sample else None]
+        with seeded(0):
+            return sketch(images, rows)[split.rows]
     if (blocks := images.blocks) and may_sample and is_url(data.source) and blocks.sizes.sum() > blocks.mixed_bytes:
         rows = blocks.sample(rows, SAMPLED_BLOCKS)
     # A file is read itself, so that the split does not depend on how its pixels are cached, shrunk or augmented.
     images = FileImages(split.paths, 3) if images.runs_user_code else images
     images = next((files for files in data.files.values() if files.paths is split.paths), images)
     return sketch(images, rows)[split.rows]
-
-
-def _sketches_of_items(split: Split, most: int) -> Sketches:
-    """Sketch some items of a user's Dataset. Nothing tells when those change, so nothing is cached."""
-    from trainer.datasets.sources.torch_dataset import seeded
-
-    sketches, sample = np.zeros(len(split), SKETCH), np.sort(np.random.default_rng(0).permutation(len(split))[:most])
-    with seeded(0):
-        sketches[sample] = sketch_afresh(split.images, split.rows[sample])
-    return sketches
 
 
 def _digests(split: Split) -> Digests:
@@ -143,24 +133,23 @@ def _spread(split: Split, values: Any, fill: Any = 0) -> Any:
 
 def _with_groups(data: Data, groups: Indices, subjects: Names, title: str) -> Data:
     """Give each split its part of the groups, and record what they are by."""
-    copies = np.where(np.bincount(groups)[groups] > 1, "copies " + groups.astype(str).astype(object), "")
     splits, start = dict[str, Any](), 0
     for name, split in data.splits.items():
         part = slice(start, start + len(split))
-        splits[name] = _grouped(split, groups[part], subjects[part], copies[part])
+        splits[name] = _grouped(split, groups[part], subjects[part])
         start += len(split)
     word = " and" if ", grouped by " in data.source else ", grouped by"
     return replace(data, source=f"{data.source}{word} {title}", details={**data.details, "grouped_by": title}, **splits)
 
 
-def _grouped(split: Split, groups: Indices, subjects: Names, copies: Names) -> Split:
+def _grouped(split: Split, groups: Indices, subjects: Names) -> Split:
     if split.groups is not None and split.group_names is None:  # the caller's own
         given = np.unique(split.groups, return_inverse=True)[1][split.rows]
         groups = merge_groups(groups_of(groups + 1), groups_of(given + 1))  # as a key of 0 would stand alone
     return replace(
         split,
         groups=_spread(split, groups, -1),
-        group_names=_spread(split, np.where(subjects == "", copies, subjects), ""),
+        group_names=_spread(split, subjects, ""),
         group_digests=_spread(split, _name_digests(subjects)),
     )
 

@@ -104,11 +104,12 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
     def from_column(heading: str, override: str = "") -> Candidate:
         return Candidate(heading, samples.column(lambda split: split.columns.get(heading)), override)
 
+    has_column = "group" in samples.data.details.get("columns", {})
     if pattern not in ("auto", None):
         yield _by_pattern(samples.paths, str(pattern))
-    elif any(split.group_names is not None for split in samples.splits.values()):
+    elif has_column and any(split.group_names is not None for split in samples.splits.values()):
         yield Candidate("", samples.column(lambda split: split.group_names))
-    elif column not in ("auto", None) and "group" not in samples.data.details.get("columns", {}):
+    elif column not in ("auto", None) and not has_column:
         if str(column) not in headings:
             raise UserError(
                 f"dataset.group_column={column}: the data has no such column. "

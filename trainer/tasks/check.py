@@ -86,9 +86,9 @@ def _group_names(split: Split) -> list[str]:
     rows = np.sort(split.rows)
     if split.groups is None:
         return [""] * len(rows)
-    _, first, group, sizes = np.unique(split.groups, return_index=True, return_inverse=True, return_counts=True)
+    numbers, first, group, sizes = np.unique(split.groups, return_index=True, return_inverse=True, return_counts=True)
     names = [""] * len(split.groups) if split.group_names is None else split.group_names
-    return [names[first[at]] or (f"copies {at}" if sizes[at] > 1 else "") for at in group[rows].tolist()]
+    return [names[first[at]] or (f"copies {numbers[at]}" if sizes[at] > 1 else "") for at in group[rows].tolist()]
 
 
 def _columns(data: Data) -> Iterator[tuple[str, str]]:

@@ -2,8 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -45,6 +43,7 @@ _CACHED = np.dtype([("stamp", "<u8"), ("sketch", SKETCH)])
 def sketch(images: Images, rows: Indices) -> Sketches:
     """Return a sketch for each image, reading those of `rows` that the cache lacks."""
     table = np.zeros(len(images), _CACHED)
+    is_ours = not images.runs_user_code  # nothing tells when a user's items change, so they are not cached
     if isinstance(images, FileImages):  # a folder that grows keeps its entry
         key = f"{_NAME} from {images.paths[0]}, {_small_decoding(images).cache_key}"
         table["stamp"] = images.stamps()
@@ -55,22 +54,19 @@ def sketch(images: Images, rows: Indices) -> Sketches:
     _, found, places = np.intersect1d(table["stamp"], known["stamp"], return_indices=True)
     table[found] = known[places]
     if len(missing := np.setdiff1d(rows, found)):
-        table["sketch"][missing] = sketch_afresh(images, missing)
-        keep_bytes(key, table[table["sketch"]["is_read"]].tobytes())
+        title = f"Comparing {len(missing):,} images"
+        thumbnails = map_rows(
+            lambda row: _thumbnail(images, row), missing.tolist(), rows_per_task=32, in_threads=is_ours, title=title
+        )
+        for start in range(0, len(missing), CHUNK):
+            part = missing[start : start + CHUNK]
+            table["sketch"][part] = _sketches_of(np.array([next(thumbnails) for _ in part], np.float32))
+        thumbnails.close()
+        if images.blocks:
+            images.blocks.release()
+        if is_ours:
+            keep_bytes(key, table[table["sketch"]["is_read"]].tobytes())
     return table["sketch"]
-
-
-def sketch_afresh(images: Images, rows: Indices) -> Sketches:
-    """Read and sketch the images of `rows`, without the cache."""
-    read, title = partial(_thumbnail, images), f"Comparing {len(rows):,} images"
-    thumbnails = map_rows(read, rows.tolist(), rows_per_task=32, in_threads=not images.runs_user_code, title=title)
-    sketches = np.zeros(len(rows), SKETCH)
-    for start in range(0, len(rows), CHUNK):
-        sketches[start : start + CHUNK] = _sketches_of(np.array(list(islice(thumbnails, CHUNK)), np.float32))
-    thumbnails.close()
-    if images.blocks:
-        images.blocks.release()
-    return sketches
 
 
 def _small_decoding(images: EncodedImages) -> Decoding:

@@ -1,7 +1,6 @@
 """Arrays, tensors and Datasets that are handed over as Python objects."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,9 +38,10 @@ def from_objects(
             arrays[split], labels[split] = _stacked(pair[0], split), labelling.plain(pair[1], split)
             value_range, found = chosen_range(value_range, arrays[split], warnings)
         elif is_map_style(given) and not isinstance(given, np.ndarray | Tensor):
-            images[split] = wrapped = UserImages(given, split, layout, labelling, value_range)
+            images[split] = wrapped = UserImages(given, split, layout, labelling, value_range, warnings)
             labels[split], value_range, found = wrapped.labels(), wrapped.value_range, wrapped.details
-            warnings += wrapped.warnings
+            if wrapped.scale.warning and split == "train":
+                warnings.append(wrapped.scale.warning)
             if classes is None and (own := class_names(given)) and (split == "train" or names):
                 names = names or own
                 labels[split] = labelling.named(labels[split], own, split)
@@ -54,10 +54,9 @@ def from_objects(
     if arrays:
         pixels = as_pixels(arrays, layout, warnings, value_range)
         images |= {split: ArrayImages(each) for split, each in pixels.items()}
-    rows = {split: Rows(images[split], labels[split], are_plain=True) for split in splits}
-    for split, given in splits.items():
-        if files := listed_files(given):
-            rows[split] = replace(rows[split], paths=files.paths, digests=files.digests())
+    rows = {
+        split: Rows(images[split], labels[split], are_plain=True, **listed_files(splits[split])) for split in splits
+    }
     return assemble(Manifest(rows, source, warnings, names, details=details), labelling)
 
 

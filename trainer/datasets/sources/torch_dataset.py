@@ -47,21 +47,21 @@ class UserImages(Images):
 
     runs_user_code = True
 
-    def __init__(self, dataset: Any, split: str, layout: Layout, labelling: Labelling, choice: RangeChoice) -> None:
+    def __init__(
+        self, dataset: Any, split: str, layout: Layout, labelling: Labelling, choice: RangeChoice, warnings: list[str]
+    ) -> None:
         if not len(dataset):
             raise UserError(f"The {split} data set, a {type(dataset).__name__}, is empty.")
         self.dataset, self.split, self.layout, self._labelling = dataset, split, layout, labelling
         self.namer = partial(_item_name, split)
         self._stated: np.ndarray | None = None
         self._probed = sorted(set(np.linspace(0, len(dataset) - 1, PROBED_ITEMS, dtype=int).tolist()))
-        self.value_range, self.warnings = choice, list[str]()
+        self.value_range = choice
         values = np.concatenate(self._probe(), axis=None)[None] if choice == "auto" else None
-        self.value_range, self.details = chosen_range(choice, values, self.warnings)
+        self.value_range, self.details = chosen_range(choice, values, warnings)
         probes = self._probe()
         self.channels = max(each.shape[2] for each in probes)
         self.scale = ValueRange.of(probes)
-        if self.scale.warning and split == "train":
-            self.warnings.append(self.scale.warning)
         # Items with randomness that no seed reaches cannot tell whether the data has changed.
         repeatable = _checksum(probes) == _checksum(self._probe())
         self._fingerprint = f"{len(dataset)} items:{_checksum(probes) if repeatable else 'random'}"
@@ -160,10 +160,10 @@ def _item_name(split: str, row: int) -> str:
     return f"item {row} of the {split} data set"
 
 
-def listed_files(dataset: Any) -> FileImages | None:
-    """Return the files that a data set lists, as `ImageFolder` does."""
-    paths = _stated(dataset, _own_files)
-    return FileImages(paths, 3) if paths else None
+def listed_files(dataset: Any) -> dict[str, Any]:
+    """Return the paths and the digests of the files that a data set lists, as `ImageFolder` does."""
+    files = FileImages(_stated(dataset, _own_files) or (), 3)
+    return {"paths": files.paths, "digests": files.digests()} if files else {}
 
 
 def _stated(dataset: Any, own: Callable[[Any], list[Any] | None]) -> list[Any] | None:
