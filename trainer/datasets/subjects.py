@@ -179,7 +179,7 @@ class _Judge:
         count = self._samples.groups_per_class(groups)
         if count >= FEWEST and likeness > ALIKE:
             self._passed.append((len(np.unique(groups)), candidate._replace(names=names)))
-        elif count > 1 and likeness > UNMISTAKABLE and np.equal(*classes[pairs.T]).all() and classes.any():
+        elif count >= 2 and likeness > UNMISTAKABLE and np.equal(*classes[pairs.T]).all() and classes.any():
             self.too_few.append(candidate)
 
     def combined(self) -> Candidate | None:
@@ -220,7 +220,7 @@ def prefixed(scope: Names, names: Names) -> Names:
 
 
 def _names(texts: Iterable[str]) -> Names:
-    return np.array([text.casefold().strip(" .") for text in texts], object)
+    return np.array([text.casefold() for text in texts], object)
 
 
 def _by_pattern(paths: list[str], pattern: str) -> Candidate:

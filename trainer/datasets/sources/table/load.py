@@ -40,9 +40,8 @@ def load_table(
             files = {rows.table for rows in splits.values()}
             raise UserError(f"Some of {listed(files)} hold pixels and some name files. Use one kind.")
         shaped = {split: _shaped(each, image_shape, file) for split, each in flat.items()}
-        with np.errstate(invalid="ignore"):
-            whole = shaped["train"].astype(np.uint16)
-        sample = whole if np.array_equal(whole, shaped["train"]) else None
+        train = shaped["train"]
+        sample = train.astype(np.uint16) if train.min() >= 0 and train.max() < 2**16 else None
         value_range, details = chosen_range(options.value_range, sample, tables.warnings)
         for split, pixels in as_pixels(shaped, "auto", tables.warnings, value_range).items():
             splits[split] = replace(splits[split], sources=ArrayImages(pixels))
