@@ -1,5 +1,6 @@
 """Copies and subjects stay on one side of every split, whatever the source."""
 
+import json
 import shlex
 from itertools import product
 
@@ -15,6 +16,7 @@ from torchvision.transforms import RandomCrop
 import trainer
 from tests.datasets.image_files import encode, noise
 from tests.datasets.sources.shards.making import needs_rclone, served, write_tar
+from trainer.cli import main
 from trainer.config import validate
 from trainer.datasets import leaks, load_data, read_data
 from trainer.datasets.base import ArrayImages
@@ -24,6 +26,7 @@ from trainer.datasets.sources.given import from_objects
 from trainer.datasets.stored_manifest import StoredManifest
 from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
+from trainer.objectives.base import share_interval
 
 UNGUARDED = ["dataset.group_duplicates=false", "dataset.group_pattern=null", "dataset.overlap=keep"]
 
@@ -387,6 +390,20 @@ def test_a_run_is_reopened_without_the_rows_that_it_left_out(tmp_path, strategy)
     assert data.details["overlap"]
     assert model.evaluate(split="train")["samples"] == len(data.train)
     assert model.evaluate(split="val")["samples"] == len(data.val)
+
+
+@pytest.mark.slow
+def test_other_data_is_scored_by_its_subjects_and_without_the_items_that_were_seen(tmp_path):
+    items = [(scene(n), "ab"[n % 2]) for n in range(20)]
+    words = ["model=mlp", "train.epochs=1", "dataset.val_fraction=0", f"output_dir={tmp_path / 'run'}"]
+    trainer.fit(trainer.compose(["dataset=given", *words]), train=items[:12])
+    assert trainer.load(tmp_path / "run").evaluate(items)["samples"] == 8
+    other = write(tmp_path / "other", subjects("{c}/p{s}/{n}.png"))
+    assert main(["task=evaluate", f"run={tmp_path / 'run'}", *other, f"output={tmp_path / 'scores.json'}"]) == 0
+    scores = json.loads((tmp_path / "scores.json").read_text(encoding="utf-8"))
+    assert scores["samples"] == 80 and scores["accuracy_interval"] == pytest.approx(
+        share_interval(scores["accuracy"], 20)
+    )
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from trainer.errors import UserError
 
 TEXT_KEYS = ("name", "notes")
 _PATTERN_KEYS = ("dataset.label_pattern", "dataset.group_pattern")
-_PLAIN_WORD = re.compile(r"(?!(null|true|false|yes|no|on|off|inf|nan)$)[a-z][\w./-]*", re.IGNORECASE | re.ASCII)
+_PLAIN_WORD = re.compile(r"(?ai)(?!(null|true|false|yes|no|on|off|inf|nan)$)[a-z][\w./-]*")
 _OVERRIDE = re.compile(r"(?P<prefix>\+\+|\+|~|)(?P<key>[\w$@/-]+(?:\.[\w$@/-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
 
 

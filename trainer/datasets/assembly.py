@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.datasets.base import Data, Images, Labels, Split, digests_of
+from trainer.datasets.base import Data, Images, Labels, Split, name_digests
 from trainer.datasets.images.files import FileImages, PathArray
 from trainer.datasets.images.opening import open_files, readable
 from trainer.datasets.labels import BadLabel, Labelling
@@ -106,6 +106,4 @@ def _grouped(split: Split, rows: Rows, kept: Any) -> Split:
     if not any(rows.groups):
         return split
     names = np.array(rows.groups, object)[kept]
-    digests = digests_of(name.casefold().encode() for name in names)
-    digests[names == ""] = 0
-    return replace(split, group_digests=digests, group_names=names)
+    return replace(split, group_digests=name_digests(names), group_names=names)

@@ -29,6 +29,11 @@ def digests_of(contents: Iterable[Any]) -> Digests:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64)
 
 
+def name_digests(names: NDArray[np.object_]) -> Digests:
+    """Return a number for each name, whatever its case, and 0 for an empty one."""
+    return digests_of(name.casefold().encode(errors="replace") for name in names) * (names != "")
+
+
 class Images(ABC):
     """Numbered images with the same channels. They pickle, so that spawned workers can read them."""
 

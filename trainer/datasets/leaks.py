@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from trainer.config.paths import is_url
 from trainer.config.schema import DatasetConfig
-from trainer.datasets.base import Data, Digests, Indices, Split, digests_of
+from trainer.datasets.base import Data, Digests, Indices, Split, digests_of, name_digests
 from trainer.datasets.holdout import Mask
 from trainer.datasets.images.copies import connected
 from trainer.datasets.images.files import FileImages, PathArray
@@ -90,7 +90,7 @@ def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: Da
     groups, order = groups_of(subjects), np.argsort(subjects)
     for each in candidates(samples, config):
         for names in (each.names, prefixed(samples.class_names, each.names)):
-            digests = _name_digests(names)
+            digests = name_digests(names)
             rows = np.flatnonzero(np.isin(digests, subjects) & (digests > 0))
             pairs = np.column_stack([count + rows, order[subjects.searchsorted(digests[rows], sorter=order)]])
             if not each.override or looks.likeness(groups, pairs, errors=1).max() > ALIKE:
@@ -120,10 +120,6 @@ def _digests(split: Split) -> Digests:
     return np.zeros(len(split), np.uint64) if digests is None else digests[split.rows]
 
 
-def _name_digests(names: Names) -> Digests:
-    return digests_of(name.casefold().encode(errors="replace") for name in names) * (names != "")
-
-
 def _spread(split: Split, values: Any, fill: Any = 0) -> Any:
     """Return the values of the chosen rows with an entry for every row."""
     spread = np.full(len(split.labels), fill, values.dtype)
@@ -150,13 +146,13 @@ def _grouped(split: Split, groups: Indices, subjects: Names) -> Split:
         split,
         groups=_spread(split, groups, -1),
         group_names=_spread(split, subjects, ""),
-        group_digests=_spread(split, _name_digests(subjects)),
+        group_digests=_spread(split, name_digests(subjects)),
     )
 
 
 def _without_overlap(data: Data, kinship: Kinship, subjects: Indices, config: DatasetConfig) -> Data:
     """Leave out the training rows, and the validation rows, that have a copy or their subject in a later split."""
-    sides = np.repeat(list(data.splits), list(map(len, data.splits.values())))
+    sides = Samples(data, data.splits, kinship.sketches).sides
     later = [name for name in data.splits if name != "val" or config.fold is None]  # a fold takes its place
     while later[1:]:
         name, *later = later
@@ -164,7 +160,7 @@ def _without_overlap(data: Data, kinship: Kinship, subjects: Indices, config: Da
         by_copy, by_subject = (np.isin(each[own], each[theirs]) for each in (kinship.copies, subjects))
         shared = ["a copy"] if by_copy.any() else []
         if kinship.subjects and by_subject.any():
-            title = kinship.subjects.title or data.details.get("columns", {}).get("group", "group")
+            title = kinship.subjects.title or data.details["columns"]["group"]
             shared.append(f"the same subject ({title})")
         if shared:
             data = _left_out(data, name, by_copy | by_subject, f"{' or '.join(shared)} in {' or '.join(later)}")

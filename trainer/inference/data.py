@@ -61,7 +61,8 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
     if config != stored and config.corrections == stored.corrections and not (is_same and _has_own_test(trained, data)):
         config = config.model_copy(update={"corrections": None})  # they were made for other images
     if not is_same and (is_named or trained.config.dataset != stored):
-        return load_data(config.unsplit, data, labelling), False
+        grouping = config.model_dump(include={"group_duplicates", "group_pattern"})  # an interval counts groups
+        return load_data(config.unsplit.model_copy(update=grouping), data, labelling), False
     if not is_same:
         warnings.append(
             "The training images have changed since the run, so a held-out split may differ from the one it had."
@@ -117,10 +118,11 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
         )
     seen = seen_among(trained, data, split, is_own=is_own)
     manifest = _manifest_of(trained)
-    if seen is not None and manifest and not (is_recorded and trained.stored.dataset.overlap == "drop"):
-        seen |= seen_before(manifest, data, split, trained.config.dataset)
     others = None if seen is None or trained.checkpoint.get(PARTIAL) else 0  # trained on, beyond those found
-    if seen is None or not (count := int(seen.sum())):
+    seen = np.zeros(len(split), bool) if seen is None else seen
+    if manifest and not (is_recorded and trained.stored.dataset.overlap == "drop"):
+        seen |= seen_before(manifest, data, split, trained.config.dataset)
+    if not (count := int(seen.sum())):
         return Unseen(split, others, 0, [])
     finding = f"The model was trained on {count:,} of {scored}, or on copies or the same subjects"
     if wanted == "train" or is_recorded:
