@@ -58,8 +58,9 @@ def find_kinship(data: Data, config: DatasetConfig, *, may_sample: bool = True) 
         digests ^= digests_of(each.tobytes() for each in sketches) * (digests > 0)
     is_flat = sketches["is_read"] & ~sketches["detail"].any((1, 2))
     copies = groups_of(np.where(is_flat, 0, digests))
-    near = connected(len(copies), pairs.tolist())
-    return Kinship(merge_groups(copies, near), find_subjects(samples, config), sketches)
+    return Kinship(
+        merge_groups(copies, connected(len(copies), pairs.tolist())), find_subjects(samples, config), sketches
+    )
 
 
 def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:

@@ -86,8 +86,8 @@ class StoredManifest:
             split, (folder, names) = data.splits[name], _below_one_folder(files.paths)
             folders[name] = _route_to(folder, places)
             places[f"{name} images"] = folder
-            own = {"paths": names, "checksums": files.checksums()}
-            own |= {"labels": split.labels, "group_digests": split.group_digests}
+            own = {"paths": names, "checksums": files.checksums(), "labels": split.labels}
+            own["group_digests"] = split.group_digests
             columns |= {f"{name}/{key}": column for key, column in own.items()}
         # Whether the cache has room is found out anew each time.
         texts = {"source": data.source, "warnings": [each for each in data.warnings if "cannot be cached" not in each]}

@@ -63,8 +63,8 @@ def load_custom(component: DatasetConfig, labelling: Labelling) -> Data:
 def _refuse_shared_names(config: DatasetConfig, args: dict[str, Any]) -> None:
     """Refuse a value for a key of ours that has the name of one of the target's arguments, unless that is given too."""
     changed = config.model_dump(exclude_defaults=True, exclude={"name", "target", *config.arguments, *args})
-    if "value_range" not in args and isinstance(config.arguments.get("value_range"), list):
-        changed["value_range"] = config.arguments["value_range"]
+    if "value_range" not in args and isinstance(given := config.arguments.get("value_range"), list):
+        changed["value_range"] = given
     for name in changed.keys() & parameter_names(import_target(config.target, "dataset")):
         config.doubt(
             f"dataset.{name} is one of trainer's own keys, and {config.target} has an argument of that name. "

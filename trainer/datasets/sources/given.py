@@ -52,7 +52,7 @@ def from_objects(
             )
         details |= found
     if arrays:
-        pixels = as_pixels(arrays, layout, warnings, value_range)
+        pixels = as_pixels(arrays, layout, warnings, value_range)  # type: ignore[arg-type]
         images |= {split: ArrayImages(each) for split, each in pixels.items()}
     rows = {
         split: Rows(images[split], labels[split], are_plain=True, **listed_files(splits[split])) for split in splits
