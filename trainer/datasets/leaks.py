@@ -38,7 +38,7 @@ class Kinship(NamedTuple):
 
 
 @threadpool_limits.wrap(1, "blas")  # the products are small, and idle threads would spin on the decoders' cores
-def find_kinship(data: Data, config: DatasetConfig, *, may_sample: bool = True) -> Kinship | None:
+def find_kinship(data: Data, config: DatasetConfig, may_sample: bool = True) -> Kinship | None:
     """Find the copies and the subjects, or return None if no key asks for them."""
     compares = config.group_duplicates == "auto" or config.overlap == "drop"
     if not data.train or not (compares or config.group_pattern or config.group_column not in ("auto", None)):
