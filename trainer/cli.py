@@ -1,6 +1,7 @@
 """The command line: compose the config, hand it to a task, and turn the outcome into an exit status."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -155,8 +156,11 @@ def _run_task(overrides: Sequence[str], config_dir: str | None) -> None:
     typed = validate(config)
     if typed.task != "init":
         _greet(typed.task)
+    is_new_process = "torch" not in sys.modules
     # The task loads torch before the user's folder is searched, so a file there cannot stand in for a library.
     task = importlib.import_module(f"trainer.tasks.{typed.task}")
+    if is_new_process:
+        gc.freeze()  # or Python would spend a second on collecting the libraries' objects as it ends
     with importing_from([typed.working_dir]), ExitStack() as stack:
         if typed.task in ("evaluate", "predict", "export", "check", "audit"):  # the others see to these themselves
             stack.enter_context(Signals(f"during task={typed.task}").handled())

@@ -4,16 +4,15 @@ defaults:
   - override /transform: flip
   - override /optimizer: muon_short
   - override /scheduler: linear
-  - override /loss: smoothed
+  - override /loss: lightly_smoothed
   - override /model: mirrornet
   - override /dataset: cifar10
 
+tta: flip_shift
 dataset:
   val_fraction: 0          # the last epoch is always the best; give it a share before you tune anything
 model:
   widths: [64, 160]
-loader:
-  batch_size: 192
 scheduler:
   warmup_fraction: 0.0
 train:

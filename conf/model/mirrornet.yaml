@@ -4,6 +4,7 @@ defaults:
   - speednet@model
   - _self_
   - override /optimizer: muon_short
+  - override /loss: lightly_smoothed
 
 model:
   widths: [64, 128]
@@ -13,9 +14,10 @@ model:
   halving_kernel: 2
   mirrored: true
   activation: relu
+  norm_momentum: 0.15
 loader:
-  batch_size: 256
+  batch_size: 384
 train:
-  epochs: 6
+  epochs: 5
   split_batch: true
-  progressive_resize: [0.75, 0.875, 1]
+  progressive_resize: [0.625, 0.875, 1]

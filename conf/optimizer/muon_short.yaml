@@ -3,10 +3,10 @@ defaults:
   - muon
   - _self_
 
-lr: 0.12
+lr: 0.15
 groups:
   rest:
-    lr: 0.003
+    lr: 0.005
   biases:
     select: vectors
     lr: 0.04

@@ -41,7 +41,7 @@ class Vector:
         return self.new(self.builder.select(is_larger, self.value, _raw(other)))
 
     def exp(self) -> "Vector":
-        """Return e to a power of at most 25, within 1e-5 up to 0: a 64th of it by Taylor's series, squared six times."""
+        """Return e to this power, within 1e-5 up to 0: a 64th of it by Taylor's series, squared six times."""
         part = self.max(-30) * (1 / 64)
         power = ((part * (1 / 6) + 1 / 2) * part + 1) * part + 1
         for _ in range(6):
