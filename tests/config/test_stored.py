@@ -4,6 +4,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from trainer.config import changed_keys, compose, load_stored, pin_paths, validate
+from trainer.config.migration import upgrade_config
 from trainer.config.tree import unresolved
 from trainer.config.trust import remember_config
 from trainer.errors import UserError
@@ -85,3 +86,10 @@ def test_a_stored_config_that_multiplies_is_refused(tmp_path):
     (tmp_path / "config.yaml").write_text("\n".join(lines), encoding="utf-8")
     with pytest.raises(UserError, match="expands to more than 100,000 values"):
         load_stored(tmp_path)
+
+
+@pytest.mark.parametrize(("columns", "kept"), [({"label": "y"}, None), ({"image": "x", "label": "y"}, [0, 4095])])
+def test_a_value_range_that_an_earlier_table_of_pixels_ignored_stays_ignored(columns, kept):
+    dataset = {"_target_": "trainer.datasets.sources.table.load.load_table", "value_range": [0, 4095]}
+    upgraded = upgrade_config({"dataset": dataset}, lambda: {"dataset": {"columns": columns}})
+    assert upgraded["dataset"]["value_range"] == kept

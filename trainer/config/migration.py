@@ -72,14 +72,17 @@ def upgrade_config(tree: Tree, read_summary: Callable[[], Tree] = dict) -> Tree:
     for _, node in nodes(tree):
         if isinstance(node, dict) and str(node.get("_target_")) in RENAMED:
             node["_target_"] = RENAMED[node["_target_"]]
-    dataset = tree["dataset"]
+    dataset, summary = tree["dataset"], read_summary()
+    columns = (summary.get("dataset") or {}).get("columns")
+    if dataset.get("_target_") == _TABLE and columns and "image" not in columns:  # a table of pixels ignored it
+        dataset["value_range"] = None
     if not str(dataset.get("_target_")).startswith("trainer."):
         taken = {key: dataset.pop(key) for key in _LATER_KEYS if key in dataset}
         if taken:
             dataset["args"] = taken
     old = {"stable_split": False, **UNGROUPED, "strict_reading": False, **_OLD_READING.get(dataset.get("_target_"), {})}
     missing = {key: value for key, value in old.items() if key not in dataset}
-    chosen = {key: None if key == "train.max_steps" else "auto" for key in read_summary().get("chosen") or ()}
+    chosen = {key: None if key == "train.max_steps" else "auto" for key in summary.get("chosen") or ()}
     return tree | {
         "dataset": dataset | missing,
         **({"objective": _upgrade_objective(tree["objective"])} if "objective" in tree else {}),
