@@ -84,6 +84,19 @@ class Array:
         return self.builder.store(value, self.address(index), align=align)
 
 
+@dataclass(frozen=True)
+class _Pointer:
+    """Passes an array through ctypes, in half of the time that NumPy's `ndpointer` holds the GIL."""
+
+    dtype: type
+    may_be_strided: bool
+
+    def from_param(self, array: Any) -> ctypes.c_void_p:
+        if array.dtype != self.dtype or not (self.may_be_strided or array.flags.c_contiguous):
+            raise TypeError(f"The array must be contiguous, and of {self.dtype.__name__}.")
+        return ctypes.c_void_p(array.ctypes.data)
+
+
 class Function:
     """An LLVM function that is being written."""
 
@@ -98,8 +111,7 @@ class Function:
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arrays = [Array(self.builder, function.args[place], ELEMENTS[dtype]) for place, dtype in enumerate(arrays)]
         self.integers = [Int(self.builder, argument) for argument in function.args[len(arrays) :]]
-        self._types: list[Any] = [np.ctypeslib.ndpointer(dtype) for dtype in arrays[:strided]]
-        self._types += [np.ctypeslib.ndpointer(dtype, flags="C") for dtype in arrays[strided:]]
+        self._types: list[Any] = [_Pointer(dtype, place < strided) for place, dtype in enumerate(arrays)]
         self._types += [ctypes.c_int64] * integers
 
     def choose(self, condition: Int, then: Int | int, otherwise: Int | int) -> Int:
