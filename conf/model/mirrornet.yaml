@@ -20,4 +20,4 @@ loader:
 train:
   epochs: 5
   split_batch: true
-  progressive_resize: [0.625, 0.875, 1]
+  progressive_resize: [0.63, 0.875, 1]
