@@ -41,7 +41,7 @@ $(INSTALLED): pyproject.toml $(UNFIT)
 train: $(RUNNABLE) ## Train and evaluate; pass overrides as ARGS="dataset=cifar10"
 	$(BIN)/python -m trainer $(ARGS)
 
-test: $(INSTALLED) ## Run the quick tests, in a few minutes
+test: $(INSTALLED) ## Run the quick tests, in about two minutes
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m "not slow and not browser" $(ARGS)
 
 test-all: $(INSTALLED) ## Run the slow ones too; no test needs the network or a GPU

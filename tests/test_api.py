@@ -16,6 +16,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_loaders_give_back_what_was_passed(form):
     given, path = FORMS[form]
     data = ["dataset=given", "dataset.val_fraction=0.25", "dataset.overlap=keep"]
@@ -27,6 +28,7 @@ def test_loaders_give_back_what_was_passed(form):
     assert (labels.tolist(), loaders.classes) == (LABELS, ["a", "b", "c"])
 
 
+@pytest.mark.slow
 def test_a_run_says_that_its_data_was_given_and_resumes_only_with_it(tmp_path, capsys):
     config = trainer.compose(["model=mlp", "train.epochs=1", "dataset.val_fraction=0.25", f"output_dir={tmp_path}"])
     summary = trainer.fit(config, train=(PIXELS, LABELS))

@@ -42,6 +42,7 @@ def test_help_and_misspellings_are_answered_without_torch(tmp_path, argument, st
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_terminal_that_lacks_the_letters(tmp_path):
     result = command("dataset.root=照片", "--cfg", "job", cwd=tmp_path, PYTHONIOENCODING="ascii")
     assert result.returncode == 0
@@ -103,6 +104,7 @@ def test_a_run_finds_the_users_modules(train, tmp_path):
         (tripwire("flag", "SIGTERM"), 128 + signal.SIGTERM, "Stopped by SIGTERM at step 8"),
     ],
 )
+@pytest.mark.slow
 def test_a_known_failure_is_one_message(train, capsys, overrides, status, shown):
     assert train(*overrides) == status
     (line,) = capsys.readouterr().err.splitlines()

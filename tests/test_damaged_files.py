@@ -98,6 +98,7 @@ def test_a_zip_is_refused_by_name_or_read_unchanged(tmp_path, write):
 
 
 @pytest.mark.parametrize("name", ["x.npy", "data.npz"])
+@pytest.mark.slow
 def test_an_array_is_not_read_by_a_damaged_header(tmp_path, name):
     for stem, array in (("x", IMAGES), ("y", LABELS)):
         np.save(tmp_path / stem, array)

@@ -56,6 +56,7 @@ def test_a_stray_is_not_hidden_by_its_own_copies():
 
 
 @pytest.mark.parametrize("name", ["convolutional", "test_vit"])
+@pytest.mark.slow
 def test_the_heat_is_where_the_evidence_is(name):
     def marked(count):
         images, labels = torch.randn(count, 3, 64, 64) / 4, torch.arange(count) % 2

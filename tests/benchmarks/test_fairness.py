@@ -25,6 +25,7 @@ def written(tmp_path, data, model=None):
 
 
 @pytest.mark.parametrize("data", ["digits", "cifar"])
+@pytest.mark.slow
 def test_we_read_the_images_that_the_peers_read_and_normalize_them_alike(tmp_path, data):
     workload = written(tmp_path, data)
     still = ["transform.train.crop=null", "transform.train.flip=null"] if data == "cifar" else []
@@ -55,10 +56,12 @@ def test_we_train_the_network_that_the_peers_train(tmp_path, model, data):
     assert [weight.shape for weight in weights.values()] == [weight.shape for weight in theirs.values()]
 
 
+@pytest.mark.slow
 def test_our_training_window_counts_its_steps_across_epochs(tmp_path):
     assert ours.train(written(tmp_path, "digits", "mlp"), 0).fit(4).images == 160
 
 
+@pytest.mark.slow
 def test_everyone_gets_through_an_epoch_of_photos(tmp_path):
     workload = Workload("photos", 6, 4, None, str(tmp_path))
     Sources().write(workload)

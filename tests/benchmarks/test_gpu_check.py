@@ -29,6 +29,7 @@ def test_without_a_gpu_it_says_so_and_fails(tmp_path):
     assert "finds no CUDA GPU" in done.stderr
 
 
+@pytest.mark.slow
 def test_every_stage_gets_its_turn_and_its_place_in_the_report(tmp_path):
     endless = Stage("endless", ["timeit", "import time; time.sleep(600)"], 0.005)
     planned = [endless, Stage("broken", ["no_such_module"], 0.5), Stage("fine", ["this"], 1, lambda: "**found**")]

@@ -27,6 +27,7 @@ def fit(folder, *overrides, image, batch):
     return running.fit(folder, *RUN, *parts, *overrides)
 
 
+@pytest.mark.slow
 def test_every_second_goes_to_its_phase(tmp_path, clock, monkeypatch):
     deliver, save = DeviceFinisher.deliver, state.save_checkpoint
 
@@ -64,6 +65,7 @@ def test_accumulation_does_not_change_the_throughput(tmp_path, clock):
     [(0.05, 0.1, "input-bound", 1), (0.001, 0.01, "input-bound", 0), (0.001, 1.0, "compute-bound", 0)],
     ids=["long and starved", "short", "well fed"],
 )
+@pytest.mark.slow
 def test_only_a_long_starved_run_is_warned_early_and_once(tmp_path, clock, image, batch, verdict, warnings):
     summary = fit(tmp_path, "train.epochs=4", image=image, batch=batch)
     before_the_end, _, closing = (tmp_path / "train.log").read_text(encoding="utf-8").partition("Epoch 4/4")
@@ -108,6 +110,7 @@ def test_a_starved_rank_is_named_though_the_main_one_never_waits(tmp_path):
 
 
 @pytest.mark.parametrize(("steps", "traced"), [(18, 5), (2, 2)])
+@pytest.mark.slow
 def test_a_profile_traces_a_few_steps(tmp_path, steps, traced):
     running.fit(tmp_path, *RUN, "train.profile=true", f"train.max_steps={steps}")
     names = [event.get("name", "") for event in json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"]]

@@ -13,11 +13,13 @@ def optimizer_rows(folder):
     return [line.strip() for line in text.partition("\nOptimizer ")[2].partition("\nDevice ")[0].splitlines()]
 
 
+@pytest.mark.slow
 def test_start_up_names_the_optimizer(tmp_path):
     fit(tmp_path, "optimizer=adamw", "optimizer.lr=0.002", "train.max_steps=1")
     assert optimizer_rows(tmp_path) == ["AdamW at 0.002"]
 
 
+@pytest.mark.slow
 def test_start_up_names_each_of_several_optimizers(tmp_path):
     fit(tmp_path, "optimizer=muon", "train.max_steps=1")
     muon, rest = optimizer_rows(tmp_path)
@@ -42,10 +44,12 @@ def test_a_solved_head_hears_nothing_of_optimizers_or_epochs(tmp_path):
 @pytest.mark.parametrize(
     ("limit", "key"), [("train.epochs=1", "train.epochs"), ("train.max_steps=2", "train.max_steps")]
 )
+@pytest.mark.slow
 def test_a_run_that_learned_nothing_hears_of_the_key_that_ended_it(tmp_path, limit, key):
     assert f"Raise {key}, try another optimizer.lr" in fit(tmp_path, "optimizer.lr=0", limit)["cautions"][-1]
 
 
+@pytest.mark.slow
 def test_a_diverged_run_hears_of_a_warm_up_only_if_its_schedule_has_one(tmp_path):
     for scheduler, has_warmup in (("cosine", True), ("plateau", False)):
         with pytest.raises(trainer.RunError, match="diverged") as failure:

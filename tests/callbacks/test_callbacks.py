@@ -57,6 +57,7 @@ def test_hooks_come_in_the_documented_order(tmp_path):
 
 
 @pytest.mark.parametrize("step", [6, 8])
+@pytest.mark.slow
 def test_a_resume_repeats_only_the_start_and_the_exit(tmp_path, step):
     interrupt(tmp_path, step=step, callbacks=[journal := Journal()])
     assert isinstance(journal.calls[-1][2], trainer.Interrupted)
@@ -97,6 +98,7 @@ def test_state_and_the_table_survive_a_resume(tmp_path):
     assert (ours["epoch"], ours["step"]) == (["1", "2"], ["6", "12"])
 
 
+@pytest.mark.slow
 def test_what_a_callback_logs_reaches_tensorboard_and_the_table(tmp_path):
     class Doubler(trainer.Callback):
         def on_log(self, run, metrics):
@@ -111,6 +113,7 @@ def test_what_a_callback_logs_reaches_tensorboard_and_the_table(tmp_path):
     assert max(map(float, columns["val/accuracy"])) == result["val"]["accuracy"]
 
 
+@pytest.mark.slow
 def test_a_stop_within_an_epoch_is_validated_saved_and_tested(tmp_path, capsys):
     result = fit(tmp_path, *callback(Stop, step=3))
     assert (result["status"], result["steps"], result["stopped_early"]) == ("finished", 3, True)
@@ -121,6 +124,7 @@ def test_a_stop_within_an_epoch_is_validated_saved_and_tested(tmp_path, capsys):
     assert resume(tmp_path, "train.epochs=5") == result
 
 
+@pytest.mark.slow
 def test_a_stop_that_meets_an_interruption_is_remembered(tmp_path):
     fit(tmp_path / "whole", *callback(Stop, step=8))
     interrupt(tmp_path / "broken", *callback(Stop, step=8))
@@ -140,6 +144,7 @@ def test_one_rank_stops_both_and_each_keeps_its_own_state(tmp_path):
     assert counts[0] != counts[1]
 
 
+@pytest.mark.slow
 def test_a_resume_needs_the_given_callbacks_or_leave_to_drop_them(tmp_path):
     interrupt(tmp_path, callbacks=[Counter()])
     with pytest.raises(trainer.UserError, match=r"had callbacks from Python: Counter\. .*callbacks=\[\]"):

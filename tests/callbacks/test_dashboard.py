@@ -85,6 +85,7 @@ def test_the_public_tags_are_served_and_agree_with_the_summary(board, summary):
     assert max(value for _, value in points(board, "val/accuracy")) == pytest.approx(summary["val"]["accuracy"])
 
 
+@pytest.mark.slow
 def test_every_line_of_the_layout_has_data(board):
     categories = board.get("data/plugin/custom_scalars/layout")["category"]
     assert [category["title"] for category in categories] == ["Train against validation", "Where the time goes"]
@@ -92,6 +93,7 @@ def test_every_line_of_the_layout_has_data(board):
         assert board.get("data/plugin/custom_scalars/scalars", run="whole", tag=pattern)["tag_to_events"], pattern
 
 
+@pytest.mark.slow
 def test_the_pictures_are_served(board):
     tags = board.get("data/plugin/images/tags")["whole"]
     of_splits = {f"{split}/{name}" for split in ("val", "test") for name in ("confusion_matrix", "confident_mistakes")}

@@ -35,6 +35,7 @@ def test_no_command_is_offered_for_data_from_python(tmp_path):
         ["dataset=custom", "dataset._target_=my.Data", "+dataset.options={a:[1,null],b:'1'}"],
     ],
 )
+@pytest.mark.slow
 def test_the_data_of_a_config_survives_a_shell(overrides):
     config = validate(trainer.compose(overrides))
     again = validate(trainer.compose(shlex.split(command_line(*data_overrides(config)))[3:]))

@@ -17,6 +17,7 @@ def store(real, folder, scores, first_seed=0, **keys):
         copy_of(real, f"{folder}/{9 - seed if folder == 'b' else seed}", test=score, seed=seed, **keys)
 
 
+@pytest.mark.slow
 def test_seeds_are_paired_and_judged_as_scipy_does(real, capsys):
     store(real, "a", A)
     store(real, "b", [*B, 0.1], lr=0.5)
@@ -31,6 +32,7 @@ def test_seeds_are_paired_and_judged_as_scipy_does(real, capsys):
 
 
 @pytest.mark.parametrize("first_seed", [0, 4])
+@pytest.mark.slow
 def test_groups_that_differ_only_by_chance_are_called_different_one_time_in_twenty(real, first_seed):
     random, (template,) = np.random.default_rng(0), find_groups(real)
     (run,) = template.results

@@ -64,12 +64,14 @@ def variables(tmp_path, monkeypatch):
         ("[{deep:${oc.env:KEY}}]", [{"deep": "${oc.env:KEY}"}], [{"deep": SECRET}]),
     ],
 )
+@pytest.mark.slow
 def test_a_reference_outlives_composing_and_pinning(typed, stored, value):
     config = pin_paths(trainer.compose([*private_data(), f"+dataset.other={typed}"]))
     assert unresolved(config)["dataset"]["other"] == stored
     assert validate(config).dataset.arguments["other"] == value
 
 
+@pytest.mark.slow
 def test_no_file_holds_it_and_the_run_resumes():
     trainer.fit(trainer.compose([*private_data(), "output_dir=run"]))
     assert cli.main(["task=resume", "run=run", "train.epochs=2"]) == 0
@@ -88,6 +90,7 @@ def test_nor_does_any_file_of_a_sweep_or_of_ranks(how):
     assert "config.yaml" in files_with("${oc.env:KEY}", ".")
 
 
+@pytest.mark.slow
 def test_nor_does_the_record_of_a_failure(monkeypatch):
     monkeypatch.setenv("KEY", "a-wrong-s3cret")
     assert cli.main(["-m", *private_data(), "seed=0,1", "output_dir=sweep"]) == 2
@@ -95,6 +98,7 @@ def test_nor_does_the_record_of_a_failure(monkeypatch):
     assert "results.csv" in files_with("${oc.env:KEY} is refused", ".")
 
 
+@pytest.mark.slow
 def test_a_path_follows_its_variable_and_is_not_needed_to_predict(monkeypatch, tmp_path):
     Path("private_clinic").mkdir()
     write_data("private_clinic/images.npz")
@@ -114,6 +118,7 @@ def test_a_path_follows_its_variable_and_is_not_needed_to_predict(monkeypatch, t
             needs_data()
 
 
+@pytest.mark.slow
 def test_the_runs_own_numbers_are_kept_so_that_another_job_s_variables_change_nothing(monkeypatch):
     monkeypatch.setenv("TASK_ID", "3")
     fit("whole", "seed=3", "scheduler=constant")
@@ -124,6 +129,7 @@ def test_the_runs_own_numbers_are_kept_so_that_another_job_s_variables_change_no
     assert identical(weights("parts"), weights("whole"))
 
 
+@pytest.mark.slow
 def test_another_value_of_what_decides_the_result_is_refused(monkeypatch):
     fit("run", *NET)
     monkeypatch.setenv("SLOPE", "0.5")
@@ -149,6 +155,7 @@ def test_the_config_is_shown_with_references_unless_asked(capsys):
 
 
 @pytest.mark.parametrize("key", ["logger.tracking_uri", "dataset.sources.torchvision.url"])
+@pytest.mark.slow
 def test_a_password_in_an_address_must_come_from_the_environment(key, monkeypatch):
     address, words = f"https://me:{SECRET}@127.0.0.1:9/x", ["dataset=cifar10", "logger=mlflow"]
     with pytest.raises(UserError, match=r"oc\.env:NAME") as refusal:

@@ -70,6 +70,7 @@ def test_the_shipped_parts_take_these_keys_too(tmp_path):
     assert fit(tmp_path, *keys, "+dataset._recursive_=true", "train.max_steps=1")["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_function_loss_gets_its_nested_targets_built(tmp_path):
     inner = "+loss.inner={_target_:torch.nn.CrossEntropyLoss,label_smoothing:0.3}"
     fit(tmp_path / "nested", "train.epochs=1", "loss=custom", f"loss._target_={HERE}.scaled", inner, "+loss.factor=1")

@@ -32,6 +32,7 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.slow
 def test_an_option_file_that_never_ends(tmp_path, name):
     text, message = FILES[name]
     (tmp_path / "model").mkdir()

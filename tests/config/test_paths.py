@@ -12,6 +12,7 @@ NAMES = ["2024_01", "1e3", "true", "my photos", "照片", "a=b", "a,b", "take (2
 
 
 @pytest.mark.parametrize("name", [*NAMES, r"C:\data\new", "\\\\server\\share\\"])
+@pytest.mark.slow
 def test_a_path_is_taken_as_typed(name):
     config = compose([f"dataset.root={name}", f"hydra.run.dir={name}"])
     assert config.dataset.root == config.output_dir == name

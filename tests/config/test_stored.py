@@ -34,6 +34,7 @@ def test_a_run_reopens_with_its_own_values(run):
     assert changes(run, "model.depth=4", "seed=6") == {"model.depth": (3, 4), "seed": (5, 6)}
 
 
+@pytest.mark.slow
 def test_a_group_replaces_its_node_and_values_go_on_top(run):
     assert changes(run, "strategy=ddp") == {"strategy.name": ("auto", "ddp"), "strategy.devices": ([1], "auto")}
     assert changes(run, "strategy.devices=2", "strategy=ddp")["strategy.devices"] == ([1], 2)
@@ -67,6 +68,7 @@ def test_the_order_of_steps_is_a_change(run):
         (["task=resume", "run=.", "experiment=tutorial"], "experiment cannot be changed"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_request_is_refused(run, monkeypatch, overrides, message):
     monkeypatch.chdir(run)
     (run / "empty").mkdir()

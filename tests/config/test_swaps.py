@@ -23,6 +23,7 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("model", ["lenet", "convnet", "speednet"])
+@pytest.mark.slow
 def test_an_experiments_model_keys_reach_no_other_model(model):
     config = composed("experiment=cifar10_cpu", f"model={model}")
     assert config.model == composed(f"model={model}").model

@@ -74,11 +74,13 @@ def refused(capsys, *arguments):
 
 
 @pytest.mark.parametrize("task", ["predict input=a.png", "evaluate", "export", "audit", "resume", "train", "doctor"])
+@pytest.mark.slow
 def test_no_task_runs_it(run, task, capsys):
     edit(run, model=MKDIR, trust=True)
     assert "model._target_=os.mkdir" in refused(capsys, *f"task={task}".split(), "run=run")
 
 
+@pytest.mark.slow
 def test_nor_do_first_weights_a_teacher_or_a_checkpoint_alone(run, capsys):
     config = edit(run, model=MKDIR)
     torch.save(torch.load("run/checkpoints/best.pt") | {"config": yaml.safe_dump(config)}, "alone.pt")
@@ -163,6 +165,7 @@ def test_a_strangers_run_of_known_parts_opens(run):
     assert cli.main(["task=evaluate", "run=run"]) == 0
 
 
+@pytest.mark.slow
 def test_an_own_run_opens_from_anywhere_also_as_a_copy_a_checkpoint_or_an_export(tmp_path, monkeypatch):
     loss = fit("run", *OWN)["test"]["loss"]
     trainer.load("run").export("model.safetensors")
@@ -175,6 +178,7 @@ def test_an_own_run_opens_from_anywhere_also_as_a_copy_a_checkpoint_or_an_export
         assert trainer.load(path).evaluate()["loss"] == pytest.approx(loss)
 
 
+@pytest.mark.slow
 def test_without_its_marks_a_run_is_known_where_it_was_written_and_a_copy_needs_trust(tmp_path, monkeypatch, capsys):
     fit("run", *OWN)
     become_another_user(tmp_path)
@@ -205,6 +209,7 @@ class Mkdir:
         return Path("RAN").mkdir, ()
 
 
+@pytest.mark.slow
 def test_a_pickled_model_is_read_only_if_it_is_the_users_own(tmp_path, capsys):
     model = nn.Sequential(nn.Flatten(), nn.Linear(3072, 10))
     trainer.fit(trainer.compose([*TINY, "output_dir=run"]), model=model)
@@ -283,6 +288,7 @@ def test_an_own_sweep_resumes_as_a_copy_and_without_its_marks(tmp_path, capsys):
     assert cli.main(["task=resume", "run=theirs", "trust=true"]) == 0
 
 
+@pytest.mark.slow
 def test_trust_reaches_a_teacher(tmp_path, capsys):
     fit("run", *OWN, "train.epochs=1")
     become_another_user(tmp_path)

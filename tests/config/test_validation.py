@@ -21,6 +21,7 @@ from trainer.errors import UserError
         ("train.precision=int8", "must be fp32, bf16, fp16 or auto."),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_value_is_explained(override, requirement):
     with pytest.raises(UserError) as caught:
         compose([override])

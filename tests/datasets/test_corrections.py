@@ -53,6 +53,7 @@ def written(tmp_path, text, encoding="utf-8"):
     return file
 
 
+@pytest.mark.slow
 def test_rows_relabel_and_remove_and_nothing_else_changes(root, tmp_path):
     rows = [
         "train/cat/0.png,relabel,-dog",
@@ -75,6 +76,7 @@ def test_odd_names_come_back_and_are_no_formulas(root, tmp_path):
     assert {labels_of(load(root, file))[f"train/cat/{name}"] for name in ODD} == {"-dog"}
 
 
+@pytest.mark.slow
 def test_names_that_differ_by_a_space_at_the_start_are_told_apart(tmp_path):
     names = [f"{folder}/{file}" for folder in ("cat", " cat", "\u200bcat") for file in ("0.png", " 0.png")]
     for at, name in enumerate([*names, "dog/0.png"]):
@@ -124,6 +126,7 @@ def test_a_table_with_no_decisions_changes_nothing(root, tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_table_is_refused_by_name(root, tmp_path, text, message):
     with pytest.raises(trainer.UserError, match=f"corrections.csv.*{message}"):
         load(root, written(tmp_path, text))
@@ -146,6 +149,7 @@ def scored(data):
 @pytest.mark.parametrize(
     ("folder", "holdout"), [(".", "val_fraction=0.2"), ("train", "val_fraction=0.3"), ("train", "fold=1")]
 )
+@pytest.mark.slow
 def test_an_audits_rows_spare_the_split_that_is_scored(root, tmp_path, action, folder, holdout):
     root, holdout = root / folder, f"dataset.{holdout}"
     before, after = (load(root, file, holdout) for file in ("null", audited(root, tmp_path, action, "cat")))
@@ -153,6 +157,7 @@ def test_an_audits_rows_spare_the_split_that_is_scored(root, tmp_path, action, f
     assert scored(load(root, audited(root, tmp_path, action, "cat", test_labels=True), holdout)) != scored(before)
 
 
+@pytest.mark.slow
 def test_a_row_reaches_only_the_image_that_it_was_made_for(root, tmp_path):
     root = shutil.copytree(root, tmp_path / "photos")
     (root / "train/cat/3.png").unlink()
@@ -166,6 +171,7 @@ def test_a_row_reaches_only_the_image_that_it_was_made_for(root, tmp_path):
     assert first in labels_of(data) and f"the data lacks: {first}" in data.warnings[-1]
 
 
+@pytest.mark.slow
 def test_a_numbered_name_needs_its_folder_where_folders_repeat_such_names(root, tmp_path):
     root = shutil.copytree(root / "train", tmp_path / "photos")
     (root / "cat/3.png").unlink()

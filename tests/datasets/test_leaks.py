@@ -78,6 +78,7 @@ def group_sizes(data):
         "{any}/{s}-{n}.png",  # each has images in both classes
     ],
 )
+@pytest.mark.slow
 def test_subjects_are_found_anywhere_in_a_path(tmp_path, template):
     data = load(*write(tmp_path, subjects(template)))
     assert group_sizes(data) == {4} and len(data.val) == 8 and "grouped by" in data.source
@@ -85,12 +86,14 @@ def test_subjects_are_found_anywhere_in_a_path(tmp_path, template):
 
 
 @pytest.mark.parametrize("template", ["{c}/batch_{s}/{n}.png", "{c}/{c}_2024{s:04}_1{n}{s}.png", "{c}/{c}{s}{n}.png"])
+@pytest.mark.slow
 def test_names_alone_group_nothing(tmp_path, template):
     data = load(*write(tmp_path, subjects(template, make=unrelated)))
     assert data.train.groups is None and data.source == str(tmp_path) and not data.warnings
 
 
 @pytest.mark.parametrize("strays", [2, 6])
+@pytest.mark.slow
 def test_a_few_odd_images_with_odd_names_make_no_subject_of_the_rest(tmp_path, strays):
     odd = {f"{'ab'[n % 2]}/{'x' * (n + 1)}.png": shot(n + 10, 0) for n in range(2 * strays)}
     assert load(*write(tmp_path, subjects("{c}/{n}.png", count=2, each=30) | odd)).train.groups is None
@@ -100,6 +103,7 @@ def test_frames_that_are_counted_within_tracks_need_not_look_alike(tmp_path):
     assert group_sizes(load(*write(tmp_path, subjects("{c}/{s:03}_{n:03}.png", make=unrelated)))) == {4}
 
 
+@pytest.mark.slow
 def test_a_few_sets_in_each_class_stop_the_run_with_both_readings(tmp_path):
     words = write(tmp_path, subjects("{c}/take{s}/{n}.png", count=6, each=8))
     with pytest.raises(UserError, match=r"dataset\.group_pattern=null") as error:
@@ -110,6 +114,7 @@ def test_a_few_sets_in_each_class_stop_the_run_with_both_readings(tmp_path):
 
 
 @pytest.mark.parametrize("strays", [1, 4])
+@pytest.mark.slow
 def test_a_few_strays_with_other_names_make_no_set_of_the_rest(tmp_path, strays):
     images = subjects("{c}/{n}.png", count=2, each=50)
     images |= {f"{c}/odd{'x' * n}.png": shot(10 + n + ord(c) * 9, 0) for c in "ab" for n in range(strays)}
@@ -117,11 +122,13 @@ def test_a_few_strays_with_other_names_make_no_set_of_the_rest(tmp_path, strays)
     assert data.train.groups is None and len(data.val) >= 10
 
 
+@pytest.mark.slow
 def test_two_spellings_of_a_class_are_not_two_subjects(tmp_path):
     images = {f"{name}/{n}.png": shot(s, n) for s, name in enumerate(["cat", " cat", "dog"]) for n in range(10)}
     assert load(*write(tmp_path, images), "dataset.similar_labels=merge").train.groups is None
 
 
+@pytest.mark.slow
 def test_a_pattern_decides_by_hand(tmp_path):
     words = write(tmp_path, subjects("{c}/{s}x{n}y.png", make=unrelated))
     assert group_sizes(load(*words, r"dataset.group_pattern=^(\d+)x")) == {4}
@@ -134,6 +141,7 @@ def test_a_pattern_decides_by_hand(tmp_path):
             load(*words, f"dataset.{override}")
 
 
+@pytest.mark.slow
 def test_overlap_leaves_the_training_side_and_is_counted(tmp_path):
     images = subjects("train/{c}/p{s}/{n}.png") | {f"test/a/p0/{n}.png": shot(0, n + 10) for n in range(3)}
     words = write(tmp_path, images | {"test/b/new/1.png": shot(5, 0)[:, ::-1], "test/a/p77/1.png": shot(77, 0)})
@@ -153,6 +161,7 @@ def with_validation_in_test(shared):
 
 @pytest.mark.parametrize("kind", ["folder", "csv", "parquet", "shards", "arrays"])
 @pytest.mark.parametrize(("shared", "sizes"), [(2, (60, 12, 22)), (6, (54, 6, 30))])
+@pytest.mark.slow
 def test_validation_images_that_the_test_split_shares_choose_nothing(tmp_path, kind, shared, sizes):
     words = as_source(kind, tmp_path / "data", with_validation_in_test(shared))
     config = validate(trainer.compose(words)).dataset
@@ -171,12 +180,14 @@ def test_validation_images_that_the_test_split_shares_choose_nothing(tmp_path, k
         assert "val_overlap" not in load(*words, "dataset.fold=0").details
 
 
+@pytest.mark.slow
 def test_names_that_start_again_in_another_split_are_no_overlap(tmp_path):
     others = subjects("test/{c}/clip{half}/{n}.png", count=8, make=lambda s, n: shot(s + 100, n))
     data = load(*write(tmp_path, subjects("train/{c}/clip{half}/{n}.png") | others))
     assert group_sizes(data) == {4} and "overlap" not in data.details
 
 
+@pytest.mark.slow
 def test_overlap_that_would_empty_a_class_stops_the_run(tmp_path):
     images = {f"train/{'ab'[n % 2]}/{n}.png": scene(n) for n in range(6)}
     words = write(tmp_path, images | {f"test/a/{n}.png": scene(n) for n in (0, 2, 4)})
@@ -184,6 +195,7 @@ def test_overlap_that_would_empty_a_class_stops_the_run(tmp_path):
         load(*words)
 
 
+@pytest.mark.slow
 def test_flat_and_unreadable_images_are_nobodys_copies(tmp_path):
     flat = {
         f"{split}/{c}/{n}.png": np.full((9, 9, 3), n * 90, np.uint8)
@@ -197,6 +209,7 @@ def test_flat_and_unreadable_images_are_nobodys_copies(tmp_path):
     assert len(data.train) == 7 and data.train.groups is None
 
 
+@pytest.mark.slow
 def test_a_chain_of_copies_is_one_group_and_stays_in_training(tmp_path):
     fades = [(scene(1000) * (1 - n / 23) + scene(1001) * (n / 23)).astype(np.uint8) for n in range(24)]
     images = fades + [scene(n) for n in range(88)]
@@ -229,6 +242,7 @@ def test_simple_drawings_that_are_alike_by_chance_are_few():
     assert len(near_copies(sketch(ArrayImages(np.stack(pixels)), np.arange(600)), 1)) < 0.06 * 600
 
 
+@pytest.mark.slow
 def test_a_file_is_sketched_again_only_when_it_changes(tmp_path, capsys):
     words = write(tmp_path, subjects("{c}/{s}-{n}.png", make=unrelated))
     load(*words)
@@ -282,6 +296,7 @@ def test_remote_shards_are_all_compared_if_a_sample_holds_copies(tmp_path):
     assert data.train.images.blocks.sizes.sum() > data.train.images.blocks.mixed_bytes and group_sizes(data) == {2}
 
 
+@pytest.mark.slow
 def test_a_manifest_tells_which_new_images_were_seen(tmp_path):
     config = validate(
         trainer.compose([*write(tmp_path / "old", subjects("{c}/p{s}/{n}.png")), "dataset.val_fraction=0"])

@@ -44,6 +44,7 @@ def counts(data):
     return dict(zip(data.classes, np.bincount(data.train.labels[data.train.rows]).tolist(), strict=True))
 
 
+@pytest.mark.slow
 def test_two_spellings_of_a_class(source):
     given = source(["red fox", "red fox", "red_fox", "hare"] * 2)
     merge, keep = advised(refusal(*given))
@@ -52,6 +53,7 @@ def test_two_spellings_of_a_class(source):
 
 
 @pytest.mark.parametrize("labels", [["hare", "fox", "NA"], [1, 0, -1]], ids=str)
+@pytest.mark.slow
 def test_a_mark_for_no_label(source, labels):
     given = source(labels * 2)
     leave_out, accept = advised(refusal(*given))
@@ -63,6 +65,7 @@ def test_row_numbers(source):
     assert "are different for 12 of the 12 images" in refusal(*source(list(range(12))))
 
 
+@pytest.mark.slow
 def test_a_trained_models_spelling_is_followed(source):
     assert load(*source([0, 1, 1, 0]), known=["00000", "00001"]).classes == ["00000", "00001"]
 
@@ -70,10 +73,12 @@ def test_a_trained_models_spelling_is_followed(source):
 @pytest.mark.parametrize(
     "labels", [[-1, 1], [-2, -1, 0, 1], ["none", "mild"], ["A+", "A-", "A"], ["1-2", "12"]], ids=str
 )
+@pytest.mark.slow
 def test_real_classes_raise_no_question(tmp_path, labels):
     assert len(load(*table(tmp_path, "label", labels * 3)).classes) == len(labels)
 
 
+@pytest.mark.slow
 def test_a_held_out_table_follows_the_training_spelling_or_is_secret(tmp_path):
     given = *table(tmp_path, "label", ["007", "012"]), f"dataset.test_file={tmp_path / 'test.csv'}"
     table(tmp_path, "label", [12, 7], "test.csv", [8, 9])
@@ -83,12 +88,14 @@ def test_a_held_out_table_follows_the_training_spelling_or_is_secret(tmp_path):
 
 
 @pytest.mark.parametrize("slip", ["haer", "fox (too dark)"])
+@pytest.mark.slow
 def test_a_rare_class_is_a_slip_only_if_it_is_like_another(tmp_path, slip):
     assert len(load(*table(tmp_path, "label", ["hare", "fox"] * 3 + ["badger"])).classes) == 3
     given = table(tmp_path, "label", ["hare", "fox"] * 3 + [slip])
     assert len(load(*given, *advised(refusal(*given))).classes) == 3
 
 
+@pytest.mark.slow
 def test_a_tag_for_no_label(tmp_path):
     given = "objective=multilabel", *table(tmp_path, "tags", ["sea;sun", "NA", "sun"])
     assert load(*given, advised(refusal(*given))[0]).train.labels.tolist() == [[1, 1], [0, 0], [0, 1]]

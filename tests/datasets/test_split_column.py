@@ -52,12 +52,14 @@ def test_names_flags_and_numbers(columns, expected):
         ("train train train test test ", {"train": 3, "test": 2}),
     ],
 )
+@pytest.mark.slow
 def test_other_cells_are_asked_about_and_the_example_trains_on_no_test_row(tmp_path, cells, expected):
     file = table(tmp_path, "split", cells.split(" "))
     assert sizes(load(file, advised(refusal(file))[0])) == expected
 
 
 @pytest.mark.parametrize("odd", ["", "n/a", "maybe"])
+@pytest.mark.slow
 def test_an_odd_cell_does_not_hide_a_flag(tmp_path, odd):
     file = table(tmp_path, "train", ["1", "1", "1", "0", "0", odd])
     message = refusal(file)

@@ -72,11 +72,13 @@ def test_a_given_loss_trains_and_ends_with_the_best_epochs_state(tmp_path):
     assert identical(loss.state_dict(), checkpoint(tmp_path, "best")["loss"])
 
 
+@pytest.mark.slow
 def test_a_module_among_a_functions_arguments_trains(tmp_path):
     fit(tmp_path, *own_loss(activated), "+loss.activation._target_=torch.nn.PReLU", "optimizer.weight_decay=0")
     assert checkpoint(tmp_path)["loss"]["activation.weight"] != 0.25
 
 
+@pytest.mark.slow
 def test_a_group_can_select_the_losss_parameters(tmp_path):
     fit(
         tmp_path,
@@ -132,6 +134,7 @@ def test_buffers_agree_and_resume_exactly_on_two_ranks(tmp_path):
         assert identical(states["callbacks.keepsloss"], checkpoint(whole)["loss"])
 
 
+@pytest.mark.slow
 def test_the_loss_follows_the_mode(tmp_path):
     modes = []
 
@@ -146,6 +149,7 @@ def test_the_loss_follows_the_mode(tmp_path):
 
 
 @pytest.mark.parametrize("form", [tuple, dict])
+@pytest.mark.slow
 def test_the_loss_gets_the_images_the_ids_and_the_whole_output(tmp_path, form):
     model, seen = TwoOutputs(form), []
 
@@ -163,6 +167,7 @@ def test_the_loss_gets_the_images_the_ids_and_the_whole_output(tmp_path, form):
 
 
 @pytest.mark.parametrize("form", [tuple, dict])
+@pytest.mark.slow
 def test_a_second_output_that_the_loss_does_not_take_is_warned_of_once(tmp_path, form):
     fit_with(tmp_path, model=TwoOutputs(form))
     assert (tmp_path / "train.log").read_text(encoding="utf-8").count("give your loss an argument named output") == 1
@@ -183,6 +188,7 @@ def test_an_unusable_loss_is_refused_before_the_first_step(tmp_path, loss, messa
 
 @pytest.mark.parametrize("mixes", [False, True])
 @pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.slow
 def test_ids_lead_to_files(tmp_path, cache, mixes):
     for shade in range(10, 250, 10):
         (folder := tmp_path / "photos" / "ab"[shade % 20 // 10]).mkdir(parents=True, exist_ok=True)

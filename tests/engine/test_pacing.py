@@ -74,6 +74,7 @@ def test_measuring_leaves_no_trace_so_the_same_steps_give_the_same_weights(tmp_p
     assert identical(weights(tmp_path / "timed"), weights(tmp_path / "counted"))
 
 
+@pytest.mark.slow
 def test_a_limit_that_leaves_no_time_says_so(tmp_path, clock):
     with pytest.raises(UserError, match=r"train\.time_limit=1 leaves no time to train"):
         fit(tmp_path, *metered(), "train.time_limit=1")

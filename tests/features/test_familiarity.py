@@ -28,6 +28,7 @@ def kept(state, embeddings, logit=0.0):
 
 
 @pytest.mark.parametrize(("count", "copies"), [(60, 1), (600, 1), (100, 6)])
+@pytest.mark.slow
 def test_the_threshold_holds_for_new_images(count, copies):
     groups = np.tile(np.arange(count), copies)
     states = [fit(draw(count, seed)[groups], groups) for seed in range(6)]

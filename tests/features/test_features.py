@@ -54,6 +54,7 @@ def test_cached_features_train_the_weights_that_images_do(photos, tmp_path, over
     assert cached["val"]["loss"] == pytest.approx(plain["val"]["loss"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_test_split_that_is_not_scored_gets_no_features(tmp_path):
     write_colours(tmp_path / "photos" / "train")
     write_colours(tmp_path / "photos" / "test", range(12, 15))
@@ -61,6 +62,7 @@ def test_a_test_split_that_is_not_scored_gets_no_features(tmp_path):
     assert counts(summary) == (36, 0) and summary["test"]["accuracy"] is None
 
 
+@pytest.mark.slow
 def test_the_front_does_not_run_in_the_epochs(photos, tmp_path):
     class Watch(trainer.Callback):
         calls = 0
@@ -84,6 +86,7 @@ def test_a_frozen_backbone_of_either_library_is_cached(photos, tmp_path, library
     assert_alike(tmp_path / "cached", tmp_path / "plain")
 
 
+@pytest.mark.slow
 def test_only_new_images_are_computed_whatever_the_fold_the_rate_or_the_place(photos, tmp_path):
     assert counts(fit(photos, tmp_path / "first", *SHORT)) == (36, 0)
     assert counts(fit(photos, tmp_path / "fold", *SHORT, "dataset.fold=2", "optimizer.lr=0.01")) == (0, 36)
@@ -91,6 +94,7 @@ def test_only_new_images_are_computed_whatever_the_fold_the_rate_or_the_place(ph
     assert counts(fit(moved, tmp_path / "more", *SHORT)) == (6, 36)
 
 
+@pytest.mark.slow
 def test_views_follow_the_image_and_not_its_position(photos, tmp_path):
     views = (*AUGMENTED, "loader.views=2", "dataset.val_fraction=0")
     assert counts(fit(photos, tmp_path / "first", *views)) == (72, 0)
@@ -106,12 +110,14 @@ def test_other_weights_pixels_or_precision_share_no_features(photos, tmp_path, c
     assert counts(fit(photos, tmp_path / "second", *SHORT, change)) == (36, 0)
 
 
+@pytest.mark.slow
 def test_other_code_with_the_same_weights_shares_none(photos, tmp_path, monkeypatch):
     fit(photos, tmp_path / "first", *SHORT)
     monkeypatch.setattr(nn.ReLU, "forward", lambda _, values: values.abs())
     assert counts(fit(photos, tmp_path / "second", *SHORT)) == (36, 0)
 
 
+@pytest.mark.slow
 def test_damaged_and_torn_records_are_computed_again(photos, tmp_path):
     fit(photos, tmp_path / "first", *SHORT)
     (file,) = store_dir().glob(f"*/{FEATURES}")
@@ -123,12 +129,14 @@ def test_damaged_and_torn_records_are_computed_again(photos, tmp_path):
     assert identical(weights(tmp_path / "first"), weights(tmp_path / "second"))
 
 
+@pytest.mark.slow
 def test_a_full_cache_costs_only_the_reuse(photos, tmp_path, capsys):
     summary = fit(photos, tmp_path / "run", *SHORT, "dataset.cache=false", "dataset.cache_limit_gb=0.000001")
     assert counts(summary) == (36, 0)
     assert capsys.readouterr().out.count("The features cannot be kept") == 1
 
 
+@pytest.mark.slow
 def test_a_resume_is_exact_with_the_cache_gone(photos, tmp_path):
     fit(photos, tmp_path / "whole", *AUGMENTED, "loader.views=2", "+model.dropout=0.3")
     with pytest.raises(trainer.RunError, match="stopped by the test"):
@@ -147,6 +155,7 @@ def test_ranks_share_the_work_and_agree_with_one_process(photos, tmp_path):
     assert_alike(tmp_path / "ranks", tmp_path / "alone")
 
 
+@pytest.mark.slow
 def test_callbacks_and_losses_still_get_the_images(photos, tmp_path):
     class Keep(trainer.Callback):
         def __init__(self):
@@ -165,6 +174,7 @@ def test_callbacks_and_losses_still_get_the_images(photos, tmp_path):
     assert_alike(tmp_path / "cached", tmp_path / "plain")
 
 
+@pytest.mark.slow
 def test_layers_that_a_callback_thaws_train_from_then_on(photos, tmp_path):
     class Thaw(trainer.Callback):
         def on_step_end(self, run):
@@ -179,6 +189,7 @@ def test_layers_that_a_callback_thaws_train_from_then_on(photos, tmp_path):
 
 
 @pytest.mark.parametrize("hook", ["on_start", "on_epoch_start"])
+@pytest.mark.slow
 def test_frozen_weights_that_a_callback_replaces_are_used_from_then_on(photos, tmp_path, hook):
     def negate(self, run):
         with torch.no_grad():
@@ -201,6 +212,7 @@ class Spatial(nn.Module):
 
 
 @pytest.mark.parametrize(("kind", "splits"), [(Spatial, ["train"]), (Net, ["train", "val"])])
+@pytest.mark.slow
 def test_validation_may_have_another_size_than_training(photos, tmp_path, kind, splits):
     sizes = "transform=photos", "transform.train.resize.size=[16,24]", "transform.eval.resize.size=[24,16]"
     summary = fit(photos, tmp_path / "run", *sizes, "train.epochs=2", model=kind())
@@ -208,11 +220,13 @@ def test_validation_may_have_another_size_than_training(photos, tmp_path, kind, 
     assert trainer.load(tmp_path / "run").evaluate()["loss"] == pytest.approx(summary["val"]["loss"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_dropout_is_not_lost_where_the_code_cannot_be_traced(photos, tmp_path):
     (model := Branching(dropout=0.5)).hidden.requires_grad_(False)
     assert fit(photos, tmp_path / "run", *SHORT[2:], model=model)["features"] is None
 
 
+@pytest.mark.slow
 def test_the_speed_counts_images_that_do_not_fill_a_batch(photos, tmp_path, monkeypatch):
     compute = FrozenBackbone.__call__
     monkeypatch.setattr(FrozenBackbone, "__call__", lambda *given: time.sleep(0.1) or compute(*given))
@@ -220,6 +234,7 @@ def test_the_speed_counts_images_that_do_not_fill_a_batch(photos, tmp_path, monk
     assert features["throughput"]["samples_per_sec"] < features["computed"] / 0.1
 
 
+@pytest.mark.slow
 def test_random_augmentation_is_kept_and_the_way_out_is_named(photos, tmp_path, capsys):
     assert fit(photos, tmp_path / "run", *AUGMENTED)["features"]["splits"] == ["val"]
     assert "loader.views=2" in capsys.readouterr().out
@@ -229,6 +244,7 @@ def test_a_run_of_a_few_steps_does_not_pass_over_all_its_images(photos, tmp_path
     assert fit(photos, tmp_path / "run", *SHORT, "train.max_steps=2")["features"]["splits"] == ["val"]
 
 
+@pytest.mark.slow
 def test_a_limit_that_no_pass_fits_in_goes_without(photos, tmp_path):
     assert fit(photos, tmp_path / "run", *SHORT, "train.time_limit=0.001", "train.max_steps=1")["features"] is None
 
@@ -249,6 +265,7 @@ class AcrossImages(Net):
         return super().forward(20 * (images - images.mean(0)))
 
 
+@pytest.mark.slow
 def test_a_last_layer_alone_is_cached_even_where_the_code_cannot_be_traced(photos, tmp_path):
     for name, is_on in (("cached", True), ("plain", False)):
         torch.manual_seed(0)
@@ -262,6 +279,7 @@ def test_a_last_layer_alone_is_cached_even_where_the_code_cannot_be_traced(photo
     ("kind", "reason"),
     [(Normed, "still update their statistics"), (Branching, "cannot be followed"), (AcrossImages, "more than one")],
 )
+@pytest.mark.slow
 def test_a_front_that_is_no_fixed_function_of_an_image_is_not_cached(photos, tmp_path, capsys, kind, reason):
     assert fit(photos, tmp_path / "run", *SHORT[2:], model=kind())["features"] is None
     assert reason in capsys.readouterr().out

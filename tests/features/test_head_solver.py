@@ -60,6 +60,7 @@ def test_a_linear_layer_and_its_held_out_outputs_are_scikit_learns(shape):
 
 @pytest.mark.parametrize(("samples", "count"), [(30, 256), (500, 8), (30, 0)])
 @pytest.mark.parametrize("is_grouped", [False, True])
+@pytest.mark.slow
 def test_the_closed_form_is_ridge_regression_refitted_without_each_group(samples, count, is_grouped):
     features, targets = torch.randn(2 * samples, 12), torch.randn(samples, 2)
     targets = (targets - targets.mean(0)) / targets.std(0, correction=0)

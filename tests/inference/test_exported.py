@@ -197,6 +197,7 @@ def test_a_damaged_file_is_refused_by_name(files, tmp_path, name):
             trainer.load(tmp_path / name)
 
 
+@pytest.mark.slow
 def test_a_file_of_the_first_release_opens_and_a_foreign_or_later_one_does_not(arrays_run, tmp_path):
     model = trainer.load(arrays_run)
     model._trained.objective.fitted = {}
@@ -222,6 +223,7 @@ def test_a_step_of_ones_own_is_refused_in_a_graph_and_repeated_from_a_file(array
     np.testing.assert_allclose(opened.predict(IMAGES).probabilities, model.predict(IMAGES).probabilities, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_wrong_options_are_refused_and_leave_no_file(run, tmp_path):
     with pytest.raises(UserError, match="many sizes"):
         trainer.load(run, ["transform.eval.crop=null"]).export(tmp_path / "model.onnx", preprocess=True)
@@ -246,6 +248,7 @@ def test_paths_and_credentials_stay_out_of_the_metadata(arrays_run, tmp_path, mo
     assert recorded == {"_target_": f"{__name__}.WithSecrets", "class_token": True, "files": files}
 
 
+@pytest.mark.slow
 def test_an_export_and_a_report_name_no_photo_and_no_value_from_the_environment(tmp_path, monkeypatch):
     photos = write_photos(tmp_path / "clinic", count=4)
     monkeypatch.setenv("PHOTOS", str(photos))
@@ -312,6 +315,7 @@ def test_int8_is_refused_when_it_is_worse_and_warned_of_when_no_faster(arrays_ru
 
 
 @pytest.mark.parametrize("target", ["os.mkdir", "trainer.models.weight_files.Path.touch", "logging.FileHandler"])
+@pytest.mark.slow
 def test_a_file_cannot_call_whatever_is_installed(tmp_path, target):
     fit_sides(tmp_path / "run")
     file = trainer.load(tmp_path / "run").export(tmp_path / "model.safetensors")

@@ -67,6 +67,7 @@ def rows(file):
         return list(csv.DictReader(table))
 
 
+@pytest.mark.slow
 def test_a_folder_gives_the_bare_module_with_the_chosen_weights(model, run):
     assert model.classes == CLASSES
     assert type(model.module).__name__ == "MLP"
@@ -120,6 +121,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_every_form_of_input_gives_the_same_answers(model, files, arrays, expected, form):
     before = arrays.copy()
     result = model.predict(FORMS[form](files, arrays))

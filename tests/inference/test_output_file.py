@@ -48,6 +48,7 @@ def contents(folder):
         ("task=audit run=run output=site", "not from an audit"),
     ],
 )
+@pytest.mark.slow
 def test_overwrite_spares_inputs_records_and_files_that_were_not_named(home, monkeypatch, capsys, command, message):
     monkeypatch.chdir(home)
     before = contents(home)

@@ -24,6 +24,7 @@ def mirrored_rows(loader, epoch):
 
 
 @pytest.mark.parametrize("path", PATHS)
+@pytest.mark.slow
 def test_each_image_turns_round_in_each_epoch_on_every_path(pixels, path):
     loader = loader_of(pixels, *FLIP, *PATHS[path])
     first, second, third = (mirrored_rows(loader, epoch) for epoch in range(3))

@@ -62,6 +62,7 @@ def epochs(root, *overrides, device="cpu"):
         (["dataset.decode_size=null"], None),
     ],
 )
+@pytest.mark.slow
 def test_auto_is_what_the_transform_can_use(overrides, size):
     if not any(each.startswith("transform=") for each in overrides):
         overrides = ["transform=imagenet", *overrides]
@@ -69,6 +70,7 @@ def test_auto_is_what_the_transform_can_use(overrides, size):
 
 
 @pytest.mark.parametrize(("decode_size", "most"), [("null", 1.01), ("auto", 4)])
+@pytest.mark.slow
 def test_the_pixels_are_near_torchvisions(photos, decode_size, most):
     images, _ = epochs(photos, "transform=photos", "loader.shuffle=false", f"dataset.decode_size={decode_size}")
     steps = [v2.Resize([224, 224]), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
@@ -80,11 +82,13 @@ def test_the_pixels_are_near_torchvisions(photos, decode_size, most):
 
 
 @pytest.mark.parametrize("decode_size", ["auto", "null"])
+@pytest.mark.slow
 def test_the_cache_changes_no_pixel(photos, decode_size):
     crops = "transform=imagenet", f"dataset.decode_size={decode_size}"
     assert same(epochs(photos, *crops, "dataset.cache=true"), epochs(photos, *crops, "dataset.cache=false"))
 
 
+@pytest.mark.slow
 def test_the_cache_keeps_only_what_can_be_used(photos, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     limit = ["dataset.cache=true", "dataset.cache_limit_gb=0.01"]
@@ -119,6 +123,7 @@ def test_a_starved_run_says_that_decoding_is_the_cause(photos, tmp_path):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("transform", ["imagenet", "photos"])
+@pytest.mark.slow
 def test_decoding_on_the_device_gives_the_hosts_batches(photos, device, transform):
     uncached = f"transform={transform}", "dataset.cache=false", "dataset.decode_size=null", "loader.path=batched"
     images, labels = epochs(photos, *uncached, "loader.decode_on_device=true", device=device)
@@ -128,6 +133,7 @@ def test_decoding_on_the_device_gives_the_hosts_batches(photos, device, transfor
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_on_the_device_other_files_are_read_and_a_damaged_one_is_named(tmp_path, device):
     jpeg = encode(photo(0, 64, 64), "JPEG")
     for name, data in {"a/0.jpg": jpeg, "a/1.jpg": encode(noise(1, 64, 64)), "b/2.jpg": jpeg, "b/3.jpg": jpeg}.items():

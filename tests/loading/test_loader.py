@@ -44,6 +44,7 @@ def several_chunks_an_epoch(monkeypatch):
 
 @pytest.mark.parametrize("choice", ["loader=default", "loader.path=batched", "loader=stock"])
 @pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.slow
 def test_every_image_is_one_of_torchvisions_crops_of_its_own_sample(choice, channels_last):
     pixels = noise_images(20)
     normalize = trainer.compose(["transform=cifar"]).transform.normalize
@@ -95,6 +96,7 @@ def test_every_start_method_gives_the_same_batches(method):
 
 
 @every_path
+@pytest.mark.slow
 def test_any_batch_can_be_asked_for_at_any_time(path):
     expected = list(loader_of(noise_images(), *PATHS[path]).batches(3))
     loader = loader_of(noise_images(), *PATHS[path], "loader.num_workers=2")
@@ -129,6 +131,7 @@ def test_mixed_labels_are_shares_of_a_sample_and_the_one_before_it():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("resident", [True, False])
 @pytest.mark.parametrize("transform", ["cifar", "cifar_strong"])
+@pytest.mark.slow
 def test_the_device_path_draws_what_the_fused_one_does(device, resident, transform):
     overrides = f"transform={transform}", "loader.path=batched", f"loader.resident={resident}", "loader.num_workers=2"
     loader = loader_of(noise_images(), *overrides, device=torch.device(device))
@@ -316,6 +319,7 @@ def test_auto_starts_no_workers_for_images_that_stay_on_the_device():
 
 @pytest.mark.parametrize("recipe", [*PATHS.values(), RESIDENT, ["transform=cifar_strong"]], ids=str)
 @pytest.mark.parametrize("consumer", [{"training": True}, {"training": False, "world": World(1, 2)}], ids=str)
+@pytest.mark.slow
 def test_a_given_number_of_workers_is_started_however_few_cores_are_free(monkeypatch, recipe, consumer):
     monkeypatch.setattr(build, "usable_cores", lambda: 2)
     others = live_workers()

@@ -35,6 +35,7 @@ TRANSFORMS = [
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize(("path", "dtype"), [("auto", "uint8"), ("batched", "uint8"), ("auto", "float32")])
+@pytest.mark.slow
 def test_large_images_give_the_batches_of_a_gathered_whole(monkeypatch, transform, path, dtype):
     pixels = np.random.default_rng(0).integers(0, 256, (4, 301, 403, 3), dtype=np.uint8)
     pixels = pixels if dtype == "uint8" else (pixels / 255).astype(dtype)
@@ -55,6 +56,7 @@ def test_large_images_give_the_batches_of_a_gathered_whole(monkeypatch, transfor
         steps("Resize,size:130", "RandomCrop,size:120,padding:9,padding_mode:reflect", FLOATS, NORMALIZE, NORMALIZE),
     ],
 )
+@pytest.mark.slow
 def test_photos_of_one_size_take_the_compiled_passes_and_round_as_torch_does(monkeypatch, transform, channels_last):
     pixels = np.random.default_rng(0).integers(0, 256, (6, 150, 200, 3), dtype=np.uint8)
     compiled = loader_of(pixels, *transform, channels_last=channels_last)
@@ -86,6 +88,7 @@ def test_a_batch_of_large_images_is_never_held_at_full_size(training):
         ["transform=imagenet", "transform.train.crop.size=null"],
     ],
 )
+@pytest.mark.slow
 def test_files_of_one_size_give_the_same_batches_cached_or_not(tmp_path, transform):
     data = [*write_photos(tmp_path, [(40, 36)] * 8), *transform, "loader.num_workers=0"]
     cached, uncached = (
@@ -97,6 +100,7 @@ def test_files_of_one_size_give_the_same_batches_cached_or_not(tmp_path, transfo
 
 
 @pytest.mark.parametrize("cache", ["true", "false"])
+@pytest.mark.slow
 def test_the_one_file_of_another_size_is_named_before_the_first_batch(tmp_path, cache):
     data = [*write_photos(tmp_path, [(32, 32)] * 39 + [(34, 33)]), f"dataset.cache={cache}"]
     with pytest.raises(UserError, match=r"differ in size: .*39\.png is 33×34 and another is 32×32.*transform=photos"):

@@ -16,6 +16,7 @@ def model_of(name, shape):
 
 @pytest.mark.parametrize("name", ["mlp", "lenet", "convnet", "resnet18"])
 @pytest.mark.parametrize("shape", [(1, 28, 28), (5, 17, 40)])
+@pytest.mark.slow
 def test_a_built_in_model_fits_the_data_and_trains_every_parameter(name, shape):
     model = model_of(name, shape)
     logits = model(torch.randn(2, *shape))
@@ -36,6 +37,7 @@ def test_lenet_refuses_images_that_are_too_small():
 
 
 @pytest.mark.parametrize("target", ["Net", "WithFeatures", "make_net"])
+@pytest.mark.slow
 def test_a_users_class_function_or_tuple_output_learns(tmp_path, target):
     assert fit_sides(tmp_path, OWN + target)["test"]["accuracy"] == 1
 

@@ -87,6 +87,7 @@ def test_five_channels_train_and_the_users_numbers_win(tmp_path, library):
     assert normalize == {"mean": 0.25, "std": [0.5 if library == TIMM else 0.226]}
 
 
+@pytest.mark.slow
 def test_the_finetune_recipe_combines_with_a_folder(tmp_path):
     publish(TIMM, tmp_path)
     overrides = ["experiment=finetune", "dataset=folder", f"dataset.root={write_photos(tmp_path / 'photos')}"]

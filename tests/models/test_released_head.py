@@ -27,6 +27,7 @@ def run(tmp_path, monkeypatch):
     return shutil.copytree(Path(__file__).with_name("landmark_run"), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_it_predicts_and_resumes_as_that_release_did(run):
     said = trainer.load(run).predict([f"photos/{colour}/0.png" for colour in ("blue", "green", "red")])
     np.testing.assert_allclose(np.log(said.probabilities), LOG_PROBABILITIES, atol=0.01)
@@ -42,6 +43,7 @@ def test_a_run_that_starts_from_it_holds_no_photo(run, recipe):
     assert summary["val"]["accuracy"] == 1 or summary["steps"]
 
 
+@pytest.mark.slow
 def test_a_run_with_its_settings_holds_no_photo(run):
     again = "task=train", f"run={run}", "output_dir=new", "model.weights_file=vit.safetensors"
     stored = weights(run, "best")

@@ -11,6 +11,7 @@ SMALL = ("model=speednet", "model.widths=[8,8]", "train.max_steps=2")
 
 
 @pytest.mark.parametrize(("patch", "stride"), [(2, 1), (3, 2)])
+@pytest.mark.slow
 def test_a_run_fits_its_first_layer_to_whiten_the_training_images(tmp_path, patch, stride):
     fit(tmp_path, *SMALL, f"model.patch={patch}", f"model.stride={stride}")
     filters = weights(tmp_path)["whitening.weight"]
@@ -22,6 +23,7 @@ def test_a_run_fits_its_first_layer_to_whiten_the_training_images(tmp_path, patc
     assert torch.equal(plus, -minus)
 
 
+@pytest.mark.slow
 def test_weights_from_an_earlier_run_keep_their_whitening(tmp_path):
     fit(tmp_path / "first", *SMALL)
     fit(tmp_path / "second", *SMALL, "dataset.train_size=100", f"train.init_from={tmp_path / 'first'}")

@@ -82,6 +82,7 @@ def test_values_are_the_same_on_one_rank_and_two(tmp_path):
         assert [summary(tmp_path / "two")[split][name] for name in names] == [alone[split][name] for name in names]
 
 
+@pytest.mark.slow
 def test_a_binary_metric_gets_the_second_classs_probability(tmp_path):
     images, labels = np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8), np.arange(40) % 2
     overrides = ["dataset=given", "model=mlp", "train.epochs=1", f"hydra.run.dir={tmp_path}"]
@@ -103,6 +104,7 @@ def test_a_binary_metric_gets_the_second_classs_probability(tmp_path):
         (metric("mine", f"{__name__}.brier", "higher_is_better=true"), max),
     ],
 )
+@pytest.mark.slow
 def test_the_monitor_goes_the_metrics_way(tmp_path, overrides, best):
     result = fit(tmp_path, *overrides, "train.monitor=mine")
     values = list(map(float, table(tmp_path)["val/mine"]))
@@ -128,6 +130,7 @@ def test_one_of_a_metrics_values_can_be_the_monitor(tmp_path):
         (metric("auroc", "torchmetrics.AUROC"), r"\+metrics\.auroc\.task=VALUE"),
     ],
 )
+@pytest.mark.slow
 def test_refusals_come_before_the_first_step(tmp_path, overrides, message):
     with pytest.raises(trainer.UserError, match=message):
         fit(tmp_path, *overrides)

@@ -266,6 +266,7 @@ def test_an_explicit_choice_wins():
         (["objective=regression"], None, "one class for each image.*dataset=csv"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_suit_is_refused(tmp_path, overrides, loss, reason):
     with pytest.raises(UserError, match=reason):
         trainer.fit(trainer.compose([*overrides, f"output_dir={tmp_path / 'run'}"]), loss=loss)

@@ -23,6 +23,7 @@ def configured(*overrides):
         ("step", lambda optimizer: lr_scheduler.MultiStepLR(optimizer, [20, 30])),
     ],
 )
+@pytest.mark.slow
 def test_without_warm_up_a_schedule_is_torchs(name, reference):
     config = configured(f"scheduler={name}", "scheduler.warmup_steps=0")
     schedule = build(config.scheduler, "scheduler", total_steps=STEPS)

@@ -108,6 +108,7 @@ def test_a_scheduler_of_torchs_acts_as_in_a_plain_loop_and_resumes_exactly(tmp_p
         (["++optimizer.layer_decay=0"], r"optimizer\.layer_decay"),
     ],
 )
+@pytest.mark.slow
 def test_refusals(tmp_path, overrides, message):
     with pytest.raises(trainer.UserError, match=message):
         fit(tmp_path, *overrides)

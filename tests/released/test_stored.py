@@ -143,6 +143,7 @@ def continued(run, data):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_a_run_resumes(path, answers):
     assert resumed(path) == roughly(answers["resumed"])
 
@@ -157,16 +158,19 @@ def test_a_sweep_resumes_and_leaves_its_finished_job_alone(path, answers):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_a_run_is_evaluated(path, answers):
     assert evaluated(path) == roughly(answers["evaluated"])
 
 
 @pytest.mark.parametrize("name", [*RUNS, *EXPORTS])
+@pytest.mark.slow
 def test_a_run_or_an_export_predicts(path, answers):
     assert predicted(path) == roughly(answers["predicted"])
 
 
 @pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.slow
 def test_an_export_is_evaluated(path, answers):
     assert evaluated_on_other_data(path) == roughly(answers["evaluated"])
 
@@ -188,12 +192,14 @@ def test_a_checkpoint_predicts_without_its_folder(path, answers):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_run_exports(path, answers, suffix):
     succeed("task=export", f"run={path}", f"output=new.{suffix}")
     assert predicted(f"new.{suffix}") == roughly(answers["predicted"])
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_a_run_that_starts_from_a_stored_one_keeps_its_split(name, path, answers):
     found = continued(path, RUNS[name])
     assert found["val_rows"] == answers["evaluated"]["val_rows"]

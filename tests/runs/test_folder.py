@@ -86,6 +86,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
 
 @pytest.mark.skipif(os.name != "posix", reason="quotes for a POSIX shell")
 @pytest.mark.parametrize("name", ["my run", "猫", "lr=0.1,wd=0", "it's $HOME; (1)", "[a]", "${seed}"])
+@pytest.mark.slow
 def test_the_resume_command_that_is_shown_opens_the_folder(tmp_path, name):
     with claim(tmp_path / name, "", OmegaConf.to_yaml(compose([]))) as folder:
         assert compose(shlex.split(folder.resume_command)[3:]).run == str(folder.path)

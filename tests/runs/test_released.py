@@ -87,6 +87,7 @@ def test_a_search_resumes_and_is_extended_with_its_jobs_untouched():
 
 
 @pytest.mark.parametrize("data", ["folder dataset.root=x", "csv dataset.file=x", "parquet dataset.root=x"])
+@pytest.mark.slow
 def test_the_new_jobs_of_a_stored_search_read_the_data_as_its_first_did(data):
     sweep, space, _ = plan([*f"dataset={data}".split(), "seed=1,2"], None)
     fresh = plan_job(sweep, space, ["seed=1"], 0, 2).read_config().dataset
@@ -99,6 +100,7 @@ def test_the_new_jobs_of_a_stored_search_read_the_data_as_its_first_did(data):
 
 
 @pytest.mark.parametrize(("objective", "transform"), [("classification", "imagenet"), ("multilabel", "photos_flip")])
+@pytest.mark.slow
 def test_the_new_jobs_of_a_stored_sweep_keep_the_transform_that_was_the_default(objective, transform):
     arguments = ["dataset=csv", "dataset.file=x", f"objective={objective}"]
     first = trainer.compose([*arguments, f"transform={transform}"])
@@ -119,6 +121,7 @@ def test_a_table_keeps_its_class_names_though_the_guess_has_changed():
     assert all(label == "猫狗"[int(Path(path).stem) % 2] for path, label, *_ in rows)
 
 
+@pytest.mark.slow
 def test_choosing_the_dataset_again_brings_none_of_the_newer_defaults():
     run, again = stored("format_1_table"), ("dataset=csv", "dataset.file=labels.csv")
     assert resume(run, *again, "dataset.val_fraction=0.25") == 0
@@ -127,6 +130,7 @@ def test_choosing_the_dataset_again_brings_none_of_the_newer_defaults():
     assert (report["split"], report["trained_on"], report["loss"]) == ("val", 0, summary(run)["val"]["loss"])
 
 
+@pytest.mark.slow
 def test_a_run_that_starts_from_a_stored_one_has_its_split():
     run = stored("format_1_table")
     assert resume(run) == 0
@@ -193,6 +197,7 @@ def documented_net(num_classes, in_channels):
     return nn.Sequential(whitening, conv, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, num_classes))
 
 
+@pytest.mark.slow
 def test_the_documented_layers_train():
     own = ["model=custom", "model._target_=tests.runs.test_released.documented_net", "output_dir=run"]
     assert trainer.fit(trainer.compose([*TINY, *own]))["steps"] == 12

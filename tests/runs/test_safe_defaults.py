@@ -29,6 +29,7 @@ def here(tmp_path, monkeypatch):
         *((name, ("-m", "seed=0,1")) for name in ("results.csv", ".stop", ".reserve")),
     ],
 )
+@pytest.mark.slow
 def test_a_folder_with_a_file_of_the_same_name_is_left_as_it_was(name, more, capsys):
     (file := Path("mine", name)).parent.mkdir(parents=True)
     file.write_text("the user's own")
@@ -48,6 +49,7 @@ def test_other_files_may_stay_and_a_corrected_command_can_use_the_folder():
 
 
 @posix
+@pytest.mark.slow
 def test_a_resume_writes_through_no_link(capsys):
     fit("run", "train.epochs=1")
     Path("thesis").write_text("the user's own")
@@ -62,6 +64,7 @@ def test_a_resume_writes_through_no_link(capsys):
 
 
 @pytest.mark.parametrize("as_released", [False, True])
+@pytest.mark.slow
 def test_a_run_remembers_no_commands_keys(as_released):
     typed = {"overwrite": True, "output": "predictions.csv", "split": "train", "trust": True}
     fit("run", *(f"{key}={value}" for key, value in typed.items()), "export.landmarks=true")
@@ -79,6 +82,7 @@ def test_a_run_remembers_no_commands_keys(as_released):
 
 
 @pytest.mark.parametrize("sweep", [(), ("-m", "seed=0,1")], ids=["run", "sweep"])
+@pytest.mark.slow
 def test_resuming_names_the_loss_of_the_best_weights(sweep, capsys):
     assert cli.main([*sweep, *TINY, "train.epochs=1", "output_dir=run"]) == 0
     assert cli.main(["task=resume", "run=run"]) == 0
@@ -106,6 +110,7 @@ def test_a_new_run_chooses_again_what_the_reused_one_chose(as_released):
 
 @posix
 @pytest.mark.parametrize(("closed", "sweep"), [(0o700, ()), (0o700, ("-m", "seed=0,1")), (0o750, ())])
+@pytest.mark.slow
 def test_a_run_is_closed_to_those_who_cannot_read_its_data(closed, sweep, tmp_path):
     Path("private").mkdir(closed)
     write_data("private/images.npz")

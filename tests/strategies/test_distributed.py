@@ -49,6 +49,7 @@ def test_ranks_learn_what_one_process_does(tmp_path, alone, ranks, recipe, recor
     assert len(list(tmp_path.glob("events.*"))) == 1
 
 
+@pytest.mark.slow
 def test_accumulation_syncs_once_a_step_and_throughput_counts_every_rank_and_batch(tmp_path):
     overrides = (*NET, "train.accumulate=3", "train.log_every=1", "train.epochs=1")
     run(2, training(tmp_path / "run", *overrides), **cue(tmp_path))

@@ -35,6 +35,7 @@ def stored(folder):
         (["experiment=cifar10_94", "model=custom", "model._target_=my.Net"], "fp32"),
     ],
 )
+@pytest.mark.slow
 def test_only_the_built_in_models_ask_for_auto(overrides, expected):
     assert validate(trainer.compose(overrides)).train.precision == expected
 

@@ -115,6 +115,7 @@ def test_a_killed_sweep_goes_on_from_a_moved_folder(tmp_path):
         assert scalars(resumed)["hparams/val_accuracy"] == [(12, pytest.approx(summary(resumed)["val"]["accuracy"]))]
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_whole_sweep_and_its_folder_is_kept_from_harm(tmp_path, capsys):
     folder = tmp_path / "sweep"
     swept = tripwire(tmp_path / "flag", "SIGINT", "none")

@@ -25,6 +25,7 @@ def grey_run(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_the_runs_own_scores_come_out_again(tmp_path, capsys):
     extras = ("train.ema_decay=0.9", "loss.class_weights=balanced", "transform.normalize.mean=auto")
     summary = fit(tmp_path, *extras)
@@ -44,12 +45,14 @@ def test_the_runs_own_scores_come_out_again(tmp_path, capsys):
     assert last["top5_accuracy"] == int(hits) / 50
 
 
+@pytest.mark.slow
 def test_other_data_is_scored_whole_with_classes_matched_by_name(grey_run, tmp_path):
     photos = write_photos(tmp_path, ["right", "top"], count=10)
     report = scores(grey_run, "dataset=folder", f"dataset.root={photos}")
     assert (report["split"], report["confusion"]) == ("all", [[0, 0, 0], [0, 10, 0], [0, 0, 10]])
 
 
+@pytest.mark.slow
 def test_a_folder_of_one_class_is_scored(grey_run, tmp_path):
     photos = write_photos(tmp_path / "photos", ["top"], count=3)
     only_test = write_photos(tmp_path / "splits" / "test", ["top"], count=3).parent
@@ -61,6 +64,7 @@ def test_a_folder_of_one_class_is_scored(grey_run, tmp_path):
             assert (report["samples"], report["per_class"]["top"]["samples"], report["trained_on"]) == (3, 3, 0)
 
 
+@pytest.mark.slow
 def test_the_runs_own_data_keeps_its_held_out_rows_when_it_moves(tmp_path, capsys):
     photos, run = write_photos(tmp_path / "photos", count=4), tmp_path / "run"
     folder = ("dataset=folder", f"dataset.root={photos}", "dataset.val_fraction=0.5", "dataset.split_seed=3")

@@ -98,6 +98,7 @@ def test_the_recorded_steps_give_the_models_input(tmp_path, photos, overrides):
         np.testing.assert_allclose(preprocess(paths[row], recipe), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_safetensors_holds_the_best_weights_the_classes_and_the_preprocessing(run, tmp_path):
     path = exported(run, tmp_path / "model.safetensors")
     assert identical(load_file(path), checkpoint(run, "best")["model"])
@@ -118,6 +119,7 @@ def test_a_step_that_cannot_be_recorded_is_named(run, tmp_path, capsys):
     assert "must repeat them: invert" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_what_cannot_be_exported_is_refused_and_leaves_no_file(run, tmp_path, monkeypatch):
     with pytest.raises(UserError, match="cannot be expressed in ONNX"):
         exported(run, tmp_path / "model.onnx", "model._target_=tests.models.own_parts.Branching")
@@ -133,6 +135,7 @@ def with_landmarks(num_classes):
     return torch.nn.Sequential(torch.nn.Flatten(), KernelHead(768, 5, num_classes))
 
 
+@pytest.mark.slow
 def test_a_head_that_holds_training_photos_is_exported_only_with_consent(tmp_path):
     fit_sides(run := tmp_path / "run", f"model._target_={__name__}.with_landmarks", "train.max_steps=1")
     for name in ("model.onnx", "model.pt2", "model.safetensors"):

@@ -61,6 +61,7 @@ def test_a_model_of_small_arrays_labels_photos_of_any_size(tmp_path, stored):
     assert all(Path(row["path"]).parent.name == row["label"] for row in rows)
 
 
+@pytest.mark.slow
 def test_the_confidence_is_the_models_on_torchvisions_pixels(photo_run):
     photo = Image.fromarray(lit("left", 50, 77))
     photo.save("photo.png")
@@ -99,6 +100,7 @@ def test_every_file_that_looks_like_an_image_has_a_row_in_order(photo_run, capsy
         trainer.load(photo_run).predict(photos)
 
 
+@pytest.mark.slow
 def test_the_columns_keep_their_places_when_the_first_file_is_unreadable(photo_run):
     photos = write_photos(Path("photos"), ["top"], count=1)
     (whole,) = predictions(photo_run, photos, *ALL_OPTIONS)
@@ -111,6 +113,7 @@ def test_the_columns_keep_their_places_when_the_first_file_is_unreadable(photo_r
     assert first == {"path": bad["path"], "label": None, "confidence": None, "unreadable": bad["unreadable"]}
 
 
+@pytest.mark.slow
 def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(photo_run, tmp_path):
     photos, earlier = write_photos(Path("photos"), count=1), Path("predictions.csv")
     earlier.write_text("mine")
@@ -127,6 +130,7 @@ def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(photo_run, t
 ALL_OPTIONS = ("predict.top_k=2", "predict.unsure_below=1", "predict.probabilities=true", "predict.embeddings=true")
 
 
+@pytest.mark.slow
 def test_both_formats_hold_what_python_gives(photo_run):
     write_photos(Path("new [1]"), count=2)
     source, options = "new [1]/**/[0-9].*", (*ALL_OPTIONS, "loader.batch_size=4")
@@ -162,6 +166,7 @@ def test_odd_numbers_and_names_stay_valid_in_both_formats():
     assert Path("a.csv").read_text("utf-8").endswith(",nan,-1e-09,inf\n")
 
 
+@pytest.mark.slow
 def test_a_second_photo_is_answered_on_the_screen_but_without_success_beside_the_older_file(photo_run, capsys):
     write_photos(Path("photos"), count=1)
 

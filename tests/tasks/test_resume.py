@@ -122,6 +122,7 @@ def test_ctrl_c_while_a_worker_is_still_importing(tmp_path):
     assert checkpoint(tmp_path)["step"] == summary(tmp_path)["steps"]
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_does_not_wait_for_the_step(tmp_path):
     child = Child(cli.main, training(tmp_path / "run", *EVERYTHING), **cue(tmp_path, "pause", 6))
     child.reaches(tmp_path / "met")
@@ -167,6 +168,7 @@ def test_a_stop_right_after_one_file_is_saved(tmp_path, monkeypatch, name, step)
     assert_same_run(tmp_path / "run", tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_a_signal_during_the_last_save_does_not_put_the_best_weights_in_last(tmp_path, monkeypatch):
     save, last = state.save_checkpoint, []
 
@@ -184,6 +186,7 @@ def test_a_signal_during_the_last_save_does_not_put_the_best_weights_in_last(tmp
     assert resume(tmp_path)["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_patience_the_best_epoch_and_the_scaler_carry_over(tmp_path):
     # So slow a rate changes no answer, and the first epoch stays the best.
     overrides = (*NET, "optimizer.lr=1e-7", "train.epochs=9", "train.patience=3", "train.precision=fp16")
@@ -196,6 +199,7 @@ def test_patience_the_best_epoch_and_the_scaler_carry_over(tmp_path):
     assert resume(folder, "train.epochs=20")["steps"] == 24
 
 
+@pytest.mark.slow
 def test_the_result_of_a_run_with_ema_is_the_average(unbroken):
     last, best = checkpoint(unbroken(1)), checkpoint(unbroken(1), "best")
     assert not identical(last["ema"], last["model"])
@@ -211,6 +215,7 @@ def test_a_run_moves_to_three_ranks_and_back(tmp_path, plain, stopped):
     assert distance(stopped, plain / "unbroken") < 1e-5
 
 
+@pytest.mark.slow
 def test_more_epochs_stretch_the_schedule_and_say_so(stopped, capsys):
     assert resume(stopped)["steps"] == 12
     before = contents(stopped)
@@ -224,6 +229,7 @@ def test_more_epochs_stretch_the_schedule_and_say_so(stopped, capsys):
     assert trainer.compose(resuming(stopped)).train.epochs == 3
 
 
+@pytest.mark.slow
 def test_the_curves_go_on_though_the_first_machines_clock_was_ahead(stopped):
     (events,) = stopped.glob("events.out.tfevents.*")
     events.rename(stopped / f"events.out.tfevents.{int(time.time()) + 3600}.run")
@@ -251,6 +257,7 @@ def test_keys_of_other_tasks_are_ignored(plain, stopped):
         ("train.epochs=1", "at step 8, past the 6"),
     ],
 )
+@pytest.mark.slow
 def test_other_changes_are_refused_by_name_and_touch_nothing(stopped, override, message):
     before = contents(stopped)
     with pytest.raises(UserError, match=message):
@@ -268,6 +275,7 @@ def test_other_changes_are_refused_by_name_and_touch_nothing(stopped, override, 
         ("last.pt", os.unlink, "last.pt is missing"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_checkpoint_is_one_message_and_touches_nothing(stopped, capsys, name, spoil, message):
     spoil(stopped / "checkpoints" / name)
     before = contents(stopped)

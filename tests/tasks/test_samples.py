@@ -43,6 +43,7 @@ def advice(capsys):
     return shlex.split(capsys.readouterr().out.partition("python -m trainer")[2].splitlines()[0])
 
 
+@pytest.mark.slow
 def test_a_folder_is_read_back_from_anywhere_and_after_a_spreadsheet(tmp_path, capsys):
     write_files(tmp_path / "photos", *(f"{name}/{n}.png" for name in ("=1+1", "grün, hell", "-a") for n in range(4)))
     data = ["dataset=folder", f"dataset.root={tmp_path / 'photos'}", "dataset.val_fraction=0.25"]

@@ -36,6 +36,7 @@ def test_the_command_writes_the_run_folder_and_nothing_else(tmp_path):
     assert curves["test/accuracy"] == [(12, pytest.approx(summary["test"]["accuracy"]))]
 
 
+@pytest.mark.slow
 def test_training_is_the_textbook_loop(tmp_path):
     fit(tmp_path / "start", "optimizer.lr=0", "train.max_steps=1")
     summary = fit(tmp_path / "run", "scheduler=constant", "dataset.val_fraction=0", "train.precision=fp32")
@@ -98,6 +99,7 @@ def test_clipping_bounds_the_step_in_the_chosen_norm(tmp_path, norm, precision):
     assert logged == pytest.approx(unclipped, rel=1e-3) and logged > 0.2
 
 
+@pytest.mark.slow
 def test_mixed_precision_rounds_differently_and_keeps_float32_weights(tmp_path):
     for precision in ("fp32", "bf16"):
         fit(tmp_path / precision, f"train.precision={precision}", "train.max_steps=3")
@@ -106,6 +108,7 @@ def test_mixed_precision_rounds_differently_and_keeps_float32_weights(tmp_path):
     assert 0 < (full - mixed).abs().max() < 0.01
 
 
+@pytest.mark.slow
 def test_the_test_split_is_scored_with_the_best_weights(tmp_path):
     overfitting = "model=mlp", "transform=none", "scheduler=constant", "train.epochs=8", "train.precision=fp32"
     summary = fit(tmp_path, *overfitting, "train.monitor=loss")

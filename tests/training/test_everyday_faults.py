@@ -72,6 +72,7 @@ def test_a_closed_pipe_changes_no_exit_status(tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_control_characters_are_shown_and_not_obeyed(tmp_path, capsys):
     name, shown = "\x1b[2Jcat\x07\r\x9b\u202e", r"\x1b[2Jcat\x07\r\x9b\u202e"
     data, run = write_photos(tmp_path / "data", [(32, 32)] * 8), tmp_path / name
@@ -105,6 +106,7 @@ class Masked(Net):
         return super().forward(images)
 
 
+@pytest.mark.slow
 def test_a_buffer_diverges_unless_it_was_infinite_from_the_start(tmp_path):
     model = ("model=custom", f"model._target_={ITSELF}.Masked")
     assert fit(tmp_path / "sound", *model)["status"] == "finished"
@@ -132,6 +134,7 @@ class Vast(Net):
         ("trainer.engine.evaluation.Evaluator.evaluate", [], "running the model.*\n.*batch_size=16"),
     ],
 )
+@pytest.mark.slow
 def test_the_advice_fits_what_ran_out_of_memory(tmp_path, monkeypatch, where, overrides, advice):
     if where:
         monkeypatch.setattr(where, run_out_of_memory)

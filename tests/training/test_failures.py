@@ -75,6 +75,7 @@ def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_disk_that_fills_under_the_curves(tmp_path):
     long = (*NET, "loader.batch_size=2", "train.log_every=1")
     child = Child(with_file_limit, 12_000, training(tmp_path, *long))
@@ -83,6 +84,7 @@ def test_a_disk_that_fills_under_the_curves(tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_dead_worker(tmp_path):
     overrides = (*EVERYTHING, "loader.num_workers=2", "loader.start_method=fork")
     child = Child(cli.main, training(tmp_path / "run", *overrides), **cue(tmp_path, "pause", 2))
@@ -162,6 +164,7 @@ def as_nobody_if_root(arguments):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_written(tmp_path, capsys):
     (tmp_path / "file").touch()
     for path in (tmp_path / "file", tmp_path / "file" / "run"):

@@ -30,6 +30,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.slow
 def test_a_file_gives_the_first_weights(tmp_path, name):
     model = Net(3, 3)
     (save_file if name.endswith(".safetensors") else torch.save)(FORMS[name](model.state_dict()), tmp_path / name)
@@ -50,6 +51,7 @@ def test_another_head_is_replaced_and_other_channels_are_adapted(tmp_path):
     assert "no place for these layers" in said
 
 
+@pytest.mark.slow
 def test_an_earlier_run_gives_weights_and_normalization_and_may_then_be_deleted(tmp_path):
     first, second, third = tmp_path / "first", tmp_path / "second", tmp_path / "third"
     fit_sides(first, "transform.normalize.mean=0.3", "transform.normalize.std=0.2")
@@ -83,6 +85,7 @@ def test_an_earlier_run_gives_weights_and_normalization_and_may_then_be_deleted(
         ("absent.pt", lambda path: None, "does not exist"),
     ],
 )
+@pytest.mark.slow
 def test_weights_that_cannot_be_used_are_refused_by_name(tmp_path, name, write, message):
     write(tmp_path / name)
     with pytest.raises(UserError, match=f"train.init_from.*{name}.*{message}"):
@@ -120,6 +123,7 @@ def test_the_heads_rows_follow_the_class_names(tmp_path, source):
     assert "is new, as the saved one is for right, top" in (tmp_path / "others" / "train.log").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_model_comes_from_the_run_unless_one_is_chosen(tmp_path):
     fit(tmp_path / "wide", "model=convnet", "model.widths=[4,6]", "train.max_steps=1")
     fit_sides(tmp_path / "own", "+model.width=5", "train.max_steps=1")

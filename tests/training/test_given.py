@@ -73,6 +73,7 @@ def test_they_do_so_on_two_ranks(tmp_path):
     assert child.wait() == 0, child.output
 
 
+@pytest.mark.slow
 def test_the_settings_of_the_replaced_model_go_and_assigned_keys_stay(tmp_path):
     given = config(tmp_path, "model=mirrornet")
     assert given.train.progressive_resize
@@ -86,6 +87,7 @@ def test_the_settings_of_the_replaced_model_go_and_assigned_keys_stay(tmp_path):
     assert given == before
 
 
+@pytest.mark.slow
 def test_a_chosen_optimizer_stays(tmp_path):
     given = config(tmp_path, "model=mirrornet", "optimizer=adamw", "train.epochs=1")
     given.optimizer.lr = 0.0123
@@ -93,6 +95,7 @@ def test_a_chosen_optimizer_stays(tmp_path):
     assert OmegaConf.load(tmp_path / "config.yaml").optimizer == given.optimizer
 
 
+@pytest.mark.slow
 def test_the_replaced_models_own_keys_may_be_among_the_overrides(tmp_path):
     given = config(tmp_path, "model=mlp", "model.hidden=[3]", "train.epochs=1")
     assert trainer.fit(given, model=net())["status"] == "finished"
@@ -148,6 +151,7 @@ def test_the_command_line_reopens_a_run_whose_classes_were_in_a_script(tmp_path)
     assert f"a.png,{label}," in (tmp_path / "predictions.csv").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_stored_says_so_and_is_passed_again(tmp_path, capsys):
     model = net()
     model.lock = threading.Lock()

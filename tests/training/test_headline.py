@@ -38,6 +38,7 @@ class StopWhenLucky(trainer.Callback):
 
 
 @pytest.mark.parametrize("steering", [[], ["train.patience=2"], ["scheduler=plateau"]])
+@pytest.mark.slow
 def test_without_a_test_split_the_last_epoch_leads(tmp_path, capsys, steering):
     summary = fit_noise(run := tmp_path / "run", *steering)
     headline, said = summary["headline"], capsys.readouterr().out
@@ -51,6 +52,7 @@ def test_without_a_test_split_the_last_epoch_leads(tmp_path, capsys, steering):
     assert (again["headline"], again["val"]) == (headline, summary["val"])
 
 
+@pytest.mark.slow
 def test_a_score_that_stopped_the_run_is_not_offered_for_a_report(tmp_path, capsys):
     stop = f"+callbacks.stop._target_={__name__}.StopWhenLucky"
     summary, said = fit_noise(tmp_path / "run", stop), capsys.readouterr().out
@@ -59,6 +61,7 @@ def test_a_score_that_stopped_the_run_is_not_offered_for_a_report(tmp_path, caps
     assert fit_noise(tmp_path / "tested", stop, test=True)["headline"]["method"] == "test split"
 
 
+@pytest.mark.slow
 def test_thresholds_are_not_scored_on_the_images_that_fitted_them(tmp_path):
     summary = fit_noise(tmp_path / "run", "train.epochs=1", tags=True)
     headline, val = summary["headline"], summary["val"]
@@ -67,6 +70,7 @@ def test_thresholds_are_not_scored_on_the_images_that_fitted_them(tmp_path):
     assert headline["macro_f1"] < val["macro_f1"] - 0.02
 
 
+@pytest.mark.slow
 def test_a_test_split_leads_and_nothing_else_stands_in_for_held_out_images(tmp_path, capsys):
     summary = fit_noise(tmp_path / "tested", "train.epochs=2", test=True)
     assert summary["headline"] == {"split": "test", "method": "test split", **summary["test"]}
@@ -75,6 +79,7 @@ def test_a_test_split_leads_and_nothing_else_stands_in_for_held_out_images(tmp_p
 
 
 @pytest.mark.parametrize("tags", [False, True])
+@pytest.mark.slow
 def test_a_released_summary_gets_its_headline_from_the_last_epoch(tmp_path, tags):
     summary = fit_noise(run := tmp_path / "run", tags=tags)
     headline = summary.pop("headline")

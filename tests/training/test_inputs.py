@@ -18,6 +18,7 @@ def test_auto_standardizes_the_training_rows_and_no_others(stored):
     assert (images.std((0, 2, 3), correction=0) - 1).abs().max() < 1e-4
 
 
+@pytest.mark.slow
 def test_auto_counts_each_photo_once_and_leaves_a_flat_channel_unscaled(tmp_path):
     for name, side, red in (("dark", 20, 0), ("bright", 200, 255)):
         (tmp_path / "photos" / name).mkdir(parents=True)
@@ -41,6 +42,7 @@ def test_both_checkpoints_describe_the_inputs(tmp_path):
     assert checkpoint(tmp_path)["inputs"] == checkpoint(tmp_path, "best")["inputs"] == expected
 
 
+@pytest.mark.slow
 def test_photos_of_mixed_sizes_have_no_size_but_keep_their_downscaling(tmp_path):
     photos = ("dataset=folder", f"dataset.root={write_photos(tmp_path / 'photos')}", "dataset.downscale=50")
     fit_sides(tmp_path / "run", *photos, "transform=imagenet", "train.epochs=1")
@@ -48,6 +50,7 @@ def test_photos_of_mixed_sizes_have_no_size_but_keep_their_downscaling(tmp_path)
     assert (inputs["size"], inputs["downscale"]) == (None, 50)
 
 
+@pytest.mark.slow
 def test_uncached_files_of_one_size_have_that_size(tmp_path):
     for side, index in np.ndindex(3, 2):
         (tmp_path / "photos" / SIDES[side]).mkdir(parents=True, exist_ok=True)

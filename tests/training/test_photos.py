@@ -39,6 +39,7 @@ def solved(photos, recipe, tmp_path_factory):
     return folder, fit(photos, folder, *recipe)
 
 
+@pytest.mark.slow
 def test_the_head_is_solved_without_steps_and_reported_like_any_run(solved, photos):
     folder, summary = solved
     assert (summary["status"], summary["steps"]) == ("finished", 0) and summary["val"]["accuracy"] > 0.9
@@ -52,6 +53,7 @@ def test_the_head_is_solved_without_steps_and_reported_like_any_run(solved, phot
     assert set(trainer.load(folder).predict(photos / "red").labels) == {"red"}
 
 
+@pytest.mark.slow
 def test_what_was_chosen_is_stored_and_repeats_the_run_as_overrides(solved, photos, recipe, tmp_path):
     folder, summary = solved
     assert summary["chosen"].keys() == {
@@ -69,6 +71,7 @@ def test_what_was_chosen_is_stored_and_repeats_the_run_as_overrides(solved, phot
 
 
 @pytest.mark.parametrize("is_better", [False, True])
+@pytest.mark.slow
 def test_tuned_blocks_are_kept_only_if_they_validate_better(photos, recipe, tmp_path, is_better):
     # A strong penalty leaves the solved head right, but unsure.
     direction = ("optimizer=sgd", "optimizer._target_=torch.optim.SGD", f"+optimizer.maximize={not is_better}")
@@ -112,6 +115,7 @@ def test_tuning_resumes_exactly(photos, recipe, tmp_path):
 
 
 @pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.slow
 def test_a_photo_or_two_of_each_class_is_enough(recipe, tmp_path, count):
     root = write_colours(tmp_path / "photos", range(count), noise=5)
     fit(root, tmp_path / "run", *recipe, "transform.size=32", "dataset.val_fraction=0")
@@ -123,6 +127,7 @@ def test_a_balanced_loader_is_not_ignored(photos, recipe, tmp_path):
         fit(photos, tmp_path, *recipe, "loader.balanced=true")
 
 
+@pytest.mark.slow
 def test_folds_count_images_and_not_views(photos, recipe, tmp_path):
     summary = fit(photos, tmp_path, *recipe, "transform=photos_flip", "transform.size=64", "loader.views=2")
     assert summary["cross_validation"]["samples"] == 45
@@ -181,6 +186,7 @@ def machine(monkeypatch, tmp_path, photos):
     return Machine(monkeypatch, tmp_path, photos)
 
 
+@pytest.mark.slow
 def test_more_time_buys_larger_images_then_tuning_then_a_larger_backbone(machine):
     assert machine.choose() == (DEFAULT_BACKBONE, 196, 0)
     assert machine.choose("train.time_limit=9") == (DEFAULT_BACKBONE, 112, 0)
@@ -216,6 +222,7 @@ def test_a_real_measurement_meets_a_hopeless_limit_with_the_smallest_size_and_a_
     assert "train.time_limit=0.01 is too short" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_missing_weights_or_timm_get_one_message_with_the_fix(photos, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     with pytest.raises(trainer.UserError, match=f"from timm/{DEFAULT_BACKBONE} .* model.weights_file=PATH"):
@@ -241,6 +248,7 @@ def test_a_run_from_scratch_on_few_photos_leads_here(solved, photos, tmp_path):
     assert not any("experiment=photos" in text for text in solved[1]["cautions"])
 
 
+@pytest.mark.slow
 def test_numbers_are_read_from_every_block(recipe, tmp_path):
     levels = torch.arange(20, 220, 5)
     images = (levels[:, None, None, None] + torch.randint(30, (len(levels), 32, 32, 3))).to(torch.uint8)
@@ -271,6 +279,7 @@ def test_no_stored_row_is_like_one_photo(solved, photos):
     assert torch.cosine_similarity(head.expand(features)[:, None], stored["head.weight"], dim=2).max() < 0.5
 
 
+@pytest.mark.slow
 def test_solving_shows_progress(photos, recipe, tmp_path, capsys):
     fit(photos, tmp_path, *recipe, "transform.size=32")
     assert "Solving the head" in capsys.readouterr().out
@@ -285,6 +294,7 @@ def test_a_penalty_that_leaves_nothing_to_learn_is_refused_before_the_features(
     assert "Computing features" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_size_that_the_patches_do_not_fill_is_refused(photos, recipe, tmp_path):
     for size, nearest in ((69, "64 or 80"), (13, "16")):
         with pytest.raises(trainer.UserError, match=f"Change transform.size so that the side is {nearest}\\."):

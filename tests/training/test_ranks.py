@@ -64,6 +64,7 @@ def test_a_second_ctrl_c_ends_the_ranks_at_once(tmp_path, paused):
     assert (summary(tmp_path / "run")["status"], summary(tmp_path / "run")["steps"]) == ("interrupted", 4)
 
 
+@pytest.mark.slow
 def test_a_killed_rank_stops_the_others_and_is_named(tmp_path, paused):
     os.kill(journal(tmp_path, rank=1)[0]["pid"], signal.SIGKILL)
     assert paused.wait(60) == 1
@@ -84,6 +85,7 @@ def test_a_killed_launcher_leaves_no_rank(tmp_path, paused, unbroken):
     assert_same_run(tmp_path / "run", unbroken)
 
 
+@pytest.mark.slow
 def test_a_bug_on_one_rank_is_shown_and_its_echo_on_the_other_is_not(tmp_path):
     arguments = training(tmp_path / "run", *EVERYTHING, *TWO_RANKS)
     launcher = Child(launch_forking, arguments, **cue(tmp_path, "bug", 2, rank=1))
@@ -93,6 +95,7 @@ def test_a_bug_on_one_rank_is_shown_and_its_echo_on_the_other_is_not(tmp_path):
     assert summary(tmp_path / "run")["error"].endswith("ZeroDivisionError: a bug in the model")
 
 
+@pytest.mark.slow
 def test_a_mistake_that_the_ranks_find_is_shown_once_and_leaves_no_folder(tmp_path):
     launcher = Child(launch_forking, training(tmp_path / "run", *TWO_RANKS, "model=custom", "model._target_=no.Net"))
     assert launcher.wait() == 2

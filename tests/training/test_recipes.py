@@ -133,6 +133,7 @@ def test_a_compiled_run_follows_an_eager_one(tmp_path):
     assert 0 < distance(tmp_path / "eager", tmp_path / "compiled") < 1e-4
 
 
+@pytest.mark.slow
 def test_a_resume_may_drop_compiling_and_the_doctor_does(tmp_path):
     fit(tmp_path / "run", *NET, "train.epochs=1")
     config = tmp_path / "run" / "config.yaml"

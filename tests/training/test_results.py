@@ -50,6 +50,7 @@ def test_a_run_says_when_its_result_is_doubtful(tmp_path, capsys, overrides, exp
     assert all(part in caution and caution in said for part, caution in zip(expected, cautions, strict=True))
 
 
+@pytest.mark.slow
 def test_a_test_loss_that_is_not_a_number_is_reported(tmp_path, capsys):
     images, labels = np.stack([lit(SIDES[n % 3], 16, 16, seed=n) for n in range(30)]), np.arange(30) % 3
 
@@ -90,6 +91,7 @@ def test_without_best_pt_the_last_weights_are_not_called_the_best(tmp_path):
     assert (longer["weights"]["file"], longer["weights"]["step"]) == ("checkpoints/best.pt", 15)
 
 
+@pytest.mark.slow
 def test_an_edited_config_does_not_pass_for_the_runs_own(tmp_path):
     fit(tmp_path, "train.epochs=1", "optimizer.lr=0.0123")
     file, resume = tmp_path / "config.yaml", ["task=resume", f"run={tmp_path}", "train.epochs=2"]

@@ -51,6 +51,7 @@ def test_a_new_photo_leaves_the_others_where_they_were(tmp_path):
         before = after
 
 
+@pytest.mark.slow
 def test_a_new_photo_leaves_the_folds_almost_as_they_were(tmp_path):
     folder = ("dataset=folder", f"dataset.root={add_photos(tmp_path, range(100))}")
     before = [held_out(*folder, f"dataset.fold={fold}") for fold in range(5)]
@@ -60,6 +61,7 @@ def test_a_new_photo_leaves_the_folds_almost_as_they_were(tmp_path):
     assert all(len(old & new) >= 18 for old, new in zip(before, after, strict=True))
 
 
+@pytest.mark.slow
 def test_a_group_stays_held_out_when_it_grows_and_others_join(tmp_path):
     def people(count):
         files = [add_photos(tmp_path, [n]) and f"{('ash', 'elm')[n % 2]}/{n * 7919 % 1000:03}.png" for n in count]
@@ -104,6 +106,7 @@ def test_a_leak_that_cannot_be_avoided_is_refused(tmp_path):
     assert "did not record which" in warning
 
 
+@pytest.mark.slow
 def test_evaluating_leaves_out_the_images_that_were_trained_on(tmp_path, capsys):
     photos, run = add_photos(tmp_path / "photos", range(20)), tmp_path / "run"
     train(run, photos, "dataset.val_fraction=0")
@@ -137,6 +140,7 @@ def test_a_grown_folder_is_scored_without_the_training_images_and_their_near_cop
     assert (report["split"], report["samples"], report["left_out"]) == ("all", 6, 22)
 
 
+@pytest.mark.slow
 def test_an_export_is_scored_by_its_runs_record_or_not_at_all(tmp_path):
     photos, run = add_photos(tmp_path / "photos", range(20)), tmp_path / "run"
     train(run, photos, "dataset.val_fraction=0", "dataset.overlap=keep")
@@ -158,6 +162,7 @@ def test_an_export_is_scored_by_its_runs_record_or_not_at_all(tmp_path):
     assert (main(command), main([*command, "dataset.overlap=keep"])) == (2, 0)
 
 
+@pytest.mark.slow
 def test_arrays_are_recognized_too(tmp_path):
     images, labels = np.stack([noise(seed, 16, 16) for seed in range(50)]), np.arange(50) % 2
     config = compose(["dataset=given", "model=lenet", "train.epochs=1", f"output_dir={tmp_path}"])
@@ -224,6 +229,7 @@ def test_a_class_that_is_left_without_validation_is_named(tmp_path):
     assert train(tmp_path / "third", add_photos(photos, [41, 43]), start)["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_dataset_that_lists_its_files_is_split_as_their_folder_is(tmp_path):
     def pixels(*overrides):
         val = load_data(validate(compose([*overrides, f"dataset.root={tmp_path}"])).dataset).val

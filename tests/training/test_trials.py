@@ -16,6 +16,7 @@ def resume(folder, *overrides):
     return trainer.fit(trainer.compose(["task=resume", f"run={folder}", *overrides]))
 
 
+@pytest.mark.slow
 def test_a_trial_takes_a_few_batches_and_neither_the_test_split_nor_a_logger(tmp_path):
     summary = fit(tmp_path, "debug=quick", "dataset.train_size=2000", "+logger._target_=no_such.Logger")
     assert (summary["steps"], summary["train"]["samples"], summary["val"]["samples"]) == (4, 64, 64)
@@ -47,6 +48,7 @@ def test_a_run_on_a_fraction_resumes_on_it(tmp_path):
     assert identical(weights(tmp_path / "whole"), weights(tmp_path / "parts"))
 
 
+@pytest.mark.slow
 def test_only_some_epochs_and_the_last_are_validated(tmp_path):
     summary = fit(tmp_path, "train.epochs=5", "train.validate_every=2", "scheduler=plateau", "train.test=false")
     rows = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())
@@ -54,6 +56,7 @@ def test_only_some_epochs_and_the_last_are_validated(tmp_path):
     assert summary["test"]["samples"] is None and summary["headline"]["split"] == "val"
 
 
+@pytest.mark.slow
 def test_a_run_is_named_and_can_be_renamed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     summary = trainer.fit(trainer.compose([*TINY, "name=my idée/2", "tags=[a,b]"]))

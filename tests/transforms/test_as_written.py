@@ -55,6 +55,7 @@ def assert_as_written(steps, images=None, path="auto", levels=0):
         ([], 0.5, [0.75] * 3),  # no 8-bit level, so it is a normalized value
     ],
 )
+@pytest.mark.slow
 def test_the_colour_that_is_erased_to(path, version, before, value, colour):
     steps = [*before, version("RandomErasing", p=1, value=value)]
     images = epoch_of(loader_for(steps, torch.full_like(pictures(3), 30), path))[0] / 2 + 0.5
@@ -79,6 +80,7 @@ def test_the_colour_that_is_erased_to(path, version, before, value, colour):
     ],
     ids=lambda step: step["_target_"],
 )
+@pytest.mark.slow
 def test_a_step_after_erasing_still_works_in_pixel_levels(path, step, caplog):
     assert_as_written([NO_ERASING, step], path=path)
     assert not caplog.text
@@ -104,6 +106,7 @@ def test_erasing_stays_after_normalization_before_steps_that_only_move_pixels():
         ("Pad", {"padding": 2, "fill": 9}),
     ],
 )
+@pytest.mark.slow
 def test_a_step_on_pil_images_gives_pils_pixels(version, channels, name, arguments):
     assert_as_written([version("ToPILImage"), version(name, **arguments), TO_FLOAT], pictures(3, channels))
 
@@ -119,6 +122,7 @@ def test_a_resize_on_pil_images_is_still_known_to_take_any_size():
     [tv("Identity"), tv("CenterCrop", size=12), tv("ToImage"), old("PILToTensor"), TO_FLOAT],
     ids=lambda step: step["_target_"],
 )
+@pytest.mark.slow
 def test_an_image_is_pils_until_a_step_makes_a_tensor_of_it(between, after):
     assert_as_written([TO_PIL, between, SHRINK, *after])
 
@@ -126,6 +130,7 @@ def test_an_image_is_pils_until_a_step_makes_a_tensor_of_it(between, after):
 @every_path
 @both_versions
 @pytest.mark.parametrize("fill", [127.5, 126.5, 3.7])
+@pytest.mark.slow
 def test_a_warp_rounds_its_fill(path, version, fill):
     loader = assert_as_written([version("RandomAffine", degrees=[33, 33], fill=fill)], path=path)
     assert loader.path == "batched"
@@ -151,6 +156,7 @@ def test_a_bilinear_warp_blends_its_fill_before_rounding():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_nearest_warps_break_ties_as_torchvision_does(version, size, arguments):
     assert_as_written([version("RandomAffine", **arguments)], pictures(2, size=size))
     if "scale" not in arguments and "shear" not in arguments:

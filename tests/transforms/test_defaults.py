@@ -40,6 +40,7 @@ def photos(tmp_path):
         ("dataset=imagenet", False),
     ],
 )
+@pytest.mark.slow
 def test_files_are_shown_whole_unless_a_recipe_is_chosen(photos, overrides, is_whole):
     config = trainer.compose([*overrides.format(photos).split(), f"dataset.root={photos}", "transform.size=32"])
     assert shows_the_left_edge(trainer.build_loaders(config)) == is_whole
@@ -60,5 +61,6 @@ def test_sharded_data_has_the_transform_of_folders(source):
         (["transform.train.crop.padding=2"], False),
     ],
 )
+@pytest.mark.slow
 def test_data_from_python_is_augmented_only_on_request(overrides, is_whole):
     assert shows_the_left_edge(trainer.build_loaders(trainer.compose(overrides), train=(IMAGES, LABELS))) == is_whole

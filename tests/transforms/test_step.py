@@ -101,6 +101,7 @@ class HostWatch(TorchDispatchMode):
 
 @every_form
 @every_kind
+@pytest.mark.slow
 def test_a_device_is_never_read_back_or_copied_to(transform, channels, dtype):
     step, images = form_of(transform, channels, dtype=dtype), pictures(4, channels, dtype=dtype)
     params = draw(step, 4)

@@ -96,6 +96,7 @@ def batch(**changes):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_a_bad_batch_is_named_and_kept(tmp_path, name, content, cause):
     before = contents(write_files(tmp_path / INNER, FILES | {name: content}))
     with pytest.raises(UserError, match=f"{re.escape(str(tmp_path / INNER / name))}.*{cause}"):

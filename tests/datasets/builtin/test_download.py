@@ -136,6 +136,7 @@ def test_sources_are_tried_in_order_until_one_delivers(tmp_path, server, monkeyp
     ],
     ids=["cut", "no ranges", "busy", "labelled gzip", "earlier part", "earlier whole", "wrong part", "too long"],
 )
+@pytest.mark.slow
 def test_a_troubled_download_ends_whole(tmp_path, server, left_over, faults, starts):
     server.faults = list(faults)
     if left_over:

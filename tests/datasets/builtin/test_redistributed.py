@@ -74,6 +74,7 @@ def test_hugging_faces_spellings_of_class_names(tmp_path):
     ],
 )
 @pytest.mark.parametrize("layout", ["parquet", "folders"])
+@pytest.mark.slow
 def test_another_data_set_is_not_taken_for_this_one(tmp_path, layout, name, splits, classes):
     if layout == "parquet":
         write_files(tmp_path, parquet_files(splits, classes))
@@ -110,6 +111,7 @@ def test_a_bad_parquet_file_is_named(tmp_path, content):
         ("cifar100", samples((32, 32, 3), classes=100), [str(label) for label in range(100)]),
     ],
 )
+@pytest.mark.slow
 def test_class_folders_get_the_official_labels(tmp_path, name, splits, folders):
     write_class_folders(tmp_path / name, splits, folders)
     data = load(name, tmp_path)

@@ -58,6 +58,7 @@ def test_a_target_that_returns_something_else_is_refused():
         load("dataset._target_=builtins.dict")
 
 
+@pytest.mark.slow
 def test_no_dataset_imports_torch():
     names = ("builtin.shapes", "builtin.cifar", "builtin.mnist", "sources.parquet")
     modules = ", ".join(f"trainer.datasets.{name}" for name in names)

@@ -117,11 +117,13 @@ def test_user_code_is_not_cached():
 
 @pytest.mark.parametrize("name", [PIXELS, INDEX])
 @pytest.mark.parametrize("size", [0, 100])
+@pytest.mark.slow
 def test_a_damaged_entry_is_rebuilt(name, size):
     os.truncate(cached(Source()).folder / name, size)
     assert all_pixels(cached(Source())) == all_pixels(Source())
 
 
+@pytest.mark.slow
 def test_the_least_recently_used_entry_is_evicted():
     for age, key in enumerate("ab"):
         os.utime(cached(Source(), key).folder, (age, age))
@@ -247,6 +249,7 @@ def test_a_read_only_cache_is_used_while_it_is_sound(monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's account of a map")
 @pytest.mark.parametrize("sizes", [[(1000, 1001)] * 12, [(1000, 1001), (999, 1200)] * 6])
+@pytest.mark.slow
 def test_large_images_are_resident_only_while_in_use(sizes):
     images = cached(Source(sizes))
 

@@ -62,6 +62,7 @@ def test_only_its_user_can_read_the_cache(tmp_path, cache):
 
 
 @pytest.mark.parametrize("mode", ["auto", "false"])
+@pytest.mark.slow
 def test_checks_of_files_count_towards_the_limit(tmp_path, cache, mode):
     for number in range(8):
         load_photos(tmp_path / str(number), f"dataset.cache={mode}", "dataset.cache_limit_gb=0.000002")
@@ -73,6 +74,7 @@ def test_indexes_of_shards_count_towards_the_limit(tmp_path, cache):
     assert 0 < size_of(cache) <= 4000
 
 
+@pytest.mark.slow
 def test_values_and_entries_of_any_content_go_in_the_order_of_their_last_use():
     remember("old", "x" * 1000)
     remember("used", "x" * 1000)

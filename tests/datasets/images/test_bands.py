@@ -113,6 +113,7 @@ def test_the_warning_is_given_again_with_a_warm_cache(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["10 bits", "12 bits of RGB", "thermal", "signed", "floats", "fourth band as alpha"])
+@pytest.mark.slow
 def test_what_has_been_worked_out_is_used(tmp_path, kind):
     save, bands, *span = KINDS[kind]
     root = write(tmp_path, lambda seed: save(values_of(seed, bands, *span)))
@@ -122,6 +123,7 @@ def test_what_has_been_worked_out_is_used(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", ["unnamed fourth band", "5 pages"])
+@pytest.mark.slow
 def test_bands_are_dropped_only_on_request(tmp_path, kind):
     save, bands, *span = KINDS[kind]
     root = write(tmp_path, lambda seed: save(values_of(seed, bands, *span)))
@@ -173,6 +175,7 @@ def cut_out(seed):
         lambda seed: tiff(values_of(seed, 3, 0, 1, np.float32), photometric="rgb"),
     ],
 )
+@pytest.mark.slow
 def test_drawings_cut_outs_and_dim_photos_are_not_warned_of(tmp_path, make):
     assert load(write(tmp_path, make)).warnings == []
 
@@ -219,6 +222,7 @@ def test_bands_come_out_upright(orientation):
 
 
 @pytest.mark.parametrize("setting", ["[5,5]", "[9,1]", "[0,inf]", "[1]"])
+@pytest.mark.slow
 def test_an_impossible_range_is_named(tmp_path, setting):
     with pytest.raises(UserError, match=r"dataset\.value_range"):
         load(write(tmp_path, lambda seed: encode(noise(seed))), f"dataset.value_range={setting}")
@@ -235,6 +239,7 @@ def test_a_missing_codec_names_the_extra(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("bands", [2, 4, 13])
 @pytest.mark.parametrize("cache", ["true", "false"])
+@pytest.mark.slow
 def test_each_band_is_downscaled_alone(tmp_path, bands, cache):
     root = write(tmp_path, lambda seed: contiguous(values_of(seed, bands, 0, 256, np.uint8)))
     data = load(root, f"dataset.channels={bands}", "dataset.downscale=15", f"dataset.cache={cache}")

@@ -35,6 +35,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow
 def test_a_changed_copy_is_matched_with_its_original_alone(change, monkeypatch):
     monkeypatch.setattr(copies, "BLOCK_ENTRIES", 500)
     images = [photo(seed, (170, 110, 110), (320, 240)) for seed in range(60)]
@@ -63,6 +64,7 @@ def test_many_copies_of_one_image_make_one_group_from_few_pairs():
 
 
 @pytest.mark.parametrize("split", ["dataset.val_fraction=0.3", "dataset.fold=1"])
+@pytest.mark.slow
 def test_training_can_keep_copies_and_their_groups_on_one_side(tmp_path, split):
     lines = ["file,label,patient"]
     for number in range(60):

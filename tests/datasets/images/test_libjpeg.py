@@ -33,6 +33,7 @@ def grainy(height, width):
 
 @pytest.mark.parametrize("eighths", [8, 4, 3, 2, 1])
 @pytest.mark.parametrize("subsampling", ["444", "422", "420", "440", "411", "Gray"])
+@pytest.mark.slow
 def test_every_box_has_the_pixels_of_the_whole(subsampling, eighths):
     random = np.random.default_rng(eighths)
     for _ in range(12):
@@ -86,6 +87,7 @@ def test_no_damage_ends_the_process_or_is_printed(kind, capfd):
 
 @pytest.mark.parametrize("decode_size", [None, 60])
 @pytest.mark.parametrize("kind", KINDS[:4], ids=str)
+@pytest.mark.slow
 def test_a_damaged_file_fares_the_same_without_the_library(tmp_path, monkeypatch, kind, decode_size):
     def outcomes():
         random, path = np.random.default_rng(0), tmp_path / "photo.jpg"

@@ -19,6 +19,7 @@ def load(folder, **named):
 
 
 @pytest.mark.parametrize("names", [("x_{}", "y_{}"), ("{}_images", "{}_labels"), ("{}X", "{}Y")])
+@pytest.mark.slow
 def test_the_shipped_option_reads_the_usual_names(tmp_path, names):
     parts = {"train": slice(3), "val": slice(3, 4), "test": slice(4, 6)}
     pairs = list(zip(names, (COLOUR, LABELS[:, None]), strict=True))

@@ -34,6 +34,7 @@ def test_items_of_any_form_give_the_same_pixels(form):
     assert data.train.images.runs_user_code
 
 
+@pytest.mark.slow
 def test_root_download_and_train_reach_a_class_that_takes_them():
     words = ["dataset.root=here", "dataset.download=false", "dataset.val_args={root:there}"]
     with pytest.raises(UserError, match="40 of the 40 training images have a copy in val or test"):
@@ -53,6 +54,7 @@ def test_what_a_target_draws_depends_only_on_the_split_seed():
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.slow
 def test_random_items_vary_by_epoch_and_not_by_worker_count():
     def epochs(workers):
         options = ["+dataset.form=noisy", "loader.shuffle=false", f"loader.num_workers={workers}"]

@@ -27,6 +27,7 @@ def load(root, *overrides, option="folder"):
 
 
 @pytest.mark.parametrize("option", ["folder", "imagenet"])
+@pytest.mark.slow
 def test_the_shipped_options_load_a_folder(root, option):
     data = load(root, "dataset.download=false", "dataset.val_fraction=0.2", option=option)
     assert data.classes == ["cat", "dog"] and data.source == str(root)
@@ -39,6 +40,7 @@ def test_the_shipped_options_load_a_folder(root, option):
     assert config.transform == compose([f"transform={'photos' if option == 'folder' else option}"]).transform
 
 
+@pytest.mark.slow
 def test_the_folders_own_splits_are_kept(root):
     write_files(root, "val/dog/1.png", "test/cat/1.png", "test/dog/1.png", first=100)
     data = load(root)
@@ -46,6 +48,7 @@ def test_the_folders_own_splits_are_kept(root):
 
 
 @pytest.mark.parametrize("overrides", [[], ["dataset.channels=1", "dataset.downscale=6"]])
+@pytest.mark.slow
 def test_the_cache_changes_no_result(root, overrides):
     cached, streamed = (load(root, f"dataset.cache={mode}", *overrides) for mode in ("true", "false"))
     assert cached.train.images.read(0).shape == ((6, 8, 1) if overrides else (12, 16, 3))
@@ -74,6 +77,7 @@ def test_a_file_replaced_with_the_same_size_and_date_is_noticed(root):
     assert images.read(0).tolist() == noise(77).tolist() and images.fingerprint() != before
 
 
+@pytest.mark.slow
 def test_changed_settings_and_new_files_are_noticed(root):
     load(root)
     assert load(root, "dataset.channels=1").train.images.read(0).shape == (12, 16, 1)
@@ -81,11 +85,13 @@ def test_changed_settings_and_new_files_are_noticed(root):
     assert len(load(root).train.images) == 11
 
 
+@pytest.mark.slow
 def test_a_copied_folder_keeps_its_fingerprint(root, tmp_path):
     copy = shutil.copytree(root, tmp_path / "copy", copy_function=shutil.copy)
     assert load(copy).train.images.fingerprint() == load(root).train.images.fingerprint()
 
 
+@pytest.mark.slow
 def test_spawned_workers_read_cached_and_streamed_images(root):
     images = [load(root, f"dataset.cache={mode}").train.images for mode in ("true", "false")]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -301,6 +301,7 @@ def test_a_released_sweeps_further_jobs_are_asked_nothing(tmp_path, layout, clas
         ("{train,test}/{cat,dog}/#.jpg test/dog/1#.DNG", [], 8),
     ],
 )
+@pytest.mark.slow
 def test_many_images_are_left_out_only_on_request(tmp_path, layout, overrides, rows):
     root = build(tmp_path, layout)
     way_on = re.search(r"dataset\.\w+=(true|false)", refusal(root, *overrides))[0]
@@ -372,6 +373,7 @@ def test_the_table_of_each_split_is_offered(tmp_path):
 
 @pytest.mark.parametrize("infer", ["true", "false"])
 @pytest.mark.parametrize("pattern", [r"^\d_([a-z]+)", r'"_(cat|dog)\."', r"/\d_(\w{3,4})\.jpg$"])
+@pytest.mark.slow
 def test_a_pattern_labels_each_split(tmp_path, pattern, infer):
     root = build(tmp_path, "train/a/#_{cat,dog}.jpg train/cover.jpg val/0_dog.jpg test/#.jpg")
     data = load(root, f"dataset.label_pattern={pattern}", f"dataset.infer_layout={infer}")
@@ -398,6 +400,7 @@ def test_a_pattern_that_does_not_fit_is_refused(tmp_path, pattern, message):
 @posix
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 @pytest.mark.parametrize("root_is_archive", [True, False])
+@pytest.mark.slow
 def test_the_command_for_an_archive_unpacks_it(tmp_path, kind, root_is_archive):
     archive = Path(shutil.make_archive(tmp_path / "in/my pets", kind, build(tmp_path / "a", "{cat,dog}/#.jpg")))
     root = archive if root_is_archive else archive.parent
@@ -418,6 +421,7 @@ def test_the_command_for_an_archive_unpacks_it(tmp_path, kind, root_is_archive):
         ("val/dog/#.jpg test/dog/0.jpg", "", {"val": 4, "test": 1}),
     ],
 )
+@pytest.mark.slow
 def test_data_for_a_run_needs_neither_two_classes_nor_a_training_split(tmp_path, layout, below, expected, infer):
     data = load(build(tmp_path, layout) / below, f"dataset.infer_layout={infer}", known=PETS)
     assert {name: len(split) for name, split in data.splits.items()} == expected
@@ -454,6 +458,7 @@ def doubling(tmp_path, levels):
 
 @posix
 @pytest.mark.parametrize("infer", ["true", "false"])
+@pytest.mark.slow
 def test_doubling_links_are_refused(tmp_path, infer):
     root = doubling(tmp_path, 30)
     assert "more than 100 paths" in refusal(root, f"dataset.infer_layout={infer}")

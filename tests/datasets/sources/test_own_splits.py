@@ -64,6 +64,7 @@ def names_in(split):
         {"splits.tsv": [f"{name}.jpg\t{'test' if name in HELD else 'train'}" for name in NAMES]},
     ],
 )
+@pytest.mark.slow
 def test_lists_beside_class_folders(tmp_path, lists, below):
     data = load("folder", with_lists(tmp_path, lists) / below)
     assert (data.classes, names_in(data.test), len(data.train)) == (["fig", "yew"], HELD, 6)
@@ -91,6 +92,7 @@ def test_other_lists_hold_nothing_out(tmp_path, lists):
         },
     ],
 )
+@pytest.mark.slow
 def test_doubtful_lists_are_refused_with_the_override(tmp_path, lists):
     root = with_lists(tmp_path, lists)
     if "images.txt" in lists:
@@ -125,6 +127,7 @@ def write_with_column(folder, kind, heading, cells):
     ("source", "kind"), [("parquet", "parquet"), ("shards", "parquet"), ("shards", "tar"), ("arrays", "npz")]
 )
 @pytest.mark.parametrize("heading", ["split", "is_test"])
+@pytest.mark.slow
 def test_a_split_column(tmp_path, source, kind, heading):
     splits = SPLITS if heading == "split" else [each.replace("val", "train") for each in SPLITS]
     root = write_with_column(tmp_path, kind, heading, splits if heading == "split" else [s == "test" for s in splits])
@@ -138,6 +141,7 @@ def test_a_split_column(tmp_path, source, kind, heading):
 
 
 @pytest.mark.parametrize("source", ["parquet", "shards"])
+@pytest.mark.slow
 def test_a_column_without_training_rows_keeps_its_test_split(tmp_path, source):
     root = write_with_column(tmp_path, "parquet", "split", ["val"] * 8 + ["test"] * 4)
     data = load(source, root, known=["0", "1"])
@@ -153,6 +157,7 @@ def test_a_column_without_training_rows_keeps_its_test_split(tmp_path, source):
         (["train-0", "train-1", "train-3"], "2 of train-"),
     ],
 )
+@pytest.mark.slow
 def test_missing_shards_are_named(tmp_path, source, names, missing):
     for number, name in enumerate(names):
         write_shard(tmp_path / f"{name}.parquet", [2 * number, 2 * number + 1], [0, 1])
@@ -162,6 +167,7 @@ def test_missing_shards_are_named(tmp_path, source, names, missing):
 
 @pytest.mark.parametrize("source", ["parquet", "shards"])
 @pytest.mark.parametrize(("name", "root"), [("test-0.parquet", ""), ("test-0.parquet",) * 2, ("val/0.parquet", "val")])
+@pytest.mark.slow
 def test_held_out_shards_alone_are_scored_but_not_trained_on(tmp_path, source, name, root):
     write_shard(tmp_path / name, [0, 1], [0, 1])
     assert "task=evaluate" in refusal(source, tmp_path / root)
@@ -199,6 +205,7 @@ def test_dots_in_a_tar_files_names_are_blamed(tmp_path):
 
 
 @pytest.mark.parametrize(("source", "kind"), [("shards", "tar"), ("arrays", "npz")])
+@pytest.mark.slow
 def test_a_stored_run_keeps_its_labels_and_its_split(tmp_path, monkeypatch, source, kind):
     root = write_with_column(tmp_path, kind, "split", SPLITS)
     config, before = configured(source, root), load(source, root)
@@ -214,6 +221,7 @@ def test_a_stored_run_keeps_its_labels_and_its_split(tmp_path, monkeypatch, sour
 
 
 @pytest.mark.parametrize("source", ["parquet", "shards"])
+@pytest.mark.slow
 def test_a_stored_run_keeps_its_columns_when_the_guesses_change(tmp_path, monkeypatch, source):
     root = write_with_column(tmp_path, "parquet", "split", SPLITS)
     config, before = configured(source, root), load(source, root)
@@ -225,6 +233,7 @@ def test_a_stored_run_keeps_its_columns_when_the_guesses_change(tmp_path, monkey
 
 @pytest.mark.parametrize(("source", "kind"), [("shards", "tar"), ("parquet", "parquet"), ("arrays", "npz")])
 @pytest.mark.parametrize("names", ["[yew,fig]", "{1:fig,0:yew}", "names.txt"])
+@pytest.mark.slow
 def test_numbered_classes_are_named(tmp_path, source, kind, names):
     (tmp_path / "names.txt").write_text("yew\r\nfig\r\n\r\n")
     data = load(source, write_with_column(tmp_path, kind, "split", SPLITS), f"dataset.class_names={names}")

@@ -38,6 +38,7 @@ def test_shards_splits_and_class_names(tmp_path, cache):
 
 
 @pytest.mark.parametrize("cache", ["true", "false"])
+@pytest.mark.slow
 def test_images_that_do_not_fit_in_memory_are_the_same_data(tmp_path, monkeypatch, cache):
     root = write(tmp_path / "a.parquet", range(70), label=[0, 1] * 35)
     fitting = load(root, "dataset.cache=false").train
@@ -54,6 +55,7 @@ def test_images_that_fit_nowhere_are_sent_to_shards(tmp_path, monkeypatch):
         load(write(tmp_path / "a.parquet", range(100, 170), label=[0, 1] * 35), "dataset.cache_limit_gb=0.00001")
 
 
+@pytest.mark.slow
 def test_camera_photos_are_decoded_smaller_and_cached_apart(tmp_path):
     table = pa.table({"img": [encode(photo(0, 1400, 1600), "JPEG")] * 2, "label": [0, 1]})
     pq.write_table(table, tmp_path / "a.parquet")
@@ -96,6 +98,7 @@ def test_missing_shards_other_versions_and_damage_are_reported(tmp_path):
         ([n * 137 for n in range(12)], "look like measurements"),
     ],
 )
+@pytest.mark.slow
 def test_labels_that_are_not_classes_are_refused_unless_the_user_insists(tmp_path, labels, problem):
     file = write(tmp_path / "a.parquet", range(len(labels)), label=labels)
     with pytest.raises(UserError, match=rf"{problem}.*dataset\.check_labels=false"):

@@ -70,12 +70,14 @@ def test_several_configs_are_refused_with_a_reading_for_each(tmp_path, pattern, 
         ("{en,fr}/train.parquet", ["en/train", "fr/train"]),
     ],
 )
+@pytest.mark.slow
 def test_one_series_and_files_that_are_spelt_out_are_read(tmp_path, pattern, names):
     write(tmp_path, names)
     assert len(load(tmp_path / pattern, WHOLE).train) == 4
 
 
 @pytest.mark.parametrize("source", ["shards", "parquet"])
+@pytest.mark.slow
 def test_a_stored_config_without_the_key_keeps_its_rows(tmp_path, source):
     write(tmp_path, ["en-train", "fr-train"])
     with pytest.raises(UserError, match="look like 2 data sets"):
@@ -86,6 +88,7 @@ def test_a_stored_config_without_the_key_keeps_its_rows(tmp_path, source):
 
 
 @pytest.mark.parametrize("read", [parquet.load_parquet, shards.load_shards])
+@pytest.mark.slow
 def test_recorded_files_are_read_whatever_has_been_added(tmp_path, read):
     write(tmp_path, ["data/train-0", "data/val-0"])
     assemble(first := read(tmp_path))

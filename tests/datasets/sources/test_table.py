@@ -54,6 +54,7 @@ def test_any_mix_of_forms_is_read_back(folder, seed):
 
 
 @pytest.mark.parametrize("original", [CLEAN.encode(), FORMS["workbook"]], ids=["text", "workbook"])
+@pytest.mark.slow
 def test_a_damaged_table_never_crashes_and_changes_one_row_at_most_unannounced(folder, original):
     chance = random.Random(0)
     for _ in range(150):
@@ -78,6 +79,7 @@ def test_a_damaged_table_never_crashes_and_changes_one_row_at_most_unannounced(f
         ("cp950", "正常 缺陷 刮痕樣品"),
     ],
 )
+@pytest.mark.slow
 def test_a_guess_at_a_code_page_is_shown_and_not_trained_on(folder, encoding, text):
     file = save(folder, f"image,label\n00001.jpg,{text}\n00002.jpg,other\n".encode(encoding))
     message = refusal(file)
@@ -211,6 +213,7 @@ def test_columns_are_chosen_by_name_or_position(folder):
 @pytest.mark.parametrize(
     ("heading", "values"), [("split", ["Train", "valid", "TEST"]), ("wo", ["training", "val", "test"])]
 )
+@pytest.mark.slow
 def test_a_split_column_is_followed(folder, heading, values):
     rows = [f"{name},{label},{values[max(0, n - 5)]}" for n, (name, label) in enumerate(PAIRS)]
     file = save(folder, "\n".join([f"image,label,{heading}", *rows]))
@@ -231,6 +234,7 @@ def test_a_further_table_shares_the_classes(folder):
         load(file, f"dataset.val_file={save(folder, '00001.jpg,fox', 'val.csv')}")
 
 
+@pytest.mark.slow
 def test_groups_stay_together_and_the_order_of_rows_changes_no_split(folder):
     def held(header, rows, seed):
         data = load(save(folder, "\n".join([header, *rows])), "dataset.val_fraction=0.5", f"dataset.split_seed={seed}")

@@ -49,6 +49,7 @@ def labels(data):
         ("sample,label", "leaf{n},{kind}", "photos/leaf{n}.png"),
     ],
 )
+@pytest.mark.slow
 def test_images_are_found_at_any_depth(tmp_path, header, row, template):
     place(tmp_path, template)
     data = load(table(tmp_path, header, row))
@@ -81,6 +82,7 @@ def test_training_labels_never_go_to_another_splits_images(tmp_path, other):
     assert folders(load(file).train, tmp_path) == {"train"}
 
 
+@pytest.mark.slow
 def test_each_list_starts_from_the_folder_of_its_split(tmp_path):
     root = tmp_path / "plants"
     for split in ("train", "val", "test"):
@@ -92,6 +94,7 @@ def test_each_list_starts_from_the_folder_of_its_split(tmp_path):
     assert len(data.splits) == 3
 
 
+@pytest.mark.slow
 def test_held_out_rows_may_be_cut_from_the_training_folder(tmp_path):
     place(tmp_path, "train/{n}.png")
     place(tmp_path, "test/{n}.png")
@@ -133,6 +136,7 @@ def test_no_root_is_advised_for_names_that_each_class_folder_repeats(tmp_path, c
 
 @pytest.mark.parametrize("count", [2, 40])
 @pytest.mark.parametrize("template", ["{split}/Kind{n}", "photos/kind{n}/{split}"])
+@pytest.mark.slow
 def test_a_name_that_each_class_folder_repeats_is_settled_by_the_label(tmp_path, template, count):
     rows = [(n, split) for n in range(count) for split in ("train", "val")]
     write_files(tmp_path, *(template.format(n=n, split=split) + "/a.png" for n, split in rows))
@@ -158,6 +162,7 @@ def test_a_test_folder_as_the_root_of_training_labels_is_refused(tmp_path):
     assert "for testing" in refusal(table(tmp_path, name="trainLabels.csv"), f"dataset.root={tmp_path / 'test'}")
 
 
+@pytest.mark.slow
 def test_paths_into_the_folder_of_a_split_belong_to_it(tmp_path):
     names = [f"{'train' if n < 10 else 'test'}/{KIND[n]}/{n}.png" for n in IDS]
     write_files(tmp_path, *names)
@@ -179,6 +184,7 @@ def test_paths_into_the_folder_of_a_split_belong_to_it(tmp_path):
         "s3://bucket/p {n}.png",
     ],
 )
+@pytest.mark.slow
 def test_paths_of_another_machine_are_found_under_the_root(tmp_path, path):
     place(tmp_path, "photos/{kind}/p {n}.png")
     file = table(tmp_path, "image,label", path + ",{kind}", name="lists/labels.csv")
@@ -205,6 +211,7 @@ def test_another_machines_path_takes_no_namesake_from_another_class_or_split(tmp
     ],
     ids=range(7),
 )
+@pytest.mark.slow
 def test_another_format_is_refused_by_its_name(tmp_path, content, name):
     assert re.search(f"{name}.* to a CSV file", refusal(save(tmp_path, content, "labels.json")))
 
@@ -215,6 +222,7 @@ def test_inferring_changes_no_ordinary_form(tmp_path, form):
     assert read(save(tmp_path, FORMS[form]), infer_layout=True) == (PAIRS, [])
 
 
+@pytest.mark.slow
 def test_skipping_is_advised_only_for_a_few_images_that_are_nowhere_near(tmp_path):
     root = tmp_path / "plants"
     place(root, "one/{n}.png", IDS[:6])
@@ -237,6 +245,7 @@ def test_the_search_follows_each_link_once_and_has_a_limit(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.slow
 def test_a_pipe_is_refused_as_the_table_and_as_an_image(tmp_path):
     place(tmp_path, "{n}.png", IDS[1:])
     os.mkfifo(tmp_path / "1.png")
@@ -261,6 +270,7 @@ COMMENTED = {
 
 
 @pytest.mark.parametrize("form", COMMENTED)
+@pytest.mark.slow
 def test_comments_are_not_rows(tmp_path, form):
     place(tmp_path, "p{n}.png")
     data = load(table(tmp_path, *COMMENTED[form]))
@@ -287,6 +297,7 @@ def test_many_rows_like_comments_may_be_a_class(tmp_path):
         lambda n: {"image": {"path": f"{n}.png"}, **({"note": 'a, "b"'} if n > 5 else {}), "class": KIND[n]},
     ],
 )
+@pytest.mark.slow
 def test_json_lines(tmp_path, record):
     place(tmp_path, "{n}.png")
     data = load(save(tmp_path, "\r\n\r\n".join(json.dumps(record(n)) for n in IDS).encode("utf-8-sig"), "a.jsonl"))

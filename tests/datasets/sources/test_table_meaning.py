@@ -23,6 +23,7 @@ def names(data, split="train"):
 
 
 @pytest.mark.parametrize("pair", [("1", "1,000"), ("5", "5.000"), ("1.1", "1.10")])
+@pytest.mark.slow
 def test_different_numbers_stay_different(tmp_path, pair):
     assert load(table(tmp_path, "label", [f'"{label}"' for label in pair * 2])).classes == list(pair)
 
@@ -34,6 +35,7 @@ def test_a_stored_run_keeps_its_reading(tmp_path):
 
 
 @pytest.mark.parametrize("rows", [["a", "b", "a|b"], [f"{n}.37" for n in range(12)]], ids=["tags", "measurements"])
+@pytest.mark.slow
 def test_what_is_not_classes_is_refused_unless_the_user_insists(tmp_path, rows):
     file = table(tmp_path, "label", rows)
     assert names(load(file, *advised(refusal(file)))) == rows
@@ -58,6 +60,7 @@ def test_one_hot_columns_among_others_are_advised_as_a_list(tmp_path):
 
 
 @pytest.mark.parametrize(("last", "problem", "name"), [("1,1", "tags a, b", "a+b"), ("0,0", "all 0", "none")])
+@pytest.mark.slow
 def test_rows_with_several_ones_or_none_need_a_decision(tmp_path, last, problem, name):
     file = table(tmp_path, "a,b", ["1,0", "0,1", last])
     message = refusal(file)
@@ -71,6 +74,7 @@ def test_a_slip_in_a_one_hot_column_is_named_and_a_total_left_out(tmp_path):
     assert names(load(save(tmp_path, file.read_text() + "Total,2,2,2"))) == list("abcabc")
 
 
+@pytest.mark.slow
 def test_many_blank_labels_may_be_a_class(tmp_path):
     file = table(tmp_path, "label", ["dent", "crack", ""] * 4)
     assert names(load(file, *advised(refusal(file)))) == ["dent", "crack"] * 4
@@ -79,6 +83,7 @@ def test_many_blank_labels_may_be_a_class(tmp_path):
 
 
 @pytest.mark.parametrize("header", ["category,diagnosis", "species,class"])
+@pytest.mark.slow
 def test_a_vague_heading_does_not_win_over_a_specific_one(tmp_path, header):
     rows = ["a,x", "b,y", "a,z"]
     assert "More than one column" in refusal(table(tmp_path, header, rows))
@@ -93,6 +98,7 @@ def test_a_vague_heading_does_not_win_over_a_specific_one(tmp_path, header):
         ("image,Mossy", "r{n},p{n}.png,{flag}"),
     ],
 )
+@pytest.mark.slow
 def test_a_header_without_its_first_heading_shifts_no_column(tmp_path, header, row):
     write_files(tmp_path, *(f"p{n}.png" for n in range(4)))
     file = save(tmp_path, "\n".join([header, *(row.format(n=n, flag=int(n == 2)) for n in range(4))]))
@@ -137,6 +143,7 @@ def test_another_objective_gets_the_cells_unchecked(tmp_path):
 
 
 @pytest.mark.parametrize("heading", ["subject", "Person ID", "speaker", "patient_no"])
+@pytest.mark.slow
 def test_people_stay_on_one_side_of_the_split(tmp_path, heading):
     file = table(tmp_path, f"label,{heading}", [f"{'ab'[n % 2]},s{n // 4}" for n in range(16)])
     data = load(file, "dataset.val_fraction=0.25")

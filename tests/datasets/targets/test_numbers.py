@@ -36,6 +36,7 @@ def test_numbers_as_spreadsheets_write_them(tmp_path, cells, expected):
 @pytest.mark.parametrize(
     ("cell", "others", "point", "comma"), [("1,234", "2,500", 1234, 1.234), ("1.234", "950", 1.234, 1234)]
 )
+@pytest.mark.slow
 def test_a_mark_that_could_be_either_is_refused_until_it_is_settled(tmp_path, cell, others, point, comma):
     source = table(tmp_path, "price", [cell, others])
     assert f"row 2: price is '{cell}', which is {point} with objective.decimal=point" in refusal(NUMBERS, *source)
@@ -48,6 +49,7 @@ def test_a_fault_is_told_by_row(tmp_path, cell):
     assert f"row 4: weight is {cell!r}" in refusal(NUMBERS, *table(tmp_path, "weight", ["1", "2", cell, "4", "5"]))
 
 
+@pytest.mark.slow
 def test_several_columns_with_blanks(tmp_path):
     source = table(tmp_path, "id\tx\ty\tnote", ["1\t1,5\t1,234\ta", "2\tNA\t3\tb", "3\t\t\tc", "4\t4\t#DIV/0!\td"])
     data = load(NUMBERS, *source)
@@ -64,6 +66,7 @@ def test_three_digits_after_every_point_may_be_thousands_between_semicolons(tmp_
 
 
 @pytest.mark.parametrize("make", [table, parquet], ids=["table", "parquet"])
+@pytest.mark.slow
 def test_bookkeeping_is_not_a_target_unasked(tmp_path, make):
     if make is table:
         source = table(tmp_path, "Image Width\tfile_size\tage", ["640\t91\t30", "480\t77\t41"])
@@ -73,6 +76,7 @@ def test_bookkeeping_is_not_a_target_unasked(tmp_path, make):
 
 
 @pytest.mark.parametrize("far", [-9999, 999, -1, 61000])
+@pytest.mark.slow
 def test_a_value_far_outside_the_others_is_named(tmp_path, far):
     ages = [far if n in (3, 20) else 20 + n for n in range(40)]
     source = table(tmp_path, "age", list(map(str, ages)))
@@ -93,6 +97,7 @@ def test_skewed_values_that_are_real_are_accepted(seed):
     assert labelling.numbered({"train": labelling.plain(values, "train")}, None, [])[1]["train"].shape == (300, 4)
 
 
+@pytest.mark.slow
 def test_arrays_and_parquet(tmp_path):
     assert values(load(NUMBERS, *arrays(tmp_path, [0.5, 7])).train) == [[0.5], [7]]
     assert "position 1" in refusal(NUMBERS, *arrays(tmp_path, [0.5, np.inf]))
@@ -143,6 +148,7 @@ def test_the_advice_to_change_the_objective_works(tmp_path, objective, make, cla
     assert load(*shlex.split(advice[0]), *source).classes == classes
 
 
+@pytest.mark.slow
 def test_what_another_objective_suits_better_is_announced(tmp_path):
     assert "objective=classification" in load("objective=multilabel", *table(tmp_path, "label", ["a", "b"])).warnings[0]
     assert "objective=multilabel" in load(NUMBERS, *table(tmp_path, "a\tb", ["1\t0", "1\t1"])).warnings[-1]

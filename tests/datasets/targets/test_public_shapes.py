@@ -15,6 +15,7 @@ def test_a_heading_that_commas_divide_is_no_label(tmp_path):
     assert "More than one column" in refusal(*source)
 
 
+@pytest.mark.slow
 def test_minus_one_without_zeros_is_absent(tmp_path):
     source = table(tmp_path, "Bald\tYoung", ["1\t-1", "-1\t1", "\t1"])
     assert "objective.minus_one" in refusal(TAGS, *source)  # since the blank could be the no
@@ -23,6 +24,7 @@ def test_minus_one_without_zeros_is_absent(tmp_path):
     assert "objective=multilabel" in refusal(*source) and "objective=regression" not in refusal(*source)
 
 
+@pytest.mark.slow
 def test_uncertain_and_unmentioned_findings(tmp_path):
     source = TAGS, *table(tmp_path, "Age\tNo Finding\tEdema", ["60\t1.0\t0.0", "41\t\t-1.0", "35\t\t1.0"])
     assert "objective.minus_one" in refusal(*source)
@@ -48,6 +50,7 @@ def test_a_header_without_a_heading_for_the_images(tmp_path):
     assert (data.classes, values(data.train)) == (["Bald", "Male", "Young"], [[1, 0, 1], [0, 1, 0]])
 
 
+@pytest.mark.slow
 def test_columns_without_a_header_get_advice_that_works(tmp_path):
     source = table(tmp_path, "", ["1.5\t7", "2.5\t8"])
     file = tmp_path / "train.csv"
@@ -57,6 +60,7 @@ def test_columns_without_a_header_get_advice_that_works(tmp_path):
 
 
 @pytest.mark.parametrize("heading", ["male\tEyes\tage", "male\tclass\tage"])
+@pytest.mark.slow
 def test_flags_beside_a_target_are_no_targets(tmp_path, heading):
     source = table(tmp_path, heading, ["1\t0\t63", "0\t1\t42", "1\t1\t28"])
     assert load(NUMBERS, *source).classes == ["age"]
@@ -67,6 +71,7 @@ def test_a_target_beside_flags_is_pointed_to_regression(tmp_path):
         assert "objective=regression" in refusal(*table(tmp_path, heading, cells))
 
 
+@pytest.mark.slow
 def test_a_test_table_is_scored_on_the_same_target(tmp_path):
     source = NUMBERS, *table(tmp_path, "age", ["63", "42"]), f"dataset.test_file={tmp_path / 'test.csv'}"
     table(tmp_path, "height", ["170"], "test.csv", [9])
@@ -87,6 +92,7 @@ def test_an_offset_that_would_swallow_the_differences(tmp_path):
         ["[0, 10]", "[10, 20]", "[20, 30]"],
     ],
 )
+@pytest.mark.slow
 def test_paths_and_ranges_are_still_classes(tmp_path, classes):
     data = load(*table(tmp_path, "label", classes))
     assert (data.classes, data.warnings) == (classes, [])

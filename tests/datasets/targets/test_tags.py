@@ -44,6 +44,7 @@ def test_a_list_in_one_cell(tmp_path, cells):
         (["[1, 0]", "[1, 1]", "[0, 0]", "[0, 1]"], ["label_0", "label_1"]),
     ],
 )
+@pytest.mark.slow
 def test_names_and_numbers_in_a_list_stay_whole(tmp_path, cells, classes):
     data = load(TAGS, *table(tmp_path, "labels", cells))
     assert (data.classes, values(data.train)) == (classes, ROWS)
@@ -56,6 +57,7 @@ def test_one_separator_holds_for_all_tables(tmp_path):
     assert "train.csv, row 3: 'sea,sun' has ','" in refusal(TAGS, *table(tmp_path, "tags", ["sea;sun", "sea,sun"]))
 
 
+@pytest.mark.slow
 def test_spaces_divide_labels_only_where_the_words_combine(tmp_path):
     source = table(tmp_path, "label", ["stop sign", "road sign", "tree"])
     assert "objective.separator=null for one, or 'objective.separator=\" \"'" in refusal(TAGS, *source)
@@ -90,6 +92,7 @@ def test_a_column_for_each_label(tmp_path, yes, no):
     assert values(data.test) == [[0, 1]]
 
 
+@pytest.mark.slow
 def test_ticks_without_zeros_and_a_lone_column(tmp_path):
     data = load(TAGS, *table(tmp_path, "sea\tsun\tnotes", ["x\t\t", "x\tx\t", "\t\t", "\tx\t"]))
     assert (data.classes, values(data.train)) == (["sea", "sun"], ROWS)
@@ -97,6 +100,7 @@ def test_ticks_without_zeros_and_a_lone_column(tmp_path):
     assert (lone.classes, values(lone.train)) == (["blurred"], [[1], [0], [None]])
 
 
+@pytest.mark.slow
 def test_blanks_and_minus_ones_are_absent_only_where_nothing_else_could_be(tmp_path):
     assert values(load(TAGS, *table(tmp_path, "sea\tsun", ["1\t-1", "1\t1", "-1\t-1", "-1\t1"])).train) == ROWS
     source = table(tmp_path, "sea\tsun", ["1\t", "1\t1", "\t-1", "\t1"])
@@ -108,6 +112,7 @@ def test_blanks_and_minus_ones_are_absent_only_where_nothing_else_could_be(tmp_p
     assert values(load(TAGS, *source, "objective.blank=absent").train) == ROWS
 
 
+@pytest.mark.slow
 def test_a_confidence_decides_or_is_asked_about(tmp_path):
     flags = table(tmp_path, "label\tconfidence", ["sea\t1", "sun\t0", "sun\t1"], images=[0, 0, 1])
     assert values(load(TAGS, *flags).train) == [[1, 0], [0, 1]]
@@ -116,6 +121,7 @@ def test_a_confidence_decides_or_is_asked_about(tmp_path):
     assert values(load(TAGS, *shares, "dataset.check_labels=false").train) == [[1, 1], [0, 1]]
 
 
+@pytest.mark.slow
 def test_a_flag_for_the_split_is_no_label_but_a_train_is(tmp_path):
     cells = ["1\t0\t1", "1\t1\t1", "0\t0\t1", "0\t1\t0"]
     data = load(TAGS, *table(tmp_path, "sea\tsun\ttrain", cells))
@@ -124,6 +130,7 @@ def test_a_flag_for_the_split_is_no_label_but_a_train_is(tmp_path):
     assert load(TAGS, *vehicles).classes == ["bus", "car", "train"]
 
 
+@pytest.mark.slow
 def test_no_column_of_flags_is_quietly_lost(tmp_path):
     names = ["person", "lesion", "skin fold", "y"]
     assert load(TAGS, *table(tmp_path, "\t".join(names), ["1\t0\t1\t1", "0\t1\t1\t0"])).classes == names
@@ -141,6 +148,7 @@ def test_faults_are_told_by_row(tmp_path):
     assert load(TAGS, *source, "dataset.similar_labels=merge").classes == ["sea", "sun"]
 
 
+@pytest.mark.slow
 def test_arrays_and_parquet(tmp_path):
     data = load(TAGS, *arrays(tmp_path, [[1, 0], [np.nan, 1]], classes=["sea", "sun"]))
     assert (data.classes, values(data.train)) == (["sea", "sun"], [[1, 0], [None, 1]])
@@ -177,6 +185,7 @@ def test_python_objects(labels):
         assert all(data.train.images.read(row).shape == (8, 8, 1) for row in range(4))
 
 
+@pytest.mark.slow
 def test_rare_labels_are_shared_out():
     labels = (np.random.default_rng(0).random((200, 4)) < 0.5).astype(np.float32)
     labels[:, 2:] = 0

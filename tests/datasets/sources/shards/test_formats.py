@@ -28,6 +28,7 @@ def names(data, split="train"):
 
 
 @pytest.mark.parametrize("suffix", ["tar", "parquet"])
+@pytest.mark.slow
 def test_each_split_gives_its_images_and_labels_in_order(tmp_path, suffix):
     write_shard(tmp_path / f"train-0.{suffix}", range(20), [0, 1] * 10)
     write_shard(tmp_path / f"train-1.{suffix}", [20, 21], [3, 2])
@@ -43,6 +44,7 @@ def test_each_split_gives_its_images_and_labels_in_order(tmp_path, suffix):
 @pytest.mark.parametrize(
     ("pattern", "count"), [("train-{01..03}.tar", 12), ("train-0[0-1].tar", 8), ("*.tar", 32), ("train-07.tar", 4)]
 )
+@pytest.mark.slow
 def test_a_pattern_chooses_shards(tmp_path, pattern, count):
     for number in range(8):
         write_shard(tmp_path / f"train-{number:02}.tar", range(4), [0, 1] * 2)
@@ -91,6 +93,7 @@ def test_a_tar_file_as_people_write_them(tmp_path, format):
         (["objective=regression", "dataset.label_column=[age,kg]"], ["age", "kg"], [[3, 0.5], [4, 2]]),
     ],
 )
+@pytest.mark.slow
 def test_labels_in_json(tmp_path, overrides, classes, labels):
     facts = [
         {"label": "dog", "sights": ["sea", "sky"], "age": 3, "kg": 0.5},
@@ -116,6 +119,7 @@ GOOD = [("0.png", image(0)), ("0.cls", "a"), ("1.png", image(1)), ("1.cls", "b")
         ([("0.png", image(0)), ("0.json", "{")], r"0\.json is not JSON"),
     ],
 )
+@pytest.mark.slow
 def test_unclear_samples_are_refused_by_name(tmp_path, members, problem):
     with pytest.raises(UserError, match=problem):
         load(write_tar(tmp_path / "a.tar", members))
@@ -123,6 +127,7 @@ def test_unclear_samples_are_refused_by_name(tmp_path, members, problem):
 
 @pytest.mark.parametrize("suffix", ["tar", "parquet"])
 @pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.8])
+@pytest.mark.slow
 def test_a_shard_that_was_cut_short_is_named(tmp_path, suffix, share):
     shard = write_sorted(tmp_path, suffix, each=16) / f"train-03.{suffix}"
     shard.write_bytes(shard.read_bytes()[: int(shard.stat().st_size * share) // 512 * 512])
@@ -164,6 +169,7 @@ def test_a_root_without_its_shards_is_explained(tmp_path, root, problem):
 
 
 @pytest.mark.parametrize("suffix", ["tar", "parquet"])
+@pytest.mark.slow
 def test_the_fingerprint_follows_the_content_and_not_the_place(tmp_path, suffix):
     def fingerprint(folder, numbers):
         return load(write_shard(tmp_path / folder / f"a.{suffix}", numbers, [0, 1]), WHOLE).train.images.fingerprint()
@@ -172,6 +178,7 @@ def test_the_fingerprint_follows_the_content_and_not_the_place(tmp_path, suffix)
 
 
 @pytest.mark.parametrize(("overrides", "size"), [([], (700, 800)), (["dataset.decode_size=null"], (1400, 1600))])
+@pytest.mark.slow
 def test_camera_photos_are_decoded_smaller(tmp_path, overrides, size):
     large = encode(photo(0, 1400, 1600), "JPEG")
     shard = write_tar(tmp_path / "a.tar", [("0.jpg", large), *GOOD[1:]])
@@ -187,6 +194,7 @@ def test_too_many_files_are_refused_before_any_is_listed(tmp_path, pattern):
 @pytest.mark.parametrize(
     ("pattern", "count"), [("{7..-3..2}{a..e}", 30), ("{a{0..9},b{0..99},}{x}", 111), ("{{0..2}}", 3), ("{1..3..0}", 3)]
 )
+@pytest.mark.slow
 def test_braces_are_counted_as_they_expand(tmp_path, monkeypatch, pattern, count):
     root = f"'{tmp_path}/train-{pattern}.tar'"
     monkeypatch.setattr(finding, "MOST_FILES", count)

@@ -30,6 +30,7 @@ def epoch_of(order, epoch=0):
     return order.own_rows(Chunk(epoch, range(len(order))))
 
 
+@pytest.mark.slow
 def test_every_sample_comes_once_an_epoch_with_its_own_pixels(root):
     loader, rows = loader_of(root, "transform=none"), load(root).train.rows
     epochs = [list(loader.read(epoch, 0)) for epoch in range(2)]
@@ -43,6 +44,7 @@ def test_every_sample_comes_once_an_epoch_with_its_own_pixels(root):
 
 
 @pytest.mark.parametrize("extra", [(), pytest.param((JITTER,), marks=pytest.mark.slow)], ids=["threads", "processes"])
+@pytest.mark.slow
 def test_batches_do_not_depend_on_the_workers_or_where_reading_began(root, extra):
     inline = batches_of(loader_of(root, "loader.num_workers=0", *extra), epoch=1)
     assert batches_of(loader_of(root, "loader.num_workers=2", *extra), epoch=1, start=5) == inline[5:]
@@ -76,6 +78,7 @@ def test_ranks_together_give_the_batches_of_one(root, ranks):
     assert joined == batches_of(loader_of(root))
 
 
+@pytest.mark.slow
 def test_ranks_validate_on_each_held_out_image_once(root):
     seen = [ids for rank in range(3) for ids, _ in batches_of(loader_of(root, split="val", rank=rank, ranks=3))]
     assert sorted(row for ids in seen for row in ids) == load(root).val.rows.tolist()
@@ -116,6 +119,7 @@ def test_the_order_is_the_one_that_stored_runs_resume_on():
     ]
 
 
+@pytest.mark.slow
 def test_ten_times_the_shards_keep_no_more_blocks_in_memory(tmp_path, monkeypatch):
     class Held(list):
         __hash__, __eq__ = object.__hash__, object.__eq__

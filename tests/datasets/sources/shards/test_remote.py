@@ -102,6 +102,7 @@ def test_a_stop_does_not_wait_for_storage_that_is_down(bucket):
     assert child.wait() == 0, child.output
 
 
+@pytest.mark.slow
 def test_a_shard_that_is_replaced_during_a_run_is_named(bucket, server, suffix):
     loader = loader_of(URL)
     write_shard(bucket / f"train-02.{suffix}", range(1000, 1064), [2] * 64)
@@ -109,6 +110,7 @@ def test_a_shard_that_is_replaced_during_a_run_is_named(bucket, server, suffix):
         batches_of(loader)
 
 
+@pytest.mark.slow
 def test_a_shard_that_is_damaged_during_a_run_is_named(bucket, server, suffix):
     loader, shard = loader_of(URL), bucket / f"train-02.{suffix}"
     content = bytearray(shard.read_bytes())

@@ -76,6 +76,7 @@ def test_a_final_status_is_not_asked_for_again(server, status):
 
 
 @pytest.mark.parametrize("status", [408, 429, 500, 503])
+@pytest.mark.slow
 def test_a_passing_status_is_asked_for_again(server, status):
     server.faults = [status] * 12
     assert len(load(pattern(server), WHOLE).train) == 256
@@ -109,6 +110,7 @@ def test_a_long_request_is_not_cut_off_and_the_users_options_stay(server, monkey
     assert (session.timeout.total, session.timeout.sock_read, session.headers["X-Token"]) == (None, 30, "hush")
 
 
+@pytest.mark.slow
 def test_the_proxy_is_used_and_its_password_is_kept_nowhere(server, tmp_path, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", server.url.replace("//", "//me:hush@"))
     with serving(WebServer, server.folder) as origin:
