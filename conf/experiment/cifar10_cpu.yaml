@@ -1,5 +1,5 @@
 # @package _global_
-# The most CIFAR-10 accuracy for a minute or two of a laptop's CPU.
+# The most CIFAR-10 accuracy for about a minute of a laptop's CPU.
 defaults:
   - override /transform: flip
   - override /optimizer: muon_short
