@@ -52,6 +52,13 @@ class Child:
     def family(self):
         return psutil.Process(self.pid).children(recursive=True)
 
+    def family_arguments(self):
+        arguments = []
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):  # a short-lived one may have ended meanwhile
+                arguments += process.cmdline()
+        return arguments
+
     def reaches(self, marker):
         wait_until(lambda: marker.exists() or not self._process.is_alive())
         assert marker.exists(), self.output

@@ -116,7 +116,7 @@ def without_a_resource_tracker(arguments):
 @pytest.mark.slow
 def test_ctrl_c_while_a_worker_is_still_importing(tmp_path):
     child = Child(without_a_resource_tracker, training(tmp_path, *EVERYTHING, "loader.start_method=spawn"))
-    wait_until(lambda: any("--multiprocessing-fork" in process.cmdline() for process in child.family()))
+    wait_until(lambda: "--multiprocessing-fork" in child.family_arguments())
     os.killpg(child.pid, signal.SIGINT)
     assert child.wait(60) == 130, child.output
     assert checkpoint(tmp_path)["step"] == summary(tmp_path)["steps"]
