@@ -407,13 +407,14 @@ def test_a_run_is_reopened_without_the_rows_that_it_left_out(tmp_path, strategy)
     assert model.evaluate(split="val")["samples"] == len(data.val)
 
 
+@pytest.mark.parametrize("folder", ["", "test/"])
 @pytest.mark.slow
-def test_other_data_is_scored_by_its_subjects_and_without_the_items_that_were_seen(tmp_path):
+def test_other_data_is_scored_by_its_subjects_and_without_the_items_that_were_seen(tmp_path, folder):
     items = [(scene(n), "ab"[n % 2]) for n in range(20)]
     words = ["model=mlp", "train.epochs=1", "dataset.val_fraction=0", f"output_dir={tmp_path / 'run'}"]
     trainer.fit(trainer.compose(["dataset=given", *words]), train=items[:12])
     assert trainer.load(tmp_path / "run").evaluate(items)["samples"] == 8
-    other = write(tmp_path / "other", subjects("{c}/p{s}/{n}.png"))
+    other = write(tmp_path / "other", subjects(folder + "{c}/p{s}/{n}.png"))
     assert main(["task=evaluate", f"run={tmp_path / 'run'}", *other, f"output={tmp_path / 'scores.json'}"]) == 0
     scores = json.loads((tmp_path / "scores.json").read_text(encoding="utf-8"))
     assert scores["samples"] == 80 and scores["accuracy_interval"] == pytest.approx(

@@ -41,7 +41,7 @@ class Kinship(NamedTuple):
 def find_kinship(data: Data, config: DatasetConfig, may_sample: bool = True) -> Kinship | None:
     """Find the copies and the subjects, or return None if no key asks for them."""
     compares = config.group_duplicates == "auto" or config.overlap == "drop"
-    if not data.train or not (compares or config.group_pattern or config.group_column not in ("auto", None)):
+    if not (compares or config.group_pattern or config.group_column not in ("auto", None)):
         return None
     splits = data.splits
     is_read = compares or config.group_pattern == "auto"
@@ -70,7 +70,7 @@ def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:
     subjects = groups_of(kinship.subject_names)
     groups = merge_groups(subjects, kinship.copies) if config.group_duplicates else subjects
     titles = [kinship.subjects.title] if kinship.subjects and kinship.subjects.title else []
-    if (groups != subjects)[: len(data.train)].any():
+    if (groups != subjects)[: len(data.train) or None].any():
         titles.append("copies")
     if titles:
         data = _with_groups(data, groups, kinship.subject_names, " and ".join(titles))
@@ -81,7 +81,8 @@ def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: Da
     """Return a mask of the split's rows that are copies of a run's training images, or share a subject with them."""
     if (trained := manifest.columns.get("trained/sketches")) is None:
         return np.zeros(len(split), bool)
-    samples = Samples(data, {"new": split}, _sketches(data, split, config.group_duplicates is not True))
+    may_sample = config.group_duplicates is not True and not split.images.runs_user_code
+    samples = Samples(data, {"new": split}, _sketches(data, split, may_sample))
     sketches, count = np.concatenate([trained, samples.sketches]), len(trained)
     copies = connected(len(sketches), near_copies(sketches, len(data.classes)).tolist())
     seen = copies[count:] < count

@@ -87,7 +87,7 @@ class Samples:
 
     @cached_property
     def _is_training(self) -> Mask:
-        return self.sides == "train"
+        return self.sides == self.sides[0]  # data that is only scored has no training split
 
     def column(self, cells_of: Callable[[Split], Any]) -> Names:
         """Join the cells that `cells_of` finds in each split, as text."""
