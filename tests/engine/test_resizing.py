@@ -45,6 +45,7 @@ def test_the_pixels_are_torchvisions_and_the_layout_stays(scale, size, antialias
     assert resized(Batch(images, None, None), scale).images.is_contiguous(memory_format=torch.channels_last)
 
 
-def test_a_model_of_one_size_is_refused_before_the_first_step(tmp_path):
-    with pytest.raises(UserError, match=r"progressive_resize needs a model that takes smaller images.*0\.75"):
-        fit(tmp_path, "train.progressive_resize=[0.75,1]")
+@pytest.mark.parametrize(("model", "scale", "side"), [("lenet", 0.75, 24), ("mirrornet", 0.25, 8)])
+def test_a_size_that_the_model_cannot_take_is_refused_before_the_first_step(tmp_path, model, scale, side):
+    with pytest.raises(UserError, match=rf"^The {scale} in train.progressive_resize .* {side}×{side}, .*=null\.$"):
+        fit(tmp_path, f"model={model}", f"train.progressive_resize=[{scale},1]")

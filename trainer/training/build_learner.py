@@ -151,8 +151,8 @@ class LearnerBuilder:
                 self._check(model, self._blank(smaller).images)
             except UserError as error:
                 raise UserError(
-                    f"train.progressive_resize needs a model that takes smaller images too. Raise its {scale:g}, "
-                    f"or set it to null. {error.__cause__ or error}"
+                    f"The {scale:g} in train.progressive_resize gives images of {smaller[1]}×{smaller[2]}, which the "
+                    "model cannot take. Raise it, or set train.progressive_resize=null."
                 ) from error
 
     def _check(self, model: nn.Module, images: Tensor) -> Any:
