@@ -163,6 +163,15 @@ def test_a_run_is_evaluated(path, answers):
     assert evaluated(path) == roughly(answers["evaluated"])
 
 
+@pytest.mark.parametrize("name", ["c1dd556/folder", "a63ed3f/table"])
+@pytest.mark.slow
+def test_a_run_scores_other_data_without_the_images_that_taught_it(path, answers):
+    other = shutil.copytree("plain", "other")
+    shutil.copy("new/102.bmp", "other/ant")
+    report, own = trainer.load(path).evaluate(other), answers["evaluated"]
+    assert (report["left_out"], report["trained_on"]) == (own["train"]["samples"], 0)
+
+
 @pytest.mark.parametrize("name", [*RUNS, *EXPORTS])
 @pytest.mark.slow
 def test_a_run_or_an_export_predicts(path, answers):

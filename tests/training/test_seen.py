@@ -197,6 +197,49 @@ def test_weights_without_a_record_have_their_split_made_again(tmp_path):
     assert "did not record which" in warning and validated(tmp_path / "unsure") == validated(first)
 
 
+def scene(number):
+    return Image.fromarray(noise(number, 10, 10)).resize((32, 32), Image.Resampling.BICUBIC)
+
+
+@pytest.mark.parametrize("has_digests", [False, True])
+@pytest.mark.slow
+def test_a_run_without_a_manifest_is_compared_with_its_own_data(tmp_path, has_digests):
+    def save(image, name):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        image.save(tmp_path / name)
+
+    for number in range(26):
+        save(scene(number), f"{'photos' if number < 20 else 'other'}/{'ab'[number % 2]}/{number}.png")
+    train(run := tmp_path / "run", photos := tmp_path / "photos", "dataset.stable_split=false")
+    first, second, *_ = sorted({path.name for path in photos.glob("a/*")} - validated(run))
+    shutil.copy(photos / "a" / first, other := tmp_path / "other" / "a")
+    Image.open(photos / "a" / second).resize((28, 28)).save(other / "smaller.jpg", quality=95)
+    (run / "manifest.npz").unlink()
+    if not has_digests:
+        forget_the_record(run)
+    report = trainer.load(run).evaluate(other.parent)
+    assert (report["samples"], report["left_out"], report["trained_on"]) == (6, 2, 0)
+
+    save(scene(30), "photos/a/0 new.png")  # which moves the others to new places in the split
+    if not has_digests:
+        for scored, split in ((None, "val"), (photos, "train")):
+            with pytest.raises(trainer.UserError, match=f"data has changed.*split={split}"):
+                trainer.load(run).evaluate(scored)
+    assert trainer.load(run).evaluate(split="val")["trained_on"] == (0 if has_digests else None)
+    shutil.rmtree(photos)
+    assert trainer.load(run).evaluate(other.parent)["samples"] == 8 - has_digests
+
+
+@pytest.mark.slow
+def test_the_items_of_a_dataset_without_files_are_known_by_their_sketches(tmp_path, monkeypatch):
+    items = [(scene(number), "ab"[number % 2]) for number in range(20)]
+    words = ["dataset=given", "model=mlp", "train.epochs=1", "dataset.val_fraction=0"]
+    trainer.fit(compose([*words, f"output_dir={tmp_path}"]), train=items[:12])
+    monkeypatch.setattr("trainer.datasets.leaks.SAMPLED_ITEMS", 4)
+    report = trainer.load(tmp_path).evaluate(items)
+    assert (report["samples"], report["left_out"], report["trained_on"]) == (8, 12, 0)
+
+
 @pytest.mark.slow
 def test_a_table_that_is_grouped_only_now_has_its_leak_counted(tmp_path):
     files = sorted(add_photos(tmp_path, range(40)).rglob("*.png"))

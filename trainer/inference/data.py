@@ -16,7 +16,7 @@ from trainer.config.schema import FREE, HOLDOUT, PATH, DatasetConfig, has_role
 from trainer.config.stored import folder_of
 from trainer.datasets import Data, Split, load_data
 from trainer.datasets.cache.values import recall
-from trainer.datasets.leaks import seen_before
+from trainer.datasets.leaks import find_kinship, kept_apart, seen_before
 from trainer.datasets.sources.given import from_objects
 from trainer.datasets.sources.torch_dataset import class_names
 from trainer.datasets.stored_manifest import DataChanged, StoredManifest
@@ -75,14 +75,20 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
     return load_data(as_stored, data, labelling, seen=seen), True
 
 
-def with_own_validation(trained: Trained) -> Data | None:
-    """Return the run's own data, if it is at hand and has a validation split."""
-    own = replace(trained, config=trained.config.model_copy(update={"dataset": trained.stored.dataset, "record": None}))
-    for each in (trained, own):  # the config may name other data, or the place that the run's has moved to
-        with suppress(UserError):
-            data, is_own = configured_data(each)
-            if is_own and data.val:
-                return data
+def own_data(trained: Trained) -> Data | None:
+    """Return the run's own data, if it is at hand."""
+    with suppress(UserError):  # the config may name other data, or the place that the run's has moved to
+        data, is_own = configured_data(trained)
+        if is_own:
+            return data
+    return _read_again(trained)
+
+
+def _read_again(trained: Trained) -> Data | None:
+    """Return what lies where the run's data did, if that can be read without a download."""
+    dataset = trained.stored.dataset.model_copy(update={"download": False})
+    with suppress(UserError):
+        return configured_data(replace(trained, config=trained.stored.model_copy(update={"dataset": dataset})))[0]
     return None
 
 
@@ -107,8 +113,10 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     """Leave out the images that the model was trained on, their copies and their subjects.
 
     `split=train` asks for them, and a split that the run itself scored stays as it was. `scored` names it in messages.
+    Where the run kept no digests or no manifest, its training images are read again.
     """
-    key = "test images" if split is data.test else "validation images" if split is data.val else "training images"
+    name = "test" if split is data.test else "val" if split is data.val else "train"
+    key = {"train": "training images", "val": "validation images", "test": "test images"}[name]
     is_recorded = is_own and identify(data)[key] == trained.checkpoint["data"].get(key)
     trained = _with_origin(trained)
     if is_exported(trained.file) and not (is_recorded or wanted == "train" or trained.config.dataset.overlap == "keep"):
@@ -118,7 +126,20 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
         )
     seen = seen_among(trained, data, split, is_own=is_own)
     manifest = _manifest_of(trained)
-    others = None if seen is None or trained.checkpoint.get(PARTIAL) else 0  # trained on, beyond those found
+    if not is_recorded and (seen is None or not (manifest or is_own)) and (own := _read_again(trained)):
+        if is_same_data(trained.checkpoint, own):
+            manifest = _sketched(own, trained.stored.dataset, seen is not None)
+            if seen is None and own.train.digests is not None:
+                seen = split.among(own_digests(own))
+        elif seen is None and wanted == "auto" and split.among(own.train.digests).any():
+            raise UserError(
+                f"The run's data has changed, and the run does not say which of {scored} it was trained on. Put the "
+                f"originals back, or give it new images. To score these anyway, add split={name}."
+            )
+    sketches = manifest and manifest.columns.get("trained/sketches")
+    has_every_sketch = sketches is not None and sketches["detail"].any((1, 2)).all()
+    is_known = seen is not None or (has_every_sketch and not trained.stored.train.init_from)
+    others = 0 if is_known and not trained.checkpoint.get(PARTIAL) else None  # trained on, beyond those found
     seen = np.zeros(len(split), bool) if seen is None else seen
     if manifest and not (is_recorded and trained.stored.dataset.overlap == "drop"):
         seen |= seen_before(manifest, data, split, trained.config.dataset)
@@ -131,6 +152,13 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
         raise UserError(f"{finding}, so none is left to score. Give it images that it has not seen.")
     unseen = replace(split, rows=split.rows[~seen])
     return Unseen(unseen, others, count, [f"{finding}. They are left out."])
+
+
+def _sketched(own: Data, config: DatasetConfig, may_sample: bool) -> StoredManifest | None:
+    """Return a manifest with the sketches and the subjects of the training images."""
+    config = config.unsplit.model_copy(update={"group_duplicates": "auto", "group_pattern": "auto"})
+    kinship = find_kinship(own, config, may_sample)
+    return kinship and StoredManifest.of(kept_apart(own, kinship, config), config)
 
 
 def origin_key(exported: Path) -> str:

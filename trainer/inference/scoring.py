@@ -19,7 +19,7 @@ from trainer.engine.state import calibrated_on_folds
 from trainer.errors import UserError
 from trainer.features.loader import FeatureLoader, Features
 from trainer.features.model_split import ModelSplit
-from trainer.inference.data import choose_split, configured_data, given_data, leave_out_seen, with_own_validation
+from trainer.inference.data import choose_split, configured_data, given_data, leave_out_seen, own_data
 from trainer.inference.graph_parts import Graph
 from trainer.inference.new_images import LikeTraining
 from trainer.inference.opening import Trained
@@ -91,7 +91,7 @@ def calibrate_for_tta(trained: Trained) -> None:
     if not _needs_calibration(trained):
         return
     with suppress(UserError):
-        if (data := with_own_validation(trained)) and data.val:
+        if (data := own_data(trained)) and data.val:
             evaluate_split(trained, for_model(data.val, data.classes, trained), "Calibrating", is_own_val=True)
             return
     raise UserError(

@@ -9,7 +9,7 @@ import torch
 from trainer.console import console
 from trainer.errors import UserError
 from trainer.features.familiarity import Familiarity, fit_familiarity
-from trainer.inference.data import with_own_validation
+from trainer.inference.data import own_data
 from trainer.inference.forward import WithEmbedding, outputs_in_batches
 from trainer.inference.opening import Trained
 from trainer.training.normalization import with_recorded_normalization
@@ -20,7 +20,7 @@ SAMPLED = 500  # images of each split
 def familiarity_of(trained: Trained) -> Familiarity:
     if state := trained.checkpoint.get("familiarity"):
         return Familiarity(state)
-    data = with_own_validation(trained)
+    data = own_data(trained)
     if not (data and data.val):
         raise UserError(
             f"predict.unfamiliar=true: {trained.file} holds no threshold, and its run's validation images are not at "
