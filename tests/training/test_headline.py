@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import trainer
+from trainer.engine.progress import Progress
+from trainer.reporting.scores import SCORES
 from trainer.runs.folder import RunFolder
 
 
@@ -42,8 +44,8 @@ class StopWhenLucky(trainer.Callback):
 def test_without_a_test_split_the_last_epoch_leads(tmp_path, capsys, steering):
     summary = fit_noise(run := tmp_path / "run", *steering)
     headline, said = summary["headline"], capsys.readouterr().out
-    assert (headline["split"], headline["method"]) == ("val", "last epoch, cross-fitted" + ", steered" * len(steering))
-    assert ("Report that score" in said) != bool(steering)
+    assert (headline["split"], headline["method"]) == ("val", "last epoch, cross-fitted")
+    assert "Report that score" in said
     assert headline["accuracy"] == float(last_row(run)["val/accuracy"]) < summary["val"]["accuracy"]
     assert f"\n\nAccuracy {headline['accuracy']:.2%} on 60 validation images (last epoch" in said
 
@@ -52,13 +54,43 @@ def test_without_a_test_split_the_last_epoch_leads(tmp_path, capsys, steering):
     assert (again["headline"], again["val"]) == (headline, summary["val"])
 
 
+def luck_when_patience_ends(monitor, runs=4000):
+    """Return the mean validation accuracy, less chance, of linear models that wander over images of no class."""
+    random = np.random.default_rng(0)
+    start, end = random.standard_normal((2, runs, 30, 1))
+    angles = np.linspace(0, np.pi, 30)
+    margins = start * np.cos(angles) + end * np.sin(angles)
+    accuracies, losses = (margins > 0).mean(1), np.logaddexp(0, -margins).mean(1)
+    found = []
+    for accuracy, loss in zip(accuracies, losses, strict=True):
+        progress = Progress()
+        for epoch, value in enumerate(accuracy if monitor == "accuracy" else loss):
+            progress.record_score(value, SCORES[monitor], loss[epoch])
+            if progress.stale_epochs == 2:
+                break
+        found.append(accuracy[epoch])
+    return np.mean(found) - 0.5
+
+
+def test_patience_flatters_the_last_epoch_only_if_it_follows_a_smooth_score():
+    assert luck_when_patience_ends("accuracy") < 0.003 < 0.02 < luck_when_patience_ends("loss")
+
+
+@pytest.mark.parametrize(
+    "steering",
+    [
+        [f"+callbacks.stop._target_={__name__}.StopWhenLucky", "train.patience=9"],
+        ["train.monitor=loss", "train.patience=2"],
+        ["train.monitor=loss", "scheduler=plateau"],
+    ],
+)
 @pytest.mark.slow
-def test_a_score_that_stopped_the_run_is_not_offered_for_a_report(tmp_path, capsys):
-    stop = f"+callbacks.stop._target_={__name__}.StopWhenLucky"
-    summary, said = fit_noise(tmp_path / "run", stop), capsys.readouterr().out
-    assert summary["stopped_early"] and summary["headline"]["method"].endswith("steered")
+def test_a_score_that_steering_flatters_is_not_offered_for_a_report(tmp_path, capsys, steering):
+    summary, said = fit_noise(tmp_path / "run", *steering), capsys.readouterr().out
+    assert summary["stopped_early"] == ("scheduler=plateau" not in steering)
+    assert summary["headline"]["method"].endswith("steered")
     assert "Report that score" not in said and "report a test split's score" in said
-    assert fit_noise(tmp_path / "tested", stop, test=True)["headline"]["method"] == "test split"
+    assert fit_noise(tmp_path / "tested", *steering, test=True)["headline"]["method"] == "test split"
 
 
 @pytest.mark.slow

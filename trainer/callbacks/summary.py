@@ -37,7 +37,7 @@ class Record:
     val: Evaluation | None = None
     test: Evaluation | None = None
     last: Evaluation | None = None  # the last epoch's validation, if there was a choice of epochs and no test
-    is_steered: bool = False  # whether validation may have stopped the training or set its rates
+    is_steered: bool = False  # whether validation steered the training in a way that flatters its last score
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # further sections, as they are
@@ -91,7 +91,11 @@ class Summary(Callback):
     def on_end(self, run: Run, metrics: Metrics) -> None:
         record, reason = self._record, run.progress.stop_reason
         record.val, record.test, record.diagnosis = run.val, run.test, self._diagnoser.diagnosis(run.progress)
-        record.is_steered = bool(run.step and (reason or run.learner.rates.needs_scores))
+        # Patience and plateaus act once a score has fallen back. An accuracy moves in jumps, and has lost its luck by
+        # then. A smooth score, such as a loss, is still near its best, and a user's callback may stop at the very top.
+        is_callback = reason and run.progress.stale_epochs != run.config.train.patience
+        if run.step and (is_callback or run.config.train.monitor != "accuracy"):
+            record.is_steered = bool(reason or run.learner.rates.needs_scores)
         record.facts |= {"stopped_early": reason is not None, "stop_reason": reason, "cautions": list(cautions(run))}
         record.facts["next_steps"] = [step._asdict() for step in next_steps(run)]
         if run.config.trial:  # whose scores call for no advice
