@@ -13,7 +13,9 @@ from scipy import stats
 from tests.compare.tools import compared, read_csv
 from tests.released.stored_data import write_data
 from tests.running import fit
+from tests.training.photos import add_photos
 from trainer.cli import main
+from trainer.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 STORED = Path(__file__).parents[1] / "released" / "stored"
@@ -25,8 +27,8 @@ def train(folder, overrides):
     assert main([*SMALL.split(), *overrides.split(), f"output_dir={folder}"]) == 0
 
 
-def answers(run):
-    assert main(["task=evaluate", f"run={run}", "output=rows.csv", "overwrite=true"]) == 0
+def answers(run, weights="last"):
+    assert main(["task=evaluate", f"run={run}", f"weights={weights}", "output=rows.csv", "overwrite=true"]) == 0
     return {row["path"]: row for row in read_csv("rows.csv")}
 
 
@@ -37,7 +39,7 @@ def changes(a, b, paths):
 
 def test_classes_are_counted_as_the_runs_predict_them(real, capsys):
     fit("b", "model=mlp", "train.threads=1")
-    a, b = answers(real), answers("b")
+    a, b = answers(real, "best"), answers("b", "best")
     fixed, broken = changes(a, b, a)
     report = compared(real, "b")
     assert (report["samples"], report["fixed"], report["broken"]) == (50, len(fixed), len(broken))
@@ -80,7 +82,7 @@ def test_tags_are_compared_by_their_mean_average_precision(tmp_path):
     report = compared("a", "b")
     assert [report["fixed"], report["broken"]] == list(map(len, changes(a, b, a)))
     assert main(["task=compare", "run=[ab]", "output=t.csv"]) == 0
-    scores = {row["name"]: float(row["val_mean_average_precision_mean"]) for row in read_csv("t.csv")}
+    scores = {row["name"]: float(row["headline_mean_average_precision_mean"]) for row in read_csv("t.csv")}
     assert report["difference"] == pytest.approx(scores["b"] - scores["a"])
     assert report["interval"][0] < report["difference"] < report["interval"][1]
 
@@ -100,6 +102,15 @@ def test_other_splits_are_compared_on_what_they_share_or_refused(tmp_path, capsy
 
     shutil.copytree("plain", "all")
     assert compared("a", "b", "dataset=folder", "dataset.root=all", "split=auto")["samples"] == len(shared)
+
+
+def test_validation_images_do_not_judge_the_weights_that_they_chose(tmp_path):
+    add_photos(tmp_path / "plain", range(40))
+    for seed, run in enumerate("ab"):
+        train(run, f"{FOLDER} seed={seed} train.epochs=8 optimizer=adamw optimizer.lr=0.03")
+    summaries = [RunFolder(Path(run)).read_summary() for run in "ab"]
+    last, best = ([each[part]["accuracy"] for each in summaries] for part in ("headline", "val"))
+    assert compared("a", "b")["scores"] == last != best == compared("a", "b", "weights=best")["scores"]
 
 
 def test_each_run_is_scored_with_its_own_code(monkeypatch):

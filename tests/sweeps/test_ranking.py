@@ -110,7 +110,10 @@ def test_validation_that_chose_the_winner_is_no_score_to_report(jobs, method, is
     found = report("accuracy", dict.fromkeys(jobs, 0.9))
     for _, group in found.ranking.ranked():
         group.results[0].summary["headline"] = {"split": "val", "method": method, "accuracy": 0.8}
-    assert ("Report a test score" in found.closing()) != is_fair
+    closing = found.closing()
+    assert ("evaluate it on new images" in closing) != is_fair
+    (best,) = (line for line in closing.splitlines() if line.startswith("Best"))
+    assert ("%" in best) == (len(jobs) == 1)
 
 
 def test_scores_on_other_images_are_not_ranked_together():

@@ -95,15 +95,11 @@ class Comparison:
     def _score_anew(self, overrides: Sequence[str], listing: Path | None) -> None:
         from trainer.compare.samples import compare_samples
 
-        usual = []
-        if not all(result.figure("test_samples") for pair in self.pairs for result in pair):
-            # A setting is judged by weights that these images did not choose. Two single models are what they are.
-            if len(self.pairs) > 1:
-                usual.append("weights=last")
-            if not any(text.startswith("dataset=") for text in overrides):
-                usual.append("split=val")
+        has_test = all(result.figure("test_samples") for pair in self.pairs for result in pair)
+        if not has_test and not any(text.startswith("dataset=") for text in overrides):
+            overrides = ["split=val", *overrides]
         for first, second in self.pairs:
-            shared = compare_samples([first.folder, second.folder], [*usual, *overrides], listing)
+            shared = compare_samples([first.folder, second.folder], overrides, listing)
             self.split, self.over_samples, self.left_out = shared.split, shared.difference, shared.left_out
             self.scores.append(shared.scores)
             self.samples[first.chance[0]] = shared.samples

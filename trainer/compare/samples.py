@@ -113,13 +113,18 @@ def _answer(folder: Path, overrides: Sequence[str], output: Path | None) -> tupl
         for warning in data.warnings:
             console.print(f"Warning: {warning}", style="yellow")
         name, split = choose_split(data, config.split, is_own)
-        split = leave_out_seen(trained, data, split, config.split, "these images", is_own=is_own).split
+        is_own_val = is_own and name == "val"
+        if is_own_val and "weights=best" not in overrides:
+            console.print("Validation images may have chosen those, so the last weights are compared.")
+            trained = open_for_task(config.model_copy(update={"weights": "last"}))
+        split, trained_on, *_ = leave_out_seen(trained, data, split, config.split, "these images", is_own=is_own)
         seen = seen_among(trained, data, split, is_own=is_own)  # which stay in a split that the run itself scored
-        if seen is None or trained.checkpoint.get(PARTIAL):
+        if trained_on is None or trained.checkpoint.get(PARTIAL):
             raise UserError(f"The weights in {folder} do not say which of these images they were trained on.")
-        ready, is_own_val = for_model(split, data.classes, trained), is_own and name == "val"
-        evaluation, _ = evaluate_split(trained, ready, f"Scoring the {name} images", is_own_val=is_own_val)
-    places = _places(split, evaluation.ids, split.rows[~seen], data.classes)
+        evaluation, _ = evaluate_split(
+            trained, for_model(split, data.classes, trained), f"Scoring the {name} images", is_own_val=is_own_val
+        )
+    places = _places(split, evaluation.ids, split.rows if seen is None else split.rows[~seen], data.classes)
     return name, split, _Answers(trained.objective, evaluation), places
 
 

@@ -85,15 +85,17 @@ def verdicts(ranking: Ranking, keys: Sequence[str]) -> Iterator[tuple[str, str]]
     for league in ranking.leagues:
         best, rivals = league[0], ranking.rivals(league)
         text = f"{column.title} {column.cell(best)}"
-        if first := next((each for each in fair if best.mean(each.name) is not None), None):
+        headline = best.finished[0].summary.get("headline") or {}
+        is_lucky = headline.get("split") == "val" and len(league) > 1 and ranking.goal.name != "throughput"
+        if is_lucky:  # every score that it has is of the images that chose it
+            text = f"{column.title} is best"
+        elif first := next((each for each in fair if best.mean(each.name) is not None), None):
             text = f"{first.title} {first.cell(best)}, chosen by {text}"
         text = f"mean {text}" if len(best.results) > 1 else f"{text}, in {best.results[0].folder.name}"
         label = label_of(best, keys)
         yield "Best", f"{label}: {text}" if label else text
-        headline = best.finished[0].summary.get("headline") or {}
-        has_won = len(league) > 1 and ranking.goal.name != "throughput"
-        if headline.get("split") == "val" and (has_won or STEERED in headline["method"]):
-            yield "Caution", "The validation images chose this winner or steered its training. Report a test score."
+        if is_lucky or STEERED in (headline.get("method") or ""):
+            yield "Next", "For a score to report, evaluate it on new images: the validation images had a say in it."
         if tested := [rank for rank, lead in rivals.items() if lead.p is not None]:
             least = min(rivals[rank].p or 0 for rank in tested)
             p = f"p {'=' if len(tested) == 1 else '≥'} {least:.2g}"

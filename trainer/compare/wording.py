@@ -42,8 +42,6 @@ def _lines(found: Comparison, report: dict[str, Any]) -> Iterator[tuple[str, str
         yield "Changed", f"{report['fixed']:,} fixed and {report['broken']:,} broken by B"
     yield "Score", f"{score.title} {' -> '.join(map(score.shown, report['scores']))}: {_difference(found, score)}"
     yield "Verdict", _verdict(found, score)
-    if pairs == 1 and found.split == "val" and found.pairs[0][1].summary["steps"]:
-        yield "Caution", "Each run's best epoch was picked on these images. Add weights=last to avoid that."
     if pairs == 1 or not found.difference.is_clear:
         yield from (("Next", command) for command in more_repeats(found.a, found.b))
 
