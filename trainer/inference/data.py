@@ -136,8 +136,11 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
                 f"The run's data has changed, and the run does not say which of {scored} it was trained on. Put the "
                 f"originals back, or give it new images. To score these anyway, add split={name}."
             )
-    sketches = manifest and manifest.columns.get("trained/sketches")
-    has_every_sketch = sketches is not None and sketches["detail"].any((1, 2)).all()
+    has_every_sketch = (
+        manifest
+        and "trained/sketches" in manifest.columns
+        and manifest.columns["trained/sketches"]["detail"].any((1, 2)).all()
+    )
     is_known = seen is not None or (has_every_sketch and not trained.stored.train.init_from)
     others = 0 if is_known and not trained.checkpoint.get(PARTIAL) else None  # trained on, beyond those found
     seen = np.zeros(len(split), bool) if seen is None else seen
