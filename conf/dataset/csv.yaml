@@ -12,6 +12,7 @@ root: null               # where the images are, if their paths do not start fro
 image_column: auto       # auto, a name, or a position from 1
 label_column: auto       # or a list of columns, one for each class, label or target
 split_column: auto       # train, val or test in each row, or a flag such as is_train; null ignores such a column
+split_lists: auto        # files such as [test_list.txt] that list held-out images, from the table's folder; null ignores them
 split_values: null       # what its cells mean, such as {0:train,1:test,2:null}; null in it leaves those rows out
 group_column: auto       # rows with the same value are held out together; null ignores such a column
 encoding: null           # such as gbk or cp1252; needed if the labels are not ASCII and the table is not Unicode

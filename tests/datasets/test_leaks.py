@@ -103,6 +103,38 @@ def test_frames_that_are_counted_within_tracks_need_not_look_alike(tmp_path):
     assert group_sizes(load(*write(tmp_path, subjects("{c}/{s:03}_{n:03}.png", make=unrelated)))) == {4}
 
 
+def test_altered_images_stay_with_the_original_whose_number_they_end_in(tmp_path):
+    images = {
+        f"{'ab'[s % 2]}/{prefix}{s}.png": shot(s, n)
+        for s in range(30)
+        for n, prefix in enumerate(["", "turned_", "zoomed_"])
+    }
+    assert group_sizes(load(*write(tmp_path, images))) == {3}
+
+
+@pytest.mark.parametrize("kind", ["folder", "shards"])
+@pytest.mark.parametrize("make", [shot, unrelated])
+def test_bursts_in_one_running_number_stay_together(tmp_path, kind, make):
+    rows = [
+        (side, s % 2, make(s + first, n))
+        for side, first in (("train", 0), ("test", 50))
+        for s in range(30)
+        for n in range(7)
+    ]
+    if kind == "folder":
+        write(tmp_path, {f"{side}/{label}/IMG_{at}.png": pixels for at, (side, label, pixels) in enumerate(rows)})
+    else:
+        for own in (rows[:210], rows[210:]):  # the keys start again
+            pairs = [((f"{at}.png", encode(row[2])), (f"{at}.cls", row[1])) for at, row in enumerate(own)]
+            write_tar(tmp_path / f"{own[0][0]}-0.tar", [each for pair in pairs for each in pair])
+    data = load(f"dataset={kind}", f"dataset.root={tmp_path}")
+    assert len(data.train) + len(data.val) == 210
+    if make is unrelated:
+        assert data.train.groups is None
+    else:
+        assert "grouped by bursts" in data.source and {size % 7 for size in group_sizes(data)} == {0}
+
+
 @pytest.mark.slow
 def test_a_few_sets_in_each_class_stop_the_run_with_both_readings(tmp_path):
     words = write(tmp_path, subjects("{c}/take{s}/{n}.png", count=6, each=8))

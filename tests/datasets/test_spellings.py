@@ -52,7 +52,7 @@ def test_two_spellings_of_a_class(source):
     assert len(load(*given, keep).classes) == len(load(*given, "dataset.strict_reading=false").classes) == 3
 
 
-@pytest.mark.parametrize("labels", [["hare", "fox", "NA"], [1, 0, -1]], ids=str)
+@pytest.mark.parametrize("labels", [["hare", "fox", "NA"], ["hare", "fox", "no_label"], [1, 0, -1]], ids=str)
 @pytest.mark.slow
 def test_a_mark_for_no_label(source, labels):
     given = source(labels * 2)

@@ -45,7 +45,7 @@ _LATER_KEYS = (
 _OLD_PIXELS = {"value_range": None, "colour_profiles": False, "decode_size": None}
 _OLD_READING: dict[str, Tree] = {
     _FOLDER: {**_OLD_PIXELS, "infer_layout": False, "split_lists": None},
-    _TABLE: {**_OLD_PIXELS, "infer_layout": False},
+    _TABLE: {**_OLD_PIXELS, "infer_layout": False, "split_lists": None},
     _PARQUET: {**_OLD_PIXELS, "check_labels": False, "merge_configs": True, "split_column": None},
     _SHARDS: {"decode_size": None, "merge_configs": True, "split_column": None},
     _ARRAYS: {"value_range": None, "split_column": None},

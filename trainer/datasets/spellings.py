@@ -13,7 +13,7 @@ MOST_SLIPS = 10  # more labels that occur once are a long tail of rare ones
 KEEP = "dataset.similar_labels=keep"
 Doubt = Callable[[Collection[str], str], None]  # stops at the rows with these labels, and states the problem
 
-_PLACEHOLDERS = MAYBE_MISSING | {"<na>", "n.a", "--", "unknown", "unlabeled", "unlabelled", "tbd", "todo"}
+_PLACEHOLDERS = MAYBE_MISSING | {"<na>", "n.a", "--", "unknown", "unlabeled", "unlabelled", "nolabel", "tbd", "todo"}
 
 
 def meanings(

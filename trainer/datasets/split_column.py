@@ -17,7 +17,7 @@ SplitValues = Mapping[str | int | bool, Literal["train", "val", "test"] | None] 
 TextColumns = Mapping[str, Sequence[str]]  # cells by their heading
 
 _HEADING = re.compile(r"(data(set)?|official|eval|train\w*)?(split|partition)(id|name|type)?|划分")
-_FLAG_HEADING = re.compile(r"(is|in|for)?(\w+?)(?:set|split|data|image|flag)?")
+_FLAG_HEADING = re.compile(r"(is|in|for)?(\w+?)(?:set|split|data|image|flag|mask|idx|indices)?")
 
 
 def split_columns(columns: TextColumns, strict_reading: bool = True) -> list[str]:

@@ -50,6 +50,12 @@ def only_split_in(name: str) -> str:
     return splits.pop() if len(splits) == 1 else ""
 
 
+def splits_in(names: list[str]) -> list[str]:
+    """Return the split in each image's name, if all have one, and some but not all are train. Otherwise none."""
+    splits = list(map(only_split_in, names)) if all(map(only_split_in, names)) else []
+    return splits if {"train"} < {*splits} else []
+
+
 def first_split_in(name: str) -> tuple[str, str]:
     """Return the split of an array with a name such as x_test, and the rest of the name. Train if it names none."""
     word = re.search(_ANY_NAME, name := plain(name))

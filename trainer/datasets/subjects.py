@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from trainer.config.overrides import quote, shell_word
 from trainer.config.schema import DatasetConfig
 from trainer.datasets.base import Data, Indices, Split
-from trainer.datasets.holdout import Mask
+from trainer.datasets.images.copies import connected
 from trainer.datasets.images.likeness import (
     ALIKE,
     PLAUSIBLE,
@@ -33,6 +33,7 @@ Names = NDArray[np.object_]  # of each row's subject, or "" where it has none
 
 FEWEST = 5  # subjects in a typical class, to hold some out unasked
 MOST_LEVELS, MOST_FIELDS = 5, 6
+IN_BURSTS = 0.8  # the likeness of neighbouring files. Light that drifts during a session gives less.
 
 _FIELD, _GAP = r"[^\W_]+", r"(?:[^\w/]|_)+"
 _FRAME = re.compile(r"([^/]*\d)[^/\d]+(\d+)\.\w+$")  # a number for the track, and then one for the frame
@@ -80,15 +81,18 @@ class Samples:
 
     def groups_per_class(self, groups: Indices) -> float:
         """Count the training groups in a typical class. One that holds most of it, beside strays, counts as alone."""
-        cells, sizes = np.unique((self.classes * len(groups) + groups)[self._is_training], return_counts=True)
+        cells, sizes = np.unique((self.classes * len(groups) + groups)[self.sides == "train"], return_counts=True)
         _, firsts, counts = np.unique(cells // len(groups), return_index=True, return_counts=True)
         is_divided = np.maximum.reduceat(sizes, firsts) < 0.75 * np.add.reduceat(sizes, firsts)
         return float(np.median(np.where(is_divided, counts, 1)))
 
+<<<<<<< Updated upstream
     @cached_property
     def _is_training(self) -> Mask:
         return self.sides == self.sides[0]  # data that is only scored has no training split
 
+=======
+>>>>>>> Stashed changes
     def column(self, cells_of: Callable[[Split], Any]) -> Names:
         """Join the cells that `cells_of` finds in each split, as text."""
         parts = [(cells_of(split), split.rows.tolist()) for split in self.splits.values()]
@@ -126,32 +130,33 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
 
 
 def find_subjects(samples: Samples, config: DatasetConfig) -> Candidate | None:
-    """Return what names the subjects: that which the user chose, or else the candidates that pass, or else tracks."""
+    """Return what names the subjects: that which the user chose, the candidates that pass, tracks, or bursts."""
     judge = _Judge(samples)
     for each in candidates(samples, config):
         is_guess = each.override or (each.title in samples.data.train.columns and config.group_column == "auto")
         if not is_guess:
             return each
         judge.consider(each)
-    found = judge.combined()
-    if not found and config.group_pattern == "auto":
-        found = _tracks(samples)
+    if not config.group_pattern:
+        return None
+    if found := judge.combined() or _tracks(samples):
+        return found
     holds_out = config.fold is not None or (config.val_fraction and not samples.data.val)
-    if judge.too_few and holds_out and not found:
+    if judge.too_few and holds_out:
         first = judge.too_few[0]
         raise UserError(
             f"Each class has a few sets of images that look alike, told apart by {first.title}. If each set is "
             f"one subject or recording, validate on whole ones with {shell_word(first.override)}. If they are "
             "kinds that new images will be of too, set dataset.group_pattern=null."
         )
-    return found
+    return _bursts(samples, judge.looks)
 
 
 class _Judge:
     """Passes a candidate if its members look alike, and it leaves enough groups to hold out."""
 
     def __init__(self, samples: Samples) -> None:
-        self._samples, self._looks = samples, Looks(samples.sketches, samples.classes, groups_of(samples.sides))
+        self._samples, self.looks = samples, Looks(samples.sketches, samples.classes, groups_of(samples.sides))
         self._tried: set[int] = set()
         self._passed: list[tuple[float, Candidate]] = []  # each with how fine it is
         self.too_few: list[Candidate] = []  # which look like subjects, but cannot be held out unasked
@@ -170,12 +175,12 @@ class _Judge:
             self._passed.append((np.inf, candidate))
 
     def _judge_by_looks(self, candidate: Candidate) -> None:
-        names, classes = _scoped(candidate.names, self._samples, self._looks), self._samples.classes
+        names, classes = _scoped(candidate.names, self._samples, self.looks), self._samples.classes
         groups = groups_of(names)
         pairs = pairs_within(groups)
         if len(pairs) < len(groups) / 20:
             return
-        likeness = self._looks.likeness(groups, pairs, errors=4).max()
+        likeness = self.looks.likeness(groups, pairs, errors=4).max()
         count = self._samples.groups_per_class(groups)
         if count >= FEWEST and likeness > ALIKE:
             self._passed.append((len(np.unique(groups)), candidate._replace(names=names)))
@@ -249,6 +254,7 @@ def _path_parts(paths: list[str]) -> Iterator[tuple[str, str]]:
         yield title, rf"^(.*\D)\d+[^/\d]*{rest}"
         yield title, rf"(?:^|/)([^/]*[^\W_]){_GAP}{_FIELD}[^\w/]*{rest}"
         yield title, rf"(?:^|/)([^/\d]*\d+)[^/]*{rest}"
+        yield title, rf"(\d+)[^/\d]*{rest}"
         fields = max(len(re.findall(_FIELD, each[level])) for each in examples if level < len(each))
         for count in range(min(fields, MOST_FIELDS) if fields > 1 else 0):
             before = f"(?:{_FIELD}{_GAP}){{{count}}}"
@@ -269,3 +275,18 @@ def _tracks(samples: Samples) -> Candidate | None:
     if is_counted.mean() > 0.9 and samples.groups_per_class(groups) >= 2 * FEWEST:
         return Candidate(f"file names such as {tracks[0]}", names)
     return None
+
+
+def _bursts(samples: Samples, looks: Looks) -> Candidate | None:
+    """Find runs of files that follow each other and look alike, as the shots of a burst or a video's frames do."""
+    if not (paths := samples.paths):
+        return None
+    pairs = pairs_within(looks.strata, paths, list(map(len, paths)))  # so that 9 comes before 10
+    likeness = looks.likeness(np.arange(len(paths)), pairs, errors=4)
+    if not likeness.max() > IN_BURSTS:
+        return None
+    view = looks.views[likeness.argmax()].astype(np.float32)
+    near, far = (np.square(view[a] - view[b]).sum(1) for a, b in (pairs.T, pairs_within(looks.strata).T))
+    groups = connected(len(paths), pairs[near < np.quantile(far, 0.25)].tolist())
+    names = prefixed(samples.sides, _names(paths))[groups]
+    return Candidate("bursts", names) if samples.groups_per_class(groups) >= FEWEST else None

@@ -24,7 +24,8 @@ HELD = NAMES[1::4]
 
 
 def configured(source, root, *overrides):
-    place = [f"dataset.file={root}"] if source == "arrays" else [f"dataset.root={root}", "dataset.cache=false"]
+    place = [f"dataset.{'file' if source in ('arrays', 'csv') else 'root'}={root}"]
+    place += [] if source == "arrays" else ["dataset.cache=false"]
     return validate(
         compose([f"dataset={source}", *place, "dataset.val_fraction=0", "dataset.overlap=keep", *overrides])
     ).dataset
@@ -100,6 +101,76 @@ def test_doubtful_lists_are_refused_with_the_override(tmp_path, lists):
             path.rename(path.with_name(path.name.replace(" ", "_")))
     override = shlex.split(re.search(r"'dataset\.split_\w+=.*'", refusal("folder", root))[0])
     assert [name.replace("_", " ") for name in names_in(load("folder", root, *override).test)] == HELD
+
+
+def test_the_lists_of_a_neighbouring_data_set_hold_nothing_out(tmp_path):
+    write_files(tmp_path / "other/images", "1.jpg")
+    assert list(load("folder", with_lists(tmp_path, {"other/test.txt": HELD}) / "images").splits) == ["train"]
+
+
+def table_of(names):
+    return ["image,label", *(f"images/{name}.jpg,{name[:3]}" for name in names)]
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"test_list.txt": [f"{name[4:]}.jpg" for name in HELD], "train_val_list.txt": ["f 0.jpg"]},
+        {"partition.csv": ["id,partition", *(f"{name[4:]},{'test' if name in HELD else 'train'}" for name in NAMES)]},
+    ],
+)
+def test_lists_beside_a_table(tmp_path, lists):
+    file = with_lists(tmp_path, {"labels.csv": table_of(NAMES), **lists}) / "labels.csv"
+    data = load("csv", file)
+    assert (names_in(data.test), len(data.train)) == (HELD, 6)
+    assert len(load("csv", file, "dataset.split_lists=null").train) == 8
+
+
+def test_a_list_beside_a_table_of_training_images_is_used_only_if_named(tmp_path):
+    file = with_lists(tmp_path, {"train.csv": table_of(NAMES), "test.txt": HELD}) / "train.csv"
+    assert len(load("csv", file).train) == 8
+    assert names_in(load("csv", file, "dataset.split_lists=[test.txt]").test) == HELD
+
+
+def test_a_table_is_not_its_own_list(tmp_path):
+    rows = [f"images/{name}.jpg,{label}" for name, label in zip(NAMES, "00000112", strict=True)]
+    assert len(load("csv", with_lists(tmp_path, {"subset.csv": rows}) / "subset.csv").train) == 8
+
+
+@pytest.mark.parametrize("source", ["folder", "csv", "shards"])
+@pytest.mark.parametrize(("other", "sizes"), [("train", {"train": 6, "test": 2}), ("photo", {"train": 8})])
+def test_the_split_in_every_images_name(tmp_path, source, other, sizes):
+    names = [f"{name[:3]}/{'test' if name in HELD else other}_{at}" for at, name in enumerate(NAMES)]
+    if source == "shards":
+        pairs = [((f"{name}.png", image(at)), (f"{name}.cls", at // 4)) for at, name in enumerate(names)]
+        write_tar(tmp_path / "0.tar", [each for pair in pairs for each in pair])
+    else:
+        write_files(tmp_path / "images", *(f"{name}.jpg" for name in names))
+        (tmp_path / "labels.csv").write_text("\n".join(table_of(names)))
+    data = load(source, tmp_path / "labels.csv" if source == "csv" else tmp_path)
+    assert {name: len(split) for name, split in data.splits.items()} == sizes
+
+
+def test_going_on_without_unlabelled_images_keeps_the_test_folders(tmp_path):
+    names = [f"{folder}/{n}.png" for folder in ("fig/train", "fig/test", "yew") for n in range(4)]
+    write_files(tmp_path, *names, *(f"{n}.png" for n in range(5)))
+    given = ["folder", tmp_path, "dataset.infer_layout=false"]
+    override = re.search(r"dataset\.\w+=false", refusal(*given))[0]
+    assert len(load(*given, override).test) == 4
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"train_idx": [0, 2, 3], "val_idx": [4], "test_idx": [5, 1]},
+        {"val_mask": np.arange(6) == 4, "test_mask": np.arange(6) % 4 == 1},
+    ],
+)
+def test_arrays_of_held_out_rows(tmp_path, marks):
+    images = np.stack([noise(number, SIDE, SIDE) for number in range(6)])
+    np.savez(tmp_path / "all.npz", x=images, y=[0, 0, 0, 1, 1, 1], **marks)
+    found = {name: all_pixels(split.images) for name, split in load("arrays", tmp_path / "all.npz").splits.items()}
+    assert found == {"train": images[[0, 2, 3]].tolist(), "val": images[[4]].tolist(), "test": images[[1, 5]].tolist()}
 
 
 SPLITS = ["test", "train", "train", "val", "train", "train", "test", "test", "train", "train", "val", "train"]
@@ -225,7 +296,7 @@ def test_a_stored_run_keeps_its_labels_and_its_split(tmp_path, monkeypatch, sour
 def test_a_stored_run_keeps_its_columns_when_the_guesses_change(tmp_path, monkeypatch, source):
     root = write_with_column(tmp_path, "parquet", "split", SPLITS)
     config, before = configured(source, root), load(source, root)
-    monkeypatch.setattr(shard_columns, "_usual_labels", lambda columns: ["person"])
+    monkeypatch.setattr(shard_columns, "by_name", lambda names, role: names == ["person"])
     monkeypatch.setattr(other_columns, "split_columns", lambda columns: [])
     after = StoredManifest.of(before, config).reopen(config, CLASSES, strict=True)
     assert identify(after) == identify(before)

@@ -361,3 +361,14 @@ def test_choosing_a_column_is_not_the_advice_where_none_would_do(tmp_path, heade
 def test_quoted_labels_of_several_words_are_read(tmp_path):
     place(tmp_path, "{n}.png")
     assert load(table(tmp_path, "", '{n}.png "tall {kind}"')).classes == ["tall fern", "tall moss", "tall reed"]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_label_studios_exports(tmp_path, nested):
+    write_files(tmp_path, *(name for name, _ in PAIRS))
+    tasks = []
+    for at, (name, label) in enumerate(PAIRS):
+        image, result = {"image": f"/data/upload/1/{name}"}, [{"value": {"choices": [label]}, "type": "choices"}]
+        own = {"data": image, "annotations": [{"result": result}]} if nested else {**image, "choice": label}
+        tasks.append({"id": len(PAIRS) - at, "lead_time": at / 3, **own})  # the ids fit other files
+    assert read(save(tmp_path, json.dumps(tasks), "export.json"), infer_layout=True)[0] == PAIRS

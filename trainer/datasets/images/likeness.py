@@ -69,8 +69,8 @@ def merge_groups(one: Indices, other: Indices) -> Indices:
     return connected(len(one), np.column_stack(np.divmod(links, len(one))).tolist())[one]
 
 
-def pairs_within(groups: Indices) -> Indices:
-    """Chain each group's rows in a random order, and return the links."""
-    order = np.lexsort((np.random.default_rng(0).random(len(groups)), groups))
+def pairs_within(groups: Indices, *keys: Any) -> Indices:
+    """Chain each group's rows, sorted by the `keys` from last to first or else at random, and return the links."""
+    order = np.lexsort((np.random.default_rng(0).random(len(groups)), *keys, groups))
     pairs = np.column_stack([order[:-1], order[1:]])
     return pairs[np.equal(*groups[pairs.T])]

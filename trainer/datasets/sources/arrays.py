@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from trainer.config.paths import absolute
@@ -115,7 +116,7 @@ def _read_npy_files(path: Path, warnings: list[str]) -> dict[Key, NDArray[Any]]:
 
 
 def _key(name: str) -> Key | None:
-    split, rest = first_split_in(name)
+    split, rest = first_split_in(name.replace("idx", "indices"))  # val_idx is not valid_x
     return next(((split, role) for role, pattern in _ROLES.items() if pattern.fullmatch(rest)), None)
 
 
@@ -145,6 +146,8 @@ def _add_column(found: dict[Key, NDArray[Any]], name: str, readers: Readers) -> 
         split, heading = "train", name
     with suppress(ValueError, UserError):  # it may be pickled
         array = readers[name]()
+        if re.fullmatch("(?i)(val|test).*(idx|indices)", heading):  # the rows to hold out
+            array = np.isin(range(len(found[split, "images"])), array)
         if array.dtype.kind in "biuU" and array.shape == found[split, "images"].shape[:1]:
             found[split, heading] = array
             return True

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from trainer.datasets.sources.formats import READ_THE_REST, SMALL_SHARE, way_on
 from trainer.datasets.sources.layouts.advice import refuse_lost_formats, unpack_file, unpack_files_in
 from trainer.datasets.sources.layouts.inference import LAYOUT, LayoutGuesser
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern
-from trainer.datasets.sources.layouts.split_lists import SplitLists, inner_marks
+from trainer.datasets.sources.layouts.split_lists import ListChoice, SplitLists, inner_marks
 from trainer.datasets.sources.layouts.splits import Splits, exact_splits, inner_names, refuse_without_train
 from trainer.datasets.sources.layouts.words import is_structure, split_of
 from trainer.datasets.split_column import SplitValues
@@ -42,7 +41,7 @@ def load_folder(
     label_pattern: str | None = None,
     skip_unreadable: bool = False,
     known_classes: Sequence[str] = (),
-    split_lists: Literal["auto"] | list[str] | None = "auto",
+    split_lists: ListChoice | None = "auto",
     split_values: SplitValues = None,
     labelling: Labelling = CLASSES,
     rules: ReadingRules = DEFAULT_RULES,
@@ -81,7 +80,7 @@ def load_folder(
     if not found:
         raise UserError(" ".join([f"{root} has no labelled images.", *scanner.warnings, LAYOUT]))
     scanner.account_for(found)
-    if list(found) == ["train"] and not scanner.outer.keys() - {"train"}:
+    if split_lists and list(found) == ["train"] and not scanner.outer.keys() - {"train"}:
         found = _divided(found["train"], scanner, split_lists, split_values)
     return Manifest(
         {split: _labelled(each, classes if labelling.are_classes else None) for split, each in found.items()},
@@ -208,18 +207,16 @@ class _Scanner:
             self.warnings.append(f"Passed over images in {folder.path} that are in no class folder: {count:,}.")
 
 
-def _divided(by_label: ByLabel, scanner: _Scanner, lists: Any, values: SplitValues) -> dict[str, ByLabel]:
+def _divided(by_label: ByLabel, scanner: _Scanner, lists: ListChoice, values: SplitValues) -> dict[str, ByLabel]:
     """Move training images to the splits that a folder inside their class, or a list, gives them."""
     rows = [(label, path) for label, paths in by_label.items() for path in paths]
-    marks = inner_marks(scanner.root, rows) if scanner.rules.strict_reading else {}
-    if lists:
-        finder = SplitLists(scanner.root, [path for _, path in rows], values)
-        marks |= finder.marks(None if lists == "auto" else lists, scanner.warnings)
-    if len(marks) == len(rows) and not scanner.known:
-        raise UserError(f"All the images in {scanner.root.path} are listed as held out. Add the training images.")
+    finder = SplitLists(scanner.root, [path for _, path in rows], values)
+    marks = inner_marks(scanner.root, rows) | finder.marks(lists, scanner.warnings)
     found: dict[str | None, ByLabel] = defaultdict(dict)
     for row, (label, path) in enumerate(rows):
         found[marks.get(row, "train")].setdefault(label, []).append(path)
+    if "train" not in found and not scanner.known:
+        raise UserError(f"All the images in {scanner.root.path} are listed as held out. Add the training images.")
     return {split: found[split] for split in SPLITS if split in found}
 
 

@@ -1,6 +1,5 @@
 """Chooses the image and label columns of a sharded data set, and reads the labels for the objective."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,9 +15,9 @@ from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest, Rows, ShardLabels
 from trainer.datasets.options import ImageOptions
 from trainer.datasets.sources.other_columns import Columns, SplitChoice
-from trainer.datasets.sources.table.columns import USUAL_NAMES
+from trainer.datasets.sources.table.columns import by_name
 from trainer.datasets.sources.table.labels import other_objective
-from trainer.datasets.split_names import SPLITS, plain
+from trainer.datasets.split_names import SPLITS, splits_in
 from trainer.datasets.targets.classes import is_one_hot
 from trainer.datasets.targets.columns import is_bookkeeping
 from trainer.errors import UserError
@@ -68,7 +67,7 @@ class LabelColumns:
     def _chosen(self, choice: LabelChoice) -> list[str]:
         first, labelling, root = self._first, self._labelling, self._root
         usual = list(first.listed_classes if labelling.takes_lists else ()) or list(first.classes)
-        usual = usual or _usual_labels(first.columns)
+        usual = usual or [name for name in first.columns if by_name([name], "label")]
         if choice == "auto" and not labelling.are_classes:
             cells = {name: each for name, each in first.cells.items() if name not in first.classes}
             if chosen := labelling.choose(cells, usual):
@@ -108,7 +107,10 @@ class LabelColumns:
         parts, used = defaultdict[str, list[FileLabels]](list), list[str]()
         for split, files in found.items():
             if split == "train":
-                used, splits = choice.splits(self._root, _joined(files), self._warnings)
+                others = _joined(files)
+                if len(found) == 1 and (named := splits_in([*others.get(PATHS, ())])):
+                    others["the images' names"] = np.array(named)
+                used, splits = choice.splits(self._root, others, self._warnings)
                 if len(used) < 2:  # several flags have no one name
                     self._read_with["split_column"] = used[0] if used else None
             if split != "train" or not used:
@@ -174,10 +176,6 @@ def choose_column(role: str, choice: str, candidates: list[str], columns: list[s
     if choice != "auto":
         problem = f"dataset.{role}_column={choice}: {root} has no such column"
     raise UserError(f"{problem}. Its columns are {listed(columns, 30)}. Set dataset.{role}_column to one of them.")
-
-
-def _usual_labels(columns: list[str]) -> list[str]:
-    return [name for name in columns if any(re.fullmatch(each, plain(name)) for each in USUAL_NAMES["label"])]
 
 
 def _with_lists_as_text(labels: NDArray[Any]) -> NDArray[Any]:

@@ -43,6 +43,7 @@ def parts_of(cell: str, separator: str | None) -> list[str]:
 
 def _items(cell: str) -> list[str]:
     """Return the items of a list as JSON, Python or NumPy writes it. NumPy leaves out the commas."""
+    cell = re.sub(r'^\{"\w+": *(\[[^]]*\])\}$', r"\1", cell)  # as in {"choices": ["cat", "blurred"]}
     with suppress(ValueError, RecursionError):
         return [each if isinstance(each, str) else json.dumps(each) for each in json.loads(cell)]
     inner = cell[1:-1]

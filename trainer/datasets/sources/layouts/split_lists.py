@@ -1,4 +1,4 @@
-"""Splits that lists beside the class folders give, as meta/test.txt or a table with a split column does."""
+"""Splits that lists beside class folders or a table give, as meta/test.txt or a table with a split column does."""
 
 import os
 import re
@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice, zip_longest
 from pathlib import Path
+from typing import Literal
 
 from trainer.config.overrides import quote, shell_word
 from trainer.datasets.damage import reading
 from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.split_column import SplitValues, read_splits, split_columns
-from trainer.datasets.split_names import SPLIT_OF, only_split_in
+from trainer.datasets.split_names import SPLIT_OF, only_split_in, splits_in
 from trainer.datasets.walking import Folder
 from trainer.errors import UserError
 from trainer.reporting.text import listed
@@ -21,26 +22,30 @@ MOST_FILES = 100
 LIST_PATTERNS = ("*.txt", "*.csv", "*.tsv", "*.lst")
 _ABOUT_SPLITS = re.compile(r"split|partition|subset|usage|is_?(train|val|test)", re.IGNORECASE)
 _OUR_TABLE = re.compile(r"path,.*(split,group|confidence|predicted)")
-Marks = dict[int, str | None]  # the split of each image that is not for training, or None to leave it out
+ListChoice = Literal["auto"] | list[str]
+Marks = dict[int, str | None]  # the split of an image, or None to leave it out. Those without a mark are for training.
 
 
 class SplitLists:
-    """Finds the images that lists hold out, among `paths` below `root`."""
+    """Finds the images that lists hold out, among `paths`. The `table` that gave those is no list."""
 
-    def __init__(self, root: Folder, paths: Sequence[str], values: SplitValues) -> None:
-        self._root, self._paths, self._values = root, paths, values
+    def __init__(self, root: Folder, paths: Sequence[str], values: SplitValues, table: Path | None = None) -> None:
+        self._root, self._paths, self._values, self._table = root, paths, values, table
 
-    def marks(self, names: list[str] | None, warnings: list[str]) -> Marks:
-        """Read the lists with these names, or else any that are nearby. Lists of one split must agree."""
-        files = [self._root.path / name for name in names] if names else self._nearby
+    def marks(self, choice: ListChoice, warnings: list[str]) -> Marks:
+        """Read the chosen lists, or else any nearby, or else the images' names. Lists of one split must agree."""
+        names = [] if choice == "auto" else choice
+        files = [self._root.path / name for name in names] or self._nearby
         by_split = defaultdict[str, dict[str, Marks]](dict)
         for file in files:
-            if marks := self._read(file):
+            if file != self._table and (marks := self._read(file)):
                 by_split[_split_of(file)][Path(os.path.relpath(file, self._root.path)).as_posix()] = marks
             elif names and _split_of(file) != "train":
                 raise UserError(f"dataset.split_lists: {file} holds out none of the images. Name a val or test list.")
         if not names:
             self._refuse_disagreement(by_split)
+        if not by_split and (named := splits_in(list(map(os.path.basename, self._paths)))):
+            by_split[""]["the files' names"] = dict(enumerate(named))
         if by_split:
             warnings.append(f"Took the splits of {self._root.path} from {listed(chain(*by_split.values()))}.")
         lists = (marks for split in ("", "val", "test") for marks in by_split[split].values())
@@ -59,9 +64,9 @@ class SplitLists:
     def _nearby(self) -> list[Path]:
         """The text files in the root and its folders without images, and beside a root with a name such as images."""
         folders = [each for each in self._root.walk() if each is self._root or not each.images]
-        if re.search("image|img", self._root.name, re.IGNORECASE):
+        if not self._table and re.search("(?i)image|img", self._root.name):
             above = Folder(self._root.path.parent, strict=False)
-            folders += [above, *(each for each in above.folders if not each.images)]
+            folders += [above, *(each for each in above.folders if not each.has_images)]
         files = (file for folder in folders for pattern in LIST_PATTERNS for file in folder.matching(pattern))
         return list(islice(dict.fromkeys(filter(Path.is_file, files)), MOST_FILES))
 
@@ -111,9 +116,9 @@ class SplitLists:
     def _by_ending(self) -> dict[str, int | None]:
         """The row of each ending of a path, without its extension. None where several images share it."""
         rows: dict[str, int | None] = {}
-        root_length = len(str(self._root.path / "_")) - 1
+        root = f"{self._root.path}{os.sep}"
         for row, path in enumerate(self._paths):
-            parts = path[root_length:].rpartition(".")[0].split(os.sep)  # noqa: PTH206
+            parts = path.removeprefix(root).rpartition(".")[0].split(os.sep)  # noqa: PTH206
             for ending in ("/".join(parts[start:]) for start in range(len(parts))):
                 rows[ending] = None if ending in rows else row
         return rows

@@ -22,7 +22,7 @@ SPECIFIC_LABEL = re.compile("breed|species|diagnosis|dx")  # as likely the label
 # The usual names, without case, spaces or punctuation. A pattern counts only where those before find nothing.
 USUAL_NAMES = {
     "image": (
-        r"(image|img|photo|picture|file|pic)s?(file)?(name|path|id)?s?|(full|rel|relative)?paths?|fname"
+        r"(data)?(image|img|photo|picture|file|pic)s?(file)?(name|path|id)?s?|(full|rel|relative)?paths?|fname"
         r"|(图片|图像|照片|文件)(名|名称|路径)?|路径|bild|datei(name)?|fichier|imagen|archivo",
         r"id|idcode|name|编号",
     ),
@@ -30,6 +30,7 @@ USUAL_NAMES = {
         r"(label|class|category|target)(name)?|labels|classes|标签|类别|分类|klasse|kategorie|classe|clase|etiqueta",
         r"(label|class|category)(id|index|idx)",
         rf"y|tags?|type|{SPECIFIC_LABEL.pattern}",
+        "choice|annotationsresultvaluechoices",  # Label Studio's
     ),
     "group": (r"group(id)?|分组", r"(patient|lesion)(id)?|subjectid"),
 }

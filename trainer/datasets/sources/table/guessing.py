@@ -138,20 +138,17 @@ class _Guesser:
         if len(candidates) < 2 and (others or not self.infer):
             return []
         if others:
-            raise self._flags_or_label(flags, others, free)
+            raise UserError(
+                f"Cannot tell which columns of {self.path} hold the label. If each column of 0 and 1 is a class, set "
+                f"{label_columns(self.names[at] for at in flags)}. Otherwise set it to one of "
+                f"{listed(map(repr, others))}.{other_objective([self.values[at] for at in free])}"
+            )
         return flags
 
     def _ones(self, flags: list[int]) -> set[tuple[int, ...]]:
         """Return the combinations of `flags` that are 1 in the first rows."""
         rows = map(clean_cells, self.rows)
         return {tuple(at for at in flags if at < len(row) and FLAGS.get(row[at].casefold())) for row in rows}
-
-    def _flags_or_label(self, flags: list[int], others: list[str], free: list[int]) -> UserError:
-        return UserError(
-            f"Cannot tell which columns of {self.path} hold the label. If each column of 0 and 1 is a class, set "
-            f"{label_columns(self.names[at] for at in flags)}. Otherwise set it to one of {listed(map(repr, others))}."
-            f"{other_objective([self.values[at] for at in free])}"
-        )
 
     def _image_candidates(self) -> list[int]:
         found = {at: [tuple(self.find(cell)) for cell in cells] for at, cells in enumerate(self.values)}

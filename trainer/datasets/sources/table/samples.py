@@ -15,6 +15,7 @@ from trainer.config.paths import absolute
 from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.label_checks import TAKE_AS_CLASSES, is_flag, leave_out, truth_of
 from trainer.datasets.manifest import Rows
+from trainer.datasets.sources.layouts.split_lists import ListChoice, SplitLists
 from trainer.datasets.sources.table.columns import Choices, named_header
 from trainer.datasets.sources.table.formats import open_sheets
 from trainer.datasets.sources.table.guessing import Columns, find_columns
@@ -25,6 +26,7 @@ from trainer.datasets.sources.table.search import ImageSearch
 from trainer.datasets.sources.table.table import Table
 from trainer.datasets.split_column import SplitValues, read_splits
 from trainer.datasets.split_names import only_split_in, plain
+from trainer.datasets.walking import Folder
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
@@ -40,6 +42,7 @@ class TableReader(Choices):
     """Reads a data set's tables, the training one first. conf/dataset/csv.yaml explains the keys."""
 
     root: Path | None = None
+    split_lists: ListChoice | None = "auto"
     split_values: SplitValues = None
     encoding: str | None = None
     sheet: str | int | None = None
@@ -87,9 +90,11 @@ class TableReader(Choices):
         if columns.image is not None:
             self._find_images(table, columns, finder, default_split)
             table = table.without_repeats(self.labelling.are_classes, self.warnings)
+            if self.is_alone and not columns.splits and self.split_lists:
+                self._divide_by_lists(table)
         parts = {
             split: table.take([at for at, each in enumerate(table.splits) if each == split])
-            for split in dict.fromkeys(table.splits)
+            for split in filter(None, dict.fromkeys(table.splits))
         }
         if "train" in parts and columns.image is not None:
             self._training_images = parts["train"].images
@@ -169,6 +174,16 @@ class TableReader(Choices):
             table.splits[at] = split
         if self.labelling.takes_lists and len(columns.labels) == 1:
             table.gather_repeats()
+
+    def _divide_by_lists(self, table: Table) -> None:
+        """Hold out the rows that lists beside the table name. Beside one split's images, they name other files."""
+        if self.split_lists == "auto" and only_split_in(f"{table.path.stem} {Path(table.images[0]).parent.name}"):
+            return
+        folder = Folder(table.path.parent, strict=False)
+        folder.folders = []
+        marks = SplitLists(folder, table.images, self.split_values, table.path).marks(self.split_lists, self.warnings)
+        for at, split in marks.items():
+            table.splits[at] = split
 
     def _drop_absent_labels(self, table: Table) -> None:
         """Empty the labels of repeated rows that a further column, such as confidence, denies."""

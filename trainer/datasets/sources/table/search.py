@@ -230,8 +230,8 @@ class ImageSearch:
             return f"The search stops at {MAX_FOLDERS:,} folders. Set dataset.root to a folder nearer the images."
         if missing > MOST_TO_SKIP * len(self.cells):
             return (
-                "Set dataset.root to the folder that holds all the images, or write their folders in the table. "
-                "If they are in an archive, unpack it."
+                "Set dataset.root to the folder that holds all the images, or correct their paths in the table. "
+                "If they are in an archive, unpack it. If they are in a format such as DICOM, convert them to PNG."
             )
         return "Fix those rows, or set dataset.skip_unreadable=true to leave them out."
 
