@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from trainer.config.overrides import quote, shell_word
 from trainer.config.schema import DatasetConfig
 from trainer.datasets.base import Data, Indices, Split
+from trainer.datasets.holdout import Mask
 from trainer.datasets.images.copies import connected
 from trainer.datasets.images.likeness import (
     ALIKE,
@@ -81,18 +82,15 @@ class Samples:
 
     def groups_per_class(self, groups: Indices) -> float:
         """Count the training groups in a typical class. One that holds most of it, beside strays, counts as alone."""
-        cells, sizes = np.unique((self.classes * len(groups) + groups)[self.sides == "train"], return_counts=True)
+        cells, sizes = np.unique((self.classes * len(groups) + groups)[self._is_training], return_counts=True)
         _, firsts, counts = np.unique(cells // len(groups), return_index=True, return_counts=True)
         is_divided = np.maximum.reduceat(sizes, firsts) < 0.75 * np.add.reduceat(sizes, firsts)
         return float(np.median(np.where(is_divided, counts, 1)))
 
-<<<<<<< Updated upstream
     @cached_property
     def _is_training(self) -> Mask:
         return self.sides == self.sides[0]  # data that is only scored has no training split
 
-=======
->>>>>>> Stashed changes
     def column(self, cells_of: Callable[[Split], Any]) -> Names:
         """Join the cells that `cells_of` finds in each split, as text."""
         parts = [(cells_of(split), split.rows.tolist()) for split in self.splits.values()]
