@@ -1,3 +1,6 @@
+from collections import Counter
+from itertools import product
+
 import numpy as np
 import pytest
 import timm
@@ -8,13 +11,18 @@ from torch import nn
 from trainer.audit import held_out
 from trainer.audit.heat import heat_map, traced
 from trainer.audit.held_out import HeldOut, to_directions
-from trainer.audit.labels import judge_classes, verdicts_of
+from trainer.audit.labels import judge_classes, judge_numbers, judge_tags, verdicts_of
 from trainer.audit.outliers import strangeness
 
 
 def clusters(counts, spread=0.7):
     labels = np.repeat(np.arange(len(counts)), counts)
     return to_directions(torch.randn(len(counts), 40)[labels] + spread * torch.randn(len(labels), 40)), labels
+
+
+def judged(judge, directions, labels, outputs):
+    verdicts = verdicts_of(judge, HeldOut(directions, np.arange(len(labels))), labels, outputs, lambda _: None)
+    return map(torch.Tensor.numpy, verdicts)
 
 
 def test_the_closed_form_equals_fitting_without_each_group(monkeypatch):
@@ -37,15 +45,59 @@ def test_changed_labels_are_doubted_and_sound_ones_are_not_however_rare_their_cl
     directions, true = clusters(counts)
     given = true.copy()
     given[:5], given[counts[0] : counts[0] + 5] = 1, 0
-    verdicts = verdicts_of(judge_classes, HeldOut(directions, np.arange(len(true))), given, len(counts))
-    assert ((verdicts.doubt > 0.5) == (given != true)).all()
-    assert (verdicts.suggested == true)[given != true].all()
+    doubt, suggested, is_sure = judged(judge_classes, directions, given, len(counts))
+    assert ((doubt > 0.5) == (given != true)).all() and (is_sure == (given != true)).all()
+    assert (suggested == true)[given != true].all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "seeds"), [(15, 16), (60, 6)])
+def test_sure_suggestions_seldom_change_the_true_label_of_a_hard_image(size, seeds):
+    mended, broken, doubted = Counter(), Counter(), 0
+    for seed, rate in product(range(seeds), (0, 0.15)):
+        torch.manual_seed(seed)
+        true, centres = np.arange(4 * size) % 4, torch.randn(4, 40)
+        likeness = 0.65 * torch.rand(len(true), 1) ** 4  # to the next class, which one image in 16 resembles more
+        features = centres[true].lerp(centres[(true + 1) % 4], likeness) + 1.2 * torch.randn(len(true), 40)
+        given = np.where(torch.rand(len(true)) < rate, (true + torch.randint(1, 4, true.shape).numpy()) % 4, true)
+        doubt, suggested, is_sure = judged(judge_classes, to_directions(features), given, 4)
+        mended[rate] += (is_sure & (suggested == true)).sum()
+        broken[rate] += (is_sure & (given == true)).sum()
+        doubted += ((doubt > 0.5) & (given == true)).sum()
+    assert broken[0] < 0.003 * seeds * len(true) and mended[0.15] > 10 * broken[0.15]
+    assert doubted > 2 * broken.total()  # so the hard images did look wrong
+
+
+def test_a_class_that_is_never_recognized_keeps_its_images():
+    directions, true = clusters([200, 200])
+    given = true.copy()
+    given[:6] = 2  # in all that the features show, they are like the first class
+    given[6:26] = 1
+    _, _, is_sure = judged(judge_classes, directions, given, 3)
+    assert np.flatnonzero(is_sure).tolist() == list(range(6, 26))
+
+
+def test_only_the_wrong_tags_are_changed_unreviewed():
+    directions, classes = clusters([60] * 4)
+    true = np.stack([classes % 2, classes // 2, np.arange(240) % 3 == 2], 1).astype(np.float32)  # the last never shows
+    given = true.copy()
+    given[[0, 70], 0], given[130, 1] = 1 - true[[0, 70], 0], 0
+    _, suggested, is_sure = judged(judge_tags, directions, given, 3)
+    assert np.flatnonzero(is_sure).tolist() == [0, 70, 130] and (suggested == true)[is_sure].all()
+
+
+@pytest.mark.parametrize("skew", [1, 2])
+def test_the_long_tail_of_true_numbers_is_not_replaced_unreviewed(skew):
+    directions, classes = clusters([100] * 4)
+    prices = np.exp(classes / 4 + skew * torch.randn(400).numpy())[:, None].astype(np.float32)
+    doubt, _, is_sure = judged(judge_numbers, directions, prices, 1)
+    assert doubt.max() > 0.99 and not is_sure.any()
 
 
 def test_features_that_say_nothing_raise_no_sure_suspects():
     labels = np.arange(400) % 4
-    verdicts = verdicts_of(judge_classes, HeldOut(to_directions(torch.randn(400, 40)), np.arange(400)), labels, 4)
-    assert verdicts.doubt.max() < 0.5
+    doubt, _, is_sure = judged(judge_classes, to_directions(torch.randn(400, 40)), labels, 4)
+    assert doubt.max() < 0.5 and not is_sure.any()
 
 
 def test_a_stray_is_not_hidden_by_its_own_copies():

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from trainer.audit.examine import Audit
-from trainer.audit.suspects import DUPLICATE, LABEL, LEAK, LIKELY, OUTLIER
+from trainer.audit.suspects import DUPLICATE, LABEL, LEAK, OUTLIER
 from trainer.callbacks.next_steps import photos_command
 from trainer.config.commands import changed_data_overrides, command_line, data_overrides
 from trainer.objectives.classification.confidence import THRESHOLDS, by_confidence
 from trainer.reporting.text import counted
 
 SHOWN = 3
+LIKELY = 0.5
 RARE = 0.34  # as a share of the largest class
 FEW_SCORED = 200
 

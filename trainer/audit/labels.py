@@ -5,9 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from trainer.audit.held_out import HeldOut
@@ -20,16 +18,18 @@ FEWEST_EXAMPLES = 4  # of a class, or the others cannot speak for it
 MOST_FITTED, FEWEST_FITTED = 1 << 20, 5000  # images × classes, and images
 USUAL_NOISE, USUAL_SLOPE = 0.03, 12.0  # the share of wrong labels, and logits for each unit of score
 PASSES = 2
-ODD_NUMBER = 5.0  # in standard deviations of the errors
+SURE, CLEAR_LEAD = 0.7, 0.3  # a class's chance, and its score less another's
+ODD_NUMBER, FAR_NUMBER = 5.0, 20.0  # in standard deviations of the errors
 
 
 class Verdicts(NamedTuple):
-    doubt: NDArray[np.float32]  # from 0 to 1; over a half, the label is likelier wrong than right
-    suggested: Labels
+    doubt: Tensor  # from 0 to 1; over a half, the label is likelier wrong than right
+    suggested: Tensor
+    is_sure: Tensor  # so that the suggestion needs no review
 
 
 Predict = Callable[[Tensor], Tensor]  # from everyone's targets to what the others say of each
-Judge = Callable[[Predict, Tensor, int], tuple[Tensor, Tensor]]
+Judge = Callable[[Predict, Tensor, int], Verdicts]
 
 
 def judge_for(objective: Objective) -> Judge | None:
@@ -40,46 +40,68 @@ def judge_for(objective: Objective) -> Judge | None:
 
 
 def verdicts_of(
-    judge: Judge, held_out: HeldOut, labels: Labels, outputs: int, advance: Callable[[int], None] = lambda _: None
+    judge: Judge, held_out: HeldOut, labels: Labels, outputs: int, advance: Callable[[int], None]
 ) -> Verdicts:
     """Judge the labels twice, so that those which were doubted no longer mislead their neighbours."""
-    doubt = torch.zeros(len(labels))
+    weights = torch.ones(len(labels))
     for _ in range(PASSES):
-        doubt, suggested = judge(partial(held_out.predict, weights=1 - doubt), torch.from_numpy(labels), outputs)
+        verdicts = judge(partial(held_out.predict, weights=weights), torch.from_numpy(labels), outputs)
+        weights = 1 - verdicts.doubt
         advance(1)
-    return Verdicts(doubt.numpy(), suggested.numpy())
+    return verdicts
 
 
-def judge_classes(predict: Predict, given: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    targets = torch.zeros((len(given), classes)).scatter_(1, given[:, None], 1)
-    others = _truth(predict(targets), given).scatter_(1, given[:, None], 0)
-    return others.sum(1) * (targets.sum(0)[given] >= FEWEST_EXAMPLES), others.argmax(1)
+def judge_classes(predict: Predict, given: Tensor, classes: int) -> Verdicts:
+    return _from_scores(predict(torch.zeros((len(given), classes)).scatter_(1, given[:, None], 1)), given)
 
 
-def judge_tags(predict: Predict, given: Tensor, _: int) -> tuple[Tensor, Tensor]:
+def judge_tags(predict: Predict, given: Tensor, _: int) -> Verdicts:
     """Judge each tag as a question of two classes. An image is as doubtful as its worst answer."""
-    scores, doubts = predict(_filled(given)), torch.zeros_like(given)
+    scores, doubts, is_sure = predict(_filled(given)), torch.zeros_like(given), torch.zeros_like(given).bool()
     for at, known in enumerate(~given.isnan().T):
         answers, said = (given[known, at] >= 0.5).long(), scores[known, at]
         if answers.bincount(minlength=2).min() >= FEWEST_EXAMPLES:
-            doubts[known, at] = _truth(torch.stack([1 - said, said], 1), answers).gather(1, 1 - answers[:, None])[:, 0]
+            tag = _from_scores(torch.stack([1 - said, said], 1), answers)
+            doubts[known, at], is_sure[known, at] = tag.doubt, tag.is_sure
     doubt = doubts.amax(1)
-    return doubt, torch.where(doubts >= doubt.clamp(1e-9, 0.5)[:, None], 1 - given, given)
+    is_changed = doubts >= doubt.clamp(1e-9, 0.5)[:, None]
+    return Verdicts(doubt, torch.where(is_changed, 1 - given, given), (is_sure == is_changed).all(1))
 
 
-def judge_numbers(predict: Predict, given: Tensor, _: int) -> tuple[Tensor, Tensor]:
+def judge_numbers(predict: Predict, given: Tensor, _: int) -> Verdicts:
+    """Doubt the large errors. Far ones are sure only if few lie short of them, as many would in a long tail."""
     filled = _filled(given)
     middle, scale = filled.median(0).values, filled.std(0, correction=0).clamp(min=1e-30)
     said = predict((filled - middle) / scale)
     oddness = deviations((given - middle) / scale - said).abs().nan_to_num()
-    worst = oddness.amax(1, keepdim=True)
+    worst = oddness.amax(1)
     rounded = torch.tensor([[float(f"{value:.4g}") for value in row] for row in (said * scale + middle).tolist()])
-    is_replaced = (oddness >= worst.clamp(max=ODD_NUMBER)) & ~given.isnan()
-    return doubt_of(worst[:, 0], ODD_NUMBER), torch.where(is_replaced, rounded, given)
+    is_replaced = (oddness >= worst.clamp(max=ODD_NUMBER)[:, None]) & ~given.isnan()
+    is_far = worst >= FAR_NUMBER
+    is_sure = is_far & (is_far.sum() > SURE * (worst >= ODD_NUMBER).sum())
+    return Verdicts(doubt_of(worst, ODD_NUMBER), torch.where(is_replaced, rounded, given), is_sure)
 
 
 def _filled(labels: Tensor) -> Tensor:
     return torch.where(labels.isnan(), labels.nanmean(0).nan_to_num(), labels)
+
+
+def _from_scores(scores: Tensor, given: Tensor) -> Verdicts:
+    """Judge classes by the scores that the other images give them.
+
+    A hard image looks like a wrong label. So a sure suggestion needs a wider lead where close calls are common and
+    wrong labels are rare, and never takes an image from a class that is hardly ever recognized.
+    """
+    others = _truth(scores, given).scatter_(1, given[:, None], 0)
+    counts = given.bincount()
+    doubt = others.sum(1) * (counts[given] >= FEWEST_EXAMPLES)
+    chance, suggested = others.max(1)
+    images = torch.arange(len(given))
+    lead = scores[images, suggested] - scores[images, given]
+    minority = len(given) - counts.max()  # as the easy images of a common class would hide the close calls
+    needed = CLEAR_LEAD + (lead.abs() < CLEAR_LEAD).sum() / (doubt.sum() * minority).sqrt() / 2
+    is_recognized = given.bincount(lead < 0)[given] >= FEWEST_EXAMPLES
+    return Verdicts(doubt, suggested, (chance >= SURE) & (lead >= needed) & is_recognized)
 
 
 def _truth(scores: Tensor, given: Tensor) -> Tensor:

@@ -18,8 +18,7 @@ from trainer.datasets.corrections import KEEP, RELABEL, REMOVE, Correction
 from trainer.datasets.images.copies import Matches, find_copies
 
 ISSUES = LABEL, LEAK, DUPLICATE, OUTLIER = "label", "leak", "duplicate", "outlier"
-LIKELY = 0.5
-LEAST_LISTED = {LABEL: 0.01, OUTLIER: 0.1}
+LEAST_DOUBT, LEAST_STRANGENESS = 0.01, 0.1  # of a suspect
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,7 @@ class Suspect:
     images: tuple[int, ...]  # those that accepting it relabels or removes; of copies, the best first
     kept: tuple[int, ...] = ()  # the copies that would stay
     suggested: str = ""  # a label
-
-    @property
-    def action(self) -> str:
-        return RELABEL if self.issue == LABEL else REMOVE
-
-    def corrections(self, catalogue: Catalogue, action: str) -> list[Correction]:
-        label = self.suggested if action == RELABEL else ""
-        return [catalogue.correction(image, action, label, self.issue) for image in self.images]
+    is_sure: bool = True  # so that it needs no review
 
 
 Suspects = dict[str, list[Suspect]]  # by issue, the surest first
@@ -47,19 +39,17 @@ def find_suspects(catalogue: Catalogue, features: Tensor, judge: Judge | None, *
     matches = find_copies(catalogue.read, len(catalogue), in_threads=not catalogue.runs_user_code)
     groups = matches.groups(len(catalogue))
     doubts = strangeness(features, groups)
-    found = [
-        Suspect(OUTLIER, float(doubts[at]), (at,)) for at in np.flatnonzero(doubts >= LEAST_LISTED[OUTLIER]).tolist()
-    ]
+    found = [Suspect(OUTLIER, float(doubts[at]), (at,)) for at in np.flatnonzero(doubts >= LEAST_STRANGENESS).tolist()]
     judged = len(catalogue) - (0 if test_labels else int(catalogue.is_in(catalogue.scored).sum()))
     if judge and judged > 1:
         classes, labelling = catalogue.data.classes, catalogue.labelling
         with progress_bar("Judging the labels", 1 + PASSES) as advance:
             held_out = HeldOut(to_directions(features[:judged]), groups[:judged])
             advance(1)
-            verdicts = verdicts_of(judge, held_out, catalogue.labels[:judged], len(classes), advance)
-        for at in np.flatnonzero(verdicts.doubt >= LEAST_LISTED[LABEL]).tolist():
-            suggested = labelling.written(verdicts.suggested[at], classes)
-            found.append(Suspect(LABEL, min(1.0, float(verdicts.doubt[at])), (at,), suggested=suggested))
+            doubt, suggested, is_sure = verdicts_of(judge, held_out, catalogue.labels[:judged], len(classes), advance)
+        for at in np.flatnonzero(doubt >= LEAST_DOUBT).tolist():
+            label = labelling.written(suggested[at].numpy(), classes)
+            found.append(Suspect(LABEL, min(1.0, float(doubt[at])), (at,), (), label, bool(is_sure[at])))
     doubted = {each.images[0]: each.score for each in found if each.issue == LABEL}
     found += _copies(catalogue, matches, groups, doubted)
     found.sort(key=lambda each: -each.score)
@@ -111,10 +101,11 @@ def open_and_settled(
 
 
 def suggestions(suspects: Suspects, catalogue: Catalogue) -> Iterator[Correction]:
-    """Yield the likely corrections. Only a person may change the scored split, or remove an unusual image."""
+    """Yield the sure corrections. Only a person may change the scored split, or remove an unusual image."""
     for each in (*suspects[LABEL], *suspects[LEAK], *suspects[DUPLICATE]):
-        if each.score >= LIKELY and catalogue.scored not in map(catalogue.split, each.images):
-            yield from each.corrections(catalogue, each.action)
+        if each.is_sure and catalogue.scored not in map(catalogue.split, each.images):
+            action = RELABEL if each.issue == LABEL else REMOVE
+            yield from (catalogue.correction(image, action, each.suggested, each.issue) for image in each.images)
 
 
 def table_rows(suspects: Suspects, catalogue: Catalogue) -> Iterator[tuple[int, Suspect, str]]:
