@@ -16,8 +16,8 @@ from llvmlite import binding, ir
 from trainer.host import cpu_features
 
 INDEX, INT32, INT16, INT8 = map(ir.IntType, (64, 32, 16, 8))
-VOID = ir.VoidType()
-ELEMENTS: dict[type, Any] = {np.uint8: INT8, np.int32: INT32, np.int64: INDEX, np.float32: ir.FloatType()}
+VOID, FLOAT = ir.VoidType(), ir.FloatType()
+ELEMENTS: dict[type, Any] = {np.uint8: INT8, np.int16: INT16, np.int32: INT32, np.int64: INDEX, np.float32: FLOAT}
 
 
 def _operator(instruction: str, *arguments: str) -> Callable[["Int", "Int | int"], "Int"]:
@@ -111,8 +111,8 @@ class Function:
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arrays = [Array(self.builder, function.args[place], ELEMENTS[dtype]) for place, dtype in enumerate(arrays)]
         self.integers = [Int(self.builder, argument) for argument in function.args[len(arrays) :]]
-        self._types: list[Any] = [_Pointer(dtype, place < strided) for place, dtype in enumerate(arrays)]
-        self._types += [ctypes.c_int64] * integers
+        self.types: list[Any] = [_Pointer(dtype, place < strided) for place, dtype in enumerate(arrays)]
+        self.types += [ctypes.c_int64] * integers
 
     def choose(self, condition: Int, then: Int | int, otherwise: Int | int) -> Int:
         return Int(self.builder, self.builder.select(condition.value, raw(then), raw(otherwise)))
@@ -183,6 +183,13 @@ class Function:
         passes.getModulePassManager().run(module, passes)
         engine = binding.create_mcjit_compiler(module, machine)
         engine.finalize_object()
-        function: Any = ctypes.CFUNCTYPE(None, *self._types)(engine.get_function_address("function"))
+        function: Any = ctypes.CFUNCTYPE(None, *self.types)(engine.get_function_address("function"))
         function.code = engine, callbacks  # which must live as long
         return function
+
+
+def begin(*dtypes: type, sizes: int = 1) -> tuple[Function, list[Array]]:
+    """Begin a kernel of tensors' addresses, which are quicker to pass than arrays, and then of their sizes."""
+    function = Function(dtypes, sizes)
+    function.types[: len(dtypes)] = [ctypes.c_void_p] * len(dtypes)
+    return function, function.arrays

@@ -9,9 +9,9 @@ import torch
 from llvmlite import ir
 from torch import Tensor, nn
 
-from trainer.features.kernels import INTEGERS, LANES, ROWS, VECTOR, Vector, begin, broadcast, empty, fold, load, run
+from trainer.features.kernels import INTEGERS, LANES, ROWS, VECTOR, Vector, broadcast, empty, fold, load, run
 from trainer.host import cpu_features
-from trainer.native import INT8, INT16, INT32, Function, Int, in_every_lane
+from trainer.native import INT8, INT16, INT32, Function, Int, begin, in_every_lane
 
 HALF = LANES // 2  # the words in a register. A word holds four bytes.
 WORDS = ir.VectorType(INT32, HALF)
@@ -34,7 +34,7 @@ class Int8Linear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = empty((*inputs.shape[:-1], self.width))
         tensors = *quantize(inputs), *self.constants, outputs
-        self.kernel(inputs.shape[:-1].numel(), *map(Tensor.data_ptr, tensors))
+        self.kernel(*map(Tensor.data_ptr, tensors), inputs.shape[:-1].numel())
         return outputs
 
 

@@ -12,11 +12,11 @@ from llvmlite import ir
 from torch import Tensor, nn
 
 from trainer.host import cpu_features
-from trainer.native import ELEMENTS, INT32, Array, Function, Int
+from trainer.native import FLOAT, INT32, Array, Function, Int, begin
 
 # A product keeps ROWS vectors of LANES sums in twelve registers.
 LANES, ROWS = 32 if cpu_features().get("avx512bw") else 16, 6
-VECTOR, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LANES)
+VECTOR, INTEGERS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
 empty = partial(torch.empty, dtype=torch.float32, device="cpu")  # whatever torch's defaults are
 
 
@@ -63,16 +63,9 @@ def _raw(number: Vector | float) -> Any:
     return number.value if isinstance(number, Vector) else VECTOR([number] * LANES)
 
 
-def begin(*dtypes: type) -> tuple[Function, list[Array]]:
-    """Begin a kernel of a count and of tensors' addresses, which are quicker to pass than arrays."""
-    code = Function([], 1 + len(dtypes))
-    starts = [code.builder.inttoptr(address.value, ir.PointerType()) for address in code.integers[1:]]
-    return code, [Array(code.builder, start, ELEMENTS[dtype]) for start, dtype in zip(starts, dtypes, strict=True)]
-
-
 def run(kernel: Callable[..., None], inputs: Sequence[Tensor], *outputs: Tensor) -> None:
     floats = [each.float().contiguous() for each in inputs]
-    kernel(floats[0].numel(), *map(Tensor.data_ptr, (*floats, *outputs)))
+    kernel(*map(Tensor.data_ptr, (*floats, *outputs)), floats[0].numel())
 
 
 def _intrinsic(code: Function, name: str, vector: Vector) -> Vector:

@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from llvmlite import ir
 
-from trainer.native import INT32, Array, Function, Int
+from trainer.native import FLOAT, INT8, INT16, INT32, Array, Function, Int, begin
 
 LANES = 16
-FLOATS, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LANES)
-CORNERS = ir.VectorType(ir.IntType(8), LANES)
-ELEMENTS = {torch.float32: ir.FloatType(), torch.bfloat16: ir.IntType(16), torch.uint8: ir.IntType(8)}
+FLOATS, WORDS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
+CORNERS = ir.VectorType(INT8, LANES)
+STORED = {torch.float32: np.float32, torch.bfloat16: np.int16, torch.uint8: np.uint8}
 
 Kernel = Callable[..., None]
 
@@ -26,13 +27,13 @@ class _Vectors(Array):
 
     def read(self, index: Int) -> Any:
         builder, values = self.builder, self.load(index, LANES)
-        if self.element != ELEMENTS[torch.bfloat16]:
+        if self.element != INT16:
             return values
         return builder.bitcast(builder.shl(builder.zext(values, WORDS), WORDS(16)), FLOATS)
 
     def write(self, index: Int, values: Any) -> None:
         builder = self.builder
-        if self.element == ELEMENTS[torch.bfloat16]:  # a tie rounds to the even one
+        if self.element == INT16:  # a tie rounds to the even one
             bits = builder.bitcast(values, WORDS)
             half = builder.add(WORDS(0x7FFF), builder.and_(builder.lshr(bits, WORDS(16)), WORDS(1)))
             values = builder.trunc(builder.lshr(builder.add(bits, half), WORDS(16)), ir.VectorType(self.element, LANES))
@@ -43,16 +44,14 @@ class _Vectors(Array):
 
 
 def _begin(dtypes: list[torch.dtype], sizes: int) -> tuple[Function, list[_Vectors]]:
-    function = Function([], len(dtypes) + sizes)
-    builder = function.builder
-    starts = (builder.inttoptr(address.value, ir.PointerType()) for address in function.integers)
-    return function, [_Vectors(builder, start, ELEMENTS[dtype]) for dtype, start in zip(dtypes, starts, strict=False)]
+    function, arrays = begin(*(STORED[dtype] for dtype in dtypes), sizes=sizes)
+    return function, [_Vectors(**vars(array)) for array in arrays]
 
 
 @contextmanager
 def _windows(function: Function) -> Iterator[tuple[Int, list[Int]]]:
     """Loop over the pooled vectors, giving the index of each and of its four corners. An odd edge counts twice."""
-    images, channels, height, width = function.integers[-4:]
+    images, channels, height, width = function.integers
     rows, columns = (height + 1) >> 1, (width + 1) >> 1
     with function.loop(0, images) as image, function.loop(0, rows) as row, function.loop(0, columns) as column:
         ys, xs = (row * 2, function.min(row * 2 + 1, height - 1)), (column * 2, function.min(column * 2 + 1, width - 1))
@@ -65,7 +64,7 @@ def _windows(function: Function) -> Iterator[tuple[Int, list[Int]]]:
 @contextmanager
 def _vectors(function: Function) -> Iterator[tuple[Int, Int]]:
     """Loop over all vectors, giving the index of each and of its first channel."""
-    pixels, channels = function.integers[-2:]
+    pixels, channels = function.integers
     with function.loop(0, pixels) as pixel, function.loop(0, channels, LANES) as channel:
         yield pixel * channels + channel, channel
 
