@@ -41,7 +41,8 @@ def load_table(
             raise UserError(f"Some of {listed(files)} hold pixels and some name files. Use one kind.")
         shaped = {split: _shaped(each, image_shape, file) for split, each in flat.items()}
         train = shaped["train"]
-        sample = train.astype(np.uint16) if train.min() >= 0 and train.max() < 2**16 else None
+        is_fitted = options.value_range == "auto" and 255 < train.max() < 2**16 and train.min() >= 0
+        sample = train.astype(np.uint16) if is_fitted else None
         value_range, details = chosen_range(options.value_range, sample, tables.warnings)
         for split, pixels in as_pixels(shaped, "auto", tables.warnings, value_range).items():
             splits[split] = replace(splits[split], sources=ArrayImages(pixels))
