@@ -16,7 +16,7 @@ def to_directions(features: Tensor) -> Tensor:
     """Standardize the features and scale them to length 1, in place, as an audit holds nothing larger."""
     mean, deviation = standardization(features)
     for rows in features.split(CHUNK):
-        rows.copy_(nn.functional.normalize((rows - mean) / deviation, dim=1))
+        nn.functional.normalize(rows.sub_(mean).div_(deviation), out=rows)
     return features
 
 

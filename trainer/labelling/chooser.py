@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainer.audit.held_out import similarities
+from trainer.audit.held_out import similarities, to_directions
 from trainer.audit.mistakes import in_turn
 from trainer.datasets.base import Indices
-from trainer.models.kernel_head import standardization
 from trainer.objectives.base import share_interval
 
 OPEN, SKIPPED, DISCARDED, UNREAD = -1, -2, -3, -4  # in place of a class's number
@@ -47,9 +46,7 @@ def next_screen(features: Tensor, rows: Indices, labels: Indices, count: int) ->
     used = np.concatenate([candidates, np.union1d(taught, sample)])
     if not len(used):
         return Screen([])
-    directions = features[rows[used]].float()
-    mean, deviation = standardization(directions)
-    nn.functional.normalize(directions.sub_(mean).div_(deviation), out=directions)
+    directions = to_directions(features[rows[used]].float())
     if len(set(labels[taught])) < 2:
         chosen = _spanning(directions[: len(candidates)], count)
         return Screen([(int(used[chosen[at]]), OPEN, 0.0) for at in _chained(directions[chosen])])
