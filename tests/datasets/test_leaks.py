@@ -3,6 +3,7 @@
 import json
 import shlex
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,9 @@ from trainer.cli import main
 from trainer.config import validate
 from trainer.datasets import leaks, load_data, read_data
 from trainer.datasets.base import ArrayImages
-from trainer.datasets.images.sketches import near_copies, sketch
+from trainer.datasets.images.crops import crops
+from trainer.datasets.images.near_copies import near_copies
+from trainer.datasets.images.sketches import sketch
 from trainer.datasets.leaks import seen_before
 from trainer.datasets.sources.given import from_objects
 from trainer.datasets.stored_manifest import StoredManifest
@@ -264,6 +267,57 @@ def test_copies_are_found_among_many_however_they_were_changed():
     assert pairs.tolist() == [[1500 + n, n] for n in range(200)]
 
 
+def photo(seed):
+    """A scene in colours of its own."""
+    return Image.fromarray(shot(seed, 0)).resize((120, 96), Image.Resampling.BICUBIC)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda image: image.crop((12, 4, 116, 88)),
+        lambda image: image.crop((12, 0, 108, 96)),  # the square in the middle
+        lambda image: image.crop((0, 10, 100, 96)).transpose(Image.Transpose.FLIP_LEFT_RIGHT).point(lambda v: v * 0.9),
+        lambda image: image.rotate(7, Image.Resampling.BILINEAR).crop((6, 6, 114, 90)),
+    ],
+)
+def test_crops_and_slight_rotations_are_found_and_nothing_else(change):
+    images = [photo(n) for n in range(300)] + [change(photo(n)) for n in range(50)]
+    pixels = np.stack([np.asarray(each.resize((64, 64))) for each in images])
+    found = {(min(pair), max(pair)) for pair in crops(sketch(ArrayImages(pixels), np.arange(350)), 2).tolist()}
+    assert found <= {(n, 300 + n) for n in range(50)} and len(found) >= 45
+
+
+@pytest.mark.slow
+def test_crops_stay_on_one_side_of_a_split_and_are_not_scored_as_new(tmp_path):
+    boxes = (0, 0, 120, 96), (0, 0, 108, 86), (10, 8, 120, 96)
+    cells = enumerate(np.random.default_rng(0).permutation(list(product(range(40), range(3)))).tolist())
+    images = {f"train/{'ab'[s % 2]}/{n}.png": photo(s).crop(boxes[box]) for n, (s, box) in cells}
+    images |= {"test/a/1.png": photo(0).crop((6, 0, 114, 88)), "test/b/2.png": photo(99)}
+    config = validate(trainer.compose(write(tmp_path / "old", images))).dataset
+    data = load_data(config)
+    assert data.details["overlap"] == 3 and set(
+        np.unique(data.train.groups[data.train.rows], return_counts=True)[1]
+    ) == {3}
+    new = load(
+        *write(tmp_path / "new", {f"{'ab'[s % 2]}/{s}.png": photo(s).crop((8, 3, 116, 92)) for s in range(30, 50)}),
+        *UNGUARDED,
+        "dataset.val_fraction=0",
+    )
+    seen = seen_before(StoredManifest.of(data, config), new, new.train, config)
+    subjects = {int(Path(new.train.images.name(row)).stem) for row in new.train.rows[seen]}
+    assert subjects <= set(range(30, 40)) and len(subjects) >= 8  # the others were held out
+
+
+def test_a_pattern_that_a_whole_class_shows_in_any_place_is_no_crop():
+    random = np.random.default_rng(0)
+    pixels = [
+        np.asarray(photo(n % 8))[y : y + 80, x : x + 100] for n, (y, x) in enumerate(random.integers(0, 16, (96, 2)))
+    ]
+    sketches = sketch(ArrayImages(np.stack(pixels)), np.arange(96))
+    assert len(crops(sketches, 1)) > 48 and len(crops(sketches, 8)) < 8
+
+
 def test_simple_drawings_that_are_alike_by_chance_are_few():
     random, pixels = np.random.default_rng(0), []
     for _ in range(600):
@@ -271,7 +325,8 @@ def test_simple_drawings_that_are_alike_by_chance_are_few():
             (random.normal([56, 20, 56, 92], 6)).tolist(), 255, random.integers(6, 16)
         )
         pixels.append(np.asarray(image.reduce(4))[:, :, None])
-    assert len(near_copies(sketch(ArrayImages(np.stack(pixels)), np.arange(600)), 1)) < 0.06 * 600
+    sketches = sketch(ArrayImages(np.stack(pixels)), np.arange(600))
+    assert len(near_copies(sketches, 1)) < 0.06 * 600 and not len(crops(sketches, 1))
 
 
 @pytest.mark.slow
@@ -295,37 +350,32 @@ def test_the_files_of_a_users_dataset_show_copies_and_subjects_whatever_its_tran
     assert group_sizes(data) == {4} and data.details["overlap"] == 2
 
 
-class Counted(list):
-    reads = 0
-
-    def __getitem__(self, row):
-        self.reads += 1
-        return super().__getitem__(row)
+@pytest.mark.slow
+def test_one_copy_among_the_many_items_of_a_users_dataset_is_found():
+    items = [(scene(n), n % 2) for n in range(6000)]
+    assert load_given(train=items, test=[(scene(5990)[:, ::-1], 0), (scene(9999), 1)]).details["overlap"] == 1
 
 
-def test_the_items_of_a_users_dataset_are_all_compared_if_a_sample_holds_copies(monkeypatch):
-    monkeypatch.setattr(leaks, "SAMPLED_ITEMS", 60)
-    items = [(scene(n), n % 2) for n in range(150)]
-    data = load_given(train=items + [(pixels[:, ::-1], label) for pixels, label in items])
-    assert group_sizes(data) == {2}
-    clean = Counted(items)
-    given, reads = from_objects({"train": clean}, None, "auto", ""), clean.reads
-    assert load_data(validate(trainer.compose(["dataset=given"])).dataset, given).train.groups is None
-    assert clean.reads == reads + 60
+def test_too_many_images_to_compare_are_refused_with_a_way_on(monkeypatch):
+    monkeypatch.setattr(leaks, "MOST_IMAGES", 30)
+    items = [(scene(n), n % 2) for n in range(40)]
+    with pytest.raises(UserError, match="40 images are too many") as error:
+        load_given(train=items)
+    assert len(load_given(*str(error.value).split(", set ")[1].rstrip(".").split(), train=items).train) == 36
 
 
 @needs_rclone
 @pytest.mark.slow
-def test_remote_shards_are_all_compared_if_a_sample_holds_copies(tmp_path):
-    for shard in range(3):
-        images = [each for n in range(16) for each in (scene([shard, n]), scene([shard, n])[:, ::-1].copy())]
+def test_one_copy_in_remote_shards_that_are_not_held_at_once_is_found(tmp_path):
+    for shard in range(24):
+        images = [scene([shard, n]) if (shard, n) != (22, 5) else scene([1, 3])[:, ::-1].copy() for n in range(32)]
         pairs = [((f"{shard}x{n}.png", encode(each)), (f"{shard}x{n}.cls", n // 16)) for n, each in enumerate(images)]
         write_tar(tmp_path / f"bucket/train-{shard:02}.tar", [each for pair in pairs for each in pair])
     with served(tmp_path):
         data = load(
             "dataset=shards", "dataset.root=s3://bucket", "dataset.shuffle_mb=0.1", "dataset.group_pattern=null"
         )
-    assert data.train.images.blocks.sizes.sum() > data.train.images.blocks.mixed_bytes and group_sizes(data) == {2}
+    assert data.train.images.blocks.sizes.sum() > data.train.images.blocks.mixed_bytes and group_sizes(data) == {1, 2}
 
 
 @pytest.mark.slow

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from trainer.config.paths import is_url
 from trainer.config.schema import DatasetConfig
 from trainer.datasets.base import Data, Digests, Indices, Split, digests_of, name_digests
 from trainer.datasets.holdout import Mask
 from trainer.datasets.images.copies import connected
+from trainer.datasets.images.crops import crops
 from trainer.datasets.images.files import FileImages, PathArray
 from trainer.datasets.images.likeness import ALIKE, Looks, groups_of, merge_groups
-from trainer.datasets.images.sketches import SKETCH, Sketches, near_copies, sketch
+from trainer.datasets.images.near_copies import near_copies
+from trainer.datasets.images.sketches import SKETCH, Sketches, sketch
 from trainer.datasets.subjects import Candidate, Names, Samples, candidates, find_subjects, prefixed
 from trainer.errors import UserError
 from trainer.reporting.text import listed
@@ -21,8 +22,7 @@ from trainer.reporting.text import listed
 if TYPE_CHECKING:
     from trainer.datasets.stored_manifest import StoredManifest
 
-SAMPLED_BLOCKS, SAMPLED_ITEMS = 8, 5000  # of large remote shards, and of a user's Dataset
-COMMON = 0.01  # with more copies than this share in a sample, every image is read
+MOST_IMAGES = 2_000_000  # comparing them takes some kilobytes each
 
 
 class Kinship(NamedTuple):
@@ -38,29 +38,22 @@ class Kinship(NamedTuple):
 
 
 @threadpool_limits.wrap(1, "blas")  # the products are small, and idle threads would spin on the decoders' cores
-def find_kinship(data: Data, config: DatasetConfig, may_sample: bool = True) -> Kinship | None:
+def find_kinship(data: Data, config: DatasetConfig) -> Kinship | None:
     """Find the copies and the subjects, or return None if no key asks for them."""
     compares = config.group_duplicates == "auto" or config.overlap == "drop"
     if not (compares or config.group_pattern or config.group_column not in ("auto", None)):
         return None
     splits = data.splits
     is_read = compares or config.group_pattern == "auto"
-    may_sample &= config.group_duplicates is not True
-    parts = [_sketches(data, each, may_sample) if is_read else np.zeros(len(each), SKETCH) for each in splits.values()]
+    parts = [_sketches(data, each) if is_read else np.zeros(len(each), SKETCH) for each in splits.values()]
     sketches = np.concatenate(parts)
     samples = Samples(data, splits, sketches)
-    pairs = near_copies(sketches, samples.classes.max() + 1)
-    read = sketches["is_read"].sum()
-    if may_sample and read < len(sketches) and len(pairs) > COMMON * read:
-        return find_kinship(data, config, may_sample=False)
     digests = np.concatenate([_digests(each) for each in splits.values()])
     if isinstance(data.train.paths, PathArray):  # a file's digest covers only a part
         digests ^= digests_of(each.tobytes() for each in sketches) * (digests > 0)
-    is_flat = sketches["is_read"] & ~sketches["detail"].any((1, 2))
-    copies = groups_of(np.where(is_flat, 0, digests))
-    return Kinship(
-        merge_groups(copies, connected(len(copies), pairs.tolist())), find_subjects(samples, config), sketches
-    )
+    is_flat = sketches["is_read"] & ~sketches["grey"].any((1, 2))
+    copies = merge_groups(groups_of(np.where(is_flat, 0, digests)), _copies(sketches, int(samples.classes.max()) + 1))
+    return Kinship(copies, find_subjects(samples, config), sketches)
 
 
 def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:
@@ -81,10 +74,9 @@ def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: Da
     """Return a mask of the split's rows that are copies of a run's training images, or share a subject with them."""
     if (trained := manifest.columns.get("trained/sketches")) is None:
         return np.zeros(len(split), bool)
-    may_sample = config.group_duplicates is not True and not split.images.runs_user_code
-    samples = Samples(data, {"new": split}, _sketches(data, split, may_sample))
+    samples = Samples(data, {"new": split}, _sketches(data, split))
     sketches, count = np.concatenate([trained, samples.sketches]), len(trained)
-    copies = connected(len(sketches), near_copies(sketches, len(data.classes)).tolist())
+    copies = _copies(sketches, len(data.classes))
     seen = copies[count:] < count
     if (subjects := manifest.columns.get("trained/subjects")) is None:
         return seen
@@ -100,21 +92,29 @@ def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: Da
     return seen
 
 
-def _sketches(data: Data, split: Split, may_sample: bool) -> Sketches:
-    """Sketch the chosen rows, or a sample of those that are costly to read."""
+def _copies(sketches: Sketches, classes: int) -> Indices:
+    """Number each sketch by the first that is a copy or a crop of the same photo."""
+    pairs = np.concatenate([near_copies(sketches, classes), crops(sketches, classes)])
+    return connected(len(sketches), pairs.tolist())
+
+
+def _sketches(data: Data, split: Split) -> Sketches:
+    """Sketch the chosen rows."""
     images, rows = split.images, split.rows
+    if len(rows) > MOST_IMAGES:
+        raise UserError(
+            f"{len(rows):,} images are too many to search for copies and subjects (at most {MOST_IMAGES:,}). If the "
+            "splits share none, set dataset.group_duplicates=false dataset.group_pattern=null dataset.overlap=keep."
+        )
     if images.runs_user_code and not split.paths:
         from trainer.datasets.sources.torch_dataset import seeded
 
-        rows = np.random.default_rng(0).permutation(rows)[: SAMPLED_ITEMS if may_sample else None]
         with seeded(0):
-            return sketch(images, rows)[split.rows]
-    if (blocks := images.blocks) and may_sample and is_url(data.source) and blocks.sizes.sum() > blocks.mixed_bytes:
-        rows = blocks.sample(rows, SAMPLED_BLOCKS)
+            return sketch(images, rows)[rows]
     # A file is read itself, so that the split does not depend on how its pixels are cached, shrunk or augmented.
     images = FileImages(split.paths, 3) if images.runs_user_code else images
     images = next((files for files in data.files.values() if files.paths is split.paths), images)
-    return sketch(images, rows)[split.rows]
+    return sketch(images, rows)[rows]
 
 
 def _digests(split: Split) -> Digests:

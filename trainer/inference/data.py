@@ -128,7 +128,7 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     manifest = _manifest_of(trained)
     if not is_recorded and (seen is None or not (manifest or is_own)) and (own := _read_again(trained)):
         if is_same_data(trained.checkpoint, own):
-            manifest = _sketched(own, trained.stored.dataset, seen is not None)
+            manifest = _sketched(own, trained.stored.dataset)
             if seen is None and own.train.digests is not None:
                 seen = split.among(own_digests(own))
         elif seen is None and wanted == "auto" and split.among(own.train.digests).any():
@@ -139,7 +139,7 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     has_every_sketch = (
         manifest
         and "trained/sketches" in manifest.columns
-        and manifest.columns["trained/sketches"]["detail"].any((1, 2)).all()
+        and manifest.columns["trained/sketches"]["grey"].any((1, 2)).all()
     )
     is_known = seen is not None or (has_every_sketch and not trained.stored.train.init_from)
     others = 0 if is_known and not trained.checkpoint.get(PARTIAL) else None  # trained on, beyond those found
@@ -157,10 +157,10 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     return Unseen(unseen, others, count, [f"{finding}. They are left out."])
 
 
-def _sketched(own: Data, config: DatasetConfig, may_sample: bool) -> StoredManifest | None:
+def _sketched(own: Data, config: DatasetConfig) -> StoredManifest | None:
     """Return a manifest with the sketches and the subjects of the training images."""
     config = config.unsplit.model_copy(update={"group_duplicates": "auto", "group_pattern": "auto"})
-    kinship = find_kinship(own, config, may_sample)
+    kinship = find_kinship(own, config)
     return kinship and StoredManifest.of(kept_apart(own, kinship, config), config)
 
 

@@ -18,7 +18,8 @@ from trainer.datasets.base import Indices
 from trainer.datasets.images.copies import connected
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.files import FileImages
-from trainer.datasets.images.sketches import near_copies, of_one_colour, sketch
+from trainer.datasets.images.near_copies import near_copies, of_one_colour
+from trainer.datasets.images.sketches import sketch
 from trainer.errors import UserError
 from trainer.features.backbone import FrozenBackbone
 from trainer.features.table import compute_table, refuse_non_finite

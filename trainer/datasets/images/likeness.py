@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from trainer.datasets.base import Indices
 from trainer.datasets.images.copies import Floats, connected
-from trainer.datasets.images.sketches import Sketches
+from trainer.datasets.images.sketches import Sketches, detail_of
 
 # How often two images of a group are closer than one of them is to another group's. Chance is a half.
 PLAUSIBLE, ALIKE, UNMISTAKABLE = 0.62, 0.72, 0.85
@@ -24,7 +24,8 @@ class Looks:
         self.order, self.sizes = np.argsort(self.strata, kind="stable"), np.bincount(self.strata)
         colour, palette, layout = (_residual(sketches[name], classes) for name in ("colour", "palette", "layout"))
         tint, shading = (each - each.mean(1, keepdims=True) for each in (colour, layout))
-        self.views = colour, shading, np.hstack([colour, 3 * tint, palette]), sketches["detail"].reshape(len(tint), -1)
+        detail = detail_of(sketches["grey"]).reshape(len(tint), -1)
+        self.views = colour, shading, np.hstack([colour, 3 * tint, palette]), detail
 
     def likeness(self, groups: Indices, pairs: Indices, errors: float = 0) -> NDArray[np.float64]:
         """Return for each view how often a pair's first image is closer to the second than to the second's peers.

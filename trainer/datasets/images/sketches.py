@@ -1,4 +1,4 @@
-"""A few hundred bytes for each image, from which its copies are found in linear time and its looks are judged."""
+"""A few hundred bytes for each image, from which its copies are found and its looks are judged."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trainer.datasets.base import Images, Indices, Pixels
 from trainer.datasets.cache.values import keep_bytes, recall_bytes
-from trainer.datasets.images.copies import CANDIDATES, LUMA, Floats, differ_in_colour, shrunk
+from trainer.datasets.images.copies import LUMA, Floats, shrunk
 from trainer.datasets.images.decode import Decoding
 from trainer.datasets.images.encoded import EncodedImages
 from trainer.datasets.images.files import FileImages
@@ -18,25 +18,24 @@ from trainer.errors import UserError
 
 Sketches = NDArray[np.void]
 
-SIDE = 16
+SIDE = 18
+LIGHTS, HUES, GREYS, SLOPES = 2, 7, 10, 4  # bins of the two histograms
 SKETCH = np.dtype(  # runs store it
     [
         ("is_read", "?"),
-        ("detail", "i1", (SIDE, SIDE)),
+        ("grey", "u1", (SIDE, SIDE)),  # stretched from 0 to 255, unless the image is flat
         ("colour", "<f2", 3),
         ("palette", "<f2", 9),
         ("layout", "<f2", 16),
+        ("histogram", "u1", LIGHTS * HUES**2 + GREYS * SLOPES),
     ]
 )
 SMALLEST = 8  # side of an image that holds enough to be recognized once it is changed
 DECODE_SIZE = 48
 CHUNK = 512
-ORDERS = 10  # in each, an image is compared with a chunk of others
-# Distances, as one minus the cosine of the detail: of a video's next frame, of a copy, and of an unrelated photo.
-NEXT, NEAR, FAR = 0.025, 0.2, 0.85
-REFERENCES, NEIGHBOUR = 256, 5
+CENTRE = np.outer(*[np.hanning(SIDE + 2)[1:-1]] * 2).astype(np.float32)  # weights that fall towards the edges
 
-_NAME = "sketches 1"  # in the cache. Raise the number when an image would give another sketch.
+_NAME = "sketches 2"  # in the cache. Raise the number when an image would give another sketch.
 _CACHED = np.dtype([("stamp", "<u8"), ("sketch", SKETCH)])
 
 
@@ -74,16 +73,15 @@ def _small_decoding(images: EncodedImages) -> Decoding:
 
 
 def _thumbnail(images: Images, row: int) -> Pixels:
-    """Return an image with a pixel to spare around its detail, or NaN if it is unreadable or too small."""
-    side = SIDE + 2
+    """Return an image as a small square, or NaN if it is unreadable or too small."""
     with suppress(UserError):  # reading it in its turn will say so
         if isinstance(images, EncodedImages):
             pixels, _ = _small_decoding(images).decode_with_loss(images.encoded(row), "")
         else:
             pixels = images.read(row)
         if max(pixels.shape[:2]) >= SMALLEST:
-            return shrunk(pixels, side)
-    return np.broadcast_to(np.nan, (side, side, 3))
+            return shrunk(pixels, SIDE)
+    return np.broadcast_to(np.nan, (SIDE, SIDE, 3))
 
 
 def _sketches_of(thumbnails: Floats) -> Sketches:
@@ -92,10 +90,9 @@ def _sketches_of(thumbnails: Floats) -> Sketches:
     thumbnails[~sketches["is_read"]] = 0
     grey = thumbnails @ LUMA
     inner, span = grey[:, 1:-1, 1:-1], np.ptp(grey, (1, 2), keepdims=True)
-    detail = inner - (grey[:, :-2, 1:-1] + grey[:, 2:, 1:-1] + grey[:, 1:-1, :-2] + grey[:, 1:-1, 2:]) / 4
-    # Strong edges are damped, or two parts with one outline would pass for copies whatever else differs.
-    detail /= np.abs(detail) + np.median(np.abs(detail), (1, 2), keepdims=True) + span / 256 + 1e-20
-    sketches["detail"] = np.rint(127 * detail * (span > 1e-4 * np.abs(inner[:, :1, :1])))
+    is_flat = span <= 1e-4 * np.abs(inner[:, :1, :1])
+    sketches["grey"] = np.rint(255 * (grey - grey.min((1, 2), keepdims=True)) / np.where(is_flat, np.inf, span))
+    sketches["histogram"] = np.rint(255 * _histograms(thumbnails, grey))
     colours = thumbnails.reshape(len(grey), -1, 3)
     mean = colours.mean(1, keepdims=True)
     covariance = (colours - mean).transpose(0, 2, 1) @ (colours - mean) / colours.shape[1]
@@ -104,64 +101,33 @@ def _sketches_of(thumbnails: Floats) -> Sketches:
     return sketches
 
 
-def near_copies(sketches: Sketches, classes: int) -> Indices:
-    """Return pairs of positions that are one photo, though resized, recompressed, brightened, mirrored or turned."""
-    rows = np.flatnonzero(sketches["detail"].any((1, 2)))
-    if len(rows) < 2:
-        return np.zeros((0, 2), np.int64)
-    details = sketches["detail"][rows]
-    references = _unit(details[np.random.default_rng(0).permutation(len(rows))[:REFERENCES]])
-    pairs, found = _likely_pairs(details), []
-    for batch in np.array_split(pairs, len(pairs) // CHUNK + 1):
-        ones, others = (_unit(details[side]).reshape(-1, SIDE, SIDE) for side in batch.T)
-        distances = 1 - np.max([np.einsum("nij,nij->n", ones, turned) for turned in _turns(others)], 0)
-        near, distances = batch[distances < NEAR], distances[distances < NEAR]
-        found.append(near[distances + 1e-5 < _copy_limits(details[near[:, 0]], references, classes)])
-    return rows[np.concatenate(found)]
+def _histograms(thumbnails: Floats, grey: Floats) -> Floats:
+    """Return the roots of two histograms that a crop changes little: of light by hue, and of light by slope."""
+    white = 1.15 * np.percentile(np.abs(grey), 90, (1, 2), keepdims=True).astype(np.float32) + 1e-9
+    light, slope = grey / white, np.hypot(*np.gradient(grey / white, axis=(1, 2)))
+    red, green, blue = np.moveaxis(thumbnails, 3, 0) / (np.abs(grey) + white / 25)
+    warm, cold = (_binned(0.5 + np.arcsinh(8 * each) / 5, HUES) for each in (red - green, blue - (red + green) / 2))
+    lit = (_binned(light, LIGHTS)[:, :, None] * warm[:, None]).reshape(len(grey), -1, SIDE**2)
+    tables = (lit, cold), (_binned(light, GREYS), _binned(1.6 * np.sqrt(slope), SLOPES))
+    weights = np.sqrt(CENTRE).ravel() / np.sqrt(CENTRE).sum()
+    return np.sqrt(
+        np.hstack([(one @ (other * weights).transpose(0, 2, 1)).reshape(len(grey), -1) for one, other in tables])
+    )
 
 
-def of_one_colour(sketches: Sketches, pairs: Indices) -> Indices:
-    """Return the pairs whose colours agree. One product in two colours belongs in one split, but needs two labels."""
-    means = np.sinh(sketches["colour"].astype(np.float32))
-    hues = means - (means @ LUMA)[:, None]
-    return pairs[~differ_in_colour(hues[pairs[:, 0]], hues[pairs[:, 1]])]
+def _binned(values: Floats, bins: int) -> Floats:
+    """Share each value from 0 to 1 between its two nearest bins. The result has images, bins and pixels."""
+    places = values.reshape(len(values), 1, -1).clip(0, 1) * (bins - 1)
+    return np.maximum(1 - np.abs(places - np.arange(bins, dtype=np.float32)[:, None]), 0)
 
 
-def _copy_limits(details: NDArray[np.int8], references: Floats, classes: int) -> Floats:
-    """Return for each image the distance within which another one is its copy.
-
-    Among digits, or parts on one conveyor, different images are close too. So a copy must be far closer than the
-    nearest few that are clearly others, or than half of its class.
-    """
-    half_a_class = max(NEIGHBOUR, len(references) // (2 * classes))
-    nearest = np.sort(1 - _unit(details) @ references.T)[:, : half_a_class + 1]
-    clearly_other = ((nearest < NEAR).sum(1) + NEIGHBOUR).clip(max=nearest.shape[1] - 1)
-    room = nearest[np.arange(len(details)), clearly_other]
-    return np.maximum(NEAR * np.minimum(room / FAR, 1) ** 4, NEXT * nearest[:, -1])
-
-
-def _likely_pairs(details: NDArray[np.int8]) -> Indices:
-    """Pair each image with the few earlier ones most like it, among those that random hyperplanes sort near it."""
-    half, random, pairs = SIDE // 2, np.random.default_rng(0), []
-    symmetric = _unit(np.sum([turned[:, :half, :half] for turned in _turns(details)], 0, np.int16))
-    later = np.triu(np.full((CHUNK, CHUNK), 3, np.float32))
-    for _ in range(ORDERS if len(details) > CHUNK else 1):
-        sides = symmetric @ random.standard_normal((half * half, 32), np.float32) > 0
-        order = np.argsort(np.packbits(sides, 1).view(">u4")[:, 0], kind="stable")
-        for chunk in map(np.sort, np.array_split(order, -(-len(order) // CHUNK))):
-            cosines = symmetric[chunk] @ symmetric[chunk].T - later[: len(chunk), : len(chunk)]
-            for _ in range(CANDIDATES):
-                best = np.arange(len(chunk)), cosines.argmax(1)
-                pairs.append((chunk * len(details) + chunk[best[1]])[cosines[best] > 1 - 1.5 * NEAR])
-                cosines[best] = -1
-    return np.column_stack(np.divmod(np.unique(np.concatenate(pairs)), len(details)))
-
-
-def _turns(details: NDArray[Any]) -> list[NDArray[Any]]:
-    """Return the images in the eight ways that they can be turned and mirrored."""
-    return [np.rot90(side, turns, (1, 2)) for side in (details, details[:, ::-1]) for turns in range(4)]
-
-
-def _unit(details: NDArray[np.integer]) -> Floats:
-    flat = details.reshape(-1, details.shape[1] ** 2).astype(np.float32)
-    return flat / (np.linalg.norm(flat, axis=1, keepdims=True) + 1e-9)
+def detail_of(grey: NDArray[Any]) -> NDArray[np.int8]:
+    """Return how each inner pixel differs from its four neighbours."""
+    details = []
+    for part in np.array_split(grey, len(grey) // CHUNK + 1):
+        around = np.sum([part[:, :-2, 1:-1], part[:, 2:, 1:-1], part[:, 1:-1, :-2], part[:, 1:-1, 2:]], 0, np.float32)
+        detail = part[:, 1:-1, 1:-1] - around / 4
+        # Strong edges are damped, or two parts with one outline would pass for copies whatever else differs.
+        detail /= np.abs(detail) + np.median(np.abs(detail), (1, 2), keepdims=True) + 1
+        details.append(np.rint(127 * detail).astype(np.int8))
+    return np.concatenate(details)
