@@ -186,6 +186,13 @@ def test_overlap_leaves_the_training_side_and_is_counted(tmp_path):
     assert len((kept := load(*words, "dataset.overlap=keep")).train) + len(kept.val) == 80
 
 
+def test_copies_within_the_test_split_are_one_group_for_its_interval():
+    items = [(scene(n), n % 2) for n in range(40)]
+    data = load_given(train=items[:30], test=[*items[30:], (scene(30)[:, ::-1], 0)])
+    assert len(set(data.test.groups)) == 10
+    assert data.val.rows.tolist() == load_given(train=items[:30]).val.rows.tolist()
+
+
 def with_validation_in_test(shared):
     """Return rows as `leaky_rows` does. Of six subjects in val, so many are in test too, every other one as a copy."""
     sides = {"train": range(20), "val": range(20, 26), "test": range(26, 32)}

@@ -231,11 +231,10 @@ def test_a_run_without_a_manifest_is_compared_with_its_own_data(tmp_path, has_di
 
 
 @pytest.mark.slow
-def test_the_items_of_a_dataset_without_files_are_known_by_their_sketches(tmp_path, monkeypatch):
+def test_the_items_of_a_dataset_without_files_are_known_by_their_sketches(tmp_path):
     items = [(scene(number), "ab"[number % 2]) for number in range(20)]
     words = ["dataset=given", "model=mlp", "train.epochs=1", "dataset.val_fraction=0"]
     trainer.fit(compose([*words, f"output_dir={tmp_path}"]), train=items[:12])
-    monkeypatch.setattr("trainer.datasets.leaks.SAMPLED_ITEMS", 4)
     report = trainer.load(tmp_path).evaluate(items)
     assert (report["samples"], report["left_out"], report["trained_on"]) == (8, 12, 0)
 

@@ -63,7 +63,7 @@ def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:
     subjects = groups_of(kinship.subject_names)
     groups = merge_groups(subjects, kinship.copies) if config.group_duplicates else subjects
     titles = [kinship.subjects.title] if kinship.subjects and kinship.subjects.title else []
-    if (groups != subjects)[: len(data.train) or None].any():
+    if (groups != subjects).any():
         titles.append("copies")
     if titles:
         data = _with_groups(data, groups, kinship.subject_names, " and ".join(titles))

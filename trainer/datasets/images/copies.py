@@ -44,7 +44,7 @@ class Matches:
         return connected(count, zip(self.copies.tolist(), self.originals.tolist(), strict=True))
 
 
-def connected(count: int, pairs: Iterable[tuple[int, int]]) -> Indices:
+def connected(count: int, pairs: Iterable[Iterable[int]]) -> Indices:
     """Return for each of `count` things the first of those that the pairs join it to."""
     first = list(range(count))
 
@@ -94,7 +94,7 @@ def with_copies_grouped(split: Split) -> Split:
     if split.groups is not None:
         _, firsts, numbers = np.unique(split.groups, return_index=True, return_inverse=True)
         links += np.column_stack([np.arange(count), firsts[numbers]]).tolist()
-    return replace(split, groups=connected(count, ((one, other) for one, other in links)))
+    return replace(split, groups=connected(count, links))
 
 
 def shrunk(pixels: Pixels, side: int, reducing_gap: float | None = None) -> Pixels:

@@ -22,7 +22,7 @@ def near_copies(sketches: Sketches, classes: int) -> Indices:
         return np.zeros((0, 2), np.int64)
     details = detail_of(sketches["grey"][rows])
     half = details.shape[1] // 2
-    symmetric = np.sum([turned[:, :half, :half] for turned in turns(details)], 0, np.int16)
+    symmetric = np.stack([turned[:, :half, :half] for turned in turns(details)]).sum(0, np.int16)
     pairs, found = likely_pairs(unit(symmetric), 1 - 1.5 * NEAR), []
     for batch in np.array_split(pairs, len(pairs) // CHUNK + 1):
         ones, others = unit(details[batch[:, 0]]), details[batch[:, 1]]

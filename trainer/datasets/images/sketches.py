@@ -115,7 +115,7 @@ def _histograms(thumbnails: Floats, grey: Floats) -> Floats:
     )
 
 
-def _binned(values: Floats, bins: int) -> Floats:
+def _binned(values: NDArray[Any], bins: int) -> Floats:
     """Share each value from 0 to 1 between its two nearest bins. The result has images, bins and pixels."""
     places = values.reshape(len(values), 1, -1).clip(0, 1) * (bins - 1)
     return np.maximum(1 - np.abs(places - np.arange(bins, dtype=np.float32)[:, None]), 0)
