@@ -91,7 +91,7 @@ class TableReader(Choices):
             self._find_images(table, columns, finder, default_split)
             table = table.without_repeats(self.labelling.are_classes, self.warnings)
             if self.is_alone and not columns.splits and self.split_lists:
-                self._divide_by_lists(table)
+                self._divide_by_lists(table, self.split_lists)
         parts = {
             split: table.take([at for at, each in enumerate(table.splits) if each == split])
             for split in filter(None, dict.fromkeys(table.splits))
@@ -175,13 +175,13 @@ class TableReader(Choices):
         if self.labelling.takes_lists and len(columns.labels) == 1:
             table.gather_repeats()
 
-    def _divide_by_lists(self, table: Table) -> None:
+    def _divide_by_lists(self, table: Table, choice: ListChoice) -> None:
         """Hold out the rows that lists beside the table name. Beside one split's images, they name other files."""
-        if self.split_lists == "auto" and only_split_in(f"{table.path.stem} {Path(table.images[0]).parent.name}"):
+        if choice == "auto" and only_split_in(f"{table.path.stem} {Path(table.images[0]).parent.name}"):
             return
         folder = Folder(table.path.parent, strict=False)
         folder.folders = []
-        marks = SplitLists(folder, table.images, self.split_values, table.path).marks(self.split_lists, self.warnings)
+        marks = SplitLists(folder, table.images, self.split_values, table.path).marks(choice, self.warnings)
         for at, split in marks.items():
             table.splits[at] = split
 
