@@ -1,5 +1,6 @@
 """A split that the data already has is used, wherever it is written down, and no part of the data goes missing."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -58,6 +59,10 @@ def names_in(split):
     "lists",
     [
         {"meta/test.txt": HELD, "meta/train.txt": sorted({*NAMES} - {*HELD})},
+        {"meta/test.json": [json.dumps({"fig": HELD[:1], "yew": HELD[1:]})], "meta/log.json": ["{}", "{}"]},
+        {"test.json": [json.dumps([{"image": f"{name}.jpg", "label": name[:3]} for name in HELD], indent=2)]},
+        {"splits.json": [json.dumps({"test": HELD, "train": sorted({*NAMES} - {*HELD})})]},
+        {**{f"boxes/{number}.txt": ["0 0.5 0.5 1 1"] for number in range(120)}, "meta/test.txt": HELD},
         {"TestImages.txt": [f"{name}.jpg" for name in HELD]},
         {"lists/testlist01.txt": [f"C:\\data\\{name.replace('/', chr(92))}.jpg 1" for name in HELD]},
         {"test.csv": ["id,label", *(f"{name[4:]},{name[:3]}" for name in HELD)]},

@@ -1,5 +1,6 @@
 """Splits that lists beside class folders or a table give, as meta/test.txt or a table with a split column does."""
 
+import json
 import os
 import re
 from collections import defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from trainer.config.overrides import quote, shell_word
 from trainer.datasets.damage import reading
@@ -19,7 +20,7 @@ from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 MOST_FILES = 100
-LIST_PATTERNS = ("*.txt", "*.csv", "*.tsv", "*.lst")
+LIST_PATTERNS = ("*.txt", "*.csv", "*.tsv", "*.lst", "*.json")
 _ABOUT_SPLITS = re.compile(r"split|partition|subset|usage|is_?(train|val|test)", re.IGNORECASE)
 _OUR_TABLE = re.compile(r"path,.*(split,group|confidence|predicted)")
 ListChoice = Literal["auto"] | list[str]
@@ -67,13 +68,17 @@ class SplitLists:
         if not self._table and re.search("(?i)image|img", self._root.name):
             above = Folder(self._root.path.parent, strict=False)
             folders += [above, *(each for each in above.folders if not each.has_images)]
-        files = (file for folder in folders for pattern in LIST_PATTERNS for file in folder.matching(pattern))
+        # Folders with few come first, as one of annotations can hold a file for each image.
+        files = chain(*sorted((folder.matching(pattern) for folder in folders for pattern in LIST_PATTERNS), key=len))
         return list(islice(dict.fromkeys(filter(Path.is_file, files)), MOST_FILES))
 
     def _read(self, file: Path) -> Marks:
         """Return the marks in a list of one held-out split, or in a table of splits. Any other file has none."""
-        split, first = _split_of(file), next(_lines(file), "")
+        split = _split_of(file)
         is_held_out = split in ("val", "test")
+        if file.suffix == ".json" and not (is_held_out or _ABOUT_SPLITS.search(file.stem)):  # it has no first line
+            return {}
+        first = next(_lines(file), "")
         clues = first if split else f"{file.stem} {first}"
         if _OUR_TABLE.match(first) or not (is_held_out or _ABOUT_SPLITS.search(clues)):
             return {}
@@ -150,7 +155,19 @@ def _split_of(file: Path) -> str:
 def _lines(file: Path) -> Iterator[str]:
     advice = "Mend it, or set dataset.split_lists."
     with reading(file, "a list", advice), file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
-        yield from filter(None, map(str.strip, stream))
+        yield from _named_in_json(json.load(stream)) if file.suffix == ".json" else filter(None, map(str.strip, stream))
+
+
+def _named_in_json(value: Any, split: str = "") -> Iterator[str]:
+    """Yield a line for each string that may name an image, with the split that a key above it names."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _named_in_json(each, SPLIT_OF.get(key.lower(), split))
+    elif isinstance(value, list):
+        for each in value:
+            yield from _named_in_json(each, split)
+    elif isinstance(value, str) and ("/" in value or has_image_extension(value)):
+        yield f"{value},{split}"
 
 
 def _cells(line: str) -> list[str]:
