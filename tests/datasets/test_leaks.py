@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from omegaconf import OmegaConf
 from PIL import Image, ImageDraw
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import RandomCrop
@@ -30,6 +31,7 @@ from trainer.datasets.stored_manifest import StoredManifest
 from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 from trainer.objectives.base import share_interval
+from trainer.runs.folder import RunFolder
 
 UNGUARDED = ["dataset.group_duplicates=false", "dataset.group_pattern=null", "dataset.overlap=keep"]
 
@@ -509,6 +511,31 @@ def test_other_data_is_scored_by_its_subjects_and_without_the_items_that_were_se
     assert scores["samples"] == 80 and scores["accuracy_interval"] == pytest.approx(
         share_interval(scores["accuracy"], 20)
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_released", [True, False])
+def test_a_run_that_did_not_search_its_data_still_scores_only_new_subjects(tmp_path, is_released):
+    run, images = tmp_path / "run", subjects("{c}/p{s}/{n}.png", count=40, each=8)
+    taught = {name: pixels for name, pixels in list(images.items())[:160] if int(name[-5]) < 4}
+    words = [*write(tmp_path / "own", taught), *UNGUARDED, "model=mlp", "transform.size=8", "train.epochs=1"]
+    trainer.fit(trainer.compose([*words, "dataset.val_fraction=0", f"output_dir={run}"]))
+    other = write(tmp_path / "other", {name: pixels for name, pixels in images.items() if int(name[-5]) >= 4})
+    if is_released:  # which stored neither of these
+        config = OmegaConf.load(run / "config.yaml")
+        del config.record
+        OmegaConf.save(config, run / "config.yaml")
+        RunFolder(run).manifest.unlink()
+        other = other[1:]
+
+    def scores(*more):
+        assert main(["task=evaluate", f"run={run}", *other, *more, f"output={run}.json", "overwrite=true"]) == 0
+        return json.loads((tmp_path / "run.json").read_text(encoding="utf-8"))
+
+    found = scores()
+    assert (found["samples"], found["left_out"]) == (80, 80)
+    assert found["accuracy_interval"] == pytest.approx(share_interval(found["accuracy"], 20))
+    assert scores(*UNGUARDED)["samples"] == 160
 
 
 @pytest.mark.slow

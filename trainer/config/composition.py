@@ -165,6 +165,8 @@ def _combine(
     record, edited = tree.get("record") or {}, {edit.key for edit in edits}
     if record.get("with_model"):
         record["with_model"] = [text for text in record["with_model"] if key_of(text) not in edited]
+    if record.get("lasting"):  # a key that is typed is the user's own choice
+        record["lasting"] = [key for key in record["lasting"] if f"dataset.{key}" not in edited]
 
     if is_new_run:
         tree["run"], tree["record"] = None, {"format": record["format"], "choices": record.get("choices", {})}

@@ -210,7 +210,8 @@ class StoredManifest:
             own: Any = {
                 key: column[kept] for key in COLUMNS if (column := self.columns.get(f"{name}/{key}")) is not None
             }
-            splits[name] = Split(images, rows=np.flatnonzero(own.pop("chosen")), digests=files.digests(), **own)
+            rows = np.flatnonzero(own.pop("chosen"))
+            splits[name] = Split(images, rows=rows, digests=files.digests(), paths=files.paths, **own)
         splits["train"] = replace(splits["train"], strata=labelling.strata(splits["train"].labels))
         data = Data.of(self.facts["classes"], splits, "", warnings)
         return self._finished(data, self.columns["train/held"][present["train"][0]], places)

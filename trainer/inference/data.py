@@ -61,8 +61,8 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
     if config != stored and config.corrections == stored.corrections and not (is_same and _has_own_test(trained, data)):
         config = config.model_copy(update={"corrections": None})  # they were made for other images
     if not is_same and (is_named or trained.config.dataset != stored):
-        grouping = config.model_dump(include={"group_duplicates", "group_pattern"})  # an interval counts groups
-        return load_data(config.unsplit.model_copy(update=grouping), data, labelling), False
+        grouped = config.unsplit.model_copy(update=_grouping(trained))  # an interval counts groups
+        return load_data(grouped, data, labelling), False
     if not is_same:
         warnings.append(
             "The training images have changed since the run, so a held-out split may differ from the one it had."
@@ -73,6 +73,13 @@ def configured_data(trained: Trained) -> tuple[Data, bool]:
     seen = seen_in(trained.checkpoint, (EARLIER,) if is_same else (OWN, EARLIER))
     as_stored = config.model_copy(update={key: getattr(stored, key) for key in HOLDOUT_KEYS})
     return load_data(as_stored, data, labelling, seen=seen), True
+
+
+def _grouping(trained: Trained) -> dict[str, Any]:
+    """Return the keys for finding copies and subjects. A value that only keeps the run's own split does not count."""
+    config = trained.config
+    keys = config.dataset.model_dump(include={"group_duplicates", "group_pattern"})
+    return keys | {key: "auto" for key in keys if config.record and key in config.record.lasting}
 
 
 def own_data(trained: Trained) -> Data | None:
@@ -113,7 +120,7 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     """Leave out the images that the model was trained on, their copies and their subjects.
 
     `split=train` asks for them, and a split that the run itself scored stays as it was. `scored` names it in messages.
-    Where the run kept no digests or no manifest, its training images are read again.
+    Where the run kept no digests or no sketches, its training images are read again.
     """
     name = "test" if split is data.test else "val" if split is data.val else "train"
     key = {"train": "training images", "val": "validation images", "test": "test images"}[name]
@@ -126,9 +133,10 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
         )
     seen = seen_among(trained, data, split, is_own=is_own)
     manifest = _manifest_of(trained)
-    if not is_recorded and (seen is None or not (manifest or is_own)) and (own := _read_again(trained)):
+    has_sketches = manifest and "trained/sketches" in manifest.columns
+    if not is_recorded and (seen is None or not (has_sketches or is_own)) and (own := _read_again(trained)):
         if is_same_data(trained.checkpoint, own):
-            manifest = _sketched(own, trained.stored.dataset)
+            manifest = _sketched(own, trained)
             if seen is None and own.train.digests is not None:
                 seen = split.among(own_digests(own))
         elif seen is None and wanted == "auto" and split.among(own.train.digests).any():
@@ -145,7 +153,7 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     others = 0 if is_known and not trained.checkpoint.get(PARTIAL) else None  # trained on, beyond those found
     seen = np.zeros(len(split), bool) if seen is None else seen
     if manifest and not (is_recorded and trained.stored.dataset.overlap == "drop"):
-        seen |= seen_before(manifest, data, split, trained.config.dataset)
+        seen |= seen_before(manifest, data, split, trained.config.dataset.model_copy(update=_grouping(trained)))
     if not (count := int(seen.sum())):
         return Unseen(split, others, 0, [])
     finding = f"The model was trained on {count:,} of {scored}, or on copies or the same subjects"
@@ -157,9 +165,10 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
     return Unseen(unseen, others, count, [f"{finding}. They are left out."])
 
 
-def _sketched(own: Data, config: DatasetConfig) -> StoredManifest | None:
-    """Return a manifest with the sketches and the subjects of the training images."""
-    config = config.unsplit.model_copy(update={"group_duplicates": "auto", "group_pattern": "auto"})
+def _sketched(own: Data, trained: Trained) -> StoredManifest | None:
+    """Return a manifest with the sketches and the subjects of the training images, unless the search is off."""
+    searches = {key: "auto" for key, value in _grouping(trained).items() if value}
+    config = trained.stored.dataset.unsplit.model_copy(update=searches)
     kinship = find_kinship(own, config)
     return kinship and StoredManifest.of(kept_apart(own, kinship, config), config)
 
