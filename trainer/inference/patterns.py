@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from trainer.datasets.formats import UNREAD_IMAGES
 from trainer.datasets.images.decode import IMAGE_EXTENSIONS
-from trainer.datasets.sources.formats import UNREAD_IMAGES
 from trainer.datasets.walking import Folder, extension_of, glob
 
 SIGNATURE = re.compile(

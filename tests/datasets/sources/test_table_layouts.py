@@ -191,6 +191,31 @@ def test_paths_of_another_machine_are_found_under_the_root(tmp_path, path):
     assert labels(load(file, f"dataset.root={tmp_path / 'photos'}")) == KIND
 
 
+@pytest.mark.parametrize("top", ["Plants-v1.0", "."])
+def test_paths_may_begin_with_a_name_that_the_tables_folder_once_had(tmp_path, monkeypatch, top):
+    monkeypatch.setattr(paths.ImageFinder, "search", lambda *_: [])  # as in a tree that is too large for it
+    place(tmp_path, "images/{kind}/{n}.png")
+    assert labels(load(table(tmp_path, "path,label", top + "/images/{kind}/{n}.png,{kind}"))) == KIND
+
+
+@pytest.mark.parametrize(("top", "others"), [("train", "."), ("north", "south"), ("north", "north/old")])
+def test_a_lost_folder_is_not_replaced_by_another(tmp_path, top, others):
+    place(tmp_path, others + "/{kind}/{n}.png")
+    assert "12 of 12 images are not in" in refusal(table(tmp_path, "path,label", top + "/{kind}/{n}.png,{kind}"))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("patientId,Target", "p{n}"), ("id,label", "p{n}"), ("file,label", "p{n}.dcm"), ("file,label", "scans/p{n}.dcm")],
+)
+def test_images_in_another_format_are_refused_by_its_name(tmp_path, header, row):
+    (tmp_path / "scans").mkdir()
+    for n in IDS:
+        (tmp_path / "scans" / f"p{n}.dcm").write_bytes(bytes(128) + b"DICM" + bytes([n]))
+    with pytest.raises(UserError, match=r"\.dcm files.* Convert"):
+        load(table(tmp_path, header, row + ",{kind}")).train.images.read(0)
+
+
 @pytest.mark.parametrize("lost", ["/old/train/moss/1.png,moss", "/old/test/fern/1.png,fern"])
 def test_another_machines_path_takes_no_namesake_from_another_class_or_split(tmp_path, lost):
     write_files(tmp_path, "train/fern/1.png", "train/moss/2.png")

@@ -15,6 +15,7 @@ import PIL
 from PIL import Image
 
 from trainer.datasets.base import Pixels
+from trainer.datasets.formats import UNREAD_IMAGES
 from trainer.datasets.images.advice import PixelSample, overrides
 from trainer.datasets.images.jpeg import PlainJpeg
 from trainer.datasets.images.limits import LIBRARY_SETTINGS, MAX_PIXELS, check_size
@@ -200,6 +201,11 @@ def _naming(data: bytes, name: str) -> Iterator[None]:
         if data[4:12].startswith(_HEIC_BRANDS) and "HEIF" not in _formats():
             raise UserError(
                 f"{name} is a HEIC photo, which needs the heic extra: pip install 'hydra-image-trainer[heic]'"
+            ) from error
+        if name.lower().endswith(UNREAD_IMAGES):
+            raise UnreadableImage(
+                f"Cannot read the image {name}: .{name.rpartition('.')[2]} files are not read. Convert it to PNG, JPEG "
+                "or TIFF."
             ) from error
         raise _unreadable(name, "it is not in a known image format" if data else "the file is empty") from error
     except Exception as error:  # on damaged input the readers raise nearly anything

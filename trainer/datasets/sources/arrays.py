@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from trainer.config.paths import absolute
 from trainer.datasets.base import ArrayImages
 from trainer.datasets.damage import check_unpacked_size
+from trainer.datasets.formats import way_on
 from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.options import flattened
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.formats import way_on
 from trainer.datasets.sources.numpy_files import Readers, is_npz, open_npz, read_npy
 from trainer.datasets.sources.other_columns import Columns, SplitChoice
 from trainer.datasets.sources.pixels import Layout, RangeChoice, as_pixels, chosen_range

@@ -10,12 +10,12 @@ import numpy as np
 
 from trainer.config.paths import absolute
 from trainer.config.schema import DEFAULT_RULES, ReadingRules
+from trainer.datasets.formats import READ_THE_REST, SMALL_SHARE, way_on
 from trainer.datasets.images.files import PathArray
 from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest, Rows
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.formats import READ_THE_REST, SMALL_SHARE, way_on
 from trainer.datasets.sources.layouts.advice import refuse_lost_formats, unpack_file, unpack_files_in
 from trainer.datasets.sources.layouts.inference import LAYOUT, LayoutGuesser
 from trainer.datasets.sources.layouts.label_pattern import LabelPattern

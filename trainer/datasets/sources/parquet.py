@@ -7,11 +7,11 @@ from pathlib import Path
 from trainer.config.paths import absolute
 from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.base import Digests, Images
+from trainer.datasets.formats import way_on
 from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.formats import way_on
 from trainer.datasets.sources.other_columns import SplitChoice
 from trainer.datasets.sources.parquet_files import ParquetFile, other_columns
 from trainer.datasets.sources.parquet_images import ParquetImages

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from trainer.config.overrides import shell_word
 from trainer.config.schema import ReadingRules
-from trainer.datasets.sources.formats import READ_THE_REST
+from trainer.datasets.formats import READ_THE_REST
 from trainer.datasets.split_names import SPLIT_OF, SPLIT_WORD, SPLITS, last_split_in, only_split_in
 from trainer.errors import UserError
 from trainer.reporting.text import listed

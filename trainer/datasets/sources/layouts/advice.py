@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainer.config.overrides import shell_word
 from trainer.config.schema import ReadingRules
-from trainer.datasets.sources.formats import SMALL_SHARE, UNREAD_IMAGES, way_on
+from trainer.datasets.formats import SMALL_SHARE, UNREAD_IMAGES, way_on
 from trainer.datasets.sources.layouts.words import split_of
 from trainer.datasets.walking import Folder, extension_of
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import bracex
 
 from trainer.config.schema import ReadingRules
-from trainer.datasets.sources.formats import way_on
+from trainer.datasets.formats import way_on
 from trainer.datasets.sources.shard_names import MOST_FILES, by_split, refuse_gaps, refuse_several_configs
 from trainer.datasets.sources.shards.storage import Storage
 from trainer.datasets.walking import glob

@@ -13,11 +13,11 @@ from trainer.config.schema import DEFAULT_RULES, ReadingRules
 from trainer.datasets.base import Digests, Images
 from trainer.datasets.cache.store import GB, NoRoom
 from trainer.datasets.cache.values import remembered
+from trainer.datasets.formats import READ_THE_REST, SMALL_SHARE
 from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest
 from trainer.datasets.options import ImageOptions, flattened
 from trainer.datasets.readers import reader
-from trainer.datasets.sources.formats import READ_THE_REST, SMALL_SHARE
 from trainer.datasets.sources.other_columns import SplitChoice
 from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, LabelColumns, Schema
 from trainer.datasets.sources.shard_names import refuse_held_out

@@ -66,6 +66,9 @@ def find_columns(path: Path, sheets: list[Sheet], choices: Choices, finder: Imag
                 errors.append(error)
         if named_header(sheet.head, choices) is not None:
             break
+    cells = {cell for _, row in sheets[0].head for cell in row}
+    if (advice := finder.unread_format(cells)) and not any(map(finder.find_anywhere, cells)):
+        raise UserError(f"{path} names no image that can be read. {advice}")
     raise errors[len(finds) - 1]  # of the widest search
 
 

@@ -6,13 +6,15 @@ import os
 import re
 import unicodedata
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+from trainer.datasets.formats import UNREAD_IMAGES, way_on
 from trainer.datasets.images.decode import has_image_extension
+from trainer.datasets.split_names import only_split_in
 from trainer.datasets.walking import is_visible, list_folder
 
 MAX_FOLDERS = 50_000
@@ -41,7 +43,8 @@ class ImageFinder:
         folder, slash, name = cell.replace("\\", "/").rpartition("/")
         folder += slash
         if (listings := self._listings.get(folder)) is None:
-            places = dict.fromkeys(_locate(os.path.join(base, os.path.expanduser(folder))) for base in self.bases)
+            route = os.path.expanduser(self._without_lost_top(folder))
+            places = dict.fromkeys(_locate(os.path.join(base, route)) for base in self.bases)
             listings = self._listings[folder] = [_FilesByName(place) for place in places]
         for listing in listings:
             if found := listing.find(name):
@@ -61,6 +64,26 @@ class ImageFinder:
 
     def find_anywhere(self, cell: str) -> list[str]:
         return self.find(cell) or [fit.path for fit in self.search(cell)]
+
+    def unread_format(self, cells: Iterable[str]) -> str:
+        """Say what to do if the cells name files of a format that is not read. Empty if they do not."""
+        names = {cell.replace("\\", "/").rpartition("/")[2] for cell in cells}
+        for route, listing in self._tree.get("", ()):
+            unread = (each for each in listing.names if each.lower().endswith(UNREAD_IMAGES))
+            if named := [each for each in unread if each in names or each.rpartition(".")[0] in names]:
+                return f"The images seem to be in {route}. {way_on(named)}"
+        return ""
+
+    def _without_lost_top(self, folder: str) -> str:
+        """Drop the first of several folders if no base holds it, since it may be what a base was once called."""
+        top, _, rest = folder.partition("/")
+        if not (self.moved and rest) or _FOREIGN.match(folder) or top == "." or only_split_in(top):
+            return folder
+        return folder if _loose(top) in self._top_folders else rest
+
+    @cached_property
+    def _top_folders(self) -> set[str]:
+        return {_loose(name) for base in self.bases for name in list_folder(base).folders}
 
     def _index(self, ending: list[str]) -> dict[str, list[tuple[str, "_FilesByName"]]]:
         """Map each stem to the folders that have it and end in these names, each with the folder above those."""

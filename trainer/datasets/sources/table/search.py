@@ -229,9 +229,9 @@ class ImageSearch:
         if self.infer and self.finder.gave_up:
             return f"The search stops at {MAX_FOLDERS:,} folders. Set dataset.root to a folder nearer the images."
         if missing > MOST_TO_SKIP * len(self.cells):
-            return (
+            return self.finder.unread_format(self.cells[at] for at in rows) or (
                 "Set dataset.root to the folder that holds all the images, or correct their paths in the table. "
-                "If they are in an archive, unpack it. If they are in a format such as DICOM, convert them to PNG."
+                "If they are in an archive, unpack it."
             )
         return "Fix those rows, or set dataset.skip_unreadable=true to leave them out."
 

@@ -1,8 +1,7 @@
 """What to do about files that a reader does not read, by their extension."""
 
 from collections.abc import Iterable
-
-from trainer.datasets.walking import extension_of
+from pathlib import PurePath
 
 SMALL_SHARE = 0.1  # of the images, which may be left out without a question
 READ_THE_REST = "or set dataset.strict_reading=false to go on without them."
@@ -23,6 +22,6 @@ _WAYS_ON = {
 
 def way_on(names: Iterable[str]) -> str:
     """Name the first format of these files that has another way in, and give that. Empty if there is none."""
-    found = {extension_of(f"_{name}").partition("-")[0] for name in names}  # as in .tfrecord-00000-of-00004
+    found = {PurePath(f"_{name}").suffix.lower().partition("-")[0] for name in names}  # as in .tfrecord-00000-of-00004
     ways = ((each, way) for extensions, way in _WAYS_ON.items() for each in extensions.split() if each in found)
     return next((f"It holds {extension} files. {way}" for extension, way in ways), "")
