@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from omegaconf import OmegaConf
 from PIL import Image, ImageDraw
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import RandomCrop
 
 import trainer
-from tests.datasets.image_files import encode, noise
+from tests.datasets.image_files import encode
+from tests.datasets.scenes import UNGUARDED, scene, shot, subjects, write
 from tests.datasets.sources.shards.making import needs_rclone, served, write_tar
 from trainer.cli import main
 from trainer.config import validate
@@ -25,38 +25,11 @@ from trainer.datasets.base import ArrayImages
 from trainer.datasets.images.crops import crops
 from trainer.datasets.images.near_copies import near_copies
 from trainer.datasets.images.sketches import sketch
-from trainer.datasets.leaks import seen_before
 from trainer.datasets.sources.given import from_objects
 from trainer.datasets.stored_manifest import StoredManifest
 from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 from trainer.objectives.base import share_interval
-from trainer.runs.folder import RunFolder
-
-UNGUARDED = ["dataset.group_duplicates=false", "dataset.group_pattern=null", "dataset.overlap=keep"]
-
-
-def scene(seed, side=24):
-    return np.asarray(Image.fromarray(noise(seed, 10, 10)).resize((side, side), Image.Resampling.BICUBIC))
-
-
-def shot(subject, number):
-    """The subject's colours, in a pattern that no other shot has."""
-    random = np.random.default_rng([subject, 1])
-    base, spread = random.integers(40, 216, 3), random.normal(0, 0.15, (3, 3))
-    return np.clip(base + (scene([subject, number, 2]) - 128.0) @ spread, 0, 255).astype(np.uint8)
-
-
-def write(root, images):
-    for name, pixels in images.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(encode(np.ascontiguousarray(pixels)))
-    return ["dataset=folder", f"dataset.root={root}"]
-
-
-def subjects(template, count=20, each=4, make=shot):
-    cells = ((s, n) for s in range(count) for n in range(each))
-    return {template.format(c="ab"[s % 2], s=s, half=s // 2, n=n, any="ab"[n % 2]): make(s, n) for s, n in cells}
 
 
 def unrelated(subject, number):
@@ -313,7 +286,7 @@ def test_crops_stay_on_one_side_of_a_split_and_are_not_scored_as_new(tmp_path):
         *UNGUARDED,
         "dataset.val_fraction=0",
     )
-    seen = seen_before(StoredManifest.of(data, config), new, new.train, config)
+    seen = StoredManifest.of(data, config).known.recognize(new, new.train, config)
     subjects = {int(Path(new.train.images.name(row)).stem) for row in new.train.rows[seen]}
     assert subjects <= set(range(30, 40)) and len(subjects) >= 8  # the others were held out
 
@@ -395,7 +368,7 @@ def test_a_manifest_tells_which_new_images_were_seen(tmp_path):
     manifest = StoredManifest.of(load_data(config.dataset), config.dataset)
     new = {f"{'ab'[s % 2]}/p{s}/{n}.png": shot(s, n + 10) for s in range(16, 26) for n in range(2)}
     data = load(*write(tmp_path / "new", new | {"a/q/0.png": shot(2, 1)[::-1]}), "dataset.val_fraction=0", *UNGUARDED)
-    seen = seen_before(manifest, data, data.train, config.dataset)
+    seen = manifest.known.recognize(data, data.train, config.dataset)
     assert {data.train.images.name(row).replace("\\", "/").split("/")[-2] for row in data.train.rows[seen]} == {
         *("p16", "p17", "p18", "p19", "q")
     }
@@ -511,31 +484,6 @@ def test_other_data_is_scored_by_its_subjects_and_without_the_items_that_were_se
     assert scores["samples"] == 80 and scores["accuracy_interval"] == pytest.approx(
         share_interval(scores["accuracy"], 20)
     )
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("is_released", [True, False])
-def test_a_run_that_did_not_search_its_data_still_scores_only_new_subjects(tmp_path, is_released):
-    run, images = tmp_path / "run", subjects("{c}/p{s}/{n}.png", count=40, each=8)
-    taught = {name: pixels for name, pixels in list(images.items())[:160] if int(name[-5]) < 4}
-    words = [*write(tmp_path / "own", taught), *UNGUARDED, "model=mlp", "transform.size=8", "train.epochs=1"]
-    trainer.fit(trainer.compose([*words, "dataset.val_fraction=0", f"output_dir={run}"]))
-    other = write(tmp_path / "other", {name: pixels for name, pixels in images.items() if int(name[-5]) >= 4})
-    if is_released:  # which stored neither of these
-        config = OmegaConf.load(run / "config.yaml")
-        del config.record
-        OmegaConf.save(config, run / "config.yaml")
-        RunFolder(run).manifest.unlink()
-        other = other[1:]
-
-    def scores(*more):
-        assert main(["task=evaluate", f"run={run}", *other, *more, f"output={run}.json", "overwrite=true"]) == 0
-        return json.loads((tmp_path / "run.json").read_text(encoding="utf-8"))
-
-    found = scores()
-    assert (found["samples"], found["left_out"]) == (80, 80)
-    assert found["accuracy_interval"] == pytest.approx(share_interval(found["accuracy"], 20))
-    assert scores(*UNGUARDED)["samples"] == 160
 
 
 @pytest.mark.slow

@@ -223,11 +223,11 @@ def test_a_teacher_that_saw_the_validation_images_is_warned_of(tmp_path, shapes_
         result = fit(tmp_path / name, f"distill.teacher={shapes_teacher}", "train.max_steps=1", *overrides)
         return [warning for warning in result["warnings"] if "teacher" in warning]
 
-    assert not warnings("same")
-    (warning,) = warnings("other", "dataset.split_seed=1")
-    assert "of the 20 validation images" in warning
+    assert not warnings("same") and not warnings("avoided", "dataset.split_seed=1")
+    (warning,) = warnings("other", "dataset.fold=0")
+    assert "of the 40 validation images" in warning
     with pytest.raises(UserError, match="teacher were trained on"):
-        warnings("refused", "dataset.split_seed=1", "dataset.overlap=drop")
+        warnings("refused", "dataset.fold=0", "dataset.overlap=drop")
 
 
 def test_the_answers_are_kept_for_the_same_teacher_and_images_only(tmp_path, teacher, passes):
@@ -309,7 +309,10 @@ def test_an_accelerator_learns_what_the_cpu_does_without_reading_back(tmp_path, 
 
 
 def test_a_run_of_the_first_release_teaches(tmp_path):
-    fit_on(tmp_path, f"distill.teacher={ROOT / 'tests' / 'runs' / 'format_1'}", "train.epochs=1", classes=[*"012"])
+    overrides = f"distill.teacher={ROOT / 'tests' / 'runs' / 'format_1'}", "train.epochs=1"
+    with pytest.raises(UserError, match="did not record which images"):
+        fit_on(tmp_path, *overrides, classes=[*"012"])
+    fit_on(tmp_path, *overrides, "dataset.overlap=keep", classes=[*"012"])
     assert "imitation.projection" in checkpoint(tmp_path)["loss"]
 
 

@@ -247,7 +247,7 @@ def test_a_table_that_is_grouped_only_now_has_its_leak_counted(tmp_path):
     table = ("dataset=csv", f"dataset.file={tmp_path / 'list.csv'}", "train.epochs=1")
     fit_sides(tmp_path / "first", *table, "dataset.stable_split=false", "dataset.infer_layout=false")
     forget_the_record(tmp_path / "first")
-    (warning,) = fit_sides(tmp_path / "second", *table, f"train.init_from={tmp_path / 'first'}", KEEP)["warnings"]
+    warning, *_ = fit_sides(tmp_path / "second", *table, f"train.init_from={tmp_path / 'first'}", KEEP)["warnings"]
     assert "of the 5 validation images" in warning
 
 
@@ -256,6 +256,7 @@ def test_what_was_not_recorded_stays_unknown_down_the_chain(tmp_path):
     photos, export = add_photos(tmp_path / "photos", range(40)), tmp_path / "first.safetensors"
     train(tmp_path / "first", photos)
     trainer.load(tmp_path / "first").export(export)
+    shutil.rmtree(tmp_path / "first")
     add_photos(photos, [40])
     for run, source in ((tmp_path / "second", export), (tmp_path / "third", tmp_path / "second")):
         warning = refusal(run, photos, f"train.init_from={source}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from trainer.compare.difference import Difference
 from trainer.compare.groups import Group, pairs_of
 from trainer.compare.result import Result
+from trainer.config.schema import HOLDOUT, keys_with
 from trainer.reporting.scores import SCORES, Score
 
 
@@ -95,5 +96,10 @@ def _validated_alike(first: Group, second: Group) -> bool:
 def _same_validation(first: Result, second: Result) -> bool:
     if first.samples and second.samples:
         return first.samples["val"] == second.samples["val"]
-    ours, theirs = ((each.figure("val_samples"), each.chance[:-1], each.choices["dataset"]) for each in (first, second))
-    return ours == theirs
+    return _likely_validation(first) == _likely_validation(second)
+
+
+def _likely_validation(result: Result) -> tuple[object, ...]:
+    """Return what decided the validation images of a run that did not record them."""
+    holdout = [result.config.get(key) for key in keys_with(HOLDOUT)]
+    return result.figure("val_samples"), result.choices["dataset"], holdout

@@ -19,7 +19,7 @@ from trainer.console import console
 from trainer.datasets import Split
 from trainer.datasets.base import Indices
 from trainer.errors import UserError
-from trainer.inference.data import choose_split, configured_data, leave_out_seen, seen_among
+from trainer.inference.data import choose_split, configured_data, leave_out_seen
 from trainer.inference.opening import config_of_run, open_for_task
 from trainer.inference.output_file import Row, refuse_input, table_rows
 from trainer.inference.scoring import evaluate_split, for_model
@@ -117,14 +117,14 @@ def _answer(folder: Path, overrides: Sequence[str], output: Path | None) -> tupl
         if is_own_val and "weights=best" not in overrides:
             console.print("Validation images may have chosen those, so the last weights are compared.")
             trained = open_for_task(config.model_copy(update={"weights": "last"}))
-        split, trained_on, *_ = leave_out_seen(trained, data, split, config.split, "these images", is_own=is_own)
-        seen = seen_among(trained, data, split, is_own=is_own)  # which stay in a split that the run itself scored
-        if trained_on is None or trained.checkpoint.get(PARTIAL):
+        unseen = leave_out_seen(trained, data, split, config.split, "these images", is_own=is_own)
+        split = unseen.split  # one that the run itself scored stays whole
+        if unseen.trained_on is None or trained.checkpoint.get(PARTIAL):
             raise UserError(f"The weights in {folder} do not say which of these images they were trained on.")
         evaluation, _ = evaluate_split(
             trained, for_model(split, data.classes, trained), f"Scoring the {name} images", is_own_val=is_own_val
         )
-    places = _places(split, evaluation.ids, split.rows if seen is None else split.rows[~seen], data.classes)
+    places = _places(split, evaluation.ids, unseen.rows, data.classes)
     return name, split, _Answers(trained.objective, evaluation), places
 
 

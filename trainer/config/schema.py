@@ -122,6 +122,10 @@ class DatasetConfig(ReadingRules, Component):
     class_names: Annotated[str | list[Text] | dict[Text, Text] | None, LASTING] = None
 
     @property
+    def is_benchmark(self) -> bool:
+        return ".builtin." in self.target or self.name == "imagenet"
+
+    @property
     def unsplit(self) -> "DatasetConfig":
         """The data as it comes, with nothing held out, grouped or left out."""
         return self.model_copy(update={"val_fraction": 0, "fold": None, "fraction": 1, **UNGROUPED})

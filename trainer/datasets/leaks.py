@@ -1,7 +1,7 @@
 """Keeps copies, and the images of one subject, on one side of every split."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,15 +12,12 @@ from trainer.datasets.holdout import Mask
 from trainer.datasets.images.copies import connected
 from trainer.datasets.images.crops import crops
 from trainer.datasets.images.files import FileImages, PathArray
-from trainer.datasets.images.likeness import ALIKE, Looks, groups_of, merge_groups
+from trainer.datasets.images.likeness import groups_of, merge_groups
 from trainer.datasets.images.near_copies import near_copies
 from trainer.datasets.images.sketches import SKETCH, Sketches, sketch
-from trainer.datasets.subjects import Candidate, Names, Samples, candidates, find_subjects, prefixed
+from trainer.datasets.subjects import Candidate, Names, Samples, find_subjects
 from trainer.errors import UserError
 from trainer.reporting.text import listed
-
-if TYPE_CHECKING:
-    from trainer.datasets.stored_manifest import StoredManifest
 
 MOST_IMAGES = 2_000_000  # comparing them takes some kilobytes each
 
@@ -45,14 +42,16 @@ def find_kinship(data: Data, config: DatasetConfig) -> Kinship | None:
         return None
     splits = data.splits
     is_read = compares or config.group_pattern == "auto"
-    parts = [_sketches(data, each) if is_read else np.zeros(len(each), SKETCH) for each in splits.values()]
+    parts = [sketches_of(data, each) if is_read else np.zeros(len(each), SKETCH) for each in splits.values()]
     sketches = np.concatenate(parts)
     samples = Samples(data, splits, sketches)
     digests = np.concatenate([_digests(each) for each in splits.values()])
     if isinstance(data.train.paths, PathArray):  # a file's digest covers only a part
         digests ^= digests_of(each.tobytes() for each in sketches) * (digests > 0)
     is_flat = sketches["is_read"] & ~sketches["grey"].any((1, 2))
-    copies = merge_groups(groups_of(np.where(is_flat, 0, digests)), _copies(sketches, int(samples.classes.max()) + 1))
+    copies = merge_groups(
+        groups_of(np.where(is_flat, 0, digests)), copies_among(sketches, int(samples.classes.max()) + 1)
+    )
     return Kinship(copies, find_subjects(samples, config), sketches)
 
 
@@ -70,35 +69,13 @@ def kept_apart(data: Data, kinship: Kinship, config: DatasetConfig) -> Data:
     return data if config.overlap == "keep" else _without_overlap(data, kinship, subjects, config)
 
 
-def seen_before(manifest: "StoredManifest", data: Data, split: Split, config: DatasetConfig) -> Mask:
-    """Return a mask of the split's rows that are copies of a run's training images, or share a subject with them."""
-    if (trained := manifest.columns.get("trained/sketches")) is None:
-        return np.zeros(len(split), bool)
-    samples = Samples(data, {"new": split}, _sketches(data, split))
-    sketches, count = np.concatenate([trained, samples.sketches]), len(trained)
-    copies = _copies(sketches, len(data.classes))
-    seen = copies[count:] < count
-    if (subjects := manifest.columns.get("trained/subjects")) is None:
-        return seen
-    looks = Looks(sketches, np.zeros_like(copies), np.append(manifest.columns["trained/strata"], [-1] * len(split)))
-    groups, order = groups_of(subjects), np.argsort(subjects)
-    for each in candidates(samples, config):
-        for names in (each.names, prefixed(samples.class_names, each.names)):
-            digests = name_digests(names)
-            rows = np.flatnonzero(np.isin(digests, subjects) & (digests > 0))
-            pairs = np.column_stack([count + rows, order[subjects.searchsorted(digests[rows], sorter=order)]])
-            if not each.override or looks.likeness(groups, pairs, errors=1).max() > ALIKE:
-                seen[rows] = True
-    return seen
-
-
-def _copies(sketches: Sketches, classes: int) -> Indices:
+def copies_among(sketches: Sketches, classes: int) -> Indices:
     """Number each sketch by the first that is a copy or a crop of the same photo."""
     pairs = np.concatenate([near_copies(sketches, classes), crops(sketches, classes)])
     return connected(len(sketches), pairs.tolist())
 
 
-def _sketches(data: Data, split: Split) -> Sketches:
+def sketches_of(data: Data, split: Split) -> Sketches:
     """Sketch the chosen rows."""
     images, rows = split.images, split.rows
     if len(rows) > MOST_IMAGES:

@@ -31,6 +31,7 @@ from trainer.datasets.damage import reading
 from trainer.datasets.holdout import Mask, move_to_validation
 from trainer.datasets.images.files import FileImages, PathArray
 from trainer.datasets.images.opening import open_files
+from trainer.datasets.known_images import KnownImages, joined
 from trainer.datasets.labels import Labelling
 from trainer.datasets.options import ImageOptions
 from trainer.errors import UserError
@@ -63,8 +64,11 @@ class StoredManifest:
     columns: dict[str, NDArray[Any]]  # named as in "train/labels", with a row for each image that was read
 
     @classmethod
-    def of(cls, data: Data, config: DatasetConfig) -> "StoredManifest":
-        """Describe data that is corrected and divided. Every path in it starts from a place that `config` names."""
+    def of(cls, data: Data, config: DatasetConfig, earlier: KnownImages | None = None) -> "StoredManifest":
+        """Describe data that is corrected and divided. Every path in it starts from a place that `config` names.
+
+        `earlier` are the images that the first weights or the teacher know.
+        """
         places, train = _places(config), data.train
         is_held_out = data.val is not None and data.val.labels is train.labels
         held = data.val.rows if data.val and is_held_out else ()
@@ -73,10 +77,8 @@ class StoredManifest:
         for name, split in own_splits.items():
             columns |= {f"{name}/chosen": _mask(split.rows, split), f"{name}/groups": split.groups}
         columns["train/chosen"] |= columns["train/held"]
-        if train.sketches is not None:  # by which new data is told from what was trained on
-            subjects = None if train.group_digests is None else train.group_digests[train.rows]
-            trained = {"sketches": train.sketches[train.rows], "strata": train.chosen_strata, "subjects": subjects}
-            columns |= {f"trained/{key}": column for key, column in trained.items()}
+        if known := joined(KnownImages.of(data), earlier):
+            columns |= {f"known/{key}": column for key, column in known._asdict().items()}
         if data.shards:
             columns |= {f"{name}/labels": split.labels for name, split in own_splits.items()}
         folders = {}
@@ -112,6 +114,13 @@ class StoredManifest:
         with reading(path, "a run's manifest", advice), path.open("rb") as file, np.load(file) as archive:
             columns = dict(archive)
             return cls(json.loads(columns.pop("facts").tobytes()), columns)
+
+    @property
+    def known(self) -> KnownImages | None:
+        """The images that the run's weights were trained on, by which new data is told from them."""
+        if "known/sketches" not in self.columns:
+            return None
+        return KnownImages._make(self.columns[f"known/{key}"] for key in KnownImages._fields)
 
     def changed_tables(self, config: DatasetConfig) -> list[str]:
         """Return the keys, of the tables and the corrections, whose files are not those that the run read."""

@@ -110,7 +110,9 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
     if pattern not in ("auto", None):
         yield _by_pattern(samples.paths, str(pattern))
     elif has_column and any(split.group_names is not None for split in samples.splits.values()):
-        yield Candidate("", samples.column(lambda split: split.group_names))
+        yield Candidate("", names := samples.column(lambda split: split.group_names))
+        if pattern and column == "auto" and not names.all():  # the rows without a group may have one all the same
+            yield from path_candidates(samples.paths)
     elif column not in ("auto", None) and not has_column:
         if str(column) not in headings:
             raise UserError(
@@ -122,19 +124,26 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
         for at, heading in enumerate(headings if column else ()):
             is_known = at in by_name(headings, "group", "auto") or SUBJECT.fullmatch(plain(heading))
             yield from_column(heading, "" if is_known else f"dataset.group_column={quote(heading)}")
-        for title, part in _path_parts(samples.paths):
-            names = _names(match[1] if match else "" for match in map(re.compile(part).search, samples.paths))
-            yield Candidate(f"{title} such as {next(filter(None, names), '')}", names, f"dataset.group_pattern={part}")
+        yield from path_candidates(samples.paths)
+
+
+def path_candidates(paths: list[str]) -> Iterator[Candidate]:
+    for title, part in _path_parts(paths):
+        names = _names(match[1] if match else "" for match in map(re.compile(part).search, paths))
+        yield Candidate(f"{title} such as {next(filter(None, names), '')}", names, f"dataset.group_pattern={part}")
 
 
 def find_subjects(samples: Samples, config: DatasetConfig) -> Candidate | None:
     """Return what names the subjects: that which the user chose, the candidates that pass, tracks, or bursts."""
     judge = _Judge(samples)
+    given = None
     for each in candidates(samples, config):
-        is_guess = each.override or (each.title in samples.data.train.columns and config.group_column == "auto")
-        if not is_guess:
-            return each
-        judge.consider(each)
+        if each.override or (each.title in samples.data.train.columns and config.group_column == "auto"):
+            judge.consider(each)
+        else:
+            given = each
+    if given:
+        return judge.combined(given)
     if not config.group_pattern:
         return None
     if found := judge.combined() or _tracks(samples):
@@ -185,19 +194,19 @@ class _Judge:
         elif count >= 2 and likeness > UNMISTAKABLE and np.equal(*classes[pairs.T]).all() and classes.any():
             self.too_few.append(candidate)
 
-    def combined(self) -> Candidate | None:
-        """Merge the candidates that passed, as long as enough groups are left.
+    def combined(self, found: Candidate | None = None) -> Candidate | None:
+        """Merge the candidates that passed into any that was `found`, as long as enough groups are left.
 
         The finest come first, so that a coarse one that cuts across them, such as the camera, cannot displace them.
         """
-        found, groups = None, np.arange(len(self._samples.classes))
+        groups = groups_of(found.names) if found else np.arange(len(self._samples.classes))
         for _, each in sorted(self._passed, key=lambda item: -item[0]):
             own = groups_of(each.names)
             merged = merge_groups(groups, own)
             if found is None:
                 found, groups = Candidate(each.title, each.names[merged]), merged
             elif self._samples.groups_per_class(merged) >= FEWEST and (merged != groups).any():
-                title = f"{found.title} and {each.title}" if (merged != own).any() else each.title
+                title = f"{found.title} and {each.title}" if found.title and (merged != own).any() else each.title
                 names = np.where(each.names == "", found.names, each.names)
                 found, groups = Candidate(title, names[merged]), merged
         return found

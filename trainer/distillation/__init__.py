@@ -52,7 +52,6 @@ def distill(
             "that end in a Linear or Conv2d layer. Probabilities need distill.output_weight above 0 and "
             "objective=classification."
         )
-    loader.warnings += opened.leak_warnings()
     log.info(f"Learning the {' and '.join(taught)} of {opened.file}")
 
     imitation = Imitation(opened.identity, opened.lessons, data.train, output_weight, temperature)

@@ -34,7 +34,6 @@ from trainer.strategies.replica import Replica
 from trainer.training.build_learner import LearnerBuilder
 from trainer.training.build_loaders import make_loader, uses_channels_last
 from trainer.training.given import Given
-from trainer.training.seen import Seen, leak_warnings, seen_in
 
 MOST_AT_ONCE = 32
 MEMORY_SHARE = 0.25  # the table is briefly held more than once
@@ -61,10 +60,6 @@ class Teacher:
                 head = find_last_layer(trained.model, trained.inputs.shape, len(trained.classes), torch.device("cpu"))
         self.file, self.head = trained.file, head if with_embeddings else None
         self.identity = self._digest()
-
-    def leak_warnings(self) -> list[str]:
-        seen, dataset = Seen(seen_in(self._trained.checkpoint), False), self._builder.config.dataset
-        return self._strategy.from_main(lambda: leak_warnings(self._data, seen, dataset, "distill.teacher", self._path))
 
     def lessons(self) -> Lessons:
         trained, strategy, dataset = self._trained, self._strategy, self._builder.config.dataset.arguments

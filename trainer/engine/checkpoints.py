@@ -33,7 +33,7 @@ class Checkpoint(TypedDict, total=False):
     fitted: dict[str, Any]  # by the objective, such as a temperature
     data: dict[str, Any]  # fingerprints of the splits
     trained_on: Tensor | None  # digests of this run's training images
-    trained_before: Tensor | None  # and of those that train.init_from leads back to
+    trained_before: Tensor | None  # and of those that it started or learnt from
     trained_unrecorded: bool
     chosen: dict[str, Any]
     features: dict[str, Any] | None

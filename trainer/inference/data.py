@@ -3,30 +3,26 @@
 import os
 from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from trainer.config import changed_keys
 from trainer.config.exported import is_exported
 from trainer.config.schema import FREE, HOLDOUT, PATH, DatasetConfig, has_role
-from trainer.config.stored import folder_of
+from trainer.config.stored import STAND_IN, folder_of
 from trainer.datasets import Data, Split, load_data
-from trainer.datasets.cache.values import recall
-from trainer.datasets.leaks import find_kinship, kept_apart, seen_before
+from trainer.datasets.base import Indices
 from trainer.datasets.sources.given import from_objects
 from trainer.datasets.sources.torch_dataset import class_names
 from trainer.datasets.stored_manifest import DataChanged, StoredManifest
-from trainer.engine.checkpoints import load_checkpoint
 from trainer.errors import UserError
 from trainer.inference.opening import Trained
 from trainer.runs.folder import RunFolder
 from trainer.training.data_identity import identify
-from trainer.training.seen import EARLIER, HOLDOUT_KEYS, OWN, PARTIAL, is_same_data, own_digests, seen_in
-from trainer.training.unrecorded import read_for_classes
+from trainer.training.seen import EARLIER, HOLDOUT_KEYS, OWN, PARTIAL, is_same_data, own_digests, seen_in, with_origin
+from trainer.training.unrecorded import known_in, read_for_classes, stored_data
 
 FOLDER_READER = "trainer.datasets.sources.folder.load_folder"
 
@@ -38,6 +34,7 @@ class Unseen(NamedTuple):
     trained_on: int | None  # of those, or None when that cannot be told
     left_out: int
     notes: list[str]
+    rows: Indices  # of the split, that the model has not seen
 
 
 def configured_data(trained: Trained) -> tuple[Data, bool]:
@@ -131,64 +128,50 @@ def leave_out_seen(trained: Trained, data: Data, split: Split, wanted: str, scor
             f"{trained.file} does not say which of {scored} it was trained on, and its run is not at hand. "
             "Give the run's folder instead. If the model has seen none of them, add dataset.overlap=keep."
         )
-    seen = seen_among(trained, data, split, is_own=is_own)
-    manifest = _manifest_of(trained)
-    has_sketches = manifest and "trained/sketches" in manifest.columns
-    if not is_recorded and (seen is None or not (has_sketches or is_own)) and (own := _read_again(trained)):
+    seen, manifest = _seen_exactly(trained, data, split, is_own=is_own), _manifest_of(trained)
+    stored, config = trained.stored.dataset, trained.config.dataset.model_copy(update=_grouping(trained))
+    known, is_apart = manifest.known if manifest else None, is_recorded and stored.overlap == "drop"
+    is_as_published = is_own and (stored.is_benchmark or split.images.blocks)  # or far too large to read for a count
+    searches = (config.group_duplicates or config.group_pattern) and not (known or is_apart or is_as_published)
+    own = None
+    if searches or (seen is None and not is_recorded):
+        own = _read_again(trained) or stored_data(trained.file, trained.checkpoint)
+    if own and searches:
+        known = known_in(own, trained.checkpoint, stored)
+    if own and seen is None and own.train.digests is not None:
         if is_same_data(trained.checkpoint, own):
-            manifest = _sketched(own, trained)
-            if seen is None and own.train.digests is not None:
-                seen = split.among(own_digests(own))
-        elif seen is None and wanted == "auto" and split.among(own.train.digests).any():
+            seen = split.among(own_digests(own))
+        elif wanted == "auto" and split.among(own.train.digests).any():
             raise UserError(
                 f"The run's data has changed, and the run does not say which of {scored} it was trained on. Put the "
                 f"originals back, or give it new images. To score these anyway, add split={name}."
             )
-    has_every_sketch = (
-        manifest
-        and "trained/sketches" in manifest.columns
-        and manifest.columns["trained/sketches"]["grey"].any((1, 2)).all()
-    )
-    is_known = seen is not None or (has_every_sketch and not trained.stored.train.init_from)
-    others = 0 if is_known and not trained.checkpoint.get(PARTIAL) else None  # trained on, beyond those found
+    has_every_sketch = known and known.sketches["grey"].any((1, 2)).all()
+    is_certain = seen is not None or (has_every_sketch and not trained.stored.train.init_from)
+    others = 0 if is_certain and not trained.checkpoint.get(PARTIAL) else None  # trained on, beyond those found
     seen = np.zeros(len(split), bool) if seen is None else seen
-    if manifest and not (is_recorded and trained.stored.dataset.overlap == "drop"):
-        seen |= seen_before(manifest, data, split, trained.config.dataset.model_copy(update=_grouping(trained)))
+    if known and not is_apart:
+        seen |= known.recognize(data, split, config)
+    rows = split.rows[~seen]
     if not (count := int(seen.sum())):
-        return Unseen(split, others, 0, [])
+        return Unseen(split, others, 0, [], rows)
     finding = f"The model was trained on {count:,} of {scored}, or on copies or the same subjects"
     if wanted == "train" or is_recorded:
-        return Unseen(split, count, 0, [f"{finding}, which flatters the scores."])
+        return Unseen(split, count, 0, [f"{finding}, which flatters the scores."], rows)
     if seen.all():
         raise UserError(f"{finding}, so none is left to score. Give it images that it has not seen.")
-    unseen = replace(split, rows=split.rows[~seen])
-    return Unseen(unseen, others, count, [f"{finding}. They are left out."])
-
-
-def _sketched(own: Data, trained: Trained) -> StoredManifest | None:
-    """Return a manifest with the sketches and the subjects of the training images, unless the search is off."""
-    searches = {key: "auto" for key, value in _grouping(trained).items() if value}
-    config = trained.stored.dataset.unsplit.model_copy(update=searches)
-    kinship = find_kinship(own, config)
-    return kinship and StoredManifest.of(kept_apart(own, kinship, config), config)
-
-
-def origin_key(exported: Path) -> str:
-    """Return the key under which the user's cache has the checkpoint that a file was exported from."""
-    return f"origin of {xxhash.xxh3_128_hexdigest(exported.read_bytes())}"
+    return Unseen(replace(split, rows=rows), others, count, [f"{finding}. They are left out."], rows)
 
 
 def _with_origin(trained: Trained) -> Trained:
     """Give an exported model its run's record of what it was trained on, if the run is still where it was."""
-    if is_exported(trained.file) and (origin := recall(origin_key(trained.file))):
-        with suppress(UserError):
-            checkpoint = load_checkpoint(file := Path(origin))
-            if checkpoint["data"] == trained.checkpoint["data"]:
-                return replace(trained, file=file, folder=RunFolder(folder_of(file)), checkpoint=dict(checkpoint))
-    return trained
+    file, checkpoint = with_origin(trained.file, trained.checkpoint)
+    if file == trained.file:
+        return trained
+    return replace(trained, file=file, folder=RunFolder(folder_of(file)), checkpoint=dict(checkpoint))
 
 
-def seen_among(trained: Trained, data: Data, split: Split, *, is_own: bool) -> NDArray[np.bool_] | None:
+def _seen_exactly(trained: Trained, data: Data, split: Split, *, is_own: bool) -> NDArray[np.bool_] | None:
     """Return a mask of the split's very images that the model was trained on, or None when that cannot be told."""
     if (seen := seen_in(trained.checkpoint)) is not None and (digests := split.all_digests()) is not None:
         return replace(split, digests=digests).among(seen)
@@ -206,9 +189,10 @@ def given_data(trained: Trained, given: Any) -> Data:
     # A Dataset with class names of its own numbers its labels by those.
     classes = None if class_names(given) else trained.classes
     labelling = labelling.told(rules=trained.config.dataset, known=trained.classes)
-    return from_objects(
+    data = from_objects(
         {"train": given}, classes, "auto", "from Python", labelling, trained.inputs.file_decoding.value_range
     )
+    return load_data(DatasetConfig.model_validate({"_target_": STAND_IN, "val_fraction": 0}), data, labelling)
 
 
 def choose_split(data: Data, wanted: str, is_own: bool) -> tuple[str, Split]:

@@ -24,7 +24,6 @@ from trainer.engine.checkpoints import bare_weights
 from trainer.errors import RunError, UserError
 from trainer.extras import import_extra
 from trainer.inference import pt2_file
-from trainer.inference.data import origin_key
 from trainer.inference.forward import WithEmbedding, prepared
 from trainer.inference.graph_parts import Answering, Graph, Preprocessing
 from trainer.inference.int8 import Int8
@@ -39,6 +38,7 @@ from trainer.models.tta import with_views
 from trainer.reporting.text import listed
 from trainer.seeding import host_generators_restored, seed_host
 from trainer.strategies.replica import Replica
+from trainer.training.seen import origin_key
 
 LIBRARIES = {".onnx": ("onnx", "onnxscript", "onnxruntime"), ".pt2": (), WEIGHTS: ("safetensors",)}
 PHOTO_SIZE = (512, 512)

@@ -34,6 +34,7 @@ from trainer.objectives.metrics import build_metrics
 from trainer.reporting.text import counted, table
 from trainer.training.build_learner import blank_batch
 from trainer.training.build_loaders import array_size, make_loader, peek, uses_channels_last
+from trainer.training.data_identity import identity_of
 
 FORMAT_VERSION = 1
 SUFFIXES = (".json", *TABLE_SUFFIXES)
@@ -72,7 +73,8 @@ def score(
         "trained_on": unseen.trained_on,
         "left_out": unseen.left_out,
     }
-    if is_own and name == "val" and trained.folder:  # which may have chosen these weights
+    is_val = identity_of(unseen.split) == trained.checkpoint["data"].get("validation images")
+    if (is_val or (is_own and name == "val")) and trained.folder:  # which may have chosen these weights
         report["headline"] = trained.folder.read_summary().get("headline")
     report |= evaluation.finite_scores | with_options(objective.report, options)(evaluation)
     if file and file.suffix.lower() in TABLE_SUFFIXES:

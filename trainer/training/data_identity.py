@@ -3,7 +3,7 @@
 import zlib
 from typing import Any
 
-from trainer.datasets import Data
+from trainer.datasets import Data, Split
 from trainer.errors import UserError
 
 
@@ -13,11 +13,14 @@ def identify(data: Data) -> dict[str, Any]:
     for name, split in (("training", data.train), ("validation", data.val), ("test", data.test)):
         if split and id(split.images) not in fingerprints:
             fingerprints[id(split.images)] = split.images.fingerprint()
-        identity[f"{name} images"] = (
-            f"{fingerprints[id(split.images)]}:{zlib.crc32(split.rows.data)}" if split else None
-        )
+        identity[f"{name} images"] = identity_of(split, fingerprints[id(split.images)]) if split else None
         identity[f"{name} labels"] = zlib.crc32(split.labels[split.rows].data) if split else None
     return identity
+
+
+def identity_of(split: Split, fingerprint: str = "") -> str:
+    """Return what tells a split's images from any others. `fingerprint` is that of its images, if it is at hand."""
+    return f"{fingerprint or split.images.fingerprint()}:{zlib.crc32(split.rows.data)}"
 
 
 def refuse_other_data(saved: dict[str, Any], found: dict[str, Any], what: str = "run") -> None:

@@ -1,15 +1,20 @@
 """The first phase of a run: read its data, and the weights that it starts from."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import Any
 
 from trainer.config import Config
+from trainer.config.paths import absolute
 from trainer.datasets import Data, Labelling, load_data, read_data
 from trainer.datasets.base import Digests
 from trainer.datasets.holdout import thinned
+from trainer.datasets.known_images import KnownImages
 from trainer.datasets.stored_manifest import StoredManifest
 from trainer.datasets.team import Team, reading_together
 from trainer.engine.checkpoints import Checkpoint
+from trainer.errors import UserError
 from trainer.models.weight_files import WeightFile
 from trainer.strategies.single import Strategy
 from trainer.training.data_identity import identify, refuse_other_data
@@ -29,28 +34,44 @@ class Sources:
     facts: dict[str, Any]  # what checkpoints keep about the data
     first_weights: WeightFile | None = None
     taught: Digests | None = None  # the images that the first weights' layers before the head were trained on
+    known: KnownImages | None = None  # to the first weights and the teacher
     warnings: list[str] = field(default_factory=list)
     has_manifest: bool = False  # in the run's folder already
 
 
 def read(request: RunRequest, labelling: Labelling, checkpoint: Checkpoint | None, strategy: Strategy) -> Sources:
-    """Read the data and hold out its validation rows. The first weights have a say in which those are."""
+    """Read the data, and hold out validation rows that neither the first weights nor the teacher know."""
     config, init_from = request.config, request.config.train.init_from
     if checkpoint:
         return _read_again(request, labelling, checkpoint, strategy)
     first_weights = read_first_weights(init_from) if init_from else None
     with reading_together(Team(*strategy.world, strategy.gather)):
         whole = request.given.data or read_data(config.dataset, labelling)
-    seen = Seen(None, False)
-    if first_weights:
-        seen = strategy.from_main(lambda: seen_by(first_weights.facts, whole, config, labelling))
+    seen_by_key = strategy.from_main(lambda: _seen_earlier(config, first_weights, whole, labelling))
+    seen = reduce(Seen.plus, seen_by_key.values(), Seen())
     data = load_data(config.dataset, whole, labelling, seen=seen.digests, once=strategy.from_main)
     data = _for_trial(data, config, labelling)
     facts = {"data": strategy.from_main(lambda: identify(data)), **record_seen(data, seen)}
-    if not first_weights:
-        return Sources(data, facts)
-    warnings = strategy.from_main(lambda: leak_warnings(data, seen, config.dataset, "train.init_from", str(init_from)))
-    return Sources(data, facts, first_weights, taught_by(first_weights.facts, facts), warnings)
+    warnings = []
+    for key, each in seen_by_key.items():
+        warnings += strategy.from_main(partial(leak_warnings, data, each, config.dataset, key))
+    taught = taught_by(first_weights.facts, facts) if first_weights else None
+    return Sources(data, facts, first_weights, taught, seen.known, warnings)
+
+
+def _seen_earlier(
+    config: Config, first_weights: WeightFile | None, whole: Data, labelling: Labelling
+) -> dict[str, Seen]:
+    """Return what the first weights and the teacher were trained on, by the key that names each."""
+    sources = {"train.init_from": (config.train.init_from, first_weights)}
+    if teacher := config.distill.teacher:
+        with suppress(UserError):  # opening it to teach will say what is wrong
+            sources["distill.teacher"] = teacher, read_first_weights(teacher)
+    return {
+        key: seen_by(absolute(path), weights.facts, whole, config.dataset, labelling)
+        for key, (path, weights) in sources.items()
+        if path and weights
+    }
 
 
 def _read_again(request: RunRequest, labelling: Labelling, checkpoint: Checkpoint, strategy: Strategy) -> Sources:

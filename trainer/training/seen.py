@@ -1,38 +1,63 @@
 """Which images a model's weights were trained on. Checkpoints keep their digests, so that scores can be trusted."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import xxhash
 
-from trainer.config.paths import absolute
+from trainer.config.exported import is_exported
 from trainer.config.schema import HOLDOUT, DatasetConfig, keys_with
-from trainer.config.stored import folder_of
 from trainer.datasets import Data
 from trainer.datasets.base import Digests
-from trainer.datasets.leaks import seen_before
-from trainer.datasets.stored_manifest import StoredManifest
+from trainer.datasets.cache.values import recall
+from trainer.datasets.known_images import KnownImages, joined
+from trainer.engine.checkpoints import load_checkpoint
 from trainer.errors import UserError
 from trainer.reporting.text import listed
-from trainer.runs.folder import RunFolder
 
-OWN, EARLIER = "trained_on", "trained_before"  # by this run, and by those that train.init_from leads back to
+OWN, EARLIER = "trained_on", "trained_before"  # by this run, and by those that it started or learnt from
 PARTIAL = "trained_unrecorded"
 HOLDOUT_KEYS = tuple(key.removeprefix("dataset.") for key in keys_with(HOLDOUT))
 
 
 class Seen(NamedTuple):
-    """The images that a run's first weights were trained on."""
+    """The images that a run's first weights, or its teacher, were trained on."""
 
-    digests: Digests | None
-    is_partial: bool  # they may have seen more of this data
+    digests: Digests | None = None  # with those of their copies and subjects in the run's data
+    is_partial: bool = False  # they may have seen more of this data
+    known: KnownImages | None = None
+
+    def plus(self, other: "Seen") -> "Seen":
+        digests = _union([self.digests, other.digests])
+        return Seen(digests, self.is_partial or other.is_partial, joined(self.known, other.known))
+
+
+def _union(parts: Iterable[Digests | None]) -> Digests | None:
+    found = [each for each in parts if each is not None]
+    return np.unique(np.concatenate(found)) if found else None
+
+
+def origin_key(exported: Path) -> str:
+    """Return the key under which the user's cache has the checkpoint that a file was exported from."""
+    return f"origin of {xxhash.xxh3_128_hexdigest(exported.read_bytes())}"
+
+
+def with_origin(file: Path, facts: Mapping[str, Any]) -> tuple[Path, Mapping[str, Any]]:
+    """Return the checkpoint that a file was exported from, if that is still where it was. Otherwise the same file."""
+    if facts and is_exported(file) and (origin := recall(origin_key(file))):
+        with suppress(UserError):
+            if (checkpoint := load_checkpoint(Path(origin)))["data"] == facts.get("data"):
+                return Path(origin), checkpoint
+    return file, facts
 
 
 def seen_in(checkpoint: Mapping[str, Any], keys: tuple[str, ...] = (OWN, EARLIER)) -> Digests | None:
     """Return the digests of the images that a checkpoint was trained on, or None if it does not say."""
-    parts = [checkpoint[key].numpy().view(np.uint64) for key in keys if checkpoint.get(key) is not None]
-    return np.unique(np.concatenate(parts)) if parts else None
+    return _union(checkpoint[key].numpy().view(np.uint64) for key in keys if checkpoint.get(key) is not None)
 
 
 def taught_by(first_weights: Mapping[str, Any], record: Mapping[str, Any]) -> Digests | None:
@@ -56,23 +81,25 @@ def is_same_data(checkpoint: Mapping[str, Any], data: Data) -> bool:
     return checkpoint["data"]["training images"].startswith(f"{data.train.images.fingerprint()}:")
 
 
-def leak_warnings(data: Data, seen: Seen, config: DatasetConfig, key: str, source: str) -> list[str]:
-    """Refuse to score on what the weights in `source` have seen. Under `dataset.overlap=keep`, return warnings."""
-    found = [f"The weights of {key} {each}." for each in _leaks(data, seen, config, source)]
+def leak_warnings(data: Data, seen: Seen, config: DatasetConfig, key: str) -> list[str]:
+    """Refuse to score on what the weights of `key` have seen. Under `dataset.overlap=keep`, return warnings."""
+    found = [f"The weights of {key} {each}." for each in _leaks(data, seen, config)]
     if found and config.overlap == "drop":
+        none = "dataset.val_fraction=0" if config.fold is None else "dataset.fold=null dataset.val_fraction=0"
         raise UserError(
             f"{found[0]} Split the data as their run did, add new images of each class, or hold none out "
-            "(dataset.val_fraction=0). If they have not seen the held-out images after all, set dataset.overlap=keep."
+            f"({none}). If they have not seen the held-out images after all, set dataset.overlap=keep."
         )
     return found
 
 
-def _leaks(data: Data, seen: Seen, config: DatasetConfig, source: str) -> Iterator[str]:
-    manifest = StoredManifest.load(RunFolder(folder_of(absolute(source))).manifest)
+def _leaks(data: Data, seen: Seen, config: DatasetConfig) -> Iterator[str]:
     for name, split in (("validation", data.val), ("test", data.test)):
         if not split:
             continue
-        is_seen = split.among(seen.digests) | (seen_before(manifest, data, split, config) if manifest else False)
+        is_seen = split.among(seen.digests)
+        if seen.known and (split.images is not data.train.images or split.digests is None):
+            is_seen |= seen.known.recognize(data, split, config)
         if count := is_seen.sum():
             yield f"were trained on {count:,} of the {len(split):,} {name} images, which would flatter the scores"
     if seen.is_partial and (data.val or data.test):

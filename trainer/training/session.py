@@ -101,7 +101,7 @@ class Session:
         record.facts["fingerprints"] = sources.facts["data"]
         inputs = describe_inputs(run.config, run.data, loaders, run.objective.labelling)
         if run.is_main and not sources.has_manifest:
-            StoredManifest.of(sources.data, request.config.dataset).save(self.folder.manifest)
+            StoredManifest.of(sources.data, request.config.dataset, sources.known).save(self.folder.manifest)
         facts = {"inputs": inputs, "familiarity": precomputation.familiarity, **sources.facts, **precomputation.facts}
         checkpointer = self._start(run, resolved.stored, facts, stack)
         if pacer:

@@ -1,0 +1,75 @@
+"""Recognizes the copies and the subjects of a model's training images in other data."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.config.schema import DatasetConfig
+from trainer.datasets.base import Data, Digests, Indices, Split, digests_of, name_digests
+from trainer.datasets.holdout import Mask
+from trainer.datasets.images.likeness import ALIKE, Looks, groups_of
+from trainer.datasets.images.sketches import Sketches
+from trainer.datasets.leaks import copies_among, sketches_of
+from trainer.datasets.subjects import Samples, candidates, path_candidates, prefixed
+
+
+class KnownImages(NamedTuple):
+    """The images that some weights were trained on, with a row for each."""
+
+    sketches: Sketches
+    strata: Indices
+    subjects: Digests  # of their names, or 0
+    paths: NDArray[np.bytes_]  # or empty
+
+    @classmethod
+    def of(cls, data: Data) -> "KnownImages | None":
+        """Describe the training rows, if they were searched for copies."""
+        train = data.train
+        if train.sketches is None:
+            return None
+        sketches = train.sketches[train.rows]
+        subjects = np.zeros(len(train), np.uint64) if train.group_digests is None else train.group_digests[train.rows]
+        paths = Samples(data, {"train": train}, sketches).paths or [""] * len(train)
+        return cls(sketches, train.chosen_strata, subjects, np.char.encode(paths, errors="replace"))
+
+    def recognize(self, data: Data, split: Split, config: DatasetConfig) -> Mask:
+        """Return a mask of the split's rows that are copies of these images, or share a subject with them."""
+        samples = Samples(data, {"train": split}, sketches_of(data, split))
+        sketches, count = np.concatenate([self.sketches, samples.sketches]), len(self.sketches)
+        seen = copies_among(sketches, len(data.classes))[count:] < count
+        looks = Looks(sketches, np.zeros(len(sketches), np.int64), np.append(self.strata, [-1] * len(split)))
+        subjects = groups_of(self.subjects)
+        for known, new, errors in self._names(samples, config):
+            rows, order = np.flatnonzero(np.isin(new, known) & (new > 0) & ~seen), np.argsort(known)
+            pairs = np.column_stack([count + rows, order[known.searchsorted(new[rows], sorter=order)]])
+            if not errors or looks.likeness(subjects, pairs, errors).max() > ALIKE:
+                seen[rows] = True
+        if split.groups is None:
+            return seen
+        return np.isin(groups := split.groups[split.rows], groups[seen])
+
+    def _names(self, samples: Samples, config: DatasetConfig) -> Iterator[tuple[Digests, Digests, int]]:
+        """Yield what may name a subject here and in `samples`, and by how many standard errors looks must agree."""
+        for each in candidates(samples, config) if self.subjects.any() else ():
+            for names in (each.names, prefixed(samples.class_names, each.names)):
+                for scoped in (names, prefixed(samples.sides, names)):
+                    yield self.subjects, name_digests(scoped), 1 if each.override else 0
+        if self.subjects.all() or config.group_pattern != "auto" or not samples.paths:
+            return
+        # A subject with a single training image could not be told from a running number until now.
+        for each in path_candidates([*np.char.decode(self.paths).tolist(), *samples.paths]):
+            known, new = np.split(name_digests(each.names), [len(self.paths)])
+            _, places, counts = np.unique(known, return_inverse=True, return_counts=True)
+            yield known * (counts[places] == 1), new, 4
+
+
+def joined(first: KnownImages | None, second: KnownImages | None) -> KnownImages | None:
+    """Return the images of both, each once."""
+    if not (first and second):
+        return first or second
+    second = second._replace(strata=second.strata + first.strata.max() + 1)  # its classes may be others
+    both = KnownImages._make(map(np.concatenate, zip(first, second, strict=True)))
+    _, rows = np.unique(digests_of(each.tobytes() for each in both.sketches) ^ both.subjects, return_index=True)
+    return KnownImages._make(column[rows] for column in both)
