@@ -25,7 +25,9 @@ HOSTS = (LOOPBACK, "localhost", "[::1]")  # on any port, as a tunnel may have an
 SMALL, LARGE = 384, 1600  # the sides of pictures
 
 
-class _Quiet(WSGIRequestHandler):
+class _Handler(WSGIRequestHandler):
+    timeout = 10  # seconds, or a connection that a browser opens in advance would keep the process alive
+
     def log(self, *_: object) -> None:
         """Say nothing, as each line would hold the token."""
 
@@ -55,13 +57,17 @@ def serving(heap: Heap, page: str, port: int) -> Iterator[str]:
         raise UserError(f"label.port={port} cannot be used: {error.strerror}. Choose another.") from error
     with (
         listener,
-        make_server(LOOPBACK, port, application, True, request_handler=_Quiet, fd=listener.fileno()) as server,
+        make_server(LOOPBACK, port, application, True, request_handler=_Handler, fd=listener.fileno()) as server,
     ):
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        # A thread that is inside torch when Python ends aborts the process, so all are waited for.
+        server.daemon_threads = False  # type: ignore[attr-defined]
+        thread = threading.Thread(target=server.serve_forever, daemon=True)
+        thread.start()
         try:
             yield f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
         finally:
             server.shutdown()
+            thread.join()
 
 
 def _answer(request: Request, heap: Heap, page: str) -> Response:

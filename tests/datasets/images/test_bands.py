@@ -177,7 +177,7 @@ def cut_out(seed):
 )
 @pytest.mark.slow
 def test_drawings_cut_outs_and_dim_photos_are_not_warned_of(tmp_path, make):
-    assert load(write(tmp_path, make)).warnings == []
+    assert load(write(tmp_path, make), "dataset.val_fraction=0").warnings == []
 
 
 def test_files_with_different_bands_get_no_override(tmp_path):

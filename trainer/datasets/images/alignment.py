@@ -1,9 +1,7 @@
 """Lays one sketch over another, whatever its crop, turn and slight rotation, and says how much they then differ."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch.nn.functional import grid_sample
 
 from trainer.datasets.images.copies import Floats
 from trainer.datasets.images.near_copies import turns, unit
@@ -80,8 +78,11 @@ def _distances(parts: Floats, wholes: Floats, warps: Floats) -> Floats:
 
 def _warped(layers: Floats, warps: Floats, mode: str) -> tuple[Floats, Floats]:
     """Sample each layer where the map takes the pixels. Also return their weights, which are 0 beyond the edge."""
+    import torch
+
     places = warps @ _POINTS
-    values = grid_sample(torch.from_numpy(layers), torch.from_numpy(places).mT[:, None], mode, "border", False)
+    grid = torch.from_numpy(places).mT[:, None]
+    values = torch.nn.functional.grid_sample(torch.from_numpy(layers), grid, mode, "border", False)
     return values[:, :, 0].numpy(), (np.abs(places).max(1) < 1 - 2 / SIDE) * CENTRE.ravel()
 
 
