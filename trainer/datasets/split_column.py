@@ -17,14 +17,14 @@ SplitValues = Mapping[str | int | bool, Literal["train", "val", "test"] | None] 
 TextColumns = Mapping[str, Sequence[str]]  # cells by their heading
 
 _HEADING = re.compile(r"(data(set)?|official|eval|train\w*)?(split|partition)(id|name|type)?|划分")
-_FLAG_HEADING = re.compile(r"(is|in|for)?(\w+?)(?:set|split|data|image|flag|mask|idx|indices)?")
+_FLAG_HEADING = re.compile(r"(is|in|for)?(\w+?)(?:set|split|data|image|flag|mask|idx|index|indices)?")
 
 
 def split_columns(columns: TextColumns, strict_reading: bool = True) -> list[str]:
     """Find the column that holds the split, or its columns of flags, from the first cells of those without a role."""
     if not strict_reading:
         columns = {name: cells for name, cells in columns.items() if _is_plain_split(name, cells)}
-    named = [name for name in columns if _HEADING.fullmatch(plain(name))]
+    named = [name for name in columns if any(map(_HEADING.fullmatch, _plain_names(name)))]
     filled = [name for name, cells in columns.items() if _are_mostly_splits(cells)]
     found = named or filled
     if len(found) > 1:
@@ -32,6 +32,11 @@ def split_columns(columns: TextColumns, strict_reading: bool = True) -> list[str
     flags = [name for name, cells in columns.items() if _split_marked_by(name, cells)]
     vague = [name for name in columns if plain(name) in ("subset", "usage")]
     return found or flags or vague[:1]
+
+
+def may_be_splits(cells: Sequence[str]) -> bool:
+    """Tell whether many cells say train. The rest, such as query and gallery, are for the user to explain."""
+    return 4 * [*map(plain, cells)].count("train") > len(cells)
 
 
 def read_splits(
@@ -53,8 +58,14 @@ def _read_column(
     if "" in splits.values():
         rows = [number for number, cell in zip(numbers or count(1), cells, strict=False) if splits[cell] == ""]
         unknown = listed(repr(cell) for cell in counts if splits[cell] == "")
-        raise UserError(f"{place}: the split is {unknown} in {row_list(rows)} of {heading}. {_advice(counts, splits)}")
+        advice = _advice(heading, counts, splits)
+        raise UserError(f"{place}: the split is {unknown} in {row_list(rows)} of {heading}. {advice}")
     return [splits[cell] for cell in cells]
+
+
+def _plain_names(heading: str) -> tuple[str, str]:
+    """Return a heading and its last part, which tells the role of a nested field such as meta.split."""
+    return plain(heading), plain(heading.rpartition(".")[2])
 
 
 def _are_mostly_splits(cells: Sequence[str]) -> bool:
@@ -68,11 +79,11 @@ def _is_plain_split(heading: str, cells: Sequence[str]) -> bool:
 
 def _split_marked_by(heading: str, cells: Sequence[str]) -> str:
     """Return the split that a column of yes and no marks, such as is_train. Empty for any other column."""
-    if not (match := _FLAG_HEADING.fullmatch(plain(heading))):
-        return ""
-    prefix, word = match.groups()
-    is_flag = prefix or 2 * sum(truth_of(cell) is not None for cell in cells) > len(cells)
-    return SPLIT_OF_VALUE.get(word, "") if is_flag and any(cells) else ""
+    for match in map(_FLAG_HEADING.fullmatch, _plain_names(heading)):
+        if match and match[2] in SPLIT_OF_VALUE and any(cells):
+            is_flag = match[1] or 2 * sum(truth_of(cell) is not None for cell in cells) > len(cells)
+            return SPLIT_OF_VALUE[match[2]] if is_flag else ""
+    return ""
 
 
 def _splits_by_flag(marked: str, counts: Counter[str]) -> dict[str, str]:
@@ -95,7 +106,7 @@ def _splits_by_number(counts: Counter[str]) -> dict[str, str]:
     return dict(zip(numbers, SPLITS, strict=True)) if is_usual else {}
 
 
-def _advice(counts: Counter[str], splits: dict[str, str | None]) -> str:
+def _advice(heading: str, counts: Counter[str], splits: dict[str, str | None]) -> str:
     """Ask what the cells mean. The example trains on the commonest at most, so that no test row is trained on."""
     unknown = [cell for cell, _ in counts.most_common() if splits[cell] == ""]
     example = dict.fromkeys(unknown[:10], "null" if any(splits.values()) else "test")
@@ -104,6 +115,7 @@ def _advice(counts: Counter[str], splits: dict[str, str | None]) -> str:
     pairs = ", ".join(f"{cell if cell.isdecimal() else quote(cell)}: {split}" for cell, split in example.items())
     override = shell_word(f"dataset.split_values={{{pairs}}}")
     advice = f"Say which are train, val or test, or null to leave them out, as in {override}."
-    if any(splits.values()) or all(map(str.isdecimal, counts)):
+    is_named = "train" in splits.values() and _HEADING.fullmatch(plain(heading))
+    if is_named or {"val", "test"} & {*splits.values()} or all(map(str.isdecimal, counts)):
         return advice
     return f"{advice} If the column is not about training and testing, set dataset.split_column=null."

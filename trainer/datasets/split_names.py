@@ -30,6 +30,11 @@ SPLIT_OF_VALUE = SPLIT_OF_CELL | {"holdout": "test", "heldout": "test", "publict
 
 _ANY_NAME = "|".join(sorted(SPLIT_OF, key=len, reverse=True))
 SPLIT_WORD = re.compile(rf"(?<![a-z])({_ANY_NAME})(?![a-z])", re.IGNORECASE)  # as in seg_train or test1
+# Other names of shards and arrays, which count for a split that has no usual one.
+OTHER_WORD = {
+    split: re.compile(rf"(?<![a-z])({words})(?![a-z])", re.IGNORECASE)
+    for split, words in {"train": "trainval", "val": "dev", "test": "holdout|heldout"}.items()
+}
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z]|set|data|im(?:a?g))")  # as in trainLabels or testset
 
 

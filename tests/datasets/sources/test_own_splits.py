@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,47 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.datasets.image_files import all_pixels, noise, write_files
+from tests.datasets.sources.any_source import HELD, NAMES, configured, load, names_in, refusal, table_of, with_lists
 from tests.datasets.sources.shards.making import SIDE, image, write_shard, write_tar
-from trainer.config import compose, validate
-from trainer.datasets import load_data
 from trainer.datasets.sources import other_columns, shard_columns
 from trainer.datasets.stored_manifest import StoredManifest
 from trainer.datasets.targets.classes import CLASSES
 from trainer.errors import UserError
 from trainer.training.data_identity import identify
-
-NAMES = [f"{name}/{name[0]} {number}" for name in ("fig", "yew") for number in range(4)]
-HELD = NAMES[1::4]
-
-
-def configured(source, root, *overrides):
-    place = [f"dataset.{'file' if source in ('arrays', 'csv') else 'root'}={root}"]
-    place += [] if source == "arrays" else ["dataset.cache=false"]
-    return validate(
-        compose([f"dataset={source}", *place, "dataset.val_fraction=0", "dataset.overlap=keep", *overrides])
-    ).dataset
-
-
-def load(*arguments, known=()):
-    return load_data(configured(*arguments), known_classes=known)
-
-
-def refusal(*arguments):
-    with pytest.raises(UserError) as caught:
-        load(*arguments)
-    return str(caught.value)
-
-
-def with_lists(root, lists):
-    write_files(root / "images", *(f"{name}.jpg" for name in NAMES))
-    for name, lines in lists.items():
-        (root / name).parent.mkdir(exist_ok=True)
-        (root / name).write_text("".join(f"{line}\n" for line in lines))
-    return root
-
-
-def names_in(split):
-    return ["/".join(Path(split.images.name(row)).with_suffix("").parts[-2:]) for row in split.rows]
 
 
 @pytest.mark.parametrize("below", ["", "images"])
@@ -111,10 +76,6 @@ def test_doubtful_lists_are_refused_with_the_override(tmp_path, lists):
 def test_the_lists_of_a_neighbouring_data_set_hold_nothing_out(tmp_path):
     write_files(tmp_path / "other/images", "1.jpg")
     assert list(load("folder", with_lists(tmp_path, {"other/test.txt": HELD}) / "images").splits) == ["train"]
-
-
-def table_of(names):
-    return ["image,label", *(f"images/{name}.jpg,{name[:3]}" for name in names)]
 
 
 @pytest.mark.parametrize(
@@ -301,7 +262,7 @@ def test_a_stored_run_keeps_its_labels_and_its_split(tmp_path, monkeypatch, sour
 def test_a_stored_run_keeps_its_columns_when_the_guesses_change(tmp_path, monkeypatch, source):
     root = write_with_column(tmp_path, "parquet", "split", SPLITS)
     config, before = configured(source, root), load(source, root)
-    monkeypatch.setattr(shard_columns, "by_name", lambda names, role: names == ["person"])
+    monkeypatch.setattr(shard_columns, "by_name", lambda names, role: [0] if names == ["person"] else [])
     monkeypatch.setattr(other_columns, "split_columns", lambda columns: [])
     after = StoredManifest.of(before, config).reopen(config, CLASSES, strict=True)
     assert identify(after) == identify(before)

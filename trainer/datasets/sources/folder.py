@@ -210,7 +210,7 @@ class _Scanner:
 def _divided(by_label: ByLabel, scanner: _Scanner, lists: ListChoice, values: SplitValues) -> dict[str, ByLabel]:
     """Move training images to the splits that a folder inside their class, or a list, gives them."""
     rows = [(label, path) for label, paths in by_label.items() for path in paths]
-    finder = SplitLists(scanner.root, [path for _, path in rows], values)
+    finder = SplitLists(scanner.root, [path for _, path in rows], values, classes=by_label)
     marks = inner_marks(scanner.root, rows) | finder.marks(lists, scanner.warnings)
     found: dict[str | None, ByLabel] = defaultdict(dict)
     for row, (label, path) in enumerate(rows):

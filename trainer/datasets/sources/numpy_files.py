@@ -31,7 +31,7 @@ def read_npy(path: Path) -> NDArray[Any]:
 @contextmanager
 def open_npz(path: Path) -> Iterator[Readers]:
     def read(member: zipfile.ZipInfo) -> NDArray[Any]:
-        with archive.open(member) as content:
+        with _as_numpy(path), archive.open(member) as content:
             array = np.lib.format.read_array(content, allow_pickle=False)
             return _checked(array, member.filename, goes_on=bool(content.read(1)))
 

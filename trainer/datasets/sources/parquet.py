@@ -71,7 +71,7 @@ def load_parquet(
         if not columns.are_in({file.path: file.schema for file in own}, split):
             continue
         found[split] = [
-            FileLabels(file.path, file.schema, file.labels(columns.columns), file.others(others), file)
+            FileLabels(file.path, file.schema, file.labels(columns.columns), file.others(others, image), file)
             for file in own
             if file.rows
         ]

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from trainer.datasets.base import Indices
 from trainer.datasets.damage import file_digest, reading
-from trainer.datasets.sources.other_columns import Columns
+from trainer.datasets.sources.other_columns import PATHS, Columns, as_texts
 from trainer.datasets.sources.parquet_size import KIND, STREAMING
-from trainer.datasets.sources.shard_columns import NOT_EMBEDDED, PATHS, Schema
+from trainer.datasets.sources.shard_columns import NOT_EMBEDDED, Schema
 from trainer.datasets.sources.table.rows import HEAD_ROWS
 
 BATCH_ROWS = 64
@@ -46,9 +46,9 @@ class ParquetFile:
                 raise ValueError("it has no rows")
             return labels_of(file.read(columns, use_threads=False), columns)
 
-    def others(self, columns: list[str]) -> Columns:
+    def others(self, columns: list[str], image: str) -> Columns:
         with self._opened() as file:
-            return texts_of(file.read(columns, use_threads=False))
+            return texts_of(file.read(columns, use_threads=False), f"{image}.path")
 
     def image_files(self, column: str) -> Iterator[list[bytes]]:
         """Yield the image files in a column, a few at a time."""
@@ -68,12 +68,17 @@ class ParquetFile:
 
 def schema_of(schema: Any) -> Schema:
     images = [column.name for column in schema if _holds_images(column.type)]
-    kinds = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
-    values = {
-        column.name: column.type.value_type if pa.types.is_dictionary(column.type) else column.type for column in schema
-    }
-    texts = [name for name, kind in values.items() if any(is_kind(kind) for is_kind in kinds)]
+    texts = [name for column in schema if column.name not in images for name in _plain_fields(column)]
     return Schema(schema.names, images, *_class_names(schema), texts)
+
+
+def _plain_fields(column: Any) -> list[str]:
+    """Return the name of a column of text, numbers or truths, or those of such fields nested in it."""
+    if pa.types.is_struct(column.type):
+        return [name for inner in column.flatten() for name in _plain_fields(inner)]
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    is_plain = pa.types.is_integer(kind) or kind in ("string", "large_string", "bool", "float", "double")
+    return [column.name] if is_plain else []
 
 
 def other_columns(schema: Schema, image: str, labels: list[str]) -> list[str]:
@@ -81,12 +86,14 @@ def other_columns(schema: Schema, image: str, labels: list[str]) -> list[str]:
     return [f"{image}.path", *(name for name in schema.texts if name not in labels)]
 
 
-def texts_of(table: Any) -> Columns:
-    """Return the cells of `other_columns` as text, which is empty for a null."""
+def texts_of(table: Any, paths: str) -> Columns:
+    """Return the cells of `other_columns` as text, without those of fractions. `paths` heads the images' own."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
     texts = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        heading, cells = (PATHS, column.flatten()[0]) if pa.types.is_struct(column.type) else (name, column)
-        texts[heading] = cells.cast(pa.large_string()).fill_null("").to_numpy()
+    for name, cells in zip(table.column_names, table.columns, strict=True):
+        with suppress(pa.ArrowInvalid):
+            texts[PATHS if name == paths else name] = as_texts(cells)
     return texts
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -14,18 +15,21 @@ from trainer.datasets.base import Digests, Images, Indices
 from trainer.datasets.labels import Labelling
 from trainer.datasets.manifest import Manifest, Rows, ShardLabels
 from trainer.datasets.options import ImageOptions
-from trainer.datasets.sources.other_columns import Columns, SplitChoice
+from trainer.datasets.sources.other_columns import Columns, SplitChoice, all_headings, paths_in
 from trainer.datasets.sources.table.columns import by_name
 from trainer.datasets.sources.table.labels import other_objective
-from trainer.datasets.split_names import SPLITS, splits_in
+from trainer.datasets.split_column import split_columns
+from trainer.datasets.split_names import SPLITS
 from trainer.datasets.targets.classes import is_one_hot
 from trainer.datasets.targets.columns import is_bookkeeping
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
 LabelChoice = str | Annotated[list[str], Field(min_length=1)]
-PATHS = ""  # the heading, among a file's other columns, of the paths that its images had
-NOT_EMBEDDED = "Embed the image files, as Hugging Face's to_parquet does, or save the table as CSV and use dataset=csv."
+NOT_EMBEDDED = (
+    "Embed the image files as bytes, not as paths or base64 text, as Hugging Face's to_parquet does. "
+    "For paths, you can also save the table as CSV and use dataset=csv."
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Schema:
     image_columns: list[str]
     classes: dict[str, list[str]] = field(default_factory=dict)  # for each column whose class names are recorded
     listed_classes: dict[str, list[str]] = field(default_factory=dict)  # likewise, where a row holds a list of them
-    texts: list[str] = field(default_factory=list)  # the columns of text, whole numbers or truths
+    texts: list[str] = field(default_factory=list)  # the columns of text, numbers or truths, nested ones too
     cells: dict[str, list[str]] = field(default_factory=dict)  # the first of each column of numbers or truths, as text
 
 
@@ -47,6 +51,13 @@ class FileLabels(NamedTuple):
     others: Columns  # the text of the columns that have no role
     source: Any  # the file, as its reader knows it
     kept: Indices | None = None  # its rows that these are, if not all
+
+    def cells(self, heading: str) -> NDArray[Any]:
+        """Return one of the other columns, with names in place of class numbers. It is blank if the file lacks it."""
+        cells = self.others.get(heading, np.full(len(self.values), "", object))
+        if names := {str(at): name for at, name in enumerate(self.survey.classes.get(heading, ()))}:
+            return np.array([names.get(cell, cell) for cell in cells], object)
+        return cells
 
     def only(self, kept: Indices) -> "FileLabels":
         others = {name: cells[kept] for name, cells in self.others.items()}
@@ -66,8 +77,7 @@ class LabelColumns:
 
     def _chosen(self, choice: LabelChoice) -> list[str]:
         first, labelling, root = self._first, self._labelling, self._root
-        usual = list(first.listed_classes if labelling.takes_lists else ()) or list(first.classes)
-        usual = usual or [name for name in first.columns if by_name([name], "label")]
+        usual = list(first.listed_classes if labelling.takes_lists else ()) or self._usual()
         if choice == "auto" and not labelling.are_classes:
             cells = {name: each for name, each in first.cells.items() if name not in first.classes}
             if chosen := labelling.choose(cells, usual):
@@ -88,6 +98,18 @@ class LabelColumns:
             columns = [cells for name, cells in first.cells.items() if not is_bookkeeping(name)]
             raise UserError(f"{error}{other_objective(columns)}") from error
 
+    def _usual(self) -> list[str]:
+        """Return the columns that record class names, or else those with a usual name, or both where they compete."""
+        first, classes = self._first, list(self._first.classes)
+        named = [name for name in first.columns if by_name([name], "label")]
+        if self._labelling.rules.strict_reading:
+            classes = [name for name in classes if not split_columns({name: first.classes[name]})]
+            named = [name for name in named if name not in first.image_columns]
+            best = [named[at] for at in by_name(named, "label")]
+            if classes and {*classes}.isdisjoint(best):
+                return classes + best
+        return classes or named
+
     def are_in(self, surveys: dict[Any, Schema], split: str) -> bool:
         """Tell whether all of a split's files have the columns. If not, warn, or for training refuse."""
         lacking = [place for place, survey in surveys.items() if not {*self.columns} <= {*survey.columns}]
@@ -107,13 +129,11 @@ class LabelColumns:
         parts, used = defaultdict[str, list[FileLabels]](list), list[str]()
         for split, files in found.items():
             if split == "train":
-                others = _joined(files)
-                if len(found) == 1 and (named := splits_in([*others.get(PATHS, ())])):
-                    others["the images' names"] = np.array(named)
-                used, splits = choice.splits(self._root, others, self._warnings)
-                if len(used) < 2:  # several flags have no one name
+                alone = Path(str(files[0].place)) if len(found) == 1 else None
+                used, splits = choice.splits(self._root, _joined(files), self._warnings, alone)
+                if len(used) == 1 or not len(splits):  # several flags have no one name, and paths have none
                     self._read_with["split_column"] = used[0] if used else None
-            if split != "train" or not used:
+            if split != "train" or not len(splits):
                 parts[split] += files
                 continue
             for file, own in zip(files, np.split(splits, np.cumsum([len(f.values) for f in files])), strict=False):
@@ -121,15 +141,15 @@ class LabelColumns:
                     parts[name].append(file.only(np.flatnonzero(own == name)))
         if "train" not in parts:
             if not (self._labelling.known and parts):
-                raise UserError(f"{self._root} has no training rows by its column {listed(used)}. Add some.")
+                raise UserError(f"{self._root} has no training rows by {listed(used) or 'its lists'}. Add some.")
             parts["train"] = parts.pop(min(parts, key=SPLITS.index))  # it is only scored
         rows = {}
         for split in filter(parts.get, SPLITS):
             if labels := self._labels(parts[split], split):
-                others = {name: cells for name, cells in _joined(parts[split]).items() if name not in used}
-                paths = others.pop(PATHS, np.array([""])).tolist()
+                others = _joined(parts[split])
+                columns = {name: cells for name, cells in others.items() if name and name not in used}
                 opener = partial(open_images, split, parts[split])
-                rows[split] = Rows(opener, shards=labels, columns=others, paths=paths if all(paths) else ())
+                rows[split] = Rows(opener, shards=labels, columns=columns, paths=paths_in(others))
         return rows
 
     def _labels(self, files: list[FileLabels], split: str) -> list[ShardLabels]:
@@ -160,9 +180,9 @@ class LabelColumns:
 
 
 def _joined(files: list[FileLabels]) -> Columns:
-    """Return the other columns that all the files have, end to end."""
-    shared = [name for name in files[0].others if all(name in file.others for file in files)]
-    return {name: np.concatenate([file.others[name] for file in files]) for name in shared}
+    """Return the files' other columns, end to end."""
+    headings = all_headings([file.others for file in files])
+    return {name: np.concatenate([file.cells(name) for file in files]) for name in headings}
 
 
 def choose_column(role: str, choice: str, candidates: list[str], columns: list[str], root: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from trainer.config.overrides import shell_word
 from trainer.config.schema import ReadingRules
 from trainer.datasets.formats import READ_THE_REST
-from trainer.datasets.split_names import SPLIT_OF, SPLIT_WORD, SPLITS, last_split_in, only_split_in
+from trainer.datasets.split_names import OTHER_WORD, SPLIT_OF, SPLIT_WORD, SPLITS, last_split_in, only_split_in
 from trainer.errors import UserError
 from trainer.reporting.text import listed
 
@@ -24,9 +24,13 @@ def by_split(
     names: list[str], root: str, warnings: list[str], rules: ReadingRules, *, one_folder: bool = True
 ) -> dict[str, list[str]]:
     """Sort files into splits by their `names`, which are paths below `root`, written with /."""
+    splits = {name: last_split_in(name) for name in names}
+    for split, word in OTHER_WORD.items():
+        if rules.strict_reading and split not in splits.values():
+            splits |= {name: split for name in names if not splits[name] and word.search(name)}
     shards = defaultdict(list)
-    for name in names:
-        shards[last_split_in(name)].append(PurePosixPath(name))
+    for name, split in splits.items():
+        shards[split].append(PurePosixPath(name))
     if len(shards) == 1:
         shards["train"] = shards.popitem()[1]
     if "train" not in shards:
@@ -37,20 +41,21 @@ def by_split(
             rules.doubt(f"{warnings[-1]} They outnumber the training files. Name them for a split, {READ_THE_REST}")
     for split, paths in shards.items():
         if one_folder and len(folders := sorted({path.parent for path in paths})) > 1:
-            raise UserError(
-                f"{root} has {split} files in the folders {listed(folders)}. Set dataset.root to one version's folder."
-            )
+            advice = "Set dataset.root to one version's folder."
+            if "=" in folders[0].name:
+                advice = "Partitions are not read as columns. Write the data again without partitioning it."
+            raise UserError(f"{root} has {split} files in the folders {listed(folders)}. {advice}")
     return {split: list(map(str, shards[split])) for split in SPLITS if split in shards}
 
 
-def refuse_held_out(names: list[str], root: str, rules: ReadingRules) -> None:
+def refuse_held_out(names: list[str], root: str, rules: ReadingRules, key: str = "root") -> None:
     """Stop before a run trains on files that are all named for a held-out split, or lie in a folder that is."""
     paths = (Path(root, name) for name in names)
     splits = {only_split_in(path.name) or SPLIT_OF.get(path.parent.name.lower(), "") for path in paths}
     if splits <= {"val", "test"}:
         rules.doubt(
-            f"{root} holds only {listed(splits)} data, by its names. Set dataset.root to the folder that has the "
-            "training files too, or score a model on it with task=evaluate run=RUN."
+            f"{root} holds only {listed(splits)} data, by its names. Set dataset.{key} to the folder that has the "
+            "training files too, or score a model on it with task=evaluate run=RUN. If it is for training, rename it."
         )
 
 
@@ -60,12 +65,14 @@ def refuse_gaps(splits: dict[str, list[str]], root: str, warnings: list[str], ru
     for name in chain(*splits.values()):
         if len(counters := _counter_of(name).findall(_HASH.sub("", PurePosixPath(name).name))) == 1:
             numbers[_series(name)].add(int(counters[0]))
+    counts_from_zero = any(0 in found for found in numbers.values())
     for series, found in numbers.items():
         if total := _TOTAL.search(series):
             first = int(int(total[1]) in found)
             expected = range(first, first + min(int(total[1]), MOST_FILES))
         else:  # wide gaps are years or offsets
-            expected = range(min(found), max(found)) if max(found) - min(found) < 2 * len(found) else range(0)
+            first = 0 if counts_from_zero and 1 in found else min(found)
+            expected = range(first, max(found)) if max(found) - min(found) < 2 * len(found) else range(0)
         if missing := [number for number in expected if number not in found]:
             lacking.append(f"{listed(missing)} of {series}")
     if lacking:
@@ -75,13 +82,17 @@ def refuse_gaps(splits: dict[str, list[str]], root: str, warnings: list[str], ru
 
 def refuse_several_configs(splits: dict[str, list[str]], folder: str) -> None:
     """Stop where the files of a split are not one numbered series, and give the pattern for each series."""
-    for names in splits.values():
+    for split, names in splits.items():
         series = {name: _series(name) for name in names}
         total = _TOTAL.search(names[0])
         if len(set(series.values())) == 1 and total and int(total[1]) < len(names):  # as after two uploads
             series = {name: name for name in names}
         if len(found := sorted(set(series.values()))) > 1:
-            roots = [shell_word(f"dataset.root={folder}{_reading(each, series)}") for each in found[:MOST_READINGS]]
+            rest = ",".join(_series(own[0]) for other, own in splits.items() if other != split)
+            readings = [
+                _reading(each, series) if split == "train" else f"{{{rest},{each}}}" for each in found[:MOST_READINGS]
+            ]
+            roots = [shell_word(f"dataset.root={folder}{each}") for each in readings]
             raise UserError(
                 f"The files in {folder} look like {len(found):,} data sets, such as the configs of a repository. "
                 "Choose one, or set dataset.merge_configs=true to read them as one."

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -22,20 +22,38 @@ from trainer.reporting.text import listed
 MOST_FILES = 100
 LIST_PATTERNS = ("*.txt", "*.csv", "*.tsv", "*.lst", "*.json")
 _ABOUT_SPLITS = re.compile(r"split|partition|subset|usage|is_?(train|val|test)", re.IGNORECASE)
+_FOR_LISTS = re.compile(r"image_?sets|split|partition|lists?$|^meta|^annotations?$", re.IGNORECASE)
+_UNREAD_LIST = re.compile(
+    r"((val|valid|validation|test)[-_]?(list|ids?|idx|files|names)|.*splits?)\d*\.(mat|npy|pkl|xlsx)", re.IGNORECASE
+)
+_VIDEO_ENDINGS = (".avi", ".mkv", ".mov", ".mp4", ".webm")
 _OUR_TABLE = re.compile(r"path,.*(split,group|confidence|predicted)")
 ListChoice = Literal["auto"] | list[str]
 Marks = dict[int, str | None]  # the split of an image, or None to leave it out. Those without a mark are for training.
 
 
 class SplitLists:
-    """Finds the images that lists hold out, among `paths`. The `table` that gave those is no list."""
+    """Finds the images that lists hold out, among `paths`. The `table` that gave those is no list.
 
-    def __init__(self, root: Folder, paths: Sequence[str], values: SplitValues, table: Path | None = None) -> None:
-        self._root, self._paths, self._values, self._table = root, paths, values, table
+    Given the `classes`, a list may also name any other folder, such as the one with a clip's frames.
+    """
 
-    def marks(self, choice: ListChoice, warnings: list[str]) -> Marks:
-        """Read the chosen lists, or else any nearby, or else the images' names. Lists of one split must agree."""
-        names = [] if choice == "auto" else choice
+    def __init__(
+        self,
+        root: Folder,
+        paths: Sequence[str],
+        values: SplitValues,
+        table: Path | None = None,
+        classes: Container[str] = (),
+    ) -> None:
+        self._root, self._paths, self._values, self._table, self._classes = root, paths, values, table, classes
+
+    def marks(self, choice: ListChoice | None, warnings: list[str]) -> Marks:
+        """Read the chosen lists, or else any nearby, or else the images' names. Lists of one split must agree.
+
+        `choice` is None for a source that has no dataset.split_lists.
+        """
+        names = choice if isinstance(choice, list) else []
         files = [self._root.path / name for name in names] or self._nearby
         by_split = defaultdict[str, dict[str, Marks]](dict)
         for file in files:
@@ -44,32 +62,50 @@ class SplitLists:
             elif names and _split_of(file) != "train":
                 raise UserError(f"dataset.split_lists: {file} holds out none of the images. Name a val or test list.")
         if not names:
-            self._refuse_disagreement(by_split)
+            self._refuse_disagreement(by_split, can_choose=choice is not None)
         if not by_split and (named := splits_in(list(map(os.path.basename, self._paths)))):
             by_split[""]["the files' names"] = dict(enumerate(named))
+        if not by_split and choice:
+            self._refuse_unread_lists()
         if by_split:
             warnings.append(f"Took the splits of {self._root.path} from {listed(chain(*by_split.values()))}.")
         lists = (marks for split in ("", "val", "test") for marks in by_split[split].values())
         return {row: split for marks in lists for row, split in marks.items()}
 
-    def _refuse_disagreement(self, by_split: dict[str, dict[str, Marks]]) -> None:
+    def _refuse_disagreement(self, by_split: dict[str, dict[str, Marks]], can_choose: bool) -> None:
         ways = ({frozenset(marks.items()) for marks in lists.values()} for lists in by_split.values())
         if any(len(each) > 1 for each in ways):
             firsts = ",".join(quote(min(lists)) for lists in by_split.values())
+            how = (
+                f"as with {shell_word(f'dataset.split_lists=[{firsts}]')}" if can_choose else "and move the rest away."
+            )
             raise UserError(
                 f"The lists {listed(chain(*by_split.values()))} divide {self._root.path} in several ways. Choose one, "
-                f"as with {shell_word(f'dataset.split_lists=[{firsts}]')}"
+                + how
             )
 
+    def _refuse_unread_lists(self) -> None:
+        for folder in self._folders:
+            if name := next(filter(_UNREAD_LIST.fullmatch, folder.files), None):
+                raise UserError(
+                    f"{folder.path / name} seems to list held-out images, in a format that is not read. Write their "
+                    "paths into test.txt or val.txt beside it, one on each line. If it lists none of these images, "
+                    "set dataset.split_lists=null."
+                )
+
     @cached_property
-    def _nearby(self) -> list[Path]:
-        """The text files in the root and its folders without images, and beside a root with a name such as images."""
+    def _folders(self) -> list[Folder]:
+        """The root and its folders without images, and those around a root with a name such as images."""
         folders = [each for each in self._root.walk() if each is self._root or not each.images]
         if not self._table and re.search("(?i)image|img", self._root.name):
             above = Folder(self._root.path.parent, strict=False)
             folders += [above, *(each for each in above.folders if not each.has_images)]
+        return folders
+
+    @cached_property
+    def _nearby(self) -> list[Path]:
         # Folders with few come first, as one of annotations can hold a file for each image.
-        files = chain(*sorted((folder.matching(pattern) for folder in folders for pattern in LIST_PATTERNS), key=len))
+        files = chain(*sorted((each.matching(pattern) for each in self._folders for pattern in LIST_PATTERNS), key=len))
         return list(islice(dict.fromkeys(filter(Path.is_file, files)), MOST_FILES))
 
     def _read(self, file: Path) -> Marks:
@@ -86,10 +122,24 @@ class SplitLists:
         rows = [self._row_of_line(line) for line in lines]
         found = {row: _cells(line) for row, line in zip(rows, lines, strict=True) if row is not None}
         if not found or (2 * len(found) < len(lines) - 1 and "/" not in lines[-1]):  # bare numbers match by chance
-            return {}
+            return self._read_clips(file) if self._classes else {}
         if is_held_out:
             return dict.fromkeys(found, split)
         return self._read_table(file, found, _cells(first) if rows[0] is None else None)
+
+    def _read_clips(self, file: Path) -> Marks:
+        """Return the marks in a list that names the images' folders."""
+        finder, rows = self._clips
+        return {row: split for clip, split in finder._read(file).items() for row in rows[clip]}
+
+    @cached_property
+    def _clips(self) -> tuple["SplitLists", list[list[int]]]:
+        """A finder among the folders that are not classes, as if each were a video, and the rows in each."""
+        rows = defaultdict(list)
+        for row, path in enumerate(self._paths):
+            rows[path.rpartition(os.sep)[0]].append(row)
+        clips = {f"{folder}.avi": own for folder, own in rows.items() if Path(folder).name not in self._classes}
+        return SplitLists(self._root, list(clips), self._values), list(clips.values())
 
     def _read_table(self, file: Path, found: dict[int, list[str]], header: list[str] | None) -> Marks:
         """Return the marks in the cells of each image's line. Without a header, the last cell is the split."""
@@ -111,7 +161,8 @@ class SplitLists:
 
     def _row_of_path(self, cells: list[str]) -> int | None:
         for cell in sorted(cells, key=len, reverse=True):
-            parts = (cell.rpartition(".")[0] if has_image_extension(cell) else cell).replace("\\", "/").split("/")
+            has_ending = has_image_extension(cell) or cell.endswith(_VIDEO_ENDINGS)
+            parts = (cell.rpartition(".")[0] if has_ending else cell).replace("\\", "/").split("/")
             for start in range(max(1, len(parts) - 1)):  # a bare name counts only where the list has no more
                 if (row := self._by_ending.get("/".join(parts[start:]))) is not None:
                     return row
@@ -133,6 +184,13 @@ class SplitLists:
         """The row of each number in a list of numbers and paths, such as images.txt."""
         lines = (line for file in self._nearby if file.stem.lower() == "images" for line in _lines(file))
         return {cells[0]: self._row_of_path(cells[1:]) for cells in map(_cells, lines)}
+
+
+def lists_beside(file: Path, paths: Sequence[str], values: SplitValues) -> SplitLists:
+    """Look for lists beside the file that gave the `paths`, and in the folders there that are named for lists."""
+    folder = Folder(file.parent, strict=False)
+    folder.folders = [each for each in folder.folders if _FOR_LISTS.search(each.name)]
+    return SplitLists(folder, paths, values, file)
 
 
 def inner_marks(root: Folder, rows: list[tuple[str, str]]) -> Marks:

@@ -14,7 +14,7 @@ from trainer.datasets.sources.shards.storage import File, side_by_side
 from trainer.datasets.team import current_team
 from trainer.reporting.text import counted
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 
 
 def indexes_of(files: list[File], make: Callable[[File], Any], settings: str, split: str) -> Iterator[Any]:

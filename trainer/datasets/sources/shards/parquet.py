@@ -51,9 +51,8 @@ class ParquetShard(Shard):
 
     def labels(self, index: Any, columns: list[str]) -> FileLabels:
         survey = schema_of(_parsed(self.footer).schema.to_arrow_schema())
-        return FileLabels(
-            self.file.name, survey, labels_of(index, columns), texts_of(index.drop_columns(columns)), (self.file, index)
-        )
+        others = texts_of(index.drop_columns(columns), f"{self.image}.path")
+        return FileLabels(self.file.name, survey, labels_of(index, columns), others, (self.file, index))
 
     def fingerprint(self) -> bytes:
         chosen = b"" if isinstance(self.kept, range) else self.kept.astype("<i8").tobytes()

@@ -16,8 +16,9 @@ import xxhash
 
 from trainer.datasets.base import Digests, Indices
 from trainer.datasets.images.decode import IMAGE_EXTENSIONS
+from trainer.datasets.sources.other_columns import all_headings
 from trainer.datasets.sources.parquet_files import texts_of
-from trainer.datasets.sources.shard_columns import PATHS, FileLabels, LabelChoice, Schema, choose_column
+from trainer.datasets.sources.shard_columns import FileLabels, LabelChoice, Schema, choose_column
 from trainer.datasets.sources.shards.finding import HIDDEN, compressed_tar
 from trainer.datasets.sources.shards.indexes import index_file_of
 from trainer.datasets.sources.shards.shard import Block, Shard
@@ -91,7 +92,10 @@ class TarShard(Shard):
         for sample in samples.values():
             images |= dict.fromkeys(sample.images)
         if not images:
-            raise UserError(f"{file.name} holds no images. Move it away, or narrow dataset.root with a pattern.")
+            raise UserError(
+                f"{file.name} holds no images in a format that is read. Convert members such as .npy or .dcm to PNG or "
+                "TIFF, move it away, or narrow dataset.root with a pattern."
+            )
         numbers = {name: each for name, each in cells.items() if all(map(_IS_VALUE, each))}
         return Schema([*images, *cells], list(images), cells=numbers)
 
@@ -133,13 +137,11 @@ class TarShard(Shard):
                         f"{key} in {file.name} has no {lacking[0]} for a label. Add it, or remove the image."
                     )
                 text = json.dumps([values.pop(name) for name in labels])
-                others = {name: str(each) for name, each in values.items() if isinstance(each, str | int)}
-                others = {name: each for name, each in others.items() if name and len(each) <= LONGEST_OTHER}
-                rows.append((_chosen_image(sample, image, key, file), text, others))
+                rows.append((_chosen_image(sample, image, key, file), text, dict(_short_fields(values))))
         rows.sort(key=lambda row: row[0].offset)
         kinds = {"name": pa.string(), "offset": pa.int64(), "size": pa.int64(), "digest": pa.uint64()}
         columns = {name: pa.array([getattr(each, name) for each, *_ in rows], kind) for name, kind in kinds.items()}
-        for name in rows[0][2] if rows else ():
+        for name in all_headings([others for *_, others in rows]):
             columns[f"{OTHER}{name}"] = pa.array([others.get(name, "") for *_, others in rows]).dictionary_encode()
         warning = (
             f"Passed over {counted(len(imageless), 'label')} without an image in {file.name}: {listed(imageless, 3)}."
@@ -152,8 +154,8 @@ class TarShard(Shard):
     def labels(self, index: Any, columns: list[str]) -> FileLabels:
         texts = index["labels"].combine_chunks()
         distinct = np.fromiter((_as_in_a_table(json.loads(text)) for text in texts.dictionary.to_pylist()), object)
-        others = texts_of(index.select(["name", *(name for name in index.column_names if name.startswith(OTHER))]))
-        others = {PATHS: others.pop("name")} | {name.removeprefix(OTHER): cells for name, cells in others.items()}
+        kept = index.select(["name", *(name for name in index.column_names if name.startswith(OTHER))])
+        others = {name.removeprefix(OTHER): cells for name, cells in texts_of(kept, "name").items()}
         values = distinct[texts.indices.to_numpy()]
         return FileLabels(self.file.name, Schema(columns, []), values, others, (self.file, index))
 
@@ -254,6 +256,17 @@ def _chosen_image(sample: _Sample, choice: str, key: str, file: File) -> _Image:
             "If they are different samples, rename them, as a sample's name ends at its first dot."
         )
     return next(iter(sample.images.values()))
+
+
+def _short_fields(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the heading and the text of each value that may tell a split or a subject, at any depth."""
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _short_fields(value, f"{prefix}{name}.")
+        elif isinstance(value, float) and value.is_integer():
+            yield prefix + name, str(int(value))
+        elif name and isinstance(value, str | int) and len(str(value)) <= LONGEST_OTHER:
+            yield prefix + name, str(value)
 
 
 def _as_number(text: str) -> int | str:

@@ -23,7 +23,7 @@ from trainer.datasets.sources.table.header import Header
 from trainer.datasets.sources.table.labels import FLAGS, clean_cells, other_objective
 from trainer.datasets.sources.table.paths import ImageFinder
 from trainer.datasets.sources.table.rows import Sheet
-from trainer.datasets.split_column import split_columns
+from trainer.datasets.split_column import may_be_splits, split_columns
 from trainer.datasets.split_names import plain
 from trainer.errors import UserError
 from trainer.reporting.text import listed
@@ -192,7 +192,8 @@ class _Guesser:
 
     def _splits(self, among: list[int]) -> list[int]:
         if self.choices.split_column == "auto":
-            return self._usual_splits(among)
+            doubtful = [at for at in among if may_be_splits(self.values[at])]
+            return self._usual_splits(among) or (doubtful[:1] if self.choices.rules.strict_reading else [])
         return [] if self.choices.split_column is None else [self._required("split", list)]
 
     def _usual_splits(self, among: list[int]) -> list[int]:

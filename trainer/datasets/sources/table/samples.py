@@ -15,7 +15,7 @@ from trainer.config.paths import absolute
 from trainer.datasets.images.decode import has_image_extension
 from trainer.datasets.label_checks import TAKE_AS_CLASSES, is_flag, leave_out, truth_of
 from trainer.datasets.manifest import Rows
-from trainer.datasets.sources.layouts.split_lists import ListChoice, SplitLists
+from trainer.datasets.sources.layouts.split_lists import ListChoice, lists_beside
 from trainer.datasets.sources.table.columns import Choices, named_header
 from trainer.datasets.sources.table.formats import open_sheets
 from trainer.datasets.sources.table.guessing import Columns, find_columns
@@ -26,7 +26,6 @@ from trainer.datasets.sources.table.search import ImageSearch
 from trainer.datasets.sources.table.table import Table
 from trainer.datasets.split_column import SplitValues, read_splits
 from trainer.datasets.split_names import only_split_in, plain
-from trainer.datasets.walking import Folder
 from trainer.errors import UserError
 from trainer.reporting.text import listed, row_list
 
@@ -179,9 +178,7 @@ class TableReader(Choices):
         """Hold out the rows that lists beside the table name. Beside one split's images, they name other files."""
         if choice == "auto" and only_split_in(f"{table.path.stem} {Path(table.images[0]).parent.name}"):
             return
-        folder = Folder(table.path.parent, strict=False)
-        folder.folders = []
-        marks = SplitLists(folder, table.images, self.split_values, table.path).marks(choice, self.warnings)
+        marks = lists_beside(table.path, table.images, self.split_values).marks(choice, self.warnings)
         for at, split in marks.items():
             table.splits[at] = split
 
