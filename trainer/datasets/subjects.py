@@ -121,8 +121,10 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
             )
         yield from_column(str(column))
     elif pattern:
+        fields = [heading.rpartition(".")[2] for heading in headings]  # of nested columns
         for at, heading in enumerate(headings if column else ()):
-            is_known = at in by_name(headings, "group", "auto") or SUBJECT.fullmatch(plain(heading))
+            is_named = at in by_name(headings, "group") or at in by_name(fields, "group")
+            is_known = is_named or any(SUBJECT.fullmatch(plain(each)) for each in (heading, fields[at]))
             yield from_column(heading, "" if is_known else f"dataset.group_column={quote(heading)}")
         yield from path_candidates(samples.paths)
 

@@ -21,6 +21,7 @@ from tests.datasets.sources.any_source import (
     with_lists,
 )
 from tests.datasets.sources.shards.making import SIDE, image, write_shard, write_tar
+from tests.datasets.sources.tables import advised
 from trainer.datasets.sources.other_columns import MOST_SPARSE, SplitChoice, all_headings
 from trainer.datasets.stored_manifest import StoredManifest
 from trainer.datasets.targets.classes import CLASSES
@@ -64,6 +65,18 @@ def test_a_class_label_column_of_splits_is_read_by_its_names(tmp_path, source, h
     data = load(source, root)
     assert (data.classes, sizes(data)) == (["0", "1"], DIVIDED)
     assert load(source, root, *RELEASED).classes == ["test", "train"]
+
+
+@pytest.mark.parametrize(("source", "kind"), RECORDS)
+def test_a_nested_heading_names_subjects_whatever_they_look_like(tmp_path, source, kind):
+    root = write(tmp_path, kind, meta=[{"patient_id": f"p{row % 4}"} for row in ROWS])
+    assert load(source, root).details["grouped_by"] == "meta.patient_id"
+
+
+def test_signed_pixels_are_read_with_the_range_that_is_advised(tmp_path):
+    np.savez(file := tmp_path / "scans.npz", x=X.astype(np.int16) * 8 - 1024, y=Y)
+    (override,) = advised(refusal("arrays", file))
+    assert load("arrays", file, override).train.images.pixels.shape == X.shape
 
 
 def test_a_class_label_column_does_not_displace_a_usual_name(tmp_path):

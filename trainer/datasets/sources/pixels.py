@@ -51,7 +51,10 @@ class ValueRange:
                 return cls(255, True)
             if all(array.dtype == np.uint16 for array in arrays):
                 return cls(65535, False, f"{span}, and are taken as 16-bit, with 65,535 for white.")
-            raise UserError(f"{span}, so black and white are unknown. Give uint8, or floats scaled to 0..1.")
+            raise UserError(
+                f"{span}, so black and white are unknown. Name them, as in "
+                f"'dataset.value_range=[{low:.0f},{high:.0f}]', or give uint8."
+            )
         if low >= 0 and high <= 1:
             return cls(1, _has_256_levels(arrays, 1))
         if low >= 0 and high <= 255 and _has_256_levels(arrays, 255):

@@ -86,7 +86,8 @@ class SplitLists:
 
     def _refuse_unread_lists(self) -> None:
         for folder in self._folders:
-            if name := next(filter(_UNREAD_LIST.fullmatch, folder.files), None):
+            files = (name for name in filter(_UNREAD_LIST.fullmatch, folder.files) if folder.path / name != self._table)
+            if name := next(files, None):
                 raise UserError(
                     f"{folder.path / name} seems to list held-out images, in a format that is not read. Write their "
                     "paths into test.txt or val.txt beside it, one on each line. If it lists none of these images, "
