@@ -108,6 +108,9 @@ class Function:
         self.library = library
         kind = ir.FunctionType(VOID, [ir.PointerType()] * len(arrays) + [INDEX] * integers)
         function = ir.Function(ir.Module(), kind, "function")
+        if cpu_features().get("avx2"):  # a spilled vector that straddles two cache lines is slow to read back
+            function.attributes.add("nounwind")  # llvmlite writes the alignment only beside another attribute
+            function.attributes.alignstack = 64
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arrays = [Array(self.builder, function.args[place], ELEMENTS[dtype]) for place, dtype in enumerate(arrays)]
         self.integers = [Int(self.builder, argument) for argument in function.args[len(arrays) :]]

@@ -79,6 +79,18 @@ def test_an_int8_layer_rounds_each_token_by_its_own_range(gelu):
     assert (errors.norm(dim=2) < 0.03 * wanted.norm(dim=2)).all()
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_inputs_overflow_no_sum(sign):
+    weight = sign * noise(512, 256).abs() ** torch.linspace(0, 3, 512)[:, None]
+    outputs = Int8Linear(weight, torch.zeros(512), gelu=False)(torch.ones(3, 256))
+    torch.testing.assert_close(outputs, weight.sum(1).expand(3, -1), rtol=0.15, atol=0)
+
+
+def test_the_compiled_gelu_is_close_to_the_exact_one():
+    values = torch.cat([torch.linspace(-12, 12, 4064), torch.logspace(1, 3, 16), -torch.logspace(1, 3, 16)])
+    torch.testing.assert_close(kernels.gelu_in_place(values.clone()), nn.functional.gelu(values), atol=1e-5, rtol=1e-6)
+
+
 @pytest.mark.parametrize(("name", "options"), [("test_vit", WIDE), ("test_convnext", {})])
 def test_the_packed_form_gives_the_same_and_leaves_the_model_alone(name, options):
     model, images = transformer(name, **options), noise(1, *SHAPE)
@@ -137,7 +149,7 @@ def test_sums_do_not_saturate_on_older_cpus(cap):
         "print(pack(torch.nn.Sequential(layer), torch.float32, int8=True)(torch.ones(4, 256)).mean().item())"
     )
     said = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": cap})
-    assert float(said) == pytest.approx(256, rel=1e-3)
+    assert float(said) == pytest.approx(256, rel=1 / 30)  # half a step, where each weight gets 15
 
 
 @pytest.fixture

@@ -48,6 +48,15 @@ class Vector:
             power *= power
         return power
 
+    def gelu(self) -> "Vector":
+        """Return GELU within 1e-5, as a sigmoid of a polynomial that was fitted to it."""
+        negated = (self.max(-6) * -1).max(-6)
+        square = negated * negated
+        polynomial = square * 2.279895e-6 - 6.190103e-5
+        for coefficient in (-2.459565e-4, 0.07293149, 1.5956584):
+            polynomial = polynomial * square + coefficient
+        return self / ((negated * polynomial).exp() + 1)
+
     def shuffled(self, lanes: Sequence[int]) -> "Vector":
         return self.new(self.builder.shuffle_vector(self.value, self.value, INTEGERS(lanes)))
 
@@ -119,6 +128,20 @@ def _layer_norm(width: int, eps: float) -> Callable[..., None]:
         with code.loop(0, width, LANES) as at:
             normalized = (load(inputs, row + at) - centre) * factor
             outputs.store(row + at, (normalized * load(weight, at) + load(bias, at)).value)
+    return code.compiled()
+
+
+def gelu_in_place(values: Tensor) -> Tensor:
+    """Apply GELU to contiguous floats that fill whole vectors."""
+    run(_gelu(), [values])
+    return values
+
+
+@cache
+def _gelu() -> Callable[..., None]:
+    code, (values,) = begin(np.float32)
+    with code.loop(0, code.integers[0], LANES) as at:
+        values.store(at, load(values, at).gelu().value)
     return code.compiled()
 
 

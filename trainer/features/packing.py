@@ -27,10 +27,14 @@ class PackedLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor, activation: str, form: str, dtype: torch.dtype) -> None:
         super().__init__()
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), 256)
-        self.arguments: tuple[Any, ...] = bias.to(dtype), activation, [], form
+        # In float32, oneDNN's exact GELU takes a third as long as the product.
+        is_slow = (activation, form, dtype) == ("gelu", "none", torch.float32)
+        self.has_own_gelu = is_slow and not len(bias) % kernels.LANES
+        self.arguments: tuple[Any, ...] = bias.to(dtype), "none" if self.has_own_gelu else activation, [], form
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.weight.dtype), self.weight, *self.arguments)
+        outputs = torch.ops.mkldnn._linear_pointwise(inputs.to(self.weight.dtype), self.weight, *self.arguments)
+        return kernels.gelu_in_place(outputs.contiguous()) if self.has_own_gelu else outputs
 
 
 class _Tracer(fx.Tracer):
