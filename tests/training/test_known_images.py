@@ -101,6 +101,19 @@ def test_subjects_that_had_one_training_image_are_known_by_their_names(tmp_path)
     assert scores(run, *write(tmp_path / "strangers", strangers))["left_out"] == 0
 
 
+def test_subjects_that_had_one_training_image_are_known_by_any_column(tmp_path):
+    def table(name, people, offset=0):
+        images = {f"{name}/{(s + len(name)) * len(name) * 79 % 1009}.png": shot(s + offset, len(name)) for s in people}
+        write(tmp_path, images)
+        rows = [f"{path},{'ab'[s % 2]},r{s}" for s, path in zip(people, images, strict=True)]
+        (file := tmp_path / f"{name}.csv").write_text("\n".join(["image,label,reel", *rows]), encoding="utf-8")
+        return "dataset=csv", f"dataset.file={file}"
+
+    train(run := tmp_path / "run", *table("own", range(60)), NO_HOLDOUT)
+    assert scores(run, *table("same", range(80)))["left_out"] == 60
+    assert scores(run, *table("strangers", range(80), 100))["left_out"] == 0
+
+
 def test_clips_whose_numbers_start_again_in_each_split_are_known(tmp_path):
     test = {f"test/{'ab'[s % 2]}/clip{s // 2}/{n}.png": shot(s + 100, n) for s in range(20) for n in range(4)}
     images = shots(range(20), range(4), "train/{c}/clip{half}/{n}.png") | test

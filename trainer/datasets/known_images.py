@@ -1,6 +1,7 @@
 """Recognizes the copies and the subjects of a model's training images in other data."""
 
 from collections.abc import Iterator
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from trainer.datasets.images.sketches import Sketches
 from trainer.datasets.leaks import copies_among, sketches_of
 from trainer.datasets.subjects import Samples, candidates, path_candidates, prefixed
 
+MOST_ID_COLUMNS = 8
+
 
 class KnownImages(NamedTuple):
     """The images that some weights were trained on, with a row for each."""
@@ -21,7 +24,9 @@ class KnownImages(NamedTuple):
     sketches: Sketches
     strata: Indices
     subjects: Digests  # of their names, or 0
+    # A subject with a single image cannot be told from a running number until more of it come. These may name it.
     paths: NDArray[np.bytes_]  # or empty
+    ids: Digests  # of the cells in the columns that hardly repeat
 
     @classmethod
     def of(cls, data: Data) -> "KnownImages | None":
@@ -31,8 +36,11 @@ class KnownImages(NamedTuple):
             return None
         sketches = train.sketches[train.rows]
         subjects = np.zeros(len(train), np.uint64) if train.group_digests is None else train.group_digests[train.rows]
-        paths = Samples(data, {"train": train}, sketches).paths or [""] * len(train)
-        return cls(sketches, train.chosen_strata, subjects, np.char.encode(paths, errors="replace"))
+        samples, ids = Samples(data, {"train": train}, sketches), np.zeros((len(train), MOST_ID_COLUMNS), np.uint64)
+        for at, digests in enumerate(islice(filter(_hardly_repeats, _columns(samples)), MOST_ID_COLUMNS)):
+            ids[:, at] = digests
+        paths = np.char.encode(samples.paths or [""] * len(train), errors="replace")
+        return cls(sketches, train.chosen_strata, subjects, paths, ids)
 
     def recognize(self, data: Data, split: Split, config: DatasetConfig) -> Mask:
         """Return a mask of the split's rows that are copies of these images, or share a subject with them."""
@@ -56,13 +64,28 @@ class KnownImages(NamedTuple):
             for names in (each.names, prefixed(samples.class_names, each.names)):
                 for scoped in (names, prefixed(samples.sides, names)):
                     yield self.subjects, name_digests(scoped), 1 if each.override else 0
-        if self.subjects.all() or config.group_pattern != "auto" or not samples.paths:
+        if self.subjects.all() or config.group_pattern != "auto":
             return
-        # A subject with a single training image could not be told from a running number until now.
-        for each in path_candidates([*np.char.decode(self.paths).tolist(), *samples.paths]):
+        for new, known in product(_columns(samples), filter(np.any, self.ids.T)):
+            yield _singles(known), new, 4
+        for each in path_candidates([*np.char.decode(self.paths).tolist(), *samples.paths]) if samples.paths else ():
             known, new = np.split(name_digests(each.names), [len(self.paths)])
-            _, places, counts = np.unique(known, return_inverse=True, return_counts=True)
-            yield known * (counts[places] == 1), new, 4
+            yield _singles(known), new, 4
+
+
+def _columns(samples: Samples) -> Iterator[Digests]:
+    for heading in samples.splits["train"].columns:
+        yield name_digests(samples.cells(heading))
+
+
+def _hardly_repeats(names: Digests) -> bool:
+    return bool(2 * np.count_nonzero(_singles(names)) > len(names))
+
+
+def _singles(names: Digests) -> Digests:
+    """Put 0 in place of the names that occur more than once."""
+    _, places, counts = np.unique(names, return_inverse=True, return_counts=True)
+    return names * (counts[places] == 1)
 
 
 def joined(first: KnownImages | None, second: KnownImages | None) -> KnownImages | None:

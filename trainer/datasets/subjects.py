@@ -91,6 +91,9 @@ class Samples:
     def _is_training(self) -> Mask:
         return self.sides == self.sides[0]  # data that is only scored has no training split
 
+    def cells(self, heading: str) -> Names:
+        return self.column(lambda split: split.columns.get(heading))
+
     def column(self, cells_of: Callable[[Split], Any]) -> Names:
         """Join the cells that `cells_of` finds in each split, as text."""
         parts = [(cells_of(split), split.rows.tolist()) for split in self.splits.values()]
@@ -104,7 +107,7 @@ def candidates(samples: Samples, config: DatasetConfig) -> Iterator[Candidate]:
     headings = list(next(iter(samples.splits.values())).columns)
 
     def from_column(heading: str, override: str = "") -> Candidate:
-        return Candidate(heading, samples.column(lambda split: split.columns.get(heading)), override)
+        return Candidate(heading, samples.cells(heading), override)
 
     has_column = "group" in samples.data.details.get("columns", {})
     if pattern not in ("auto", None):
