@@ -73,6 +73,12 @@ def test_a_nested_heading_names_subjects_whatever_they_look_like(tmp_path, sourc
     assert load(source, root).details["grouped_by"] == "meta.patient_id"
 
 
+@pytest.mark.parametrize(("name", "expected"), [("JPEGImages", DIVIDED), ("my_image_project", WHOLE)])
+def test_lists_around_a_root_count_only_if_it_is_named_as_their_images(tmp_path, name, expected):
+    with_lists(tmp_path, {"other/test.txt": HELD})
+    assert sizes(load("folder", (tmp_path / "images").rename(tmp_path / name))) == expected
+
+
 def test_signed_pixels_are_read_with_the_range_that_is_advised(tmp_path):
     np.savez(file := tmp_path / "scans.npz", x=X.astype(np.int16) * 8 - 1024, y=Y)
     (override,) = advised(refusal("arrays", file))

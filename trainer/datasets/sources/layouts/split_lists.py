@@ -98,7 +98,7 @@ class SplitLists:
     def _folders(self) -> list[Folder]:
         """The root and its folders without images, and those around a root with a name such as images."""
         folders = [each for each in self._root.walk() if each is self._root or not each.images]
-        if not self._table and re.search("(?i)image|img", self._root.name):
+        if not self._table and re.search("(?i)^(image|img)|(image|img)s?$", self._root.name):
             above = Folder(self._root.path.parent, strict=False)
             folders += [above, *(each for each in above.folders if not each.has_images)]
         return folders
