@@ -114,6 +114,14 @@ def test_subjects_that_had_one_training_image_are_known_by_any_column(tmp_path):
     assert scores(run, *table("strangers", range(80), 100))["left_out"] == 0
 
 
+@pytest.mark.parametrize(("first", "second"), [("{s}", "{s:04}"), ("{s:03}", "{s}")])
+def test_a_subject_is_known_however_its_number_is_padded(tmp_path, first, second):
+    own = write(tmp_path / "own", shots(range(20), range(4), f"{{c}}/P{first}/{{n}}.png"))
+    train(run := tmp_path / "run", *own, NO_HOLDOUT)
+    later = write(tmp_path / "later", shots(range(30), [5, 6], f"{{c}}/p{second}/{{n}}.png"))
+    assert scores(run, *later)["left_out"] == 40
+
+
 def test_clips_whose_numbers_start_again_in_each_split_are_known(tmp_path):
     test = {f"test/{'ab'[s % 2]}/clip{s // 2}/{n}.png": shot(s + 100, n) for s in range(20) for n in range(4)}
     images = shots(range(20), range(4), "train/{c}/clip{half}/{n}.png") | test

@@ -1,5 +1,6 @@
 """Recognizes the copies and the subjects of a model's training images in other data."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice, product
 from typing import NamedTuple
@@ -13,9 +14,10 @@ from trainer.datasets.holdout import Mask
 from trainer.datasets.images.likeness import ALIKE, Looks, groups_of
 from trainer.datasets.images.sketches import Sketches
 from trainer.datasets.leaks import copies_among, sketches_of
-from trainer.datasets.subjects import Samples, candidates, path_candidates, prefixed
+from trainer.datasets.subjects import Names, Samples, candidates, path_candidates, prefixed
 
 MOST_ID_COLUMNS = 8
+_PADDING = re.compile(r"(?<!\d)0+(?=\d)")
 
 
 class KnownImages(NamedTuple):
@@ -36,6 +38,8 @@ class KnownImages(NamedTuple):
             return None
         sketches = train.sketches[train.rows]
         subjects = np.zeros(len(train), np.uint64) if train.group_digests is None else train.group_digests[train.rows]
+        if train.group_names is not None:  # a reopened run has only the digests
+            subjects = name_digests(_unpadded(train.group_names[train.rows]))
         samples, ids = Samples(data, {"train": train}, sketches), np.zeros((len(train), MOST_ID_COLUMNS), np.uint64)
         for at, digests in enumerate(islice(filter(_hardly_repeats, _columns(samples)), MOST_ID_COLUMNS)):
             ids[:, at] = digests
@@ -64,6 +68,8 @@ class KnownImages(NamedTuple):
             for names in (each.names, prefixed(samples.class_names, each.names)):
                 for scoped in (names, prefixed(samples.sides, names)):
                     yield self.subjects, name_digests(scoped), 1 if each.override else 0
+                    if ((unpadded := _unpadded(scoped)) != scoped).any():
+                        yield self.subjects, name_digests(unpadded), 1 if each.override else 0
         if self.subjects.all() or config.group_pattern != "auto":
             return
         for new, known in product(_columns(samples), filter(np.any, self.ids.T)):
@@ -71,6 +77,11 @@ class KnownImages(NamedTuple):
         for each in path_candidates([*np.char.decode(self.paths).tolist(), *samples.paths]) if samples.paths else ():
             known, new = np.split(name_digests(each.names), [len(self.paths)])
             yield _singles(known), new, 4
+
+
+def _unpadded(names: Names) -> Names:
+    """Remove the zeros before numbers, so that a table's P1 is the p0001 of a file name."""
+    return np.array([_PADDING.sub("", name) for name in names], object)
 
 
 def _columns(samples: Samples) -> Iterator[Digests]:
