@@ -145,11 +145,12 @@ def test_a_missing_or_wrong_operation_leaves_the_plain_form(attention, monkeypat
 def test_sums_do_not_saturate_on_older_cpus(cap):
     code = (
         "import torch; from trainer.features.packing import pack;"
-        "layer = torch.nn.Linear(256, 32, bias=False); torch.nn.init.ones_(layer.weight);"
+        "layer = torch.nn.Linear(256, 32, bias=False);"
+        "layer.weight.data[:] = 2 * (torch.arange(256) % 16 < 8);"  # which round exactly, and fill the sums
         "print(pack(torch.nn.Sequential(layer), torch.float32, int8=True)(torch.ones(4, 256)).mean().item())"
     )
     said = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": cap})
-    assert float(said) == pytest.approx(256, rel=1 / 30)  # half a step, where each weight gets 15
+    assert float(said) == pytest.approx(256, rel=1e-3)
 
 
 @pytest.fixture

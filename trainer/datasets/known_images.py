@@ -72,8 +72,8 @@ class KnownImages(NamedTuple):
                         yield self.subjects, name_digests(unpadded), 1 if each.override else 0
         if self.subjects.all() or config.group_pattern != "auto":
             return
-        for new, known in product(_columns(samples), filter(np.any, self.ids.T)):
-            yield _singles(known), new, 4
+        for new, known in product(_columns(samples), map(_singles, filter(np.any, self.ids.T))):
+            yield known, new, 4
         for each in path_candidates([*np.char.decode(self.paths).tolist(), *samples.paths]) if samples.paths else ():
             known, new = np.split(name_digests(each.names), [len(self.paths)])
             yield _singles(known), new, 4

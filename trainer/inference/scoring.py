@@ -73,8 +73,8 @@ def score(
         "trained_on": unseen.trained_on,
         "left_out": unseen.left_out,
     }
-    is_val = identity_of(unseen.split) == trained.checkpoint["data"].get("validation images")
-    if (is_val or (is_own and name == "val")) and trained.folder:  # which may have chosen these weights
+    own_val = trained.checkpoint["data"].get("validation images")  # which may have chosen these weights
+    if trained.folder and ((is_own and name == "val") or (own_val and identity_of(unseen.split) == own_val)):
         report["headline"] = trained.folder.read_summary().get("headline")
     report |= evaluation.finite_scores | with_options(objective.report, options)(evaluation)
     if file and file.suffix.lower() in TABLE_SUFFIXES:
